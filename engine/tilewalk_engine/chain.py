@@ -1,0 +1,22 @@
+"""Where a run puts its draws. The engine does not know how they are stored."""
+
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Chain(Protocol):
+    """Draws of shape (draws, ensembles, values + 1, walkers). The last value is `log_prob`.
+
+    Walkers come last because the kernel writes, and the diagnostics read, one value of many
+    walkers at a time.
+    """
+
+    def __len__(self) -> int: ...
+
+    def append(self, draws: NDArray[np.float64]) -> None:
+        """Take over `draws`, which the caller does not touch again."""
+
+    def read(self, rows: range, values: slice) -> NDArray[np.float64]:
+        """Return a copy of `draws[rows, :, values, :]`."""

@@ -1,0 +1,1 @@
+"""The array graph that a model compiles to, and that every device reads."""

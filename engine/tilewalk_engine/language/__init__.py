@@ -1,0 +1,1 @@
+"""From model text and data to a graph."""

@@ -1,0 +1,52 @@
+"""The `sampler` part of a job spec, as a user writes it."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+DEFAULT_TARGET_ESS = 4000
+MAX_STEPS = 2**48
+
+Count = Annotated[int, Field(ge=1, le=MAX_STEPS)]
+Positive = Annotated[float, Field(gt=0)]
+
+
+class SamplerSettings(BaseModel):
+    """A field that is left out is chosen by Tilewalk."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
+
+    steps: Count | None = Field(
+        None, description="Steps of each walker after warm-up. With none, run until converged."
+    )
+    target_ess: Annotated[float, Field(ge=1, le=1e12)] = Field(
+        DEFAULT_TARGET_ESS, description="The effective sample size that every parameter needs."
+    )
+    max_seconds: Positive | None = Field(
+        None, description="Device time after which the job ends with what it has."
+    )
+    warmup: Annotated[int, Field(ge=0, le=MAX_STEPS)] | None = Field(
+        None, description="Steps spent on settling and tuning, and not stored."
+    )
+    thin: Count | None = Field(None, description="Store every n-th step.")
+    walkers: Count | None = Field(None, description="Walkers in each ensemble.")
+    ensembles: Count | None = Field(None, description="Independent ensembles, started apart.")
+    moves: str | dict[str, float] = Field(
+        "auto", description="`auto`, `stretch`, `de`, `fitted`, or `{name: weight}`."
+    )
+    stretch_scale: Annotated[float, Field(gt=1, le=1e6)] = Field(
+        2.0, description="The stretch move's a."
+    )
+    seed: Annotated[int, Field(ge=0, lt=2**53)] | None = Field(
+        None, description="The same spec and seed give the same chain."
+    )
+    init: dict[str, Any] | None = Field(None, description="A start, `{name: value}`.")
+    init_scale: Positive | dict[str, Any] | None = Field(
+        None, description="The walkers' standard deviation round the start."
+    )
+    init_walkers: dict[str, Any] | None = Field(
+        None, description="`{name: [a value for each walker of each ensemble]}`."
+    )
+    temperatures: Count | Literal["auto"] = Field(1, description="Rungs of parallel tempering.")
+    prior_only: bool = Field(False, description="Sample the prior.")
+    fold: bool = Field(True, description="Let the compiler reduce sums over the data once.")
