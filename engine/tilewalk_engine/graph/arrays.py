@@ -1,0 +1,196 @@
+"""Operations on the shapes of nodes, and along their axes, with NumPy's rules."""
+
+import math
+from collections.abc import Hashable, Sequence
+from types import EllipsisType
+
+import numpy as np
+
+from tilewalk_engine.array_types import AnyArray, Shape
+from tilewalk_engine.faults import Fault, listing
+from tilewalk_engine.graph.node import (
+    Node,
+    as_node,
+    as_number,
+    broadcast_shape,
+    check_shape,
+    constant,
+    make,
+    reserve,
+)
+
+Axes = int | tuple[int, ...] | None
+Subscript = int | slice | EllipsisType | None | AnyArray
+
+
+def count(number: int) -> Node:
+    """A size as a number. It is no literal, since new data may change it."""
+    return constant(float(number))
+
+
+def filled(shape: Shape, number: float) -> Node:
+    check_shape(shape)
+    reserve(math.prod(shape))
+    return constant(np.full(shape, number, np.float64))
+
+
+def reshape(x: Node, shape: Shape) -> Node:
+    return x if shape == x.shape else make("reshape", (x,), shape, shape, x.boolean)
+
+
+def flatten(x: Node) -> Node:
+    return reshape(x, (x.size,))
+
+
+def take(x: Node, flat_index: AnyArray, key: Hashable = None) -> Node:
+    """Pick elements by their places in the flattened array. Takes with one `key` are shared."""
+    reserve(flat_index.size)
+    places = constant(flat_index.astype(np.int64), None if key is None else ("take", x, key))
+    return make("take", (x, places), places.shape, None, x.boolean)
+
+
+def _places(x: Node) -> AnyArray:
+    return np.arange(x.size).reshape(x.shape)
+
+
+def index(x: Node, *subscripts: Subscript, key: Hashable = None) -> Node:
+    """`x[subscripts]`, where the subscripts are known to be in range."""
+    if all(
+        s is None or s is ... or (isinstance(s, slice) and s == slice(None)) for s in subscripts
+    ):
+        return reshape(x, np.broadcast_to(0, x.shape)[subscripts].shape)
+    # Adding each axis's share spares an array of x's size when only a few elements are picked.
+    flat_index = np.zeros((), np.int64)
+    for axis, size in enumerate(x.shape):
+        steps = np.arange(size) * math.prod(x.shape[axis + 1 :])
+        along_axis = steps.reshape(size, *[1] * (x.ndim - axis - 1))
+        flat_index = flat_index + np.broadcast_to(along_axis, x.shape)[subscripts]
+    return take(x, np.asarray(flat_index), key)
+
+
+def along(x: Node, axis: int, part: slice) -> Node:
+    return index(x, *[slice(None)] * axis, part, key=(axis, repr(part)))
+
+
+def transpose(x: Node, order: Sequence[int]) -> Node:
+    if list(order) == sorted(order):
+        return x
+    return take(x, _places(x).transpose(order), ("transpose", tuple(order)))
+
+
+def broadcast_to(x: Node, shape: Shape) -> Node:
+    if x.shape == shape:
+        return x
+    check_shape(shape)
+    return take(x, np.broadcast_to(_places(x), shape))
+
+
+def checked_axis(axis: int, ndim: int) -> int:
+    if not -ndim <= axis < ndim:
+        raise Fault("axis", f"There is no axis {axis}: this has {ndim}, counted from 0.")
+    return axis % ndim
+
+
+def checked_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
+    if axes is None:
+        return tuple(range(ndim))
+    listed = (axes,) if isinstance(axes, int) else axes
+    return tuple(sorted({checked_axis(axis, ndim) for axis in listed}))
+
+
+def reduce(operation: str, x: Node, axes: Axes = None, keepdims: bool = False) -> Node:
+    """Combine elements with `add`, `multiply`, `minimum` or `maximum`."""
+    x = as_number(x)
+    reduced = checked_axes(axes, x.ndim)
+    shape = tuple(size for axis, size in enumerate(x.shape) if axis not in reduced)
+    if any(x.shape[axis] == 0 for axis in reduced):
+        if operation in ("minimum", "maximum"):
+            raise Fault("empty", f"An empty array has no {operation}. Check its mask or slice.")
+        result = filled(shape, operation == "multiply")
+    else:
+        result = make("reduce", (x,), shape, (operation, reduced)) if reduced else x
+    kept = tuple(1 if axis in reduced else size for axis, size in enumerate(x.shape))
+    return reshape(result, kept) if keepdims else result
+
+
+def cumsum(x: Node, axis: int) -> Node:
+    return make("cumsum", (as_number(x),), x.shape, checked_axis(axis, x.ndim))
+
+
+def concatenate(parts: Sequence[Node], axis: int = 0) -> Node:
+    if any(part.ndim == 0 for part in parts):
+        raise Fault("shapes", "A single number cannot be concatenated. Write it as `[x]`.")
+    axis = checked_axis(axis, parts[0].ndim)
+    if len({(p.ndim, p.shape[:axis], p.shape[axis + 1 :]) for p in parts}) > 1:
+        shapes = listing(part.shape for part in parts)
+        raise Fault("shapes", f"The shapes {shapes} may differ only in axis {axis} to be joined.")
+    boolean = all(part.boolean for part in parts)
+    first = parts[0].shape
+    shape = (*first[:axis], sum(part.shape[axis] for part in parts), *first[axis + 1 :])
+    arguments = tuple(part if boolean else as_number(part) for part in parts if part.size)
+    return make("concatenate", arguments, shape, axis, boolean)
+
+
+def stack(parts: Sequence[Node], axis: int = 0) -> Node:
+    shapes = dict.fromkeys(part.shape for part in parts)
+    if len(shapes) > 1:
+        raise Fault("shapes", f"These items must have one shape, but have {listing(shapes)}.")
+    shape = parts[0].shape
+    axis = checked_axis(axis, len(shape) + 1)
+    return concatenate([reshape(p, (*shape[:axis], 1, *shape[axis:])) for p in parts], axis)
+
+
+def matmul(left: Node, right: Node) -> Node:
+    left, right = as_number(left), as_number(right)
+    if not left.ndim or not right.ndim:
+        raise Fault("shapes", "`@` needs arrays on both sides. Use `*` to scale by a number.")
+    inner = left.shape[-1]
+    if inner != right.shape[-min(2, right.ndim)]:
+        raise Fault(
+            "shapes",
+            f"The shapes {left.shape} and {right.shape} do not fit for `@`: the left's last "
+            "axis must be as long as the right's first. Is a `transpose` missing?",
+        )
+    if right.ndim > 2:  # a stack of matrices
+        if left.ndim == 1:
+            return reduce("add", index(left, slice(None), None) * right, -2)
+        broadcast_shape(left.shape[:-2], right.shape[:-2])
+        columns = index(right, ..., None, slice(None), slice(None))
+        return reduce("add", index(left, ..., None) * columns, -2)
+    shape = left.shape[:-1] + right.shape[1:]
+    if inner == 0:
+        return filled(shape, 0)
+    rows, width = math.prod(left.shape[:-1]), math.prod(right.shape[1:])
+    if left.value is not None and right.value is not None:
+        reserve(rows * width * inner // 200)  # bounds the time that folding takes
+    matrices = reshape(left, (rows, inner)), reshape(right, (inner, width))
+    return reshape(make("matmul", matrices, (rows, width)), shape)
+
+
+def total(x: Node, depth: int = 8) -> Node:
+    """The sum of all elements, with what is the same for every element taken out of the loop."""
+    x = as_number(x)
+    if x.ndim == 0 or x.value is not None or depth == 0:
+        return reduce("add", x)
+
+    def repeated(part: Node) -> Node:
+        summed = total(part, depth - 1)
+        return summed if part.shape == x.shape else summed * count(x.size // part.size)
+
+    def in_loop(part: Node) -> bool:
+        return part.value is None and part.shape == x.shape
+
+    match x.operation, x.arguments:
+        case "negative", (inner,):
+            return -repeated(inner)
+        case "add" | "subtract", (left, right) if not (in_loop(left) and in_loop(right)):
+            return make(x.operation, (repeated(left), repeated(right)), ())
+        case "multiply", (factor, inner) if factor.literal and np.isfinite(factor.value):
+            return factor * repeated(inner)
+        case "where", (condition, first, second) if condition.ndim == 0:
+            return make("where", (condition, repeated(first), repeated(second)), ())
+    return reduce("add", x)
+
+
+def add_all(terms: Sequence[Node]) -> Node:
+    return sum(terms[1:], terms[0]) if terms else as_node(0)

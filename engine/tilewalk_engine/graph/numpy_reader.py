@@ -1,0 +1,52 @@
+"""Runs a graph with NumPy: for checks at submission, for predictions, and as the reference."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tilewalk_engine.array_types import AnyArray
+from tilewalk_engine.graph.node import Node, in_order
+from tilewalk_engine.graph.primitives import compute
+
+_BATCH_ELEMENTS = 2_000_000
+
+
+def evaluate(outputs: Sequence[Node], given: Mapping[Node, AnyArray]) -> list[AnyArray]:
+    """Return each output, for walkers along a last axis. Any node may be given, not inputs only."""
+    walkers = next(iter(given.values())).shape[-1]
+    order = _needed(outputs, given)
+    largest = max((node.size for node in order if node.value is None), default=1)
+    batch = max(1, _BATCH_ELEMENTS // max(largest, 1))
+    results = [np.empty((*n.shape, walkers), bool if n.boolean else np.float64) for n in outputs]
+    for first in range(0, walkers, batch):
+        some = slice(first, first + batch)
+        values = _run(order, outputs, {node: array[..., some] for node, array in given.items()})
+        for result, output in zip(results, outputs, strict=True):
+            result[..., some] = values[output]
+    return results
+
+
+def _needed(outputs: Sequence[Node], given: Mapping[Node, AnyArray]) -> list[Node]:
+    order = in_order(outputs)
+    needed = set(outputs)
+    for node in reversed(order):
+        if node in needed and node not in given:
+            needed.update(node.arguments)
+    return [node for node in order if node in needed and node not in given]
+
+
+def _run(
+    order: list[Node], outputs: Sequence[Node], values: dict[Node, AnyArray]
+) -> dict[Node, AnyArray]:
+    uses = Counter([*outputs, *(argument for node in order for argument in node.arguments)])
+    for node in order:
+        if node.value is not None:
+            values[node] = node.value[..., None]
+            continue
+        values[node] = compute(node.operation, node.detail, [values[a] for a in node.arguments])
+        for argument in node.arguments:
+            uses[argument] -= 1
+            if not uses[argument]:
+                del values[argument]
+    return values

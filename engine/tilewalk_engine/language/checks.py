@@ -1,0 +1,120 @@
+"""Faults in a model that is well formed, but cannot be what its author meant."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilewalk_engine.array_types import Shape
+from tilewalk_engine.data import element_name
+from tilewalk_engine.faults import Fault, listing
+from tilewalk_engine.graph.node import Node, as_node, broadcast_shape, in_order
+from tilewalk_engine.language.distributions import Distribution
+from tilewalk_engine.model import Parameter, Term
+
+
+def continuous(prior: Distribution) -> None:
+    if prior.support.whole:
+        raise Fault(
+            "discrete_prior",
+            f"`{prior.name}` is discrete, and parameters are continuous. Use a continuous prior, "
+            "or sum over the discrete values with `logsumexp`.",
+        )
+
+
+def fits_parameter(
+    name: str, shape: Shape, low: Node, high: Node, prior: Distribution | None
+) -> None:
+    for what, other in [("prior", prior), ("lower bound", low), ("upper bound", high)]:
+        if other is not None and broadcast_shape(shape, other.shape) != shape:
+            raise Fault(
+                "shapes",
+                f"`{name}` has the shape {shape}, but its {what} has {other.shape}. "
+                f"Declare it as `{name}[{', '.join(map(str, other.shape))}]`.",
+            )
+    if (empty := (~(low < high)).value) is not None and empty.any():
+        raise Fault(
+            "bounds",
+            f"No value of `{name}` is within its bounds and its prior's support. "
+            "The lower bound comes first, and must be below the upper.",
+        )
+
+
+def not_enlarged(text: str, left: Node, distribution: Distribution) -> None:
+    shape = broadcast_shape(left.shape, distribution.shape)
+    if left.ndim and shape != left.shape:
+        raise Fault(
+            "enlarged",
+            f"`{text[:60]}` has the shape {left.shape}, but the distribution has "
+            f"{distribution.shape}, so each element would count several times. "
+            "Make the shapes agree.",
+        )
+
+
+def within_support(text: str, left: Node, distribution: Distribution) -> None:
+    """Refuse data that makes the density zero, or NaN, wherever the parameters are."""
+    subjects = [
+        (None, left),
+        *zip(distribution.family.arguments, distribution.arguments, strict=False),
+    ]
+    found = [
+        (argument, subject.value, ~np.isfinite(subject.value), "a finite number")
+        for argument, subject in subjects
+        if subject.value is not None
+    ] + [
+        (breach.argument, breach.subject.value, breach.test.value, breach.requirement)
+        for breach in distribution.breaches(left)
+        if breach.test.value is not None and breach.subject.value is not None
+    ]
+    for argument, numbers, breached, requirement in found:
+        if breached.any():
+            place = int(np.argmax(breached))
+            number = np.broadcast_to(numbers, breached.shape).flat[place]
+            element = element_name(argument or text[:60], breached.shape, place)
+            role = f"`{distribution.name}`'s `{argument}`" if argument else "an observation"
+            family = "" if argument else f" of `{distribution.name}`"
+            raise Fault(
+                "outside_support",
+                f"`{element}` is {number:g}, but {role}{family} must be {requirement}. "
+                "Correct it, mask it out, or choose another distribution.",
+            )
+
+
+def can_be_finite(total: Node) -> None:
+    if total.value is not None and not np.isfinite(total.value):
+        message = f"This adds {total.value} whatever the parameters are. Check the data it uses."
+        raise Fault("not_finite", message)
+
+
+def cuts_varying_prior(prior: Distribution, low: Node, high: Node) -> bool:
+    if all(argument.value is not None for argument in prior.arguments):
+        return False
+    own_low, own_high = as_node(prior.support.low), as_node(prior.support.high)
+    for bound, own, inside in [(low, own_low, low > own_low), (high, own_high, high < own_high)]:
+        infinite = bound.value is not None and np.isinf(bound.value).all()
+        if bound is not own and not infinite and (inside.value is None or inside.value.any()):
+            return True
+    return False
+
+
+def is_bounded(parameter: Parameter) -> bool:
+    bounds = (parameter.low.value, parameter.high.value)
+    return all(bound is None or np.isfinite(bound).all() for bound in bounds)
+
+
+def unused_parameters(parameters: Sequence[Parameter], terms: Sequence[Term]) -> list[Fault]:
+    """A flat parameter with an open end, which nothing holds, would drift for ever."""
+    roots = [term.total for term in terms] + [b for p in parameters for b in (p.low, p.high)]
+    used = {p.value: np.full(p.value.size, p.value in roots) for p in parameters}
+    for node in in_order(roots):
+        for argument in filter(used.__contains__, node.arguments):
+            used[argument][node.arguments[1].value if node.operation == "take" else ...] = True
+    faults = []
+    for parameter in parameters:
+        if not is_bounded(parameter) and not used[parameter.value].all():
+            names = np.array(parameter.element_names())[~used[parameter.value]]
+            message = (
+                f"The density does not use {listing(f'`{name}`' for name in names)}, and with no "
+                "prior or bounds there is no posterior. Use it, remove it, or give it a prior."
+            )
+            faults.append(Fault("unused_parameter", message, line=parameter.line, column=1))
+    return faults

@@ -1,0 +1,246 @@
+"""Compiles a model's text and data, statement by statement, and gathers the faults."""
+
+import math
+import re
+import unicodedata
+from dataclasses import replace
+
+import numpy as np
+
+from tilewalk_engine.data import Data, without_missing_rows
+from tilewalk_engine.faults import Fault, Refusal
+from tilewalk_engine.graph import arrays, maths
+from tilewalk_engine.graph.node import Node, as_node, as_number, building, input_node
+from tilewalk_engine.graph.primitives import ELEMENTWISE
+from tilewalk_engine.language import checks, values
+from tilewalk_engine.language.distributions import Distribution
+from tilewalk_engine.language.expressions import Expression
+from tilewalk_engine.language.scope import AlreadyReported, Scope
+from tilewalk_engine.language.source import Source, split_statements
+from tilewalk_engine.language.statements import (
+    Assignment,
+    Declaration,
+    Distributed,
+    Increment,
+    Statement,
+    parse_statement,
+)
+from tilewalk_engine.language.transforms import constrain
+from tilewalk_engine.limits import Limits
+from tilewalk_engine.linear_algebra import use_one_thread
+from tilewalk_engine.model import Model, Parameter, Quantity, Term
+
+_MAX_FAULTS = 20
+
+
+def compile_model(text: str, data: Data, limits: Limits, *, drop_missing: bool = False) -> Model:
+    """Return the model, or raise a `Refusal` with each fault's line and column."""
+    use_one_thread()
+    try:
+        limits.check(
+            "max_model_characters",
+            len(text),
+            "Characters in the model",
+            "Move numbers to the data.",
+        )
+        sources = list(split_statements(text, limits))
+        with building(limits):
+            compiler = _Compiler(data, limits)
+            if drop_missing:
+                compiler.drop_missing(sources)
+            if faults := compiler.read(sources):
+                raise Refusal(*faults)
+            return compiler.model(text)
+    except Fault as fault:
+        raise Refusal(replace(fault, line=fault.line or 1, column=fault.column or 1)) from None
+
+
+class _Compiler:
+    def __init__(self, data: Data, limits: Limits) -> None:
+        self.limits = limits
+        self.scope = Scope(data)
+        self.position = input_node("position", (0,))  # grows with each declaration
+        self.parameters: list[Parameter] = []
+        self.derived: list[Quantity] = []
+        self.terms: list[Term] = []
+        self.jacobians: list[Node] = []
+        self.stored: dict[str, Quantity] = {}
+
+    def drop_missing(self, sources: list[Source]) -> None:
+        text = unicodedata.normalize("NFKC", "\n".join(source.text for source in sources))
+        declared = re.findall(r"^(?:param\s+(\w+)|(?:derived\s+)?(\w+)\s*=(?!=))", text, re.M)
+        read = re.findall(r"\b\w+\b(?!\s*\()", re.sub(r"\"[^\"\n]*\"|'[^'\n]*'", "", text))
+        used = set(read).difference(*declared)
+        self.scope.data, self.scope.warnings = without_missing_rows(self.scope.data, used)
+
+    def read(self, sources: list[Source]) -> list[Fault]:
+        faults: list[Fault] = []
+        for source in sources:
+            self.scope.line = source.line
+            try:
+                self._add(parse_statement(source))
+            except (Fault, AlreadyReported) as problem:
+                if declared := re.match(r"param\s+(\w+)|(?:derived\s+)?(\w+)\s*=", source.outline):
+                    self.scope.broken.add(declared[1] or declared[2])
+                if isinstance(problem, Fault):
+                    faults.append(source.locate(problem))
+                    if problem.code in ("limit", "python") or len(faults) == _MAX_FAULTS:
+                        break
+        return faults
+
+    def _expression(self, source: Source) -> Expression:
+        return Expression(source, self.scope, self.limits)
+
+    def _add(self, statement: Statement) -> None:
+        match statement:
+            case Declaration():
+                self._declare(statement)
+            case Assignment():
+                self._assign(statement)
+            case Distributed():
+                left = as_number(self._expression(statement.left).array())
+                distribution = self._expression(statement.distribution).distribution()
+                is_prior = left.value is None and not left.uses_data
+                if is_prior:
+                    checks.continuous(distribution)
+                self._distribute(
+                    " ".join(statement.left.text.split()), left, distribution, is_prior
+                )
+            case Increment():
+                value = self._expression(statement.value).array()
+                self.scope.refuse_missing(value.missing)
+                self.terms.append(Term(self.scope.line, arrays.total(value), is_prior=False))
+                checks.can_be_finite(self.terms[-1].total)
+
+    def _distribute(
+        self, text: str, left: Node, distribution: Distribution, is_prior: bool
+    ) -> None:
+        checks.not_enlarged(text, left, distribution)
+        density = distribution.logpdf(left)
+        self.scope.refuse_missing(density.missing)
+        checks.within_support(text, left, distribution)
+        term = Term(self.scope.line, arrays.total(density), is_prior, text, left, distribution)
+        self.terms.append(term)
+
+    def _bind(self, name: str, value: values.Value) -> None:
+        if earlier := self.stored.get(name):
+            message = f"`{name}` is already declared on line {earlier.line}. Use another name."
+            raise Fault("redeclared", message)
+        self.scope.bind(name, value)
+
+    def _store(self, quantity: Quantity) -> None:
+        self._bind(quantity.name, quantity.value)
+        self.stored[quantity.name] = quantity
+        self.limits.check(
+            "max_values",
+            sum(stored.value.size for stored in self.stored.values()),
+            "Parameters and derived values in each draw",
+            "Without `derived`, a value is not stored, and the predictive route can still give it.",
+        )
+
+    def _assign(self, statement: Assignment) -> None:
+        expression = self._expression(statement.value)
+        if not statement.derived:
+            self._bind(statement.name, expression.value())
+            return
+        value = expression.array()
+        quantity = Quantity(statement.name, self.scope.line, value, self._inherited_labels(value))
+        self._store(quantity)
+        self.derived.append(quantity)
+
+    def _inherited_labels(self, value: Node) -> tuple[tuple[str, ...] | None, ...]:
+        """An element-wise function of a labelled parameter has its labels."""
+        labelled = {p.value: p.labels for p in self.parameters if any(p.labels)}
+        waiting, seen = [value] if labelled else [], set()
+        while waiting:
+            node = waiting.pop()
+            if node in labelled:
+                return labelled[node]
+            if node.operation in ELEMENTWISE and node not in seen:
+                seen.add(node)
+                waiting.extend(a for a in node.arguments if a.shape == value.shape)
+        return (None,) * value.ndim
+
+    def _declare(self, statement: Declaration) -> None:
+        name = statement.name
+        written = self._expression(statement.shape).value() if statement.shape else ()
+        axes = written if isinstance(written, tuple) else (written,)
+        shape = values.sizes(axes)
+        rows = slice(self.position.size, self.position.size + math.prod(shape))
+        self.limits.check(
+            "max_dimensions", rows.stop, "Dimensions of the parameters", f"Make `{name}` smaller."
+        )
+        prior = self._expression(statement.prior).distribution() if statement.prior else None
+        low, high = self._bounds(statement, prior)
+        checks.fits_parameter(name, shape, low, high, prior)
+        self.position.shape = (rows.stop,)
+        free = arrays.take(self.position, np.arange(rows.start, rows.stop).reshape(shape))
+        value, jacobian = constrain(free, low, high)
+        labels = tuple(values.array(axis).detail for axis in axes)
+        parameter = Parameter(name, self.scope.line, value, labels, rows, low, high)
+        self._store(parameter)
+        self.parameters.append(parameter)
+        self.jacobians.append(arrays.total(jacobian))
+        if prior:
+            self._distribute(name, value, prior, is_prior=True)
+
+    def _bounds(self, statement: Declaration, prior: Distribution | None) -> tuple[Node, Node]:
+        low, high = as_node(-math.inf), as_node(math.inf)
+        if prior:
+            checks.continuous(prior)
+            low, high = as_node(prior.support.low), as_node(prior.support.high)
+        if source := statement.bounds:
+            if re.match(r"(simplex|ordered|circle)\b", source.text):
+                message = f"`in {source.text[:40]}` is not available in this version."
+                raise source.fault("unavailable", message)
+            pair = self._expression(source).value()
+            if not isinstance(pair, tuple) or len(pair) != 2:
+                raise source.fault("bounds", "Write the bounds as `(LOW, HIGH)`; `inf` may be one.")
+            given_low, given_high = (as_number(values.array(bound)) for bound in pair)
+            if prior and checks.cuts_varying_prior(prior, given_low, given_high):
+                self.scope.warn(
+                    "cut_prior",
+                    f"the bounds of `{statement.name}` cut a prior whose arguments are parameters, "
+                    "and do not renormalise it. A `truncated` prior is usually what is meant.",
+                )
+            low = _tighter(given_low, low, "maximum")
+            high = _tighter(given_high, high, "minimum")
+        self.scope.refuse_missing(low.missing)
+        self.scope.refuse_missing(high.missing)
+        return low, high
+
+    def model(self, text: str) -> Model:
+        if not self.position.size:
+            raise Fault("no_parameters", "The model has no parameters. Declare one: `param mu`.")
+        if faults := checks.unused_parameters(self.parameters, self.terms):
+            raise Refusal(*faults[:_MAX_FAULTS])
+        prior, likelihood = (
+            arrays.add_all([term.total for term in self.terms if term.is_prior is wanted])
+            for wanted in (True, False)
+        )
+        jacobian = arrays.add_all(self.jacobians)
+        # Where the prior rules a point out, a NaN further on is no news.
+        outside = maths.equal(jacobian, -math.inf) | maths.equal(prior, -math.inf)
+        prior, jacobian = maths.where(outside, -math.inf, prior), maths.where(outside, 0, jacobian)
+        quantities = (*self.parameters, *self.derived)
+        return Model(
+            text=text,
+            data=self.scope.data,
+            parameters=tuple(self.parameters),
+            derived=tuple(self.derived),
+            terms=tuple(self.terms),
+            named={n: value for n, value in self.scope.own.items() if isinstance(value, Node)},
+            warnings=self.scope.warnings,
+            position=self.position,
+            values=arrays.concatenate([arrays.flatten(as_number(q.value)) for q in quantities]),
+            density=arrays.stack([prior, maths.where(outside, -math.inf, likelihood), jacobian]),
+            prior_density=arrays.stack([prior, as_node(0), jacobian]),
+        )
+
+
+def _tighter(first: Node, second: Node, operation: str) -> Node:
+    """The tighter of two bounds, where an infinite one must not make a fixed one vary."""
+    for bound, other in ((first, second), (second, first)):
+        if other.literal and np.all(other.value == (-np.inf if operation == "maximum" else np.inf)):
+            return bound
+    return maths.binary(operation)(first, second)

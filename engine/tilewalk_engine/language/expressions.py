@@ -1,0 +1,230 @@
+"""Turns a parsed expression into a value of the graph. Only the forms listed here are read."""
+
+import ast
+import inspect
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, reduce
+
+from tilewalk_engine.faults import Fault, listing, suggestion
+from tilewalk_engine.graph import arrays, maths
+from tilewalk_engine.graph.node import Node, as_node, as_number, constant
+from tilewalk_engine.language import values
+from tilewalk_engine.language.distributions import Distribution
+from tilewalk_engine.language.families import FAMILIES
+from tilewalk_engine.language.functions import AS_WRITTEN, FUNCTIONS, UNAVAILABLE
+from tilewalk_engine.language.indexing import Written, subscript
+from tilewalk_engine.language.scope import Scope
+from tilewalk_engine.language.source import Source
+from tilewalk_engine.language.values import Text, Value
+from tilewalk_engine.limits import Limits
+
+_OPERATORS: dict[type[ast.AST], Callable[[Node, Node], Node]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: maths.floor_divide,
+    ast.Mod: maths.remainder,
+    ast.Pow: maths.power,
+    ast.MatMult: arrays.matmul,
+    ast.BitAnd: lambda left, right: _boolean(left, "&") & _boolean(right, "&"),
+    ast.BitOr: lambda left, right: _boolean(left, "|") | _boolean(right, "|"),
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: maths.equal,
+    ast.NotEq: maths.not_equal,
+}
+_INSTEAD: dict[type[ast.AST], str] = {
+    ast.BitXor: "`^` is not a power. Write `**`.",
+    ast.BoolOp: "`and` and `or` do not work on arrays. Write `(a > 0) & (b > 0)`, or `|` for or.",
+    ast.Not: "`not` does not work on arrays. Write `~(a > 0)`.",
+    ast.IfExp: "Write `where(condition, a, b)` in place of `a if condition else b`.",
+    ast.ListComp: "There are no comprehensions. Write the formula on whole arrays.",
+    ast.GeneratorExp: "There are no comprehensions. Write the formula on whole arrays.",
+    ast.Lambda: "`lambda` is reserved, and a model has no functions. For a name, write `lambda_`.",
+}
+
+
+def _boolean(node: Node, symbol: str) -> Node:
+    if not node.boolean:
+        raise Fault(
+            "not_boolean",
+            f"`{symbol}` takes booleans only, and binds tighter than a comparison. "
+            "Put each comparison in brackets, as in `(a > 0) & (b > 0)`.",
+        )
+    return node
+
+
+def _unsupported(tree: ast.AST) -> Fault:
+    general = (
+        "This is not part of the model language, which has arithmetic, comparisons, lists, "
+        "indexing and calls of its own functions. A model is never run as Python."
+    )
+    return Fault("unsupported", _INSTEAD.get(type(tree), general))
+
+
+@cache
+def _signature(name: str) -> inspect.Signature:
+    if name in FUNCTIONS:
+        return inspect.signature(FUNCTIONS[name])
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    return inspect.Signature([inspect.Parameter(word, kind) for word in FAMILIES[name].arguments])
+
+
+class Expression:
+    """One expression of a statement."""
+
+    def __init__(self, source: Source, scope: Scope, limits: Limits) -> None:
+        self._source, self._scope, self._limits = source, scope, limits
+        self._depth = 0
+
+    def value(self) -> Value:
+        return self._evaluate(self._source.parse())
+
+    def array(self) -> Node:
+        return self._array(self._source.parse())
+
+    def distribution(self) -> Distribution:
+        tree = self._source.parse()
+        with self._at(tree):
+            return values.distribution(self._evaluate(tree))
+
+    @contextmanager
+    def _at(self, tree: ast.expr) -> Iterator[None]:
+        try:
+            yield
+        except Fault as fault:
+            raise self._source.locate(fault, tree) from None
+
+    def _array(self, tree: ast.expr) -> Node:
+        with self._at(tree):
+            return values.array(self._evaluate(tree))
+
+    def _evaluate(self, tree: ast.expr) -> Value:
+        self._depth += 1
+        with self._at(tree):
+            # A bracket's worth of nesting is up to three levels, as in `a * exp(-(...))`.
+            self._limits.check("max_nesting", self._depth // 3, "Nesting", "Name the inner parts.")
+            value = self._dispatch(tree)
+        self._depth -= 1
+        return value
+
+    def _dispatch(self, tree: ast.expr) -> Value:
+        match tree:
+            case ast.Constant(value=None | str() as text):
+                return text
+            case ast.Constant(value=bool() as flag):
+                return as_node(flag)
+            case ast.Constant(value=int() | float() as number):
+                return as_node(number if number < 2**1024 - 2**970 else float("inf"))
+            case ast.Name(id=name):
+                return self._scope.read(name)
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                return tuple(self._evaluate(item) for item in items)
+            case ast.UnaryOp(op=ast.USub(), operand=operand):
+                return -self._array(operand)
+            case ast.UnaryOp(op=ast.UAdd(), operand=operand):
+                return as_number(self._array(operand))
+            case ast.UnaryOp(op=ast.Invert(), operand=operand):
+                return ~_boolean(self._array(operand), "~")
+            case ast.BinOp():
+                return self._chain(tree)
+            case ast.Compare():
+                operands = [self._evaluate(item) for item in (tree.left, *tree.comparators)]
+                return reduce(operator.and_, map(self._compare, tree.ops, operands, operands[1:]))
+            case ast.Subscript(value=target, slice=inside):
+                items = inside.elts if isinstance(inside, ast.Tuple) else [inside]
+                value = self._evaluate(target)
+                return subscript(value, [self._subscript(item) for item in items], self._scope)
+            case ast.Call(func=ast.Name(id=name)):
+                return self._call(name, tree)
+            case ast.Call(func=ast.Attribute(attr=name)) | ast.Attribute(attr=name):
+                name = {"T": "transpose", "size": "len", "shape": "len"}.get(name, name)
+                fix = suggestion(name, [*FUNCTIONS, *FAMILIES, "pi", "inf"])
+                message = "A model has no modules or methods: write `exp(x)`, not `np.exp(x)`."
+                raise Fault("unsupported", message + fix)
+        raise _unsupported(tree.op if isinstance(tree, ast.UnaryOp) else tree)
+
+    def _chain(self, tree: ast.BinOp) -> Node:
+        """`a + b + c + ...` leans left without end, so it is read by a loop, not by recursion."""
+        links = [tree]
+        while isinstance(links[-1].left, ast.BinOp):
+            links.append(links[-1].left)
+        for link in links:
+            if type(link.op) not in _OPERATORS:
+                raise self._source.locate_after(_unsupported(link.op), link.left)
+        result = self._array(links[-1].left)
+        for link in reversed(links):
+            right = self._array(link.right)
+            try:
+                result = _OPERATORS[type(link.op)](result, right)
+            except Fault as fault:
+                raise self._source.locate_after(fault, link.left) from None
+        return result
+
+    def _compare(self, test: ast.cmpop, left: Value, right: Value) -> Node:
+        if type(test) not in _OPERATORS:
+            raise _unsupported(test)
+        if isinstance(test, ast.Eq | ast.NotEq):
+            if isinstance(right, Text) and isinstance(left, str):
+                left, right = right, left
+            if isinstance(left, Text) and isinstance(right, str | Text):
+                left, right = left.codes, self._codes(right, left)
+        return _OPERATORS[type(test)](values.array(left), values.array(right))
+
+    def _codes(self, other: str | Text, text: Text) -> Node:
+        """`other` in the codes of `text`, with -1 for a label that it lacks."""
+        codes = {label: float(code) for code, label in enumerate(text.labels)}
+        if isinstance(other, Text):
+            table = constant([codes.get(label, -1.0) for label in other.labels])
+            return values.array(subscript(table, [other], self._scope))
+        if other not in codes:
+            labels = listing(repr(label[:40]) for label in text.labels)
+            message = f"`{text.name}` is never {other[:40]!r}. Its labels are {labels}."
+            self._scope.warn("unknown_label", message)
+        return constant(codes.get(other, -1.0), ("label", text.name, other))
+
+    def _subscript(self, tree: ast.expr) -> Written:
+        if isinstance(tree, ast.Slice):
+            return slice(
+                *(end and self._evaluate(end) for end in (tree.lower, tree.upper, tree.step))
+            )
+        if isinstance(tree, ast.Constant) and tree.value is ...:
+            return ...
+        return self._evaluate(tree)
+
+    def _call(self, name: str, tree: ast.Call) -> Value:
+        if name in UNAVAILABLE:
+            raise Fault("unavailable", f"`{name}` is not available in this version.")
+        if name not in FUNCTIONS and name not in FAMILIES:
+            fix = (
+                suggestion(name, [*FUNCTIONS, *FAMILIES]) or " The language's reference lists them."
+            )
+            if name in self._scope.own or name in self._scope.data:
+                fix = " To multiply by it, write `*`; to index it, `[...]`."
+            message = f"`{name[:60]}` is not a function or distribution.{fix}"
+            raise Fault("unknown_function", message)
+        signature = _signature(name)
+        try:
+            named = {str(keyword.arg): keyword.value for keyword in tree.keywords}
+            bound = signature.bind(*tree.args, **named).arguments
+        except TypeError as error:
+            usage = ", ".join(
+                word if slot.default is slot.empty else f"{word}=..."
+                for word, slot in signature.parameters.items()
+            )
+            raise Fault("arguments", f"Write `{name}({usage})`: {str(error)[:100]}.") from None
+        if name in FUNCTIONS:
+            as_written = AS_WRITTEN.intersection(bound)
+            return FUNCTIONS[name](
+                **{w: (self._evaluate if w in as_written else self._array)(bound[w]) for w in bound}
+            )
+        family = FAMILIES[name]
+        arguments = tuple(as_number(self._array(bound[word])) for word in family.arguments)
+        return Distribution(
+            name, family, family.prepare(*arguments) if family.prepare else arguments
+        )
