@@ -54,7 +54,7 @@ class Term:
     distribution: Distribution | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Model:
     text: str
     data: Data

@@ -1,7 +1,7 @@
 """Operations on the shapes of nodes, and along their axes, with NumPy's rules."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from types import EllipsisType
 
 import numpy as np
@@ -167,14 +167,17 @@ def matmul(left: Node, right: Node) -> Node:
     return reshape(make("matmul", matrices, (rows, width)), shape)
 
 
-def total(x: Node, depth: int = 8) -> Node:
-    """The sum of all elements, with what is the same for every element taken out of the loop."""
+def total(x: Node, intact: Container[Node] = (), depth: int = 8) -> Node:
+    """The sum of all elements, with what is the same for every element taken out of the loop.
+
+    Nodes in `intact` are not taken apart, so that they can still be found in the sum, or given.
+    """
     x = as_number(x)
-    if x.ndim == 0 or x.value is not None or depth == 0:
+    if x.ndim == 0 or x.value is not None or depth == 0 or x in intact:
         return reduce("add", x)
 
     def repeated(part: Node) -> Node:
-        summed = total(part, depth - 1)
+        summed = total(part, intact, depth - 1)
         return summed if part.shape == x.shape else summed * count(x.size // part.size)
 
     def in_loop(part: Node) -> bool:

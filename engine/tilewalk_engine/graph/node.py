@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -250,8 +250,8 @@ def elementwise(operation: str, *operands: Operand) -> Node:
     return make(operation, arguments, shape, None, operation in COMPARISONS or operation in LOGIC)
 
 
-def in_order(outputs: Iterable[Node]) -> list[Node]:
-    """Return the outputs and all that they need, each node after its arguments."""
+def in_order(outputs: Iterable[Node], given: Container[Node] = ()) -> list[Node]:
+    """Return the outputs and all that they need, each after its arguments, down to `given`."""
     ordered: dict[Node, None] = {}
     stack = [(node, False) for node in reversed(list(outputs))]
     while stack:
@@ -260,5 +260,6 @@ def in_order(outputs: Iterable[Node]) -> list[Node]:
             ordered[node] = None
         elif node not in ordered:
             stack.append((node, True))
-            stack.extend((argument, False) for argument in reversed(node.arguments))
+            if node not in given:
+                stack.extend((argument, False) for argument in reversed(node.arguments))
     return list(ordered)

@@ -15,7 +15,7 @@ _BATCH_ELEMENTS = 2_000_000
 def evaluate(outputs: Sequence[Node], given: Mapping[Node, AnyArray]) -> list[AnyArray]:
     """Return each output, for walkers along a last axis. Any node may be given, not inputs only."""
     walkers = next(iter(given.values())).shape[-1]
-    order = _needed(outputs, given)
+    order = [node for node in in_order(outputs, given) if node not in given]
     largest = max((node.size for node in order if node.value is None), default=1)
     batch = max(1, _BATCH_ELEMENTS // max(largest, 1))
     results = [np.empty((*n.shape, walkers), bool if n.boolean else np.float64) for n in outputs]
@@ -25,15 +25,6 @@ def evaluate(outputs: Sequence[Node], given: Mapping[Node, AnyArray]) -> list[An
         for result, output in zip(results, outputs, strict=True):
             result[..., some] = values[output]
     return results
-
-
-def _needed(outputs: Sequence[Node], given: Mapping[Node, AnyArray]) -> list[Node]:
-    order = in_order(outputs)
-    needed = set(outputs)
-    for node in reversed(order):
-        if node in needed and node not in given:
-            needed.update(node.arguments)
-    return [node for node in order if node in needed and node not in given]
 
 
 def _run(

@@ -9,6 +9,7 @@ from tilewalk_engine.data import element_name
 from tilewalk_engine.faults import Fault, listing
 from tilewalk_engine.graph.node import Node, as_node, broadcast_shape, in_order
 from tilewalk_engine.language.distributions import Distribution
+from tilewalk_engine.language.transforms import is_finite
 from tilewalk_engine.model import Parameter, Term
 
 
@@ -96,11 +97,6 @@ def cuts_varying_prior(prior: Distribution, low: Node, high: Node) -> bool:
     return False
 
 
-def is_bounded(parameter: Parameter) -> bool:
-    bounds = (parameter.low.value, parameter.high.value)
-    return all(bound is None or np.isfinite(bound).all() for bound in bounds)
-
-
 def unused_parameters(parameters: Sequence[Parameter], terms: Sequence[Term]) -> list[Fault]:
     """A flat parameter with an open end, which nothing holds, would drift for ever."""
     roots = [term.total for term in terms] + [b for p in parameters for b in (p.low, p.high)]
@@ -110,8 +106,10 @@ def unused_parameters(parameters: Sequence[Parameter], terms: Sequence[Term]) ->
             used[argument][node.arguments[1].value if node.operation == "take" else ...] = True
     faults = []
     for parameter in parameters:
-        if not is_bounded(parameter) and not used[parameter.value].all():
-            names = np.array(parameter.element_names())[~used[parameter.value]]
+        bounded = is_finite(parameter.low) & is_finite(parameter.high)
+        drifting = ~(used[parameter.value].reshape(parameter.shape) | bounded)
+        if drifting.any():
+            names = np.array(parameter.element_names())[drifting.ravel()]
             message = (
                 f"The density does not use {listing(f'`{name}`' for name in names)}, and with no "
                 "prior or bounds there is no posterior. Use it, remove it, or give it a prior."

@@ -109,8 +109,11 @@ class _Compiler:
             case Increment():
                 value = self._expression(statement.value).array()
                 self.scope.refuse_missing(value.missing)
-                self.terms.append(Term(self.scope.line, arrays.total(value), is_prior=False))
+                self.terms.append(Term(self.scope.line, self._total(value), is_prior=False))
                 checks.can_be_finite(self.terms[-1].total)
+
+    def _total(self, value: Node) -> Node:
+        return arrays.total(value, {parameter.value for parameter in self.parameters})
 
     def _distribute(
         self, text: str, left: Node, distribution: Distribution, is_prior: bool
@@ -119,7 +122,7 @@ class _Compiler:
         density = distribution.logpdf(left)
         self.scope.refuse_missing(density.missing)
         checks.within_support(text, left, distribution)
-        term = Term(self.scope.line, arrays.total(density), is_prior, text, left, distribution)
+        term = Term(self.scope.line, self._total(density), is_prior, text, left, distribution)
         self.terms.append(term)
 
     def _bind(self, name: str, value: values.Value) -> None:

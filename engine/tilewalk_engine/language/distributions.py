@@ -9,6 +9,7 @@ import numpy as np
 from tilewalk_engine.array_types import AnyArray, Shape
 from tilewalk_engine.graph.maths import equal, floor, where
 from tilewalk_engine.graph.node import Node, Operand, as_node, as_number, broadcast_shape
+from tilewalk_engine.language.tails import Sides
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Family:
     support: Domain | Callable[..., Domain]
     log_density: Callable[..., Node]  # of x, where x and the arguments are in their domains
     draw: Callable[..., AnyArray]  # from a generator, and arrays already of the draws' shape
+    tails: Callable[..., Sides] | None = None  # of x, for a continuous variable; see `tails.py`
     above_first: bool = False  # the second argument must exceed the first
     prepare: Callable[..., tuple[Node, ...]] | None = None  # checks and factorises the arguments
     joint: bool = False  # the last axis is one variable
@@ -98,24 +100,25 @@ class Distribution:
         return density
 
     def draw(self, generator: np.random.Generator, shape: Shape, *values: AnyArray) -> AnyArray:
-        """Draw an array of `shape` for each walker, given the arguments' values for each.
+        """Draw an array of `shape`, given values of the arguments that broadcast to it.
 
         Walkers are the last axis throughout. Arguments outside their domains give NaN.
         """
-        walkers = max(value.shape[-1] for value in values)
-        if self.family.joint:
-            return self.family.draw(
-                generator, np.broadcast_to(values[0], (*shape, walkers)), values[1]
-            )
-        arrays = [np.broadcast_to(value, (*shape, walkers)) for value in values]
-        valid = np.ones((*shape, walkers), bool)
-        for domain, values_here in zip(self.family.arguments.values(), arrays, strict=True):
-            assert not isinstance(domain.low, Node) and not isinstance(domain.high, Node)
-            valid &= np.isfinite(values_here) & (values_here <= domain.high)
-            valid &= values_here > domain.low if domain.open_low else values_here >= domain.low
-        if self.family.above_first:
-            valid &= arrays[1] > arrays[0]
-        draws = np.full(valid.shape, np.nan)
         with np.errstate(all="ignore"):
+            if self.family.joint:
+                return self.family.draw(generator, np.broadcast_to(values[0], shape), values[1])
+            arrays = [np.broadcast_to(value, shape) for value in values]
+            valid = np.broadcast_to(self.accepts(*values), shape)
+            draws = np.full(shape, np.nan)
             draws[valid] = self.family.draw(generator, *(array[valid] for array in arrays))
         return draws
+
+    def accepts(self, *values: AnyArray) -> AnyArray:
+        """Where these values of the arguments can be drawn from."""
+        valid = values[1] > values[0] if self.family.above_first else np.array(True)
+        for domain, value in zip(self.family.arguments.values(), values, strict=True):
+            valid = valid & np.isfinite(value) & (value <= domain.high)
+            valid &= value > domain.low if domain.open_low else value >= domain.low
+            if domain.whole:
+                valid &= value == np.floor(value)
+        return valid

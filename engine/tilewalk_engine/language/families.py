@@ -22,7 +22,7 @@ from tilewalk_engine.graph.maths import (
     xlogy,
 )
 from tilewalk_engine.graph.node import Node
-from tilewalk_engine.language import multi_normal
+from tilewalk_engine.language import multi_normal, tails
 from tilewalk_engine.language.distributions import Domain, Family
 
 REAL = Domain("a number")
@@ -122,48 +122,61 @@ def _draw_neg_binomial(generator: Generator, shape: AnyArray, scale: AnyArray) -
 
 
 FAMILIES: dict[str, Family] = {
-    "normal": Family({"mu": REAL, "sigma": POSITIVE}, REAL, _normal, Generator.normal),
+    "normal": Family(
+        {"mu": REAL, "sigma": POSITIVE},
+        REAL,
+        _normal,
+        Generator.normal,
+        lambda x, mu, sigma: tails.normal((x - mu) / sigma),
+    ),
     "halfnormal": Family(
         {"sigma": POSITIVE},
         NOT_NEGATIVE,
         lambda x, sigma: _normal(x, 0, sigma) + math.log(2),
         lambda generator, sigma: np.abs(generator.normal(0, sigma)),
+        lambda x, sigma: tails.halfnormal(x / sigma),
     ),
     "lognormal": Family(
         {"mu": REAL, "sigma": POSITIVE},
         POSITIVE,
         lambda x, mu, sigma: _normal(log(x), mu, sigma) - log(x),
         Generator.lognormal,
+        lambda x, mu, sigma: tails.normal((np.log(x) - mu) / sigma),
     ),
     "student_t": Family(
         {"nu": POSITIVE, "mu": REAL, "sigma": POSITIVE},
         REAL,
         _student_t,
         lambda generator, nu, mu, sigma: mu + sigma * generator.standard_t(nu),
+        lambda x, nu, mu, sigma: tails.student_t(nu, (x - mu) / sigma),
     ),
     "cauchy": Family(
         {"mu": REAL, "s": POSITIVE},
         REAL,
         _cauchy,
         lambda generator, mu, s: mu + s * generator.standard_cauchy(s.shape),
+        lambda x, mu, s: tails.cauchy((x - mu) / s),
     ),
     "halfcauchy": Family(
         {"s": POSITIVE},
         NOT_NEGATIVE,
         lambda x, s: _cauchy(x, 0, s) + math.log(2),
         lambda generator, s: s * np.abs(generator.standard_cauchy(s.shape)),
+        lambda x, s: tails.shares(np.arctan2(x, s), np.arctan2(s, x)),
     ),
     "laplace": Family(
         {"mu": REAL, "s": POSITIVE},
         REAL,
         lambda x, mu, s: -(abs(x - mu) * (1 / s)) - log(2 * s),
         Generator.laplace,
+        lambda x, mu, s: tails.laplace((x - mu) / s),
     ),
     "uniform": Family(
         {"a": REAL, "b": REAL},
         _between,
         lambda x, a, b: 0 * x - log(b - a),  # the product has x's shape, and its NaN
         lambda generator, a, b: a + (b - a) * generator.random(a.shape),
+        lambda x, a, b: tails.shares(x - a, b - x),
         above_first=True,
     ),
     "loguniform": Family(
@@ -171,6 +184,7 @@ FAMILIES: dict[str, Family] = {
         _between,
         lambda x, a, b: -log(x) - log(log(b) - log(a)),
         lambda generator, a, b: np.exp(generator.uniform(np.log(a), np.log(b))),
+        lambda x, a, b: tails.shares(np.log(x) - np.log(a), np.log(b) - np.log(x)),
         above_first=True,
     ),
     "exponential": Family(
@@ -178,25 +192,29 @@ FAMILIES: dict[str, Family] = {
         NOT_NEGATIVE,
         lambda x, rate: log(rate) - rate * x,
         lambda generator, rate: generator.exponential(1 / rate),
+        lambda x, rate: tails.exponential(x * rate),
     ),
     "gamma": Family(
         {"shape": POSITIVE, "rate": POSITIVE},
         NOT_NEGATIVE,
         _gamma,
         lambda generator, shape, rate: generator.gamma(shape) / rate,
+        lambda x, shape, rate: tails.gamma(shape, x * rate),
     ),
     "inv_gamma": Family(
         {"shape": POSITIVE, "scale": POSITIVE},
         POSITIVE,
         _inv_gamma,
         lambda generator, shape, scale: scale / generator.gamma(shape),
+        lambda x, shape, scale: tails.gamma(shape, scale / x)[::-1],
     ),
-    "beta": Family({"a": POSITIVE, "b": POSITIVE}, PROBABILITY, _beta, Generator.beta),
+    "beta": Family({"a": POSITIVE, "b": POSITIVE}, PROBABILITY, _beta, Generator.beta, tails.beta),
     "weibull": Family(
         {"shape": POSITIVE, "scale": POSITIVE},
         NOT_NEGATIVE,
         _weibull,
         lambda generator, shape, scale: scale * generator.weibull(shape),
+        lambda x, shape, scale: tails.exponential((x / scale) ** shape),
     ),
     "bernoulli": Family(
         {"p": PROBABILITY},

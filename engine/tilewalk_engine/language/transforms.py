@@ -10,13 +10,14 @@ from tilewalk_engine.graph.maths import equal, exp, expm1, log, log1p, where
 from tilewalk_engine.graph.node import Node, as_node
 
 
-def _is_finite(bound: Node) -> Any:
+def is_finite(bound: Node) -> Any:
+    """Where a bound is finite. One that depends on parameters is taken to be."""
     return np.True_ if bound.value is None else np.isfinite(bound.value)
 
 
 def constrain(free: Node, low: Node, high: Node) -> tuple[Node, Node]:
     """Return the value, and the log of its derivative by `free`."""
-    has_low, has_high = _is_finite(low), _is_finite(high)
+    has_low, has_high = is_finite(low), is_finite(high)
     if not has_low.any() and not has_high.any():
         return free, as_node(0)
     if has_low.all() and has_high.all():

@@ -1,0 +1,138 @@
+"""Orders a model's parameters so that each can be drawn from its prior, given those before it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewalk_engine.array_types import AnyArray
+from tilewalk_engine.graph.node import Node, in_order
+from tilewalk_engine.language.distributions import Distribution
+from tilewalk_engine.model import Parameter, Term
+
+# These give a bounded result from bounded arguments.
+_KEEP_BOUNDED = {
+    *["add", "subtract", "multiply", "negative", "minimum", "maximum", "abs", "floor", "sqrt"],
+    *["exp", "sin", "cos", "where", "reshape", "take", "reduce", "cumsum", "concatenate", "matmul"],
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Share:
+    """Elements of one parameter, to which a `~` gives a distribution directly."""
+
+    total: Node  # of that `~`
+    distribution: Distribution
+    places: AnyArray  # in the flattened parameter, and in the shape of the left side
+    parents: frozenset[Node]
+
+
+@dataclass(frozen=True)
+class Generation:
+    """How to draw one parameter."""
+
+    parameter: Parameter
+    shares: tuple[Share, ...]
+    flat: AnyArray  # the places that no share covers
+    proper: bool
+
+
+@dataclass(frozen=True)
+class Ancestry:
+    generations: tuple[Generation, ...]
+    extra: tuple[Node, ...]  # the totals of the prior's terms that nothing is drawn from
+    parents: frozenset[Node]  # the parameters on which the rest of the prior depends
+
+
+def trace_ancestry(parameters: Sequence[Parameter], terms: Sequence[Term]) -> Ancestry:
+    by_value = {p.value: p for p in parameters if p.value.size}
+    priors = [term for term in terms if term.is_prior]
+    offers: dict[Node, list[Share]] = {value: [] for value in by_value}
+    for term in priors:
+        if found := _share(term, by_value):
+            offers[found[0]].append(found[1])
+    bounding = {value: _parents([p.low, p.high], by_value) for value, p in by_value.items()}
+    bounded = _bounded(by_value)
+    done: set[Node] = set()
+
+    def generation(value: Node, known: set[Node]) -> Generation:
+        parameter, covered, shares = by_value[value], np.zeros(value.shape, bool), []
+        for share in offers[value]:
+            if share.parents <= known and not covered.flat[share.places].any():
+                covered.flat[share.places] = True
+                shares.append(share)
+        flat = np.flatnonzero(~covered)
+        proper = bool((covered | _has_ends(parameter, bounded)).all())
+        return Generation(parameter, tuple(shares), flat, proper)
+
+    def choose() -> Generation:
+        blocked = []
+        for value in by_value:
+            if value not in done and bounding[value] <= done:
+                option = generation(value, done)
+                awaited = (s.parents - done for s in offers[value] if value not in s.parents)
+                if not option.flat.size or not any(awaited):
+                    return option
+                blocked.append(option)
+        return max(blocked, key=lambda option: option.proper)  # a cycle, broken where it is safe
+
+    generations: list[Generation] = []
+    for _ in by_value:
+        generations.append(choose())
+        done.add(generations[-1].parameter.value)
+    extra = [term.total for term in priors]
+    shares = [share for chosen in generations for share in chosen.shares]
+    for share in shares:
+        extra.remove(share.total)  # once, since a line written twice counts twice
+    parents = _parents(extra, by_value).union(*bounding.values(), *(s.parents for s in shares))
+    return Ancestry(tuple(generations), tuple(extra), parents)
+
+
+def _parents(nodes: Sequence[Node], parameters: dict[Node, Parameter]) -> frozenset[Node]:
+    return frozenset(node for node in in_order(nodes, parameters) if node in parameters)
+
+
+def _share(term: Term, parameters: dict[Node, Parameter]) -> tuple[Node, Share] | None:
+    """The parameter that a `~` is about, if its left side is that or distinct elements of it."""
+    left, distribution = term.left, term.distribution
+    assert left is not None and distribution is not None
+    if left in parameters:
+        value, places = left, np.arange(left.size).reshape(left.shape)
+    elif left.operation == "take" and left.arguments[0] in parameters:
+        value, places = left.arguments[0], np.asarray(left.arguments[1].value)
+    else:
+        return None
+    if len(distribution.shape) > left.ndim or np.unique(places).size < places.size:
+        return None
+    parents = _parents(distribution.arguments, parameters)
+    return value, Share(term.total, distribution, places, parents)
+
+
+def _bounded(parameters: dict[Node, Parameter]) -> set[Node]:
+    """The nodes of the bounds that are known to stay within a finite range.
+
+    A flat prior up to a bound that can grow without end may have an infinite mass.
+    """
+    bounded: set[Node] = set()
+    for value, parameter in parameters.items():
+        for node in in_order([parameter.low, parameter.high], parameters):
+            if node.value is not None:
+                stays = bool(np.isfinite(node.value).all())
+            elif node.operation == "divide":
+                top, bottom = node.arguments
+                stays = top in bounded and bottom.value is not None and bool(bottom.value.all())
+            else:
+                stays = node.operation in _KEEP_BOUNDED and bounded.issuperset(node.arguments)
+            if stays or node.boolean:
+                bounded.add(node)
+        if bounded.issuperset([parameter.low, parameter.high]):
+            bounded.add(value)
+    return bounded
+
+
+def _has_ends(parameter: Parameter, bounded: set[Node]) -> AnyArray:
+    low, high = (
+        bound in bounded if bound.value is None else np.isfinite(bound.value)
+        for bound in (parameter.low, parameter.high)
+    )
+    return np.asarray(low & high)

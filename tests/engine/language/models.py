@@ -1,0 +1,24 @@
+"""Short ways to compile a model, and to see why one is refused."""
+
+import pytest
+
+from tilewalk_engine.data import read_data
+from tilewalk_engine.faults import Refusal
+from tilewalk_engine.language.compiler import compile_model
+from tilewalk_engine.limits import Limits
+
+
+def build(text, limits=None, drop_missing=False, **data):
+    limits = limits or Limits()
+    return compile_model(text, read_data(data, limits), limits, drop_missing=drop_missing)
+
+
+def faults(text, **data):
+    with pytest.raises(Refusal) as refusal:
+        build(text, **data)
+    return refusal.value.faults
+
+
+def fault(text, **data):
+    (only,) = faults(text, **data)
+    return only

@@ -1,0 +1,45 @@
+"""Each distribution as SciPy has it, with ordinary values of its arguments."""
+
+import numpy as np
+from scipy import special, stats
+
+CONTINUOUS = {
+    "normal": (stats.norm, (1.5, 2.0)),
+    "halfnormal": (lambda sigma: stats.halfnorm(0, sigma), (2.0,)),
+    "lognormal": (lambda mu, sigma: stats.lognorm(sigma, 0, np.exp(mu)), (0.4, 0.7)),
+    "student_t": (stats.t, (3.5, -1.0, 2.0)),
+    "cauchy": (stats.cauchy, (1.0, 0.5)),
+    "halfcauchy": (lambda s: stats.halfcauchy(0, s), (2.5,)),
+    "laplace": (stats.laplace, (-1.0, 3.0)),
+    "uniform": (lambda a, b: stats.uniform(a, b - a), (-2.0, 5.0)),
+    "loguniform": (stats.loguniform, (0.125, 64.0)),
+    "exponential": (lambda rate: stats.expon(0, 1 / rate), (3.0,)),
+    "gamma": (lambda shape, rate: stats.gamma(shape, 0, 1 / rate), (2.5, 4.0)),
+    "inv_gamma": (lambda shape, scale: stats.invgamma(shape, 0, scale), (3.0, 2.0)),
+    "beta": (stats.beta, (2.0, 5.5)),
+    "weibull": (lambda shape, scale: stats.weibull_min(shape, 0, scale), (1.7, 3.0)),
+}
+DISCRETE = {
+    "bernoulli": (stats.bernoulli, (0.3,)),
+    "bernoulli_logit": (lambda eta: stats.bernoulli(special.expit(eta)), (0.8,)),
+    "binomial": (stats.binom, (12.0, 0.3)),
+    "binomial_logit": (lambda n, eta: stats.binom(n, special.expit(eta)), (9.0, -0.6)),
+    "poisson": (stats.poisson, (4.5,)),
+    "poisson_log": (lambda eta: stats.poisson(np.exp(eta)), (1.2,)),
+    "neg_binomial_2": (lambda mu, phi: stats.nbinom(phi, phi / (mu + phi)), (6.0, 2.5)),
+    "nbinom": (stats.nbinom, (3.5, 0.4)),
+}
+REFERENCES = CONTINUOUS | DISCRETE
+
+# With some two hundred such checks, one fails by chance for one choice of seeds in 5,000.
+LEAST_P_VALUE = 1e-6
+
+
+def example(name):
+    """The distribution as a model writes it, and as SciPy's."""
+    reference, arguments = REFERENCES[name]
+    return f"{name}({', '.join(map(str, arguments))})", reference(*arguments)
+
+
+def follows(draws, cdf):
+    return stats.kstest(np.ravel(draws), cdf).pvalue > LEAST_P_VALUE
