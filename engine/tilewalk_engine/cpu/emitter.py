@@ -1,0 +1,245 @@
+"""Turns a graph into one LLVM function, with a walker in each SIMD lane.
+
+The function is `void lanes(table, buffers, scratch)`. `buffers` holds an address and a row
+stride for each input and then each output. The code holds no size and no data: it reads them from
+`table`, so its text depends only on the graph's structure and on which axes have length 1.
+"""
+
+from collections import ChainMap
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from tilewalk_engine.array_types import AnyArray
+from tilewalk_engine.cpu.code import FLAG, NOTHING, POINTER, REAL, WHOLE, Code, Value, Variable
+from tilewalk_engine.cpu.fusion import arrays_to_store, is_leaf
+from tilewalk_engine.cpu.operations import OPERATIONS
+from tilewalk_engine.cpu.target import Target
+from tilewalk_engine.graph.node import Node, in_order
+
+Index = tuple[Value | None, ...]  # None on an axis of length 1
+TableEntry = int | AnyArray | Node  # a number, an array's address, or that of a shared input
+
+_IDENTITIES = {"add": 0.0, "multiply": 1.0, "minimum": np.inf, "maximum": -np.inf}
+
+
+@dataclass(frozen=True)
+class Lowered:
+    text: str
+    table: list[TableEntry]
+    scratch_words: int
+
+
+def lower(inputs: Sequence[Node], outputs: Sequence[Node], target: Target, lanes: int) -> Lowered:
+    """Input nodes that are not among `inputs` are shared: all lanes see one array."""
+    emitter = _Emitter(target, lanes)
+    emitter.emit(inputs, outputs)
+    return Lowered(str(emitter.code.module), emitter.table, emitter.scratch_words)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """An array in memory, with a row of lanes for each element."""
+
+    start: Value
+    stride: Value | int
+
+    def __getitem__(self, flat: Value) -> Value:
+        return self.start.at(flat * self.stride)
+
+
+class _Emitter:
+    def __init__(self, target: Target, lanes: int) -> None:
+        self.code = Code(ir.Module(), "lanes", NOTHING, [POINTER] * 3, target, lanes)
+        self.code.flags = ("contract",)
+        self.table: list[TableEntry] = []
+        self.entries: dict[Hashable, Value] = {}
+        self.scratch_words = 0
+        self.in_memory: dict[Node, _Rows] = {}
+        self.known: ChainMap[Hashable, Value] = ChainMap()  # one map for each open loop
+
+    def emit(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
+        buffers = self.code.arguments[1]
+        rows = [
+            _Rows(buffers.at(2 * place).load(POINTER), buffers.at(2 * place + 1).load(WHOLE))
+            for place in range(len(inputs) + len(outputs))
+        ]
+        self.in_memory.update(zip(inputs, rows, strict=False))
+        stored = arrays_to_store(outputs)
+        for node in in_order(outputs):
+            if node in stored:
+                self._store(node)
+            elif node.size == 1 and not is_leaf(node):
+                self._element(node, (None,) * node.ndim)
+        for output, destination in zip(outputs, rows[len(inputs) :], strict=True):
+            self._write(output, destination)
+        self.code.builder.ret_void()
+
+    def _entry(self, key: Hashable, entry: TableEntry) -> Value:
+        if key not in self.entries:
+            with self.code.builder.goto_entry_block():
+                word = self.code.arguments[0].at(len(self.table))
+                self.entries[key] = word.load(WHOLE if isinstance(entry, int) else POINTER)
+            self.table.append(entry)
+        return self.entries[key]
+
+    def _length(self, node: Node, axis: int) -> Value:
+        return self._entry((node, axis), node.shape[axis])
+
+    @contextmanager
+    def _loops(self, node: Node, axes: Sequence[int]) -> Iterator[dict[int, Value]]:
+        outside = self.known
+        with ExitStack() as loops:
+            counters = {
+                axis: loops.enter_context(self.code.repeat(self._length(node, axis)))
+                for axis in axes
+                if node.shape[axis] > 1
+            }
+            self.known = outside.new_child() if counters else outside
+            yield counters
+        self.known = outside
+
+    @contextmanager
+    def _every_index(self, node: Node) -> Iterator[Index]:
+        with self._loops(node, range(node.ndim)) as counters:
+            yield tuple(map(counters.get, range(node.ndim)))
+
+    def _flatten(self, node: Node, index: Index) -> Value:
+        flat = None
+        for axis, place in enumerate(index):
+            if place is not None:
+                flat = place if flat is None else flat * self._length(node, axis) + place
+        return self.code.whole(0) if flat is None else flat
+
+    def _unflatten(self, node: Node, flat: Value) -> Index:
+        long_axes = [axis for axis, length in enumerate(node.shape) if length > 1]
+        places = {}
+        for axis in long_axes[:0:-1]:
+            flat, places[axis] = flat // self._length(node, axis), flat % self._length(node, axis)
+        places.update(dict.fromkeys(long_axes[:1], flat))
+        return tuple(map(places.get, range(node.ndim)))
+
+    def _number(self, node: Node, index: Index) -> Value:
+        value = self._element(node, index)
+        return value.select(1, 0) if node.boolean else value
+
+    def _write(self, node: Node, rows: _Rows) -> None:
+        with self._every_index(node) as index:
+            rows[self._flatten(node, index)].store(self._number(node, index))
+
+    def _store(self, node: Node) -> None:
+        offset = self._entry((node, "scratch"), self.scratch_words)
+        self.scratch_words += node.size * self.code.lanes
+        rows = _Rows(self.code.arguments[2].at(offset), self.code.lanes)
+        if node.operation == "concatenate":
+            self._concatenate(node, rows)
+        elif node.operation == "cumsum":
+            self._cumsum(node, rows)
+        else:
+            self._write(node, rows)
+        self.in_memory[node] = rows
+
+    def _concatenate(self, node: Node, rows: _Rows) -> None:
+        axis, before = node.detail, 0
+        for place, part in enumerate(node.arguments):
+            offset = self._entry((node, "part", place), before)
+            before += part.shape[axis]
+            with self._every_index(part) as index:
+                along = index[axis]
+                shifted = offset if along is None else offset + along
+                flat = self._flatten(node, (*index[:axis], shifted, *index[axis + 1 :]))
+                rows[flat].store(self._number(part, index))
+
+    def _cumsum(self, node: Node, rows: _Rows) -> None:
+        with self._loops(node, [a for a in range(node.ndim) if a != node.detail]) as outer:
+            total = Variable(self.code.constant(self.code.reals, 0))
+            with self._loops(node, [node.detail]) as inner:
+                index = tuple(map((outer | inner).get, range(node.ndim)))
+                total.set(total.get() + self._element(node.arguments[0], index))
+                rows[self._flatten(node, index)].store(total.get())
+
+    def _element(self, node: Node, index: Index) -> Value:
+        key = (node, *(place for place in index if place is not None))
+        if key not in self.known:
+            if is_leaf(node) or node in self.in_memory:
+                self.known[key] = self._load(node, self._flatten(node, index))
+            else:
+                self.known[key] = self._compute(node, index)
+        return self.known[key]
+
+    def _element_at(self, node: Node, flat: Value) -> Value:
+        if is_leaf(node) or node in self.in_memory:
+            return self._load(node, flat)
+        return self._element(node, self._unflatten(node, flat))
+
+    def _load(self, node: Node, flat: Value) -> Value:
+        if node.literal:
+            flags = ir.VectorType(FLAG, self.code.lanes)
+            return self.code.constant(flags if node.boolean else self.code.reals, node.value)
+        if node in self.in_memory:
+            number = self.in_memory[node][flat].load(self.code.reals)
+        else:
+            number = self._shared(node, REAL, flat).spread()
+        return number.differs(0) if node.boolean else number
+
+    def _shared(self, node: Node, kind: Any, flat: Value) -> Value:
+        key = (node, str(kind))
+        if key not in self.entries:
+            dtype = np.float64 if kind == REAL else np.int64
+            self._entry(
+                key, node if node.value is None else np.ascontiguousarray(node.value, dtype)
+            )
+        return self.entries[key].at(flat).load(kind)
+
+    def _compute(self, node: Node, index: Index) -> Value:
+        first = node.arguments[0]
+        match node.operation:
+            case "take":
+                places = node.arguments[1]
+                return self._element_at(
+                    first, self._shared(places, WHOLE, self._flatten(places, index))
+                )
+            case "reshape" if _long_axes(first) == _long_axes(node) <= 1:
+                place = next((place for place in index if place is not None), None)
+                return self._element(first, tuple(place if n > 1 else None for n in first.shape))
+            case "reshape":
+                return self._element_at(first, self._flatten(node, index))
+            case "concatenate" | "cumsum":  # of one element, or it would be in memory
+                return self._element(first, (None,) * first.ndim)
+            case "reduce":
+                return self._reduce(node, index)
+            case "matmul":
+                return self._matmul(node, index)
+        operands = [self._element(x, _broadcast(index, x)) for x in node.arguments]
+        return OPERATIONS[node.operation](*operands)
+
+    def _reduce(self, node: Node, index: Index) -> Value:
+        (operation, axes), (x,) = node.detail, node.arguments
+        kept = dict(zip((a for a in range(x.ndim) if a not in axes), index, strict=True))
+        total = Variable(self.code.constant(self.code.reals, _IDENTITIES[operation]))
+        with self._loops(x, axes) as counters:
+            element = self._element(x, tuple(map((kept | counters).get, range(x.ndim))))
+            total.set(OPERATIONS[operation](total.get(), element))
+        return total.get()
+
+    def _matmul(self, node: Node, index: Index) -> Value:
+        (left, right), (row, column) = node.arguments, index
+        total = Variable(self.code.constant(self.code.reals, 0))
+        with self._loops(left, [1]) as counters:
+            inner = counters.get(1)
+            product = self._element(left, (row, inner)) * self._element(right, (inner, column))
+            total.set(total.get() + product)
+        return total.get()
+
+
+def _long_axes(node: Node) -> int:
+    return sum(length > 1 for length in node.shape)
+
+
+def _broadcast(index: Index, argument: Node) -> Index:
+    own = index[len(index) - argument.ndim :]
+    return tuple(p if length > 1 else None for p, length in zip(own, argument.shape, strict=True))
