@@ -22,6 +22,7 @@ class Variable:
     values: Array  # for text, each cell's place among the labels
     labels: tuple[str, ...] | None = None
     first_text: str = ""  # the first cell that is not a number, and where it is
+    boolean: bool = False  # every cell is true or false, so it can be a mask
 
 
 Data = dict[str, Variable]
@@ -53,6 +54,9 @@ def read_data(values: Mapping[str, Any], limits: Limits) -> Data:
 
 
 def _read_variable(name: str, value: Any, limits: Limits) -> Variable:
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.ndim <= MAX_AXES:
+        limits.check("max_elements", value.size, f"Elements in `{name}`", "Send fewer rows.")
+        return Variable(value.astype(np.float64), boolean=value.dtype == bool)
     shape, cells = _flatten(name, value)
     limits.check("max_elements", len(cells), f"Elements in `{name}`", "Send fewer rows.")
     kinds = set(map(type, cells))
@@ -63,15 +67,19 @@ def _read_variable(name: str, value: Any, limits: Limits) -> Variable:
         if any(isinstance(cell, str) for cell in cells):
             return _read_text(name, shape, cells)
     try:
-        return Variable(np.array(cells, np.float64).reshape(shape))
+        return Variable(np.array(cells, np.float64).reshape(shape), boolean=kinds == {bool})
     except OverflowError:
         raise Fault("data", f"`{name}` holds a number above 1.8e308. Rescale it.") from None
 
 
 def _flatten(name: str, value: Any) -> tuple[Shape, list[Any]]:
     shape: Shape = ()
-    cells = [value.tolist() if isinstance(value, np.ndarray | np.generic) else value]
-    while list in set(map(type, cells)):
+    cells = [value]
+    while True:
+        if any(hasattr(kind, "tolist") for kind in set(map(type, cells))):  # NumPy's own types
+            cells = [cell.tolist() if hasattr(cell, "tolist") else cell for cell in cells]
+        if list not in set(map(type, cells)):
+            return shape, cells
         if len(shape) == MAX_AXES:
             raise Fault("limit", f"`{name}` is nested deeper than the limit of {MAX_AXES} lists.")
         lengths = [len(cell) if isinstance(cell, list) else None for cell in cells]
@@ -87,11 +95,10 @@ def _flatten(name: str, value: Any) -> tuple[Shape, list[Any]]:
             )
         shape = (*shape, len(cells[0]))
         cells = cells[0] if len(cells) == 1 else [cell for row in cells for cell in row]
-    return shape, cells
 
 
 def _read_text(name: str, shape: Shape, cells: list[Any]) -> Variable:
-    texts = [None if cell is None or cell != cell else str(cell) for cell in cells]
+    texts = [None if cell is None or cell != cell else _label(cell) for cell in cells]
     labels = tuple(sorted({text for text in texts if text is not None}))
     codes: dict[str | None, float] = {label: code for code, label in enumerate(labels)}
     places = [place for place, cell in enumerate(cells) if isinstance(cell, str)]
@@ -101,12 +108,37 @@ def _read_text(name: str, shape: Shape, cells: list[Any]) -> Variable:
     return Variable(values.reshape(shape), labels, first_text)
 
 
+def _label(cell: str | float) -> str:
+    """A number among text is one label whether it came as 2 or as 2.0."""
+    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+
+
 def _spells_number(text: str) -> bool:
     try:
         float(text)
     except ValueError:
         return False
     return True
+
+
+def in_codes_of(fitted: Variable, name: str, new: Variable) -> Variable:
+    """Return new values of a variable, with each label coded as it was in the fit."""
+    if fitted.labels is None:
+        if new.labels is None:
+            return replace(new, boolean=fitted.boolean and bool(np.isin(new.values, (0, 1)).all()))
+        message = f"`{name}` held numbers in the fit, but {new.first_text}. Give numbers."
+        raise Fault("text", message, ("data", name))
+    present = ~np.isnan(new.values)
+    cells, places = np.unique(new.values[present], return_inverse=True)
+    labels = [new.labels[int(cell)] if new.labels else _label(cell) for cell in cells.tolist()]
+    codes = {label: code for code, label in enumerate(fitted.labels)}
+    if unseen := [repr(label[:40]) for label in labels if label not in codes]:
+        known = listing(repr(label[:40]) for label in fitted.labels)
+        message = f"The fit never saw {listing(unseen)} in `{name}`. Use its labels: {known}."
+        raise Fault("unknown_label", message, ("data", name))
+    values = new.values.copy()
+    values[present] = np.array([codes[label] for label in labels])[places]
+    return replace(fitted, values=values)
 
 
 def without_missing_rows(data: Data, used: Iterable[str]) -> tuple[Data, list[Notice]]:

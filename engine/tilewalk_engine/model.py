@@ -25,11 +25,13 @@ class Quantity:
         return self.value.shape
 
     def element_names(self) -> list[str]:
+        if not self.value.size:  # another axis may be very long
+            return []
         places = product(*(map(str, range(size)) for size in self.shape))
         return [f"{self.name}[{','.join(place)}]" if place else self.name for place in places]
 
     def element_labels(self) -> list[str | None]:
-        if not any(self.labels):
+        if not any(self.labels) or not self.value.size:
             return [None] * self.value.size
         axes = zip(self.labels, self.shape, strict=True)
         return [",".join(p) for p in product(*(text or map(str, range(n)) for text, n in axes))]

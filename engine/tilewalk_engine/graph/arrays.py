@@ -15,6 +15,7 @@ from tilewalk_engine.graph.node import (
     broadcast_shape,
     check_shape,
     constant,
+    count_joined,
     make,
     reserve,
 )
@@ -59,6 +60,10 @@ def index(x: Node, *subscripts: Subscript, key: Hashable = None) -> Node:
         s is None or s is ... or (isinstance(s, slice) and s == slice(None)) for s in subscripts
     ):
         return reshape(x, np.broadcast_to(0, x.shape)[subscripts].shape)
+    picks = [s for s in subscripts if isinstance(s, np.ndarray) and s.dtype != bool and not s.ndim]
+    if len(picks) == len(subscripts) == x.ndim:  # one element, at a cost that x's size does not set
+        return take(x, np.asarray(np.ravel_multi_index(picks, x.shape, mode="wrap")), key)
+    reserve(sum(x.shape))
     # Adding each axis's share spares an array of x's size when only a few elements are picked.
     flat_index = np.zeros((), np.int64)
     for axis, size in enumerate(x.shape):
@@ -118,6 +123,7 @@ def cumsum(x: Node, axis: int) -> Node:
 
 
 def concatenate(parts: Sequence[Node], axis: int = 0) -> Node:
+    count_joined(len(parts))
     if any(part.ndim == 0 for part in parts):
         raise Fault("shapes", "A single number cannot be concatenated. Write it as `[x]`.")
     axis = checked_axis(axis, parts[0].ndim)

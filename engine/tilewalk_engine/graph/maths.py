@@ -68,7 +68,9 @@ def _whole_power(base: Node, exponent: int) -> Node:
 
 def floor_divide(x: Node, y: Node) -> Node:
     # floor(x / y) would give 1 // 0.1 as 10, where Python and NumPy give 9.
-    return where(equal(y, 0), x / y, floor((x - remainder(x, y)) / y + 0.5))
+    rest = remainder(x, y)
+    quotient = where(equal(abs(rest), math.inf), -1, floor((x - rest) / y + 0.5))  # -1 // inf
+    return where(equal(y, 0), x / y, quotient)
 
 
 def log10(x: Node) -> Node:

@@ -104,6 +104,7 @@ class _Graph:
     limits: Limits
     nodes: dict[Hashable, Node] = field(default_factory=dict)
     constant_bytes: int = 0
+    joined: int = 0
 
 
 _graph: ContextVar[_Graph] = ContextVar("graph")
@@ -140,6 +141,15 @@ def reserve(elements: int) -> None:
         graph.constant_bytes,
         "Bytes of arrays computed from the data",
         "Use fewer or smaller arrays, or prepare them before you send the data.",
+    )
+
+
+def count_joined(parts: int) -> None:
+    """Count the parts of a concatenation, since each costs as much to compile as an operation."""
+    graph = _graph.get()
+    graph.joined += parts
+    graph.limits.check(
+        "max_graph_nodes", graph.joined, "Items in the model's lists", "Move numbers to the data."
     )
 
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from tilewalk_engine.data import Data, without_missing_rows
 from tilewalk_engine.faults import Fault, Refusal
 from tilewalk_engine.graph import arrays, maths
-from tilewalk_engine.graph.node import Node, as_node, as_number, building, input_node
+from tilewalk_engine.graph.node import Node, as_node, as_number, building, check_shape, input_node
 from tilewalk_engine.graph.primitives import ELEMENTWISE
 from tilewalk_engine.language import checks, values
 from tilewalk_engine.language.distributions import Distribution
@@ -23,6 +22,7 @@ from tilewalk_engine.language.statements import (
     Distributed,
     Increment,
     Statement,
+    names_read,
     parse_statement,
 )
 from tilewalk_engine.language.transforms import constrain
@@ -31,6 +31,7 @@ from tilewalk_engine.linear_algebra import use_one_thread
 from tilewalk_engine.model import Model, Parameter, Quantity, Term
 
 _MAX_FAULTS = 20
+_DECLARED = re.compile(r"param\s+(\w+)|(?:derived\s+)?(\w+)\s*=(?!=)")
 
 
 def compile_model(text: str, data: Data, limits: Limits, *, drop_missing: bool = False) -> Model:
@@ -65,12 +66,13 @@ class _Compiler:
         self.terms: list[Term] = []
         self.jacobians: list[Node] = []
         self.stored: dict[str, Quantity] = {}
+        self.stored_values = 0
 
     def drop_missing(self, sources: list[Source]) -> None:
-        text = unicodedata.normalize("NFKC", "\n".join(source.text for source in sources))
-        declared = re.findall(r"^(?:param\s+(\w+)|(?:derived\s+)?(\w+)\s*=(?!=))", text, re.M)
-        read = re.findall(r"\b\w+\b(?!\s*\()", re.sub(r"\"[^\"\n]*\"|'[^'\n]*'", "", text))
-        used = set(read).difference(*declared)
+        try:
+            used = names_read(map(parse_statement, sources))
+        except Fault as fault:  # alone, since with no rows dropped the others may be false
+            raise Refusal(fault) from None
         self.scope.data, self.scope.warnings = without_missing_rows(self.scope.data, used)
 
     def read(self, sources: list[Source]) -> list[Fault]:
@@ -79,13 +81,19 @@ class _Compiler:
             self.scope.line = source.line
             try:
                 self._add(parse_statement(source))
+            except RecursionError:
+                message = "This is nested too deeply to compile. Use fewer levels of brackets."
+                return [*faults, source.fault("limit", message)]
             except (Fault, AlreadyReported) as problem:
-                if declared := re.match(r"param\s+(\w+)|(?:derived\s+)?(\w+)\s*=", source.outline):
+                if declared := _DECLARED.match(source.outline):
                     self.scope.broken.add(declared[1] or declared[2])
                 if isinstance(problem, Fault):
                     faults.append(source.locate(problem))
-                    if problem.code in ("limit", "python") or len(faults) == _MAX_FAULTS:
+                    opens_block = source.outline.endswith(":")  # whose lines would all be faults
+                    if problem.code in ("limit", "python") or opens_block:
                         break
+            if len(faults) == _MAX_FAULTS:
+                break
         return faults
 
     def _expression(self, source: Source) -> Expression:
@@ -103,6 +111,9 @@ class _Compiler:
                 is_prior = left.value is None and not left.uses_data
                 if is_prior:
                     checks.continuous(distribution)
+                    for p in self.parameters:
+                        if p.value is left:
+                            self._warn_if_cut(p.name, distribution, p.low, p.high)
                 self._distribute(
                     " ".join(statement.left.text.split()), left, distribution, is_prior
                 )
@@ -134,9 +145,10 @@ class _Compiler:
     def _store(self, quantity: Quantity) -> None:
         self._bind(quantity.name, quantity.value)
         self.stored[quantity.name] = quantity
+        self.stored_values += quantity.value.size
         self.limits.check(
             "max_values",
-            sum(stored.value.size for stored in self.stored.values()),
+            self.stored_values,
             "Parameters and derived values in each draw",
             "Without `derived`, a value is not stored, and the predictive route can still give it.",
         )
@@ -166,13 +178,14 @@ class _Compiler:
 
     def _declare(self, statement: Declaration) -> None:
         name = statement.name
-        written = self._expression(statement.shape).value() if statement.shape else ()
-        axes = written if isinstance(written, tuple) else (written,)
+        written = self._expression(statement.shape).value() if statement.shape else values.Items()
+        axes = written if isinstance(written, values.Items) else values.Items([written])
         shape = values.sizes(axes)
         rows = slice(self.position.size, self.position.size + math.prod(shape))
         self.limits.check(
             "max_dimensions", rows.stop, "Dimensions of the parameters", f"Make `{name}` smaller."
         )
+        check_shape(shape)
         prior = self._expression(statement.prior).distribution() if statement.prior else None
         low, high = self._bounds(statement, prior)
         checks.fits_parameter(name, shape, low, high, prior)
@@ -200,17 +213,21 @@ class _Compiler:
             if not isinstance(pair, tuple) or len(pair) != 2:
                 raise source.fault("bounds", "Write the bounds as `(LOW, HIGH)`; `inf` may be one.")
             given_low, given_high = (as_number(values.array(bound)) for bound in pair)
-            if prior and checks.cuts_varying_prior(prior, given_low, given_high):
-                self.scope.warn(
-                    "cut_prior",
-                    f"the bounds of `{statement.name}` cut a prior whose arguments are parameters, "
-                    "and do not renormalise it. A `truncated` prior is usually what is meant.",
-                )
+            if prior:
+                self._warn_if_cut(statement.name, prior, given_low, given_high)
             low = _tighter(given_low, low, "maximum")
             high = _tighter(given_high, high, "minimum")
         self.scope.refuse_missing(low.missing)
         self.scope.refuse_missing(high.missing)
         return low, high
+
+    def _warn_if_cut(self, name: str, prior: Distribution, low: Node, high: Node) -> None:
+        if checks.cuts_varying_prior(prior, low, high):
+            self.scope.warn(
+                "cut_prior",
+                f"the bounds of `{name}` cut a prior whose arguments are parameters, "
+                "and do not renormalise it. A `truncated` prior is usually what is meant.",
+            )
 
     def model(self, text: str) -> Model:
         if not self.position.size:

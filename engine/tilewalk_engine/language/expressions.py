@@ -9,7 +9,14 @@ from functools import cache, reduce
 
 from tilewalk_engine.faults import Fault, listing, suggestion
 from tilewalk_engine.graph import arrays, maths
-from tilewalk_engine.graph.node import Node, as_node, as_number, constant
+from tilewalk_engine.graph.node import (
+    Node,
+    as_node,
+    as_number,
+    broadcast_shape,
+    check_shape,
+    constant,
+)
 from tilewalk_engine.language import values
 from tilewalk_engine.language.distributions import Distribution
 from tilewalk_engine.language.families import FAMILIES
@@ -17,7 +24,7 @@ from tilewalk_engine.language.functions import AS_WRITTEN, FUNCTIONS, UNAVAILABL
 from tilewalk_engine.language.indexing import Written, subscript
 from tilewalk_engine.language.scope import Scope
 from tilewalk_engine.language.source import Source
-from tilewalk_engine.language.values import Text, Value
+from tilewalk_engine.language.values import Items, Text, Value
 from tilewalk_engine.limits import Limits
 
 _OPERATORS: dict[type[ast.AST], Callable[[Node, Node], Node]] = {
@@ -78,18 +85,25 @@ def _signature(name: str) -> inspect.Signature:
 class Expression:
     """One expression of a statement."""
 
-    def __init__(self, source: Source, scope: Scope, limits: Limits) -> None:
-        self._source, self._scope, self._limits = source, scope, limits
+    def __init__(
+        self,
+        source: Source,
+        scope: Scope,
+        limits: Limits,
+        review: Callable[[ast.expr, Value], Value] = lambda _, value: value,
+    ) -> None:
+        """`review` sees the value of each part, and returns the one to go on with."""
+        self._source, self._scope, self._limits, self._review = source, scope, limits, review
         self._depth = 0
 
     def value(self) -> Value:
-        return self._evaluate(self._source.parse())
+        return self._evaluate(self._source.tree)
 
     def array(self) -> Node:
-        return self._array(self._source.parse())
+        return self._array(self._source.tree)
 
     def distribution(self) -> Distribution:
-        tree = self._source.parse()
+        tree = self._source.tree
         with self._at(tree):
             return values.distribution(self._evaluate(tree))
 
@@ -109,7 +123,7 @@ class Expression:
         with self._at(tree):
             # A bracket's worth of nesting is up to three levels, as in `a * exp(-(...))`.
             self._limits.check("max_nesting", self._depth // 3, "Nesting", "Name the inner parts.")
-            value = self._dispatch(tree)
+            value = self._review(tree, self._dispatch(tree))
         self._depth -= 1
         return value
 
@@ -124,7 +138,7 @@ class Expression:
             case ast.Name(id=name):
                 return self._scope.read(name)
             case ast.List(elts=items) | ast.Tuple(elts=items):
-                return tuple(self._evaluate(item) for item in items)
+                return Items([self._evaluate(item) for item in items])
             case ast.UnaryOp(op=ast.USub(), operand=operand):
                 return -self._array(operand)
             case ast.UnaryOp(op=ast.UAdd(), operand=operand):
@@ -164,6 +178,8 @@ class Expression:
                 result = _OPERATORS[type(link.op)](result, right)
             except Fault as fault:
                 raise self._source.locate_after(fault, link.left) from None
+            if link is not tree:
+                result = values.array(self._review(link, result))
         return result
 
     def _compare(self, test: ast.cmpop, left: Value, right: Value) -> Node:
@@ -173,7 +189,7 @@ class Expression:
             if isinstance(right, Text) and isinstance(left, str):
                 left, right = right, left
             if isinstance(left, Text) and isinstance(right, str | Text):
-                left, right = left.codes, self._codes(right, left)
+                right, left = self._codes(right, left), left.codes
         return _OPERATORS[type(test)](values.array(left), values.array(right))
 
     def _codes(self, other: str | Text, text: Text) -> Node:
@@ -208,9 +224,17 @@ class Expression:
                 fix = " To multiply by it, write `*`; to index it, `[...]`."
             message = f"`{name[:60]}` is not a function or distribution.{fix}"
             raise Fault("unknown_function", message)
+        if name in ("min", "max") and len(tree.args) > 1:  # NumPy would take it as an axis
+            raise Fault(
+                "arguments",
+                f"`{name}` reduces one array. Write `{name}imum(a, b)` to compare two values, "
+                f"or `{name}(x, axis=0)` for an axis.",
+            )
         signature = _signature(name)
         try:
             named = {str(keyword.arg): keyword.value for keyword in tree.keywords}
+            if len(named) < len(tree.keywords):
+                raise TypeError("an argument is given twice")
             bound = signature.bind(*tree.args, **named).arguments
         except TypeError as error:
             usage = ", ".join(
@@ -225,6 +249,7 @@ class Expression:
             )
         family = FAMILIES[name]
         arguments = tuple(as_number(self._array(bound[word])) for word in family.arguments)
-        return Distribution(
-            name, family, family.prepare(*arguments) if family.prepare else arguments
-        )
+        if family.prepare:
+            return Distribution(name, family, family.prepare(*arguments))
+        check_shape(broadcast_shape(*(argument.shape for argument in arguments)))
+        return Distribution(name, family, arguments)

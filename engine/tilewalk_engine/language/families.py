@@ -14,6 +14,7 @@ from tilewalk_engine.graph.maths import (
     log1p,
     log_rising,
     maximum,
+    minimum,
     power,
     softplus,
     square,
@@ -70,7 +71,7 @@ def _inv_gamma(x: Node, shape: Node, scale: Node) -> Node:
 
 
 def _beta(x: Node, a: Node, b: Node) -> Node:
-    larger, smaller = maximum(a, b), where(a < b, a, b)
+    larger, smaller = maximum(a, b), minimum(a, b)
     return xlogy(a - 1, x) + xlog1py(b - 1, -x) + (log_rising(larger, smaller) - gammaln(smaller))
 
 
@@ -80,7 +81,8 @@ def _weibull(x: Node, shape: Node, scale: Node) -> Node:
 
 
 def _log_choose(n: Node, k: Node) -> Node:
-    return log_rising(n - k + 1, k) - gammaln(k + 1)
+    fewer = minimum(k, n - k)  # with the other, two large terms would cancel
+    return log_rising(n - fewer + 1, fewer) - gammaln(fewer + 1)
 
 
 def _binomial(k: Node, n: Node, p: Node) -> Node:
@@ -233,7 +235,7 @@ FAMILIES: dict[str, Family] = {
         {"n": COUNT, "eta": REAL},
         _successes,
         _binomial_logit,
-        lambda generator, n, eta: _draw_binomial(generator, n, special.expit(eta)),
+        lambda generator, n, eta: _draw_binomial(generator, n, np.asarray(special.expit(eta))),
     ),
     "poisson": Family(
         {"rate": NOT_NEGATIVE},

@@ -13,9 +13,9 @@ from tilewalk_engine.graph import arrays, maths
 from tilewalk_engine.graph.arrays import Axes
 from tilewalk_engine.graph.node import Node, as_node, as_number, check_shape, constant, reserve
 from tilewalk_engine.language import values
-from tilewalk_engine.language.values import Text, Value
+from tilewalk_engine.language.values import Items, Text, Value
 
-AS_WRITTEN = {"axis", "axes", "shape", "parts", "dist", "sized", "text", "keepdims", "initial"}
+AS_WRITTEN = {"axis", "axes", "shape", "parts", "dist", "text", "cells", "keepdims", "initial"}
 
 
 def _axes(axis: Value) -> Axes:
@@ -110,9 +110,12 @@ def _parts(parts: Value) -> list[Node]:
     return [values.array(part) for part in parts]
 
 
-def _concatenate(parts: Value, axis: Value = None) -> Node:
+def _concatenate(parts: Value, axis: Value | int = 0) -> Node:
     nodes = _parts(parts)
-    return arrays.concatenate(nodes, _axis(axis, 0, max(nodes[0].ndim, 1)))
+    if axis is None:
+        return arrays.concatenate([arrays.flatten(node) for node in nodes])
+    along = axis if isinstance(axis, int) else values.integer(axis, "`axis`")
+    return arrays.concatenate(nodes, along)
 
 
 def _stack(parts: Value, axis: Value = None) -> Node:
@@ -120,8 +123,8 @@ def _stack(parts: Value, axis: Value = None) -> Node:
     return arrays.stack(nodes, _axis(axis, 0, nodes[0].ndim + 1))
 
 
-def _len(sized: Value) -> Node:
-    shape = (sized.codes if isinstance(sized, Text) else values.array(sized)).shape
+def _len(cells: Value) -> Node:
+    shape = values.cells(cells).shape
     if not shape:
         raise Fault("shapes", "A single number has no `len`. Give an array.")
     return arrays.count(shape[0])
@@ -145,7 +148,9 @@ def _eye(n: Node) -> Node:
 
 def _arange(start: Node, stop: Node | None = None, step: Node | None = None) -> Node:
     limits = (as_node(0), start) if stop is None else (start, stop)
-    first, last, stride = values.known((*limits, step or as_node(1)), "`arange`").astype(float)
+    first, last, stride = values.known(Items([*limits, step or as_node(1)]), "`arange`").astype(
+        float
+    )
     with np.errstate(all="ignore"):
         length = np.ceil((last - first) / stride)
     if np.ndim(length) or not np.isfinite(length):
@@ -210,7 +215,7 @@ def _interp(x: Node, xp: Node, fp: Node) -> Node:
 _PRIMITIVES = "exp log log1p expm1 sqrt abs floor sin cos arcsin arccos arctan sinh cosh erf erfc"
 
 FUNCTIONS: dict[str, Callable[..., Node]] = {
-    **{name: maths.unary(name) for name in [*_PRIMITIVES.split(), "gammaln", "isnan"]},
+    **{name: maths.unary(name) for name in [*_PRIMITIVES.split(), "gammaln"]},
     **{name: maths.binary(name) for name in ["arctan2", "minimum", "maximum"]},
     "log10": maths.log10,
     "tan": maths.tan,
@@ -220,6 +225,7 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "logaddexp": maths.logaddexp,
     "clip": maths.clip,
     "where": maths.where,
+    "isnan": lambda cells: maths.isnan(values.cells(cells)),
     "sum": _reduction("add"),
     "prod": _reduction("multiply"),
     "min": _reduction("minimum"),

@@ -1,6 +1,5 @@
 """`x[...]` as a model writes it: checks the subscripts, and says what is wrong with them."""
 
-from collections.abc import Hashable
 from dataclasses import replace
 from types import EllipsisType
 
@@ -31,7 +30,7 @@ def subscript(target: Value, written: list[Written], scope: Scope) -> Value:
         what = f"an array of shape {x.shape}" if x.ndim else "a single number"
         raise Fault("index", f"There are too many indices for {what}.")
     subscripts: list[arrays.Subscript] = []
-    key: list[Hashable] = []
+    key: list[object] = []
     kept: list[int] = []
     picked: list[Shape] = [()]
     axis = 0
@@ -45,14 +44,13 @@ def subscript(target: Value, written: list[Written], scope: Scope) -> Value:
         elif isinstance(item, slice):
             subscripts.append(part := _slice(item))
             kept.append(len(range(sizes[0])[part]))
-            item = (item.start, item.stop, item.step)
         elif (node := values.array(item)).boolean:
             subscripts.append(mask := _mask(node, sizes, scope))
             picked.append((int(mask.sum()),))
         else:
             subscripts.append(_indices(node, sizes[0], scope))
             picked.append(node.shape)
-        key.append(item)
+        key.append((item.start, item.stop, item.step) if isinstance(item, slice) else item)
     check_shape((*broadcast_shape(*picked), *kept, *x.shape[axis:]))
     return arrays.index(x, *subscripts, key=tuple(key))
 

@@ -18,6 +18,9 @@ _CONSTANTS = {"pi": math.pi, "inf": math.inf}
 class AlreadyReported(Exception):
     """A statement reads a name whose own statement had a fault."""
 
+    def __init__(self, name: str) -> None:
+        self.name = name
+
 
 class Scope:
     def __init__(self, data: Data) -> None:
@@ -29,12 +32,16 @@ class Scope:
         self._read: dict[str, Value] = {}
         self._first_cells: dict[str, int] = {}  # all cells read so far are numbered, from 1
 
+    @property
+    def data_read(self) -> list[str]:
+        return list(self._read)
+
     def warn(self, code: str, message: str) -> None:
         self.warnings.append(Notice(code, f"Line {self.line}: {message}"))
 
     def read(self, name: str) -> Value:
         if name in self.broken:
-            raise AlreadyReported
+            raise AlreadyReported(name)
         if name in self.own:
             return self.own[name]
         if name in self.data:
@@ -84,7 +91,8 @@ class Scope:
 
     def _load(self, name: str) -> Value:
         variable = self.data[name]
-        node = constant(variable.values, uses_data=True)
+        cells = variable.values.astype(bool) if variable.boolean else variable.values
+        node = constant(cells, uses_data=True)
         first = 1 + sum(self.data[earlier].values.size for earlier in self._first_cells)
         self._first_cells[name] = first
         if (gaps := np.isnan(variable.values)).any():

@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tilewalk_engine.faults import Fault
 from tilewalk_engine.limits import Limits
@@ -47,18 +48,26 @@ class Source:
 
     def locate_after(self, fault: Fault, operand: ast.expr) -> Fault:
         """Give a fault the place of the operator that follows an operand."""
-        end = self._offset(operand.end_lineno or operand.lineno, operand.end_col_offset or 0)
+        end = self._end(operand)
         line, column = self.place(len(self.text) - len(self.text[end:].lstrip(" \t\n)")))
         return replace(fault, line=line, column=column)
 
+    def excerpt(self, tree: ast.expr) -> str:
+        """The text of a part of the expression."""
+        return self.text[self._offset(tree.lineno, tree.col_offset) : self._end(tree)]
+
+    def _end(self, tree: ast.expr) -> int:
+        return self._offset(tree.end_lineno or tree.lineno, tree.end_col_offset or 0)
+
     def _offset(self, line: int, byte: int) -> int:
-        # `parse` puts a bracket before the text, and Python counts columns in bytes.
+        # `tree` puts a bracket before the text, and Python counts columns in bytes.
         lines = f"({self.text}".split("\n")[:line]
         before = sum(len(text) + 1 for text in lines[:-1])
         return max(0, before + len(lines[-1].encode()[:byte].decode(errors="ignore")) - 1)
 
-    def parse(self) -> ast.expr:
-        """Parse as one expression. Nothing is ever run."""
+    @cached_property
+    def tree(self) -> ast.expr:
+        """The text as one expression. Nothing is ever run."""
         if not self.text:
             raise self.fault("syntax", "An expression is missing here.")
         try:

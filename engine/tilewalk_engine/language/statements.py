@@ -1,8 +1,10 @@
 """The forms of statement, and how each is recognised."""
 
+import ast
 import keyword
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tilewalk_engine.language.source import Source
@@ -11,7 +13,7 @@ from tilewalk_engine.language.source import Source
 _TILDE = re.compile(r"""(?<=[\w.)\]"'])\s*~""")
 _EQUALS = re.compile(r"(?<![=!<>])=(?!=)")
 _PYTHON = re.compile(
-    r"(import|from|def|class|return|if|elif|else|while|with|try|print)\b(?!\s*[=~])"
+    r"(import|from|def|class|return|if|elif|else|while|with|try|print(?=\s*\())\b(?!\s*[=~])"
 )
 
 
@@ -77,6 +79,21 @@ def parse_statement(source: Source) -> Statement:
     )
 
 
+def names_read(statements: Iterable[Statement]) -> set[str]:
+    """The names that are read before the model gives them a value, if it ever does."""
+    read: set[str] = set()
+    own: set[str] = set()
+    for statement in statements:
+        for part in vars(statement).values():
+            if isinstance(part, Source) and part is not statement.source:
+                trees = list(ast.walk(part.tree))
+                called = {tree.func for tree in trees if isinstance(tree, ast.Call)}
+                read |= {t.id for t in trees if isinstance(t, ast.Name) and t not in called} - own
+        if isinstance(statement, Declaration | Assignment):
+            own.add(statement.name)
+    return read
+
+
 def _name(source: Source) -> str:
     name = unicodedata.normalize("NFKC", source.text)
     if keyword.iskeyword(name):
@@ -90,9 +107,9 @@ def _name(source: Source) -> str:
 def _assignment(source: Source, equals: int) -> Assignment:
     start = re.match(r"derived\s+(?=\w)", source.outline)
     left = source[start.end() if start else 0 : equals]
-    if update := re.fullmatch(r"(\w+)\s*([-+*/])", left.text):
-        message = f"Only `target +=` updates in place. Write `{update[1]} = {left.text} (...)`."
-        raise left.fault("syntax", message)
+    if update := re.fullmatch(r"(\w{1,60})\s*([-+*/%@]|\*\*|//)", left.text):
+        fix = "target += -(...)" if update[1] == "target" else f"{update[1]} = {left.text} (...)"
+        raise left.fault("syntax", f"Only `target +=` updates in place. Write `{fix}`.")
     if left.text.endswith("]"):
         message = "An element cannot be assigned. Build the array with `where` or `concatenate`."
         raise left.fault("syntax", message)

@@ -9,6 +9,8 @@ from tilewalk_engine.array_types import Array
 from tilewalk_engine.graph.maths import equal, exp, expm1, log, log1p, where
 from tilewalk_engine.graph.node import Node, as_node
 
+_PASS_THROUGH = {"concatenate", "reshape", "take", "where"}
+
 
 def is_finite(bound: Node) -> Any:
     """Where a bound is finite. One that depends on parameters is taken to be."""
@@ -20,21 +22,41 @@ def constrain(free: Node, low: Node, high: Node) -> tuple[Node, Node]:
     has_low, has_high = is_finite(low), is_finite(high)
     if not has_low.any() and not has_high.any():
         return free, as_node(0)
-    if has_low.all() and has_high.all():
+    if _may_be_infinite(low) or _may_be_infinite(high):
+        value, jacobian = _any_kind(free, low, high)
+    elif has_low.all() and has_high.all():
         value, jacobian = _interval(free, low, high)
     elif has_low.all() and not has_high.any():
         value, jacobian = low + exp(free), free
     elif has_high.all() and not has_low.any():
         value, jacobian = high - exp(free), free
-    else:  # the elements differ in kind
-        no_low, no_high = equal(low, -math.inf), equal(high, math.inf)
-        value, jacobian = _interval(free, low, high)
-        one_sided = where(no_low, high - exp(free), low + exp(free))
-        value = where(no_low & no_high, free, where(no_low | no_high, one_sided, value))
-        jacobian = where(no_low & no_high, 0, where(no_low | no_high, free, jacobian))
+    else:
+        value, jacobian = _any_kind(free, low, high)
     # Bounds that cross are rejected here. So is a value rounded onto its bound, where a density
     # may be infinite.
     return value, where((value <= low) | (value >= high), -math.inf, jacobian)
+
+
+def _may_be_infinite(bound: Node) -> bool:
+    """Whether a bound that depends on parameters has an `inf` in it, as `[a, inf]` does."""
+    waiting, seen = [bound], set()
+    while waiting:
+        node = waiting.pop()
+        if node.operation in _PASS_THROUGH and node not in seen:
+            seen.add(node)
+            waiting.extend(node.arguments)
+        elif node is not bound and not is_finite(node).all():
+            return True
+    return False
+
+
+def _any_kind(free: Node, low: Node, high: Node) -> tuple[Node, Node]:
+    """The map for elements that differ in which of their bounds are finite."""
+    no_low, no_high = equal(low, -math.inf), equal(high, math.inf)
+    value, jacobian = _interval(free, low, high)
+    one_sided = where(no_low, high - exp(free), low + exp(free))
+    value = where(no_low & no_high, free, where(no_low | no_high, one_sided, value))
+    return value, where(no_low & no_high, 0, where(no_low | no_high, free, jacobian))
 
 
 def _interval(free: Node, low: Node, high: Node) -> tuple[Node, Node]:

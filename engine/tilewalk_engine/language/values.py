@@ -1,6 +1,7 @@
 """What an expression can be, and the checks that turn one into what a function needs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -21,7 +22,16 @@ class Text:
     first_text: str
 
 
-Value = Node | Text | Distribution | str | None | tuple["Value", ...]
+class Items(tuple["Value", ...]):
+    """A list as written. Its items need one shape only if it is used as an array."""
+
+    @cached_property
+    def stacked(self) -> Node:  # kept, or `b = [a, a]`, `c = [b, b]` and so on would never end
+        parts = [array(item) for item in self]
+        return arrays.stack(parts) if parts else constant(np.zeros(0))
+
+
+Value = Node | Text | Distribution | str | Items | None
 
 
 def array(value: Value) -> Node:
@@ -29,9 +39,8 @@ def array(value: Value) -> Node:
     match value:
         case Node():
             return value
-        case tuple():
-            parts = [array(item) for item in value]
-            return arrays.stack(parts) if parts else constant(np.zeros(0))
+        case Items():
+            return value.stacked
         case Text():
             raise Fault(
                 "text",
@@ -45,6 +54,11 @@ def array(value: Value) -> Node:
                 f"`logpdf({value.name}(...), x)`.",
             )
     raise Fault("type", f"A number is needed here, not {repr(value)[:60]}.")
+
+
+def cells(value: Value) -> Node:
+    """The value as numbers, with text as its codes."""
+    return value.codes if isinstance(value, Text) else array(value)
 
 
 def known(value: Value, what: str) -> AnyArray:
