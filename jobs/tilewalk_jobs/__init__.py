@@ -1,0 +1,1 @@
+"""Specs, settings, job state, leases and chain storage. Nothing here is public."""

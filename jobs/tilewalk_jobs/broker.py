@@ -1,0 +1,95 @@
+"""Celery's part. The database holds the truth, and a message only wakes a worker."""
+
+import logging
+import threading
+from collections import Counter
+from typing import Any
+
+from celery import Celery
+from sqlalchemy import select
+
+from tilewalk_jobs.database import Database
+from tilewalk_jobs.devices import list_devices
+from tilewalk_jobs.leases import claimable
+from tilewalk_jobs.settings import Settings
+from tilewalk_jobs.tables import Job
+
+WAKE_TASK = "tilewalk.wake"
+_SWEEP_SECONDS = 1.0
+
+logger = logging.getLogger(__name__)
+
+
+def queue_name(kind: str) -> str:
+    return f"tilewalk.{kind}"
+
+
+def make_celery(settings: Settings) -> Any:
+    """Each user needs an app of its own, since the choice of queues belongs to the app."""
+    redis_options = {
+        "ack_emulation": False,  # with it, an ack that fails leaves the worker deaf
+        "socket_timeout": 5,
+        "socket_connect_timeout": 2,
+        "socket_keepalive": True,
+    }
+    url = settings.broker_url or "memory://localhost"  # kombu warns of a URL with no host
+    app = Celery("tilewalk", broker=url, set_as_current=False)
+    app.conf.update(
+        broker_transport_options=(
+            redis_options if settings.broker_url else {"polling_interval": 0.01}
+        ),
+        broker_connection_max_retries=None,
+        broker_connection_retry_on_startup=True,
+        task_acks_late=True,
+        task_ignore_result=True,
+        task_publish_retry=False,
+        worker_enable_remote_control=False,
+        worker_prefetch_multiplier=1,
+    )
+    return app
+
+
+class Dispatcher:
+    """Wakes idle devices that have work waiting: when told to, and every second regardless.
+
+    The regular sweep makes up for lost messages and expired leases. A busy device needs no
+    message, since it claims jobs until there are none.
+    """
+
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self._celery = make_celery(settings)
+        self._database = database
+        self._due = threading.Event()
+        self._stopping = False
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="dispatcher", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._due.set()
+
+    def wake(self) -> None:
+        """Returns at once, so that a slow broker holds up no request."""
+        self._due.set()
+
+    def check_broker(self) -> None:
+        with self._celery.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+
+    def _run(self) -> None:
+        while not self._stopping:
+            self._due.clear()
+            try:
+                for kind in self._kinds_to_wake():
+                    self._celery.send_task(WAKE_TASK, queue=queue_name(kind))
+            except Exception as error:  # the thread must outlive any outage
+                logger.warning("Could not wake the workers, and will try again: %s", error)
+            self._due.wait(_SWEEP_SECONDS)
+
+    def _kinds_to_wake(self) -> list[str]:
+        with self._database.reading() as session:
+            devices = list_devices(session)
+            free = Counter(d.kind for d in devices if d.state in ("starting", "idle"))
+            queries = (select(Job.device).where(claimable(k)).limit(n) for k, n in free.items())
+            return [kind for query in queries for kind in session.scalars(query)]

@@ -1,0 +1,64 @@
+"""The operator's settings, read from the environment."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from platformdirs import user_data_path
+from pydantic import Field, PositiveInt, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+from tilewalk_engine.limits import Limits
+
+from tilewalk_jobs.errors import SetupError
+
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+_URL_SCHEMES = {
+    "broker_url": ("redis://", "rediss://"),
+    "database_url": ("sqlite:///",),
+    "store_url": ("file:///",),
+}
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Settings(BaseSettings, Limits):
+    """Each field is set by the environment variable of its name, such as TILEWALK_THREADS."""
+
+    model_config = SettingsConfigDict(env_prefix="TILEWALK_", env_ignore_empty=True)
+
+    data_dir: Path = Field(default_factory=lambda: user_data_path("tilewalk"))
+    broker_url: str | None = None
+    database_url: str | None = None
+    store_url: str | None = None
+    threads: PositiveInt = Field(default_factory=_usable_cores)
+    slice_seconds: Seconds = 1.0
+    lease_seconds: Seconds = 15.0
+    stall_seconds: Seconds = 1800.0  # past its slice, after which a device process counts as hung
+    max_attempts: PositiveInt = 5  # in a row, with no slice committed
+    max_body_bytes: PositiveInt = 128 * 2**20
+
+    @field_validator("data_dir")
+    @classmethod
+    def _absolute(cls, path: Path) -> Path:
+        return path.expanduser().absolute()
+
+    @property
+    def compile_cache(self) -> Path:
+        return self.data_dir / "cache"
+
+
+def load_settings(data_dir: Path | None = None) -> Settings:
+    try:
+        settings = Settings(data_dir=data_dir) if data_dir else Settings()
+    except ValidationError as error:
+        lines = (f"TILEWALK_{str(e['loc'][0]).upper()}: {e['msg']}." for e in error.errors())
+        raise SetupError("\n".join(lines)) from None
+    for name, schemes in _URL_SCHEMES.items():
+        if (url := getattr(settings, name)) and not url.startswith(schemes):
+            raise SetupError(
+                f"TILEWALK_{name.upper()} must start with {' or '.join(schemes)} in this version."
+            )
+    return settings
