@@ -1,0 +1,1 @@
+"""The place of the walker program for PopTorch and CUDA. This version has none."""

@@ -1,0 +1,1 @@
+"""The Celery worker, its slice loop and its device processes. Nothing here is public."""

@@ -1,0 +1,127 @@
+"""The program of a CPU device process: it runs slices with the engine, and writes their files."""
+
+import logging
+import os
+import sys
+import threading
+import time
+from multiprocessing.connection import Connection
+from queue import SimpleQueue
+
+from tilewalk_engine.cpu.kernel import warm_up
+from tilewalk_engine.faults import Notice, Refusal, RunFailure
+from tilewalk_engine.sampling.plan import make_plan
+from tilewalk_engine.sampling.run import Run
+from tilewalk_jobs.chains import StoredChain
+from tilewalk_jobs.errors import Conflict
+from tilewalk_jobs.settings import Settings
+from tilewalk_jobs.slices import Lease, Segment, Slice
+from tilewalk_jobs.store import JobFolder
+
+from tilewalk_worker.messages import FROM_DEVICE, TO_DEVICE, Order, Outcome, file_names
+
+# Jobs that take turns are loaded again for each, so a turn must be worth its loading.
+_SLICE_OVER_LOAD = 4
+
+logger = logging.getLogger(__name__)
+
+_Assignment = tuple[Order, set[str]]  # with the interruptions that have come since
+
+
+class _LoadedJob:
+    def __init__(self, settings: Settings, lease: Lease, segments: list[Segment]) -> None:
+        begun = time.perf_counter()
+        self._folder = JobFolder(settings, lease.job_id)
+        spec = self._folder.read_spec(lease.amendments)
+        model = spec.compile(settings)
+        plan = make_plan(model, spec.sampler, settings)
+        draw_shape = (plan.ensembles, len(model.value_names) + 1, plan.walkers)
+        self._chain = StoredChain(self._folder, draw_shape, segments)
+        saved = (self._folder.path / lease.checkpoint).read_bytes() if lease.checkpoint else None
+        self._load_seconds = time.perf_counter() - begun
+        self._run = Run(
+            model,
+            plan,
+            self._chain,
+            checkpoint=saved,
+            extension=lease.extension,
+            threads=settings.threads,
+            cache=settings.compile_cache,
+        )
+
+    def run_slice(self, order: Order, interruptions: set[str]) -> Slice:
+        load_seconds, self._load_seconds = self._load_seconds, 0.0
+        if not order.lease.cancelling:
+            seconds = max(order.seconds, _SLICE_OVER_LOAD * load_seconds)
+            self._run.advance(seconds, lambda: bool(interruptions))
+        if cancelled := order.lease.cancelling or "cancel" in interruptions:
+            self._run.stop()
+        report = self._run.report()
+        begun = time.perf_counter()
+        checkpoint_name, segment_name = file_names(order.lease)
+        with self._folder.writing(checkpoint_name) as file:
+            file.write(self._run.checkpoint())
+        segment = self._chain.write_segment(segment_name)
+        timings = {"load": load_seconds, "store": time.perf_counter() - begun}
+        return Slice(report, checkpoint_name, segment, cancelled, timings)
+
+
+def _explain(error: Exception, job_id: str) -> Notice:
+    match error:
+        case RunFailure():
+            return Notice(error.code, error.message)
+        case Refusal() | Conflict():
+            return Notice("refused", f"The worker cannot run this job: {error}")
+        case MemoryError():
+            return Notice("out_of_memory", "The worker ran out of memory. Use fewer walkers.")
+        case OSError():
+            return Notice(
+                "storage",
+                f"The job's files could not be read or written: {error.strerror or error}. "
+                "Once that is mended, extend the job to go on from its draws so far.",
+            )
+    logger.error("Job %s met a bug", job_id, exc_info=error)
+    message = f"Tilewalk has a bug ({type(error).__name__}). The worker's log has the details."
+    return Notice("internal", message)
+
+
+def _listen(pipe: Connection, assignments: SimpleQueue[_Assignment]) -> None:
+    """Hear the worker while a slice runs, and end the process when the worker is gone."""
+    interruptions: set[str] = set()
+    try:
+        while True:
+            message = TO_DEVICE.validate_json(pipe.recv_bytes())
+            if isinstance(message, Order):
+                interruptions = set()
+                assignments.put((message, interruptions))
+            else:
+                interruptions.add(message)
+    finally:
+        os._exit(0)
+
+
+def main() -> None:
+    pipe = Connection(int(sys.argv[1]))
+    settings = Settings.model_validate_json(pipe.recv_bytes())
+    assignments: SimpleQueue[_Assignment] = SimpleQueue()
+    threading.Thread(target=_listen, args=(pipe, assignments), daemon=True).start()
+    warm_up(settings.compile_cache)
+    pipe.send_bytes(b"")
+    job: _LoadedJob | None = None
+    while True:
+        order, interruptions = assignments.get()
+        outcome: Outcome
+        try:
+            if job is None or order.segments is not None:
+                job = None  # frees the last job's memory first
+                job = _LoadedJob(settings, order.lease, order.segments or [])
+            outcome = job.run_slice(order, interruptions)
+        except Exception as error:
+            outcome = _explain(error, order.lease.job_id)
+        pipe.send_bytes(FROM_DEVICE.dump_json(outcome))
+        if isinstance(outcome, Notice) or outcome.report.finished:
+            job = None
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,32 @@
+"""What passes between a worker and its device process, as JSON.
+
+The worker first sends its settings, and the device answers with an empty message once it is
+ready. Then each `Order` gets one `Outcome`.
+"""
+
+from typing import Literal
+
+from pydantic import BaseModel, TypeAdapter
+from tilewalk_engine.faults import Notice
+from tilewalk_jobs.slices import Lease, Segment, Slice
+
+
+class Order(BaseModel):
+    """Run one slice."""
+
+    lease: Lease
+    seconds: float
+    segments: list[Segment] | None  # None: go on with the run that is loaded
+
+
+# Both end the slice now. After a `pause` the job goes on, and after a `cancel` it does not.
+Interruption = Literal["pause", "cancel"]
+Outcome = Slice | Notice  # a notice is the error that fails the job
+
+TO_DEVICE: TypeAdapter[Order | Interruption] = TypeAdapter(Order | Interruption)
+FROM_DEVICE: TypeAdapter[Outcome] = TypeAdapter(Outcome)
+
+
+def file_names(lease: Lease) -> tuple[str, str]:
+    """A slice's checkpoint and segment. The token keeps a stale worker off another's files."""
+    return f"{lease.token}.checkpoint", f"{lease.token}.npy"
