@@ -1,0 +1,1 @@
+"""The HTTP routes and the chain's export formats. Nothing here is public."""

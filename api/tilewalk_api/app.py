@@ -1,0 +1,57 @@
+"""The web application, and the server that runs it."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import uvicorn
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+from tilewalk_jobs.catalogue import VERSION
+
+from tilewalk_api.errors import handle_errors
+from tilewalk_api.routes import jobs, models, results, status, unavailable
+from tilewalk_api.service import Service
+
+_SHUTDOWN_SECONDS = 5  # for downloads under way
+
+
+def create_app(service: Service) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
+        watcher = asyncio.create_task(service.waiters.watch())
+        service.dispatcher.start()
+        yield
+        service.dispatcher.stop()
+        watcher.cancel()
+
+    app = FastAPIOffline(
+        title="Tilewalk",
+        summary="Post a model and its data, and get the posterior.",
+        version=VERSION,
+        lifespan=lifespan,
+        redoc_url=None,
+    )
+    app.state.service = service
+    for group in (jobs, results, models, status, unavailable):
+        app.include_router(group.router)
+    handle_errors(app)
+    return app
+
+
+class Server(uvicorn.Server):
+    def __init__(self, service: Service) -> None:
+        config = uvicorn.Config(
+            create_app(service),
+            log_config=None,
+            access_log=False,
+            ws="none",
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        )
+        super().__init__(config)
+        self._service = service
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._service.waiters.close()
+        await super().shutdown(sockets)

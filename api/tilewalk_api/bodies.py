@@ -1,0 +1,74 @@
+"""JSON in and out: bodies are bounded, and parsed off the event loop."""
+
+import codecs
+import math
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import jiter
+import orjson
+from fastapi import Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.routing import APIRoute
+
+from tilewalk_api.errors import http_error
+
+JSON = "application/json"
+
+
+class _JsonRequest(Request):
+    async def body(self) -> bytes:
+        if not hasattr(self, "_body"):
+            self._check_size(int(self.headers.get("content-length", 0)))
+            body = bytearray()
+            async for chunk in self.stream():
+                body += chunk
+                self._check_size(len(body))
+            # A web page can post other types to a local server without asking the browser.
+            if body and self.headers.get("content-type", "").split(";")[0].strip().lower() != JSON:
+                message = f"The body must be JSON, sent with the header `Content-Type: {JSON}`."
+                raise http_error(422, "content_type", message, "header", "content-type")
+            self._body = bytes(body).removeprefix(codecs.BOM_UTF8)
+        return self._body
+
+    def _check_size(self, size: int) -> None:
+        limit = self.app.state.service.settings.max_body_bytes
+        if size > limit:
+            message = f"The body is over the limit of {limit:,} bytes (TILEWALK_MAX_BODY_BYTES)."
+            raise http_error(413, "limit", f"{message} Send only the data that is used.", "body")
+
+    async def json(self) -> Any:
+        body = await self.body()
+        try:
+            return await run_in_threadpool(jiter.from_json, body, catch_duplicate_keys=True)
+        except ValueError as error:
+            message = f"The body cannot be read as JSON: {str(error)[:300]}."
+            raise http_error(422, "json_invalid", message, "body") from None
+
+
+class JsonRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_bounded(request: Request) -> Response:
+            return await handle(_JsonRequest(request.scope, request.receive))
+
+        return handle_bounded
+
+
+def json_response(value: Any) -> Response:
+    """For large replies, made off the event loop. NaN and infinity become null."""
+    return Response(orjson.dumps(value), media_type=JSON)
+
+
+def exact_json(value: Any) -> Any:
+    """Spell out the numbers that orjson would lose, so that a posted value reads back the same."""
+    if isinstance(value, dict):
+        return {key: exact_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [exact_json(item) for item in value]
+    if isinstance(value, float) and math.isinf(value):
+        return orjson.Fragment("1e999" if value > 0 else "-1e999")
+    if isinstance(value, int) and value.bit_length() > 63:
+        return orjson.Fragment(str(value))
+    return value

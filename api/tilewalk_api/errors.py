@@ -1,0 +1,78 @@
+"""Every error has one shape: `{"detail": [{"loc", "msg", "type"}]}`."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from fastapi import FastAPI, HTTPException, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from sqlalchemy.exc import OperationalError
+from tilewalk_engine.faults import Fault, Refusal, suggestion
+from tilewalk_engine.settings import SamplerSettings
+from tilewalk_jobs.errors import Conflict, UnknownJob
+from tilewalk_jobs.spec import JobSpec
+
+_MAX_PROBLEMS = 20
+
+logger = logging.getLogger(__name__)
+
+Problem = dict[str, Any]
+
+
+def _problem(code: str, message: str, location: Sequence[str | int]) -> Problem:
+    return {"loc": list(location), "msg": message, "type": code}
+
+
+def http_error(status: int, code: str, message: str, *location: str) -> HTTPException:
+    return HTTPException(status, [_problem(code, message, location)])
+
+
+def _from_fault(fault: Fault) -> Problem:
+    problem = _problem(fault.code, fault.message, ("body", *fault.location))
+    if fault.line is not None:
+        problem["ctx"] = {"line": fault.line, "column": fault.column}
+    return problem
+
+
+def _from_validation(error: dict[str, Any], is_job_spec: bool) -> Problem:
+    """The input is left out, since it may be huge, or not fit for JSON."""
+    message, location = error["msg"], error["loc"]
+    if error["type"] == "extra_forbidden":
+        name = location[-1]
+        message = f"There is no field `{name[:100]}` here."
+        if location[:-1] == ("body", "sampler"):
+            message += suggestion(name, SamplerSettings.model_fields)
+        elif is_job_spec and name in SamplerSettings.model_fields:
+            message += " It belongs inside `sampler`."
+        elif is_job_spec:
+            message += suggestion(name, JobSpec.model_fields)
+    return _problem(error["type"], message, location)
+
+
+def _describe(request: Request, error: Exception) -> tuple[int, list[Problem]]:
+    match error:
+        case Refusal():
+            return 422, [_from_fault(fault) for fault in error.faults]
+        case RequestValidationError():
+            is_job_spec = (request.method, request.url.path) == ("POST", "/v1/jobs")
+            return 422, [_from_validation(e, is_job_spec) for e in error.errors()[:_MAX_PROBLEMS]]
+        case UnknownJob():
+            return 404, [_problem("not_found", str(error), ["path", "job_id"])]
+        case Conflict():
+            return 409, [_problem("conflict", str(error), ["path", "job_id"])]
+        case FileNotFoundError():
+            return 404, [_problem("not_found", "This job's files are gone.", ["path", "job_id"])]
+    logger.error("The database or the store failed", exc_info=error)
+    message = "The server cannot use its storage, which may be full. Its log has the details."
+    return 503, [_problem("storage", message, [])]
+
+
+async def _reply(request: Request, error: Exception) -> JSONResponse:
+    status, problems = _describe(request, error)
+    return JSONResponse({"detail": problems}, status)
+
+
+def handle_errors(app: FastAPI) -> None:
+    for kind in (Refusal, RequestValidationError, UnknownJob, Conflict, OSError, OperationalError):
+        app.add_exception_handler(kind, _reply)

@@ -1,0 +1,45 @@
+"""A job as the routes show it."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel
+from tilewalk_engine.faults import Notice
+from tilewalk_jobs.tables import Job, Status
+
+_TIMINGS = ("queue", "compile", "load", "start", "warmup", "sampling", "store", "diagnose", "total")
+_STATS = ("acceptance", "evaluations", "compile_cache_hit", "folded")
+
+
+class JobView(BaseModel):
+    id: str
+    name: str | None
+    group: str | None
+    owner: str | None
+    version: str
+    status: Status
+    progress: dict[str, Any]
+    converged: bool | None
+    warnings: list[Notice]
+    error: Notice | None
+    sampler: dict[str, Any]
+    device: str
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    stats: dict[str, Any]
+    timings: dict[str, float]
+
+
+class JobPage(BaseModel):
+    jobs: list[JobView]
+    next: str | None
+
+
+def view(job: Job) -> JobView:
+    fields = {name: getattr(job, name, None) for name in JobView.model_fields}
+    fields["stats"] = dict.fromkeys(_STATS) | job.stats
+    fields["timings"] = {
+        name: job.run_timings.get(name, 0) + job.service_timings.get(name, 0) for name in _TIMINGS
+    }
+    return JobView.model_validate(fields)
