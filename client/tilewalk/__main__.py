@@ -1,0 +1,3 @@
+from tilewalk.commands import main
+
+main(prog_name="tilewalk")

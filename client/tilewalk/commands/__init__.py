@@ -1,0 +1,13 @@
+"""The `tilewalk` command, with one module for each subcommand."""
+
+import click
+
+from tilewalk.commands.run import run
+from tilewalk.commands.serve import serve
+from tilewalk.commands.worker import worker
+
+
+@click.group(commands=[run, serve, worker])
+@click.version_option(package_name="tilewalk")
+def main() -> None:
+    """Fit Bayesian models with compiled ensemble samplers."""

@@ -1,0 +1,30 @@
+"""What `serve` and `worker` share, as commands that run the server's code until told to stop."""
+
+import logging
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import click
+
+data_dir_option = click.option(
+    "--data-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where jobs are kept.  [default: TILEWALK_DATA_DIR, or the user data folder]",
+)
+
+
+@contextmanager
+def hosting() -> Iterator[ExitStack]:
+    """Unwind the stack on Ctrl-C and SIGTERM, and report a bad set-up without a traceback."""
+    from tilewalk_jobs.errors import SetupError
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    try:
+        with suppress(KeyboardInterrupt), ExitStack() as stack:
+            yield stack
+    except (SetupError, OSError) as error:
+        raise click.ClickException(str(error)) from None

@@ -1,0 +1,59 @@
+"""The spec's `sampler` fields as flags. The server checks their values."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import jiter
+
+from tilewalk.connection import Refused
+from tilewalk.files import read_object
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_FIELDS = {
+    "steps": ("N", "Steps of each walker after warm-up. With none, run until converged."),
+    "target-ess": ("N", "The effective sample size that every parameter needs."),
+    "max-seconds": ("S", "Device time after which the job ends with what it has."),
+    "warmup": ("N", "Steps spent on settling and tuning, and not stored."),
+    "thin": ("N", "Store every n-th step."),
+    "walkers": ("N", "Walkers in each ensemble."),
+    "ensembles": ("N", "Independent ensembles."),
+    "moves": ("MOVES", "auto, stretch, de, fitted, or weights as a JSON object."),
+    "stretch-scale": ("A", "The stretch move's a."),
+    "seed": ("N", "The same input and seed give the same chain."),
+    "init": ("JSON", """A start, such as '{"m": 2}', or a .json file of one."""),
+    "init-scale": ("JSON", "The walkers' spread round the start: a number, or one by name."),
+    "init-walkers": ("JSON", "A start for each walker, or a .json file of them."),
+    "temperatures": ("N", "Rungs of parallel tempering, or auto."),
+}
+
+
+def sampler_flags(command: Command) -> Command:
+    options = [
+        *(click.option(f"--{f}", metavar=kind, help=text) for f, (kind, text) in _FIELDS.items()),
+        click.option("--prior-only", is_flag=True, default=None, help="Sample the prior."),
+        click.option("--fold/--no-fold", default=None, help="Reduce sums over the data once."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def sampler_fields(flags: dict[str, Any]) -> dict[str, Any]:
+    return {name: _value(name, given) for name, given in flags.items() if given is not None}
+
+
+def _value(name: str, given: str | bool) -> Any:
+    if isinstance(given, bool):
+        return given
+    if given.lower().endswith(".json"):
+        return read_object(Path(given))
+    try:
+        return jiter.from_json(given.encode(errors="replace"), catch_duplicate_keys=True)
+    except ValueError as error:
+        if "{" in given or "=" in given:
+            flag, example = name.replace("_", "-"), """'{"name": 1.5}'"""
+            raise Refused.because(f"--{flag} is not JSON ({error}). Write {example}.") from None
+        return given  # a word such as `auto`, or a number such as `.5`

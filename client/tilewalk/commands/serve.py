@@ -1,0 +1,97 @@
+"""`tilewalk serve`: the API, with a worker in the same process."""
+
+import ipaddress
+import os
+import signal
+import socket
+import sys
+import tempfile
+import threading
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import click
+
+from tilewalk.commands.hosting import data_dir_option, hosting
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="A loopback address.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, help="[default: 8000]")
+@data_dir_option
+@click.option("--device", "devices", type=click.Choice(["cpu"]), multiple=True, help="A device.")
+@click.option("--no-worker", is_flag=True, help="Leave the jobs to `tilewalk worker`.")
+@click.option("--private", type=int, hidden=True, help="The listening socket of `tilewalk run`.")
+def serve(
+    host: str,
+    port: int,
+    data_dir: Path | None,
+    devices: tuple[str, ...],
+    no_worker: bool,
+    private: int | None,
+) -> None:
+    """Run the API and a CPU worker. No Redis or database server is needed."""
+    if devices and no_worker:
+        raise click.UsageError("--device starts a worker, so it cannot go with --no-worker.")
+    with hosting() as stack:
+        if private is None:
+            listener = _listen(host, port)
+        else:
+            listener = socket.socket(fileno=private)
+            data_dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tilewalk-")))
+            threading.Thread(target=_stop_with_parent, daemon=True).start()
+        _serve(stack, listener, data_dir, with_worker=not no_worker, quiet=private is not None)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        address = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host)
+    except ValueError:
+        address = None
+    if address is None or not address.is_loopback:
+        message = "Tilewalk has no accounts yet, so it listens on loopback only. Use 127.0.0.1."
+        raise click.BadParameter(message, param_hint="--host")
+    family = socket.AF_INET6 if address.version == 6 else socket.AF_INET
+    try:
+        return socket.create_server((str(address), port), family=family)
+    except OSError as error:
+        message = f"Cannot use port {port}: {os.strerror(error.errno or 0)}. Try another --port."
+        raise click.ClickException(message) from None
+
+
+def _stop_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)  # returns when the parent closes the pipe, or dies
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _serve(
+    stack: ExitStack, listener: socket.socket, data_dir: Path | None, with_worker: bool, quiet: bool
+) -> None:
+    from tilewalk_jobs.settings import load_settings
+    from tilewalk_worker.device_process import DeviceProcess
+
+    settings = load_settings(data_dir)
+    # Started before the heavy imports below, so that both processes load at once.
+    device = stack.enter_context(closing(DeviceProcess("cpu", settings))) if with_worker else None
+
+    from tilewalk_api.app import Server
+    from tilewalk_api.service import Service
+    from tilewalk_jobs.database import Database
+    from tilewalk_jobs.ownership import using_data_dir
+    from tilewalk_worker.worker import Worker
+
+    database = Database(settings)
+    stack.enter_context(using_data_dir(settings, database))
+    service = Service(settings, database)
+    if device:
+        worker = stack.enter_context(Worker(settings, database, device, service.waiters.notify))
+        service.worker_is_ready = worker.is_ready
+    elif not settings.broker_url:
+        click.echo("With no worker and no TILEWALK_BROKER_URL, jobs will stay queued.", err=True)
+    if not quiet:
+        host, port = listener.getsockname()[:2]
+        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        click.echo(f"Tilewalk is at {url} and keeps its jobs in {settings.data_dir}")
+    # Connections inherit this. Without it, each reply waits 40 ms for a delayed ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    Server(service).run([listener])

@@ -1,0 +1,37 @@
+"""`tilewalk worker`: one Celery worker, apart from the API."""
+
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from tilewalk.commands.hosting import data_dir_option, hosting
+
+
+@click.command()
+@click.option("--device", "kind", default="cpu", show_default=True, help="The device to hold.")
+@data_dir_option
+def worker(kind: str, data_dir: Path | None) -> None:
+    """Run jobs on one device, for a server that has the same broker and data folder."""
+    from tilewalk_jobs.settings import load_settings
+    from tilewalk_worker.device_process import DeviceProcess
+
+    with hosting() as stack:
+        settings = load_settings(data_dir)
+        if not settings.broker_url:
+            raise click.UsageError(
+                "A separate worker needs TILEWALK_BROKER_URL, such as redis://127.0.0.1:6379/0. "
+                "`tilewalk serve` has a worker of its own, and needs no broker."
+            )
+        device = stack.enter_context(closing(DeviceProcess(kind, settings)))
+
+        from tilewalk_jobs.database import Database
+        from tilewalk_jobs.ownership import using_data_dir
+        from tilewalk_worker.worker import Worker
+
+        database = Database(settings)
+        stack.enter_context(using_data_dir(settings, database))
+        running = stack.enter_context(Worker(settings, database, device))
+        click.echo(f"Worker {running.name} takes jobs from {settings.data_dir}")
+        running.wait()
+        raise click.ClickException("Celery has stopped. The log above has the cause.")

@@ -1,0 +1,30 @@
+"""Numbers rounded to suit their uncertainty."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+
+MISSING = "-"
+_SD_DIGITS = 3
+_FLOAT_DIGITS = 17
+
+
+def rounded(numbers: Sequence[float | None], sd: float | None) -> list[str]:
+    """Write each number down to the place of the sd's third digit."""
+    if not sd:
+        return [MISSING if number is None else f"{number:.15g}" for number in numbers]
+    largest = max(abs(number) for number in (sd, *numbers) if number is not None)
+    last_place = max(_place(sd) - _SD_DIGITS + 1, _place(largest) - _FLOAT_DIGITS + 1)
+    is_plain = -4 <= _place(largest) < 16 and last_place < 4
+    return [MISSING if n is None else _write(n, last_place, is_plain) for n in numbers]
+
+
+def _place(number: float) -> int:
+    """The power of ten of the first digit."""
+    return Decimal(f"{number:.{_FLOAT_DIGITS - 2}e}").adjusted()
+
+
+def _write(number: float, last_place: int, is_plain: bool) -> str:
+    value = Decimal(number).quantize(Decimal(1).scaleb(last_place))
+    if is_plain:
+        return f"{value:zf}"
+    return f"{value:e}".replace("e+", "e") if value else "0"
