@@ -25,26 +25,21 @@ MOST_PARTNERS = 2
 OWN_UNIFORMS = 2  # to accept a move and a swap; those for partners, and the move's, follow
 
 # The argument of `walk`. Arrays have a last axis of `width` walkers: two halves, padded to blocks.
-WALK = np.dtype(
-    [
-        (name, np.int64)
-        for name in (
-            "next_ticket", "finished_tickets",
-            "dimensions", "rungs", "half", "width", "move_count",
-            "seed", "stream", "first_step", "steps",
-            "first_record", "record_gap",  # in steps from `first_step`
-            "density", "density_table",
-            "moves",  # (moves,) of MOVE
-            "move_tables",  # (rungs, moves)
-            "schedule",  # (steps,): the move of each step
-            "heats",  # (rungs,): the power of the likelihood
-            "state",  # (rungs, rows, width)
-            "trace",  # (records, rungs, rows, width)
-            "tallies",  # (rungs, moves, dimensions + 1, width): squared jumps, then acceptances
-            "faults",  # (2, dimensions + 1, width): for NaN and +inf, the last proposal and a count
-            "scratch_offset",  # where the graphs' scratch begins, in a thread's workspace
-        )
-    ]
+WALK_FIELDS = (
+    "next_ticket", "finished_tickets",
+    "dimensions", "rungs", "half", "width", "move_count",
+    "seed", "stream", "first_step", "steps",
+    "first_record", "record_gap",  # in steps from `first_step`
+    "density", "density_table",
+    "moves",  # (moves,) of MOVE
+    "move_tables",  # (rungs, moves)
+    "schedule",  # (steps,): the move of each step
+    "heats",  # (rungs,): the power of the likelihood
+    "state",  # (rungs, rows, width)
+    "trace",  # (records, rungs, rows, width)
+    "tallies",  # (rungs, moves, dimensions + 1, width): squared jumps, then acceptances
+    "faults",  # (2, dimensions + 1, width): for NaN and +inf, the last proposal and a count
+    "scratch_offset",  # where the graphs' scratch begins, in a thread's workspace
 )  # fmt: skip
 MOVE = np.dtype([("function", np.int64), ("partners", np.int64), ("uniforms", np.int64)])
 
@@ -104,7 +99,7 @@ class _Walk:
         self.scratch = self.proposal.at(self._whole("scratch_offset"))
 
     def _field(self, name: str) -> Value:
-        return self.code.arguments[0].at(tuple(WALK.names or ()).index(name))
+        return self.code.arguments[0].at(WALK_FIELDS.index(name))
 
     def _whole(self, name: str) -> Value:
         return self._field(name).load(WHOLE)

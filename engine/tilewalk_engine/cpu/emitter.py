@@ -16,10 +16,10 @@ from llvmlite import ir
 
 from tilewalk_engine.array_types import AnyArray
 from tilewalk_engine.cpu.code import FLAG, NOTHING, POINTER, REAL, WHOLE, Code, Value, Variable
-from tilewalk_engine.cpu.fusion import arrays_to_store, is_leaf
 from tilewalk_engine.cpu.operations import OPERATIONS
 from tilewalk_engine.cpu.target import Target
 from tilewalk_engine.graph.node import Node, in_order
+from tilewalk_engine.graph.storage import arrays_to_store, is_leaf
 
 Index = tuple[Value | None, ...]  # None on an axis of length 1
 TableEntry = int | AnyArray | Node  # a number, an array's address, or that of a shared input

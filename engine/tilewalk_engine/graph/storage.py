@@ -50,3 +50,8 @@ def arrays_to_store(outputs: Sequence[Node]) -> set[Node]:
             if _reads_repeatedly(node, place):
                 repeated.add(argument)
     return stored
+
+
+def stored_elements(output: Node) -> int:
+    """The memory that one walker needs."""
+    return sum(node.size for node in arrays_to_store([output]))

@@ -1,0 +1,52 @@
+"""The log evidence from a tempered run, by stepping stones (Xie et al. 2011).
+
+The ratio of two neighbouring rungs' normalisers is the hotter one's mean of the likelihood
+raised to the difference of their powers. The product of these ratios is the evidence.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewalk_engine.array_types import Array
+from tilewalk_engine.diagnostics.autocorrelation import variance_of_mean
+from tilewalk_engine.diagnostics.series import Series
+
+# A ratio that rests on a few lucky draws is too low, and its error with it.
+_LEAST_OVERLAP = 0.01
+_LEAST_WEIGHTS = 200
+
+
+@dataclass
+class Evidence:
+    gaps: Array  # (ensembles, rungs - 1): the differences of the powers
+    reference: Array  # for each gap, a log likelihood near those that matter
+    series: Series
+    log_prior_mass: float
+    prior_mass_error: float
+
+    @staticmethod
+    def begin(heats: Array, likelihoods: Array, prior_mass: tuple[float, float]) -> "Evidence":
+        """`likelihoods` has the shape (ensembles, rungs, walkers)."""
+        series = Series.like(np.zeros_like(likelihoods[:, 1:]))
+        reference = np.median(likelihoods[:, :-1], axis=2)
+        return Evidence(-np.diff(heats), reference, series, *prior_mass)
+
+    def add(self, likelihoods: Array) -> None:
+        excess = likelihoods[:, :, 1:] - self.reference[..., None]
+        self.series.add(np.exp(self.gaps[..., None] * excess))
+
+    def estimate(self) -> tuple[float, float] | None:
+        """The value and its standard error, or None where the rungs overlap too little."""
+        ratios, squares = self.series.ensemble_means().swapaxes(0, 1)
+        overlap = np.min(ratios**2 / squares)
+        samples = self.series.count * self.series.walker_sums.shape[2]
+        if not (overlap > _LEAST_OVERLAP and overlap * samples > _LEAST_WEIGHTS):
+            return None
+        by_ensemble = np.sum(np.log(ratios) + self.gaps * self.reference, axis=1)
+        # To first order the logarithm is a plain mean of this series, whose error then includes
+        # the dependence between rungs and the discord between ensembles.
+        linear = np.sum(self.series.batches[:, :, 0] / ratios - 1, axis=2) + by_ensemble
+        variance = variance_of_mean(linear[..., None] - by_ensemble.mean())[0]
+        error = float(np.sqrt(variance + self.prior_mass_error**2))
+        return (float(by_ensemble.mean()) - self.log_prior_mass, error) if error < np.inf else None

@@ -1,0 +1,151 @@
+"""Judges the draws so far, and summarises them."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tilewalk_engine.chain import Chain
+from tilewalk_engine.diagnostics import advice, checks, ranks
+from tilewalk_engine.faults import Notice
+from tilewalk_engine.model import Model
+from tilewalk_engine.prior import improper_parameters
+from tilewalk_engine.sampling.flatness import free_coordinates
+from tilewalk_engine.sampling.plan import Plan
+from tilewalk_engine.sampling.state import State
+
+_RANKED_NUMBERS = 2**23
+_RANKED_SAMPLES = (2**15, 2**19)
+_GLIMPSED_SAMPLES = 2**13  # for the summary of a job that is still running
+_RESOLVED_TAU = 3  # in stored draws
+
+
+def number(value: Any) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+class Assessment:
+    """Of one moment in a run. Each part is computed when it is first wanted."""
+
+    def __init__(self, model: Model, plan: Plan, state: State, chain: Chain) -> None:
+        assert state.record is not None
+        assert state.record.stored is not None
+        self._model, self._plan, self._state, self._chain = model, plan, state, chain
+        self._record, self._modes = state.record, state.search.modes
+        self._shape = (plan.ensembles, model.values.size + 1, plan.walkers)
+        self._walkers = plan.ensembles * plan.walkers
+        self._tempered = len(state.ensembles[0].heats) > 1
+        self.draws = state.record.draws
+        self._moments = state.record.stored.moments()
+
+    def _rank(self, samples: int) -> ranks.Ranks:
+        return ranks.rank_statistics(self._chain, self._shape, self._model.values.size, samples)
+
+    @cached_property
+    def _ranks(self) -> ranks.Ranks:
+        samples = int(np.clip(_RANKED_NUMBERS // self._model.values.size, *_RANKED_SAMPLES))
+        if (
+            self._record.heavy.any()
+        ):  # then ranks give the ESS, which must be able to reach its target
+            samples = max(samples, min(2**22, int(8 * self._plan.settings.target_ess)))
+        return self._rank(samples)
+
+    def _shortfall(self, ranked: ranks.Ranks | None) -> checks.Shortfall:
+        target, heavy = self._plan.settings.target_ess, self._record.heavy
+        return checks.shortfall(target, self.draws, self._walkers, heavy, self._moments, ranked)
+
+    @cached_property
+    def shortfall(self) -> checks.Shortfall:
+        cheap = self._shortfall(None)
+        return cheap if cheap.factor > 1 else self._shortfall(self._ranks)
+
+    @cached_property
+    def free_coordinates(self) -> list[int]:
+        found = (free_coordinates(self._model, each.points) for each in self._state.ensembles)
+        return next(filter(None, found), [])
+
+    @property
+    def crossing_factor(self) -> float:
+        """As `Shortfall.factor`. Every ensemble must enter every real mode."""
+        if not (crossings := self._record.crossings):
+            return 0
+        entries = crossings.entries
+        overall = checks.LEAST_ENTRIES / max(entries.sum(axis=0).min(), 1e-3)
+        return float(overall if entries.all() else max(overall, 2))
+
+    @property
+    def modes_unfound(self) -> bool:
+        return self._state.search.incomplete and not self._tempered
+
+    @property
+    def factor(self) -> float:
+        """About how many times longer the chain must be to pass what more steps can pass."""
+        return max(self.shortfall.factor, self.crossing_factor)
+
+    @property
+    def converged(self) -> bool:
+        return self.factor <= 1 and not self.free_coordinates and not self.modes_unfound
+
+    def warnings(self, ending: str) -> list[Notice]:
+        model, record = self._model, self._record
+        if self.free_coordinates:
+            return [advice.free_direction(model, self.free_coordinates)]
+        found = []
+        if record.crossings and self.crossing_factor > 1:
+            missed = int(record.crossings.entries.min(axis=0).argmin())
+            found.append(advice.separate_modes(model, self._modes, missed, self._tempered))
+        elif self.modes_unfound:
+            found.append(advice.unfound_modes(self._modes))
+        elif self.shortfall.factor > 1:
+            found.append(advice.not_converged(model, ending, self.shortfall, record.steps))
+            if ending in ("hopeless", "time", "storage") and 3 < self.shortfall.factor < math.inf:
+                found.append(advice.likely_cause(model, self._chain, self._shape, self.shortfall))
+        else:
+            found += [advice.several_modes(self._modes)] if record.crossings else []
+            found += [advice.ONE_ENSEMBLE] * (self._plan.ensembles == 1)
+        if (heavy := checks.by_quantiles(record.heavy, self._moments, self._ranks)).any():
+            found.append(advice.no_variance(model, np.flatnonzero(heavy).tolist()))
+        if self._tempered and not self._evidence:
+            names = improper_parameters(model)
+            fallback = advice.THIN_LADDER if record.evidence else advice.NO_PRIOR_MASS
+            found.append(advice.improper_prior(names) if names else fallback)
+        return found
+
+    @cached_property
+    def _evidence(self) -> dict[str, float] | None:
+        estimate = self._record.evidence and self._record.evidence.estimate()
+        return {"value": estimate[0], "error": estimate[1]} if estimate else None
+
+    def summary(self, final: bool) -> dict[str, Any]:
+        model, record, moments = self._model, self._record, self._moments
+        ranked = self._ranks if final else self._rank(_GLIMPSED_SAMPLES)
+        quantiles = ranked.quantiles
+        if final and self.draws * self._walkers > _RANKED_SAMPLES[0]:
+            quantiles = ranks.exact_quantiles(self._chain, self._shape, model.values.size)
+        ess = moments.ess.copy()
+        heavy = np.flatnonzero(checks.by_quantiles(record.heavy, moments, ranked))
+        ess[heavy] = ranked.bulk_ess[heavy]
+        tau = record.thin * self.draws * self._walkers / ess
+        if record.unthinned:
+            fine = record.unthinned.count * self._walkers / record.unthinned.moments().ess
+            tau = np.where(tau < _RESOLVED_TAU * record.thin, np.minimum(tau, fine), tau)
+        columns = {
+            "mean": moments.mean,
+            "sd": moments.sd,
+            "mcse": moments.mcse,
+            **dict(zip(ranks.QUANTILES, quantiles, strict=True)),
+            "ess": ess,
+            "rhat": ranked.rhat,
+            "tau": tau,
+        }
+        assert record.best is not None
+        return {
+            "parameters": {
+                name: {key: number(column[place]) for key, column in columns.items()}
+                | ({} if (label := model.value_labels[place]) is None else {"label": label})
+                for place, name in enumerate(model.value_names)
+            },
+            "best": dict(zip(model.value_names, map(number, record.best), strict=False)),
+            "log_evidence": self._evidence,
+        }

@@ -1,0 +1,60 @@
+"""One ensemble: its walkers on every rung, and what warm-up tunes for it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewalk_engine.array_types import AnyArray, Array
+from tilewalk_engine.ellipsoid import Ellipsoid
+from tilewalk_engine.sampling import streams
+
+
+@dataclass
+class Tuning:
+    """The moves' settings on one rung."""
+
+    stretch_scale: float
+    de_scale: float
+    components: list[Ellipsoid]  # of the fitted proposal
+    weights: Array
+
+    def arrays(self) -> dict[str, Array]:
+        parts = self.components
+        return {
+            "stretch_scale": np.array(self.stretch_scale),
+            "de_scale": np.array(self.de_scale),
+            "centres": np.array([part.centre for part in parts]),
+            "factors": np.array([part.factor for part in parts]),
+            "whiteners": np.array([part.whitener for part in parts]),
+            "log_heights": np.log(self.weights) - [part.log_volume for part in parts],
+            "edges": np.concatenate([[0], np.cumsum(self.weights)[:-1], [1]]),
+        }
+
+
+@dataclass
+class Ensemble:
+    number: int
+    state: Array  # (rungs, dimensions + 3, walkers): position, log prior, likelihood and Jacobian
+    heats: Array  # each rung's power of the likelihood, from 1 down
+    tunings: list[Tuning]
+    shares: dict[str, float]  # of the steps, for each move
+    # Since `forget`, by move: the steps taken, and for each rung the squared jumps along each
+    # coordinate and then the proposals accepted.
+    steps_taken: dict[str, int]
+    tallies: dict[str, Array]
+
+    @property
+    def points(self) -> Array:
+        """The cold rung's positions, as rows."""
+        return self.state[0, :-3].T
+
+    def forget(self) -> None:
+        self.steps_taken, self.tallies = {}, {}
+
+    def schedule(self, seed: int, purpose: streams.Purpose, first: int, steps: int) -> AnyArray:
+        """The move of each step, as its place in `shares`."""
+        if len(self.shares) == 1:
+            return np.zeros(steps, np.int64)
+        generator = streams.generator(seed, purpose, self.number, first // 4)
+        uniforms = generator.random(first % 4 + steps)[first % 4 :]
+        return np.searchsorted(np.cumsum(list(self.shares.values()))[:-1], uniforms, "right")

@@ -1,0 +1,185 @@
+"""Reads and checks a user's `init`, `init_scale` and `init_walkers`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilewalk_engine.array_types import Array, Shape
+from tilewalk_engine.data import element_name
+from tilewalk_engine.faults import Fault, listing, suggestion
+from tilewalk_engine.graph.numpy_reader import evaluate
+from tilewalk_engine.graph.work import PER_SECOND, work_of
+from tilewalk_engine.language.transforms import unconstrain
+from tilewalk_engine.model import Model, Parameter
+from tilewalk_engine.sampling.bad_density import culprit
+from tilewalk_engine.sampling.flatness import flat_coordinates
+from tilewalk_engine.settings import SamplerSettings
+
+LEAST_SCALE_IN_ULPS = 16
+_CHECKED_WORK = PER_SECOND // 100  # NumPy is slow; a costlier density is checked by the run
+
+
+@dataclass(frozen=True)
+class GivenStart:
+    """On the user's scale, one entry for each dimension, with NaN where nothing is given."""
+
+    centre: Array
+    scale: Array
+    walkers: Array | None  # unconstrained, as rows
+
+
+def _fault(field: str, message: str, *name: str) -> Fault:
+    return Fault("start", message, ("sampler", field, *name))
+
+
+def _parameters(model: Model, field: str, given: dict[str, Any]) -> list[tuple[Parameter, Any]]:
+    known = {parameter.name: parameter for parameter in model.parameters}
+    for name in given:
+        if name not in known:
+            hint = suggestion(name, known) or f" The parameters are {listing(known)}."
+            raise _fault(field, f"`{name[:60]}` is not a parameter.{hint}", name)
+    return [(known[name], value) for name, value in given.items()]
+
+
+def _numbers(field: str, name: str, value: Any) -> Array:
+    try:
+        cells = np.array(value, object)
+        if all(cell is None or type(cell) in (int, float) for cell in cells.ravel()):
+            numbers = cells.astype(np.float64)
+            if not np.isinf(numbers).any():
+                return numbers
+    except (ValueError, OverflowError):
+        pass
+    raise _fault(field, f"`{name}` must be a finite number, or lists of them of one length.", name)
+
+
+def _wrong_shape(field: str, name: str, found: Shape, wanted: str) -> Fault:
+    return _fault(field, f"`{name}` has the shape {found} here, but needs {wanted}.", name)
+
+
+def _by_dimension(model: Model, field: str, given: dict[str, Any] | float | None) -> Array:
+    if not isinstance(given, dict):
+        return np.full(model.dimensions, np.nan if given is None else given)
+    flat = np.full(model.dimensions, np.nan)
+    for parameter, value in _parameters(model, field, given):
+        numbers = _numbers(field, parameter.name, value)
+        if numbers.shape not in ((), parameter.shape):
+            wanted = (
+                f"the shape {parameter.shape}, or one number" if parameter.shape else "a number"
+            )
+            raise _wrong_shape(field, parameter.name, numbers.shape, wanted)
+        flat[parameter.rows] = numbers.ravel()
+    return flat
+
+
+def bounds_at(model: Model, values: Array) -> tuple[Array, Array]:
+    """Each coordinate's bounds, for rows of values on the user's scale."""
+    count = len(values)
+    given = {p.value: values[:, p.rows].T.reshape(*p.shape, count) for p in model.parameters}
+    low, high = np.empty((2, *values.shape))
+    for p in model.parameters:
+        for side, bound in zip((low, high), evaluate([p.low, p.high], given), strict=True):
+            side[:, p.rows] = np.broadcast_to(bound, (*p.shape, count)).reshape(-1, count).T
+    return low, high
+
+
+def to_points(model: Model, values: Array) -> Array:
+    """Unconstrain rows of values. One outside its bounds becomes NaN."""
+    return unconstrain(values, *bounds_at(model, values))
+
+
+def _check_bounds(model: Model, field: str, values: Array) -> None:
+    low, high = bounds_at(model, values)
+    outside = (values <= low) | (values >= high)
+    if outside.any():
+        coordinate = int(outside.any(axis=0).argmax())
+        walkers = np.flatnonzero(outside[:, coordinate])
+        place = walkers[0], coordinate
+        whose = f" in walker{'s' * (len(walkers) > 1)} {listing(walkers)}" * (field != "init")
+        raise _fault(
+            field,
+            f"`{model.value_names[coordinate]}` is outside its bounds{whose}: {values[place]:g} is "
+            f"not strictly between {low[place]:g} and {high[place]:g}. Start inside them.",
+        )
+
+
+def _check_density(model: Model, field: str, points: Array, prior_only: bool) -> None:
+    density = model.prior_density if prior_only else model.density
+    if np.isnan(points).any() or work_of(density) * len(points) > _CHECKED_WORK:
+        return
+    (parts,) = evaluate([density], {model.position: points.T})
+    if len(bad := np.flatnonzero(~np.isfinite(parts).all(axis=0))):
+        whose = f" of walker{'s' * (len(bad) > 1)} {listing(bad)}" * (field != "init")
+        raise _fault(
+            field,
+            f"The log density is not finite at the start{whose}: {culprit(model, points[bad[0]])}. "
+            f"Start elsewhere, or leave `{field}` out.",
+        )
+
+
+def lost_scale(model: Model, centre: Array, scale: Array) -> str | None:
+    least = LEAST_SCALE_IN_ULPS * np.spacing(np.abs(centre))
+    if not (lost := scale < least).any():
+        return None
+    place = int(lost.argmax())
+    return (
+        f"An `init_scale` of {scale[place]:g} is lost to rounding beside "
+        f"`{model.value_names[place]}` = {centre[place]:g}, so all walkers would start alike. "
+        f"Give that parameter a scale above {2 * least[place]:.1g}, or leave `init_scale` out."
+    )
+
+
+def count_given_walkers(settings: SamplerSettings) -> int | None:
+    lists = [value for value in (settings.init_walkers or {}).values() if isinstance(value, list)]
+    return len(lists[0]) if lists else None
+
+
+def _read_walkers(model: Model, given: dict[str, Any], ensembles: int, walkers: int) -> Array:
+    field, count = "init_walkers", ensembles * walkers
+    values = np.full((count, model.dimensions), np.nan)
+    for parameter, value in _parameters(model, field, given):
+        numbers, shape = _numbers(field, parameter.name, value), (count, *parameter.shape)
+        if numbers.shape not in (shape, (ensembles, walkers, *parameter.shape)):
+            wanted = f"{shape}: a value for each of {walkers} walkers in {ensembles} ensemble(s)"
+            raise _wrong_shape(field, parameter.name, numbers.shape, wanted)
+        values[:, parameter.rows] = numbers.reshape(count, -1)
+    for p in model.parameters:
+        if (gaps := np.isnan(values[:, p.rows]).any(axis=0)).any():
+            name = element_name(p.name, p.shape, int(gaps.argmax()))
+            raise _fault(field, f"`{name}` needs a value for every walker. `init` may be partial.")
+    _check_bounds(model, field, values)
+    points = to_points(model, values)
+    for group in (*np.split(values, ensembles), *np.split(points, ensembles)):
+        if flat := flat_coordinates(group):
+            names = listing(f"`{model.value_names[coordinate]}`" for coordinate in flat)
+            cause = (
+                f"have the same {names}" if len(flat) == 1 else f"lie on a line or plane in {names}"
+            )
+            message = (
+                f"All walkers of an ensemble {cause}, which their moves could never leave. "
+                "Scatter each parameter independently."
+            )
+            raise _fault(field, message)
+    return points
+
+
+def read_start(model: Model, settings: SamplerSettings, ensembles: int, walkers: int) -> GivenStart:
+    centre = _by_dimension(model, "init", settings.init)
+    scale = _by_dimension(model, "init_scale", settings.init_scale)
+    if settings.init_walkers is not None:
+        if settings.init or settings.init_scale:
+            message = "`init_walkers` places every walker. Leave out `init` and `init_scale`."
+            raise _fault("init_walkers", message)
+        points = _read_walkers(model, settings.init_walkers, ensembles, walkers)
+        _check_density(model, "init_walkers", points, settings.prior_only)
+        return GivenStart(centre, scale, points)
+    if (scale <= 0).any():
+        name = model.value_names[int((scale <= 0).argmax())]
+        raise _fault("init_scale", f"The scale of `{name}` must be above 0.")
+    if settings.init:
+        _check_bounds(model, "init", centre[None])
+        _check_density(model, "init", to_points(model, centre[None]), settings.prior_only)
+    if message := lost_scale(model, centre, scale):
+        raise _fault("init_scale", message)
+    return GivenStart(centre, scale, None)

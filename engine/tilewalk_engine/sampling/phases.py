@@ -1,0 +1,115 @@
+"""The phases of a run. Each call takes one short stride, whose length never depends on the clock."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from tilewalk_engine.array_types import Array
+from tilewalk_engine.chain import Chain
+from tilewalk_engine.cpu.walker import Walk, Walker
+from tilewalk_engine.diagnostics.crossings import Crossings
+from tilewalk_engine.diagnostics.evidence import Evidence
+from tilewalk_engine.diagnostics.tails import without_variance
+from tilewalk_engine.graph.work import PER_SECOND
+from tilewalk_engine.prior import log_prior_mass
+from tilewalk_engine.sampling import ladder, start, streams, tune
+from tilewalk_engine.sampling.bad_density import infinite_density
+from tilewalk_engine.sampling.ensemble import Ensemble
+from tilewalk_engine.sampling.plan import Plan
+from tilewalk_engine.sampling.record import Record
+from tilewalk_engine.sampling.rescue import strays
+from tilewalk_engine.sampling.state import State
+
+_STRIDE_WORK = PER_SECOND // 10
+_STRIDE_NUMBERS = 2**19
+_DRAWS_IN_A_TAU = 3
+_STRETCH_TAU = 10  # for each dimension, roughly
+
+
+class Phases:
+    def __init__(self, walker: Walker, plan: Plan, state: State, chain: Chain) -> None:
+        self._walker, self._posterior = walker, walker.posterior
+        self._plan, self._state, self._chain = plan, state, chain
+
+    @cached_property
+    def _given(self) -> Array:
+        return start.given_points(self._posterior, self._plan)
+
+    def start(self) -> None:
+        plan, state, posterior = self._plan, self._state, self._posterior
+        if not state.search.finished:
+            state.search.next_round(posterior, plan.seed, self._given)
+            return
+        heats = ladder.first_ladder(posterior, plan, state.search.modes.found[0])
+        state.ensembles = [self._ensemble(number, heats) for number in range(plan.ensembles)]
+        state.warmup.strays = strays(state.ensembles, state.search.modes)
+        state.warmup.open_window(plan)
+
+    def _ensemble(self, number: int, heats: Array) -> Ensemble:
+        plan, modes = self._plan, self._state.search.modes.real
+        points = start.place_walkers(self._posterior, plan, self._given, modes, number)
+        rung = np.concatenate([points.T, self._posterior.parts(points)])
+        return Ensemble(
+            number=number,
+            # Rolled, so that a first swap does not exchange a walker for its own copy.
+            state=np.array([np.roll(rung, shift, axis=1) for shift in range(len(heats))]),
+            heats=heats.copy(),
+            tunings=[tune.first_tuning(modes, plan.settings.stretch_scale) for _ in heats],
+            shares=dict(
+                plan.shares if plan.shares and plan.settings.warmup == 0 else tune.WARMUP_SHARES
+            ),
+            steps_taken={},
+            tallies={},
+        )
+
+    def warm_up(self) -> None:
+        state, warmup = self._state, self._state.warmup
+        if warmup.finished:
+            state.record = self._empty_record()
+        elif warmup.steps == warmup.window_end:
+            warmup.close_window(self._walker, self._plan, state.ensembles, state.search)
+        else:
+            gap = warmup.gap(state.ensembles)
+            warmup.record(*self._walk(streams.Purpose.WARMUP, warmup.steps, warmup.window_end, gap))
+
+    def _empty_record(self) -> Record:
+        plan, state, model = self._plan, self._state, self._posterior.model
+        tau = state.warmup.tau if state.warmup.steps else _STRETCH_TAU * model.dimensions
+        modes, evidence = len(state.search.modes.real), None
+        heats = np.array([ensemble.heats for ensemble in state.ensembles])
+        generator = streams.generator(plan.seed, streams.Purpose.PRIOR, 1)
+        if heats[0, -1] == 0 and (mass := log_prior_mass(model, generator)):
+            likelihoods = np.array([ensemble.state[:, -2] for ensemble in state.ensembles])
+            evidence = Evidence.begin(heats, likelihoods, mass)
+        return Record(
+            thin=plan.thin or max(1, math.floor(tau / _DRAWS_IN_A_TAU)),
+            heavy=without_variance(self._posterior, state.ensembles[0].points),
+            crossings=Crossings.none(plan.ensembles, plan.walkers, modes) if modes > 1 else None,
+            evidence=evidence,
+        )
+
+    def sample(self, until: int) -> None:
+        record = self._state.record
+        assert record is not None
+        if record.steps < record.unthinned_steps:
+            until = min(until, record.unthinned_steps)
+        steps, walks = self._walk(streams.Purpose.SAMPLING, record.steps, until, record.gap)
+        record.add(self._walker, self._state.search.modes.real, steps, walks, self._chain)
+
+    def _walk(
+        self, purpose: streams.Purpose, first: int, until: int, gap: int
+    ) -> tuple[int, list[Walk]]:
+        state, ensembles = self._state, self._state.ensembles
+        numbers = len(ensembles) * ensembles[0].state.size + self._plan.draw_bytes // 8
+        affordable = _STRIDE_WORK // self._walker.step_work(ensembles)
+        steps = max(1, min(until - first, affordable, gap * max(1, _STRIDE_NUMBERS // numbers)))
+        walks = self._walker.walk(ensembles, purpose, range(first, first + steps), gap)
+        state.evaluations += steps * len(ensembles) * ensembles[0].state[:, 0].size
+        for walk in walks:
+            if walk.infinite_point is not None:
+                raise infinite_density(self._posterior.model, walk.infinite_point)
+            state.nan_proposals += walk.nan_proposals
+            if state.nan_point is None:
+                state.nan_point = walk.nan_point
+        return steps, walks

@@ -1,0 +1,76 @@
+"""What is kept of the sampling steps, beside the chain itself."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewalk_engine.array_types import AnyArray, Array
+from tilewalk_engine.chain import Chain
+from tilewalk_engine.cpu.walker import Walk, Walker
+from tilewalk_engine.diagnostics.crossings import Crossings
+from tilewalk_engine.diagnostics.evidence import Evidence
+from tilewalk_engine.diagnostics.series import Series
+from tilewalk_engine.search.modes import Mode
+
+_LEAST_UNTHINNED_STEPS = 4096
+_UNTHINNED_DRAWS = 128
+
+
+@dataclass
+class Record:
+    thin: int
+    heavy: AnyArray  # marks the parameters that have no variance
+    crossings: Crossings | None  # with several modes
+    evidence: Evidence | None
+    steps: int = 0
+    stored: Series | None = None
+    # Stored draws cannot show an autocorrelation time below `thin`, so the first steps are all
+    # measured too.
+    unthinned: Series | None = None
+    best: Array | None = None  # the draw of highest log_prob, which comes last
+
+    @property
+    def draws(self) -> int:
+        return self.steps // self.thin
+
+    @property
+    def unthinned_steps(self) -> int:
+        return max(_LEAST_UNTHINNED_STEPS, _UNTHINNED_DRAWS * self.thin) if self.thin > 1 else 0
+
+    @property
+    def gap(self) -> int:
+        return 1 if self.steps < self.unthinned_steps else self.thin
+
+    def add(
+        self, walker: Walker, modes: list[Mode], steps: int, walks: list[Walk], chain: Chain
+    ) -> None:
+        kept = slice(None)
+        traces = [walk.trace for walk in walks]
+        draws = walker.draws(traces)
+        if self.gap < self.thin:
+            kept = slice((-1 - self.steps) % self.thin, None, self.thin)
+            with walker.watch.timing("diagnose"):
+                self.unthinned = _added(self.unthinned, draws)
+        self.steps += steps
+        if len(draws := np.ascontiguousarray(draws[kept])):
+            with walker.watch.timing("diagnose"):
+                self._measure(draws, [trace[kept] for trace in traces], modes)
+            chain.append(draws)
+
+    def _measure(self, draws: Array, traces: list[Array], modes: list[Mode]) -> None:
+        self.stored = _added(self.stored, draws)
+        log_prob = draws[:, :, -1]
+        row, ensemble, walker = np.unravel_index(log_prob.argmax(), log_prob.shape)
+        if self.best is None or log_prob[row, ensemble, walker] > self.best[-1]:
+            self.best = draws[row, ensemble, :, walker].copy()
+        if self.crossings:
+            for number, trace in enumerate(traces):
+                self.crossings.add(number, modes, trace[:, 0, :-3].swapaxes(1, 2))
+        if self.evidence:
+            self.evidence.add(np.stack([trace[:, :, -2] for trace in traces], axis=1))
+
+
+def _added(series: Series | None, draws: Array) -> Series:
+    series = series or Series.like(draws[0, :, :-1])
+    series.add(draws[:, :, :-1])
+    return series

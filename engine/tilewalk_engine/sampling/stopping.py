@@ -1,0 +1,48 @@
+"""When a job without `steps` is checked, and when it is given up."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Ending = Literal["converged", "steps", "time", "storage", "hopeless", "cancel"]
+
+_LEAST_DRAWS_TO_GIVE_UP = 1024
+# In stored samples for each effective one that is wanted. A sound job needs fewer than ten.
+_PATIENCE, _ALLOWANCE = 100, 1000
+_TIME_PATIENCE = 0.1  # of max_seconds
+_TIME_EXCESS = 10
+_STRIKES = 3  # a projection is noisy, so it must look hopeless at this many checks in a row
+
+
+def next_check(draws: int) -> int:
+    """32, 48, 64, 96 and so on."""
+    power = 1 << max(draws, 32).bit_length() - 1
+    return next(check for check in (power, power * 3 // 2, power * 2) if check > draws)
+
+
+@dataclass
+class Stopping:
+    """Counts from the start of the job, or from its last extension."""
+
+    seconds_before: float = 0.0
+    draws_before: int = 0
+    draws_needed: float | None = None  # as projected at the last check
+    strikes: int = 0
+
+    def is_hopeless(
+        self,
+        draws: int,
+        draws_per_target: float,
+        seconds_per_draw: float,
+        used: float,
+        limit: float,
+    ) -> bool:
+        """`draws_per_target` would reach the target ESS if all were independent."""
+        assert self.draws_needed is not None
+        unit = max(draws_per_target, _LEAST_DRAWS_TO_GIVE_UP / _PATIENCE)
+        taken, needed = draws - self.draws_before, self.draws_needed - self.draws_before
+        too_large = taken > _PATIENCE * unit and needed > _ALLOWANCE * unit
+        too_slow = (
+            used > _TIME_PATIENCE * limit and needed * seconds_per_draw > _TIME_EXCESS * limit
+        )
+        self.strikes = self.strikes + 1 if too_large or too_slow else 0
+        return self.strikes >= _STRIKES

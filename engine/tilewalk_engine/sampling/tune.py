@@ -1,0 +1,64 @@
+"""What an ensemble learns from one warm-up window of its own."""
+
+import numpy as np
+
+from tilewalk_engine.array_types import Array
+from tilewalk_engine.sampling import ladder
+from tilewalk_engine.sampling.ensemble import Ensemble, Tuning
+from tilewalk_engine.sampling.fit import refit
+from tilewalk_engine.sampling.moves import MOVES
+from tilewalk_engine.search.modes import Mode
+
+_MOST_COMPONENTS = 32
+_DE_ACCEPTANCE = 0.22
+WARMUP_SHARES = {name: move.warmup_share for name, move in MOVES.items()}
+
+
+def first_tuning(modes: list[Mode], stretch_scale: float) -> Tuning:
+    """The proposal begins as the search's Laplace approximations."""
+    modes = modes[:_MOST_COMPONENTS]
+    weights = np.full(len(modes), 1 / len(modes))
+    return Tuning(stretch_scale, 1.0, [mode.extent for mode in modes], weights)
+
+
+def memory_and_drift(trace: Array) -> tuple[float, bool]:
+    """The slowest autocorrelation time as a part of the window, and whether anything drifts.
+
+    `trace` has the shape (records, quantities, walkers).
+    """
+    offsets = trace - trace.mean(axis=(0, 2), keepdims=True)
+    both = np.concatenate([offsets, np.abs(offsets)], axis=1)
+    spread = both.std(axis=(0, 2))
+    memory = both.mean(axis=0).var(axis=1) / spread**2
+    early, late = np.array_split(both, 2)
+    shifts = (late.mean(axis=0) - early.mean(axis=0)) / spread[:, None]
+    noise = shifts.std(axis=1) / np.sqrt(trace.shape[2])
+    drifts = np.abs(shifts.mean(axis=1)) > 0.1 + 4 * noise
+    return float(np.nan_to_num(memory).max()) - 1 / len(trace), bool(drifts.any())
+
+
+def tune(ensemble: Ensemble, trace: Array) -> None:
+    """`trace` has the shape (records, rungs, dimensions + 3, walkers)."""
+    for rung, tuning in enumerate(ensemble.tunings):
+        refit(tuning, trace[:, rung, :-3].swapaxes(1, 2))
+        if steps := ensemble.steps_taken.get("de"):
+            acceptance = ensemble.tallies["de"][rung, -1] / (steps * ensemble.state.shape[-1])
+            change = np.clip(np.sqrt(acceptance / _DE_ACCEPTANCE), 0.5, 1.5)
+            tuning.de_scale = float(np.clip(tuning.de_scale * change, 0.05, 1.2))
+    if len(ensemble.heats) > 2:
+        ensemble.heats = ladder.respaced(ensemble.heats, trace[:, :, -2])
+
+
+def chosen_shares(ensemble: Ensemble, trace: Array) -> dict[str, float]:
+    """Share the steps by each move's mean squared jump, in its worst coordinate."""
+    variances = trace[:, 0, :-3].var(axis=(0, 2))
+    jumps = {
+        name: np.nan_to_num(np.min(ensemble.tallies[name][0, :-1] / variances / steps), posinf=0)
+        for name, steps in ensemble.steps_taken.items()
+        if steps
+    }
+    total = sum(jumps.values())
+    if len(jumps) < len(MOVES) or not total > 0:
+        return dict(WARMUP_SHARES)
+    spare = 1 - sum(move.least_share for move in MOVES.values())
+    return {n: float(move.least_share + spare * jumps[n] / total) for n, move in MOVES.items()}

@@ -1,0 +1,1 @@
+"""Finds where the posterior's mass is, before any walker moves."""

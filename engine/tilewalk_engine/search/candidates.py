@@ -1,0 +1,65 @@
+"""Points to climb from: draws from the priors, and from wide scales where there are none."""
+
+import numpy as np
+
+from tilewalk_engine.array_types import AnyArray, Array
+from tilewalk_engine.cpu.posterior import Posterior
+from tilewalk_engine.graph.node import in_order
+from tilewalk_engine.model import Model
+from tilewalk_engine.prior import draw_positions
+
+_DECADES = (0.3, 1, 1, 2, 3, 6, 12, 32)  # how far from 1 a candidate's values may lie
+_MOST_SCANNED = 16
+
+
+def unbounded(model: Model) -> AnyArray:
+    """Marks the coordinates that are a parameter's own value, with no transform."""
+    marks = np.zeros(model.dimensions, bool)
+    for parameter in model.parameters:
+        low, high = parameter.low.value, parameter.high.value
+        if low is not None and high is not None:
+            both = np.isinf(low) & np.isinf(high)
+            marks[parameter.rows] = np.broadcast_to(both, parameter.shape).ravel()
+    return marks
+
+
+def _numbers_in(model: Model, generator: np.random.Generator) -> Array:
+    """Some of the numbers that the density holds. A narrow support is often near one."""
+    constants = [node.value for node in in_order([model.density]) if node.value is not None]
+    picks = [c.flat[generator.integers(c.size, size=min(c.size, 8))] for c in constants if c.size]
+    numbers = np.concatenate([[1.0], *picks])
+    return numbers[np.isfinite(numbers) & (numbers != 0)]
+
+
+def draw(
+    model: Model, generator: np.random.Generator, count: int, fixed: dict[str, Array] | None = None
+) -> Array:
+    shape = (model.dimensions, count)
+    logarithms = np.log(10) * generator.choice(_DECADES, count) * generator.uniform(-1, 1, shape)
+    plain = np.exp(logarithms) * generator.choice([-1, 1], shape)
+    near = generator.choice(_numbers_in(model, generator), shape)
+    near *= 1 + 10.0 ** generator.uniform(-8, 0, shape) * generator.standard_normal(shape)
+    from_model = generator.random(shape) < generator.choice([0, 0, 0.5, 1], count)
+    wide = np.where(
+        unbounded(model)[:, None],
+        np.where(from_model, near, plain),
+        np.where(from_model, np.log(np.abs(near)), logarithms),
+    )
+    given = {name: np.repeat(value[..., None], count, -1) for name, value in (fixed or {}).items()}
+    return np.ascontiguousarray(draw_positions(model, generator, count, wide, given or None).T)
+
+
+def scan(
+    posterior: Posterior, starts: Array, pool: Array, generator: np.random.Generator, tries: int
+) -> Array:
+    """Swap each coordinate in turn for the best of some from `pool`.
+
+    A narrow peak in one parameter, such as a period, is far easier to hit alone than together
+    with good values of all the others.
+    """
+    count, dimensions = starts.shape
+    for coordinate in np.tile(generator.permutation(dimensions), 2)[:_MOST_SCANNED]:
+        options = np.repeat(starts[:, None], tries, axis=1)
+        options[:, 1:, coordinate] = generator.choice(pool[:, coordinate], (count, tries - 1))
+        starts = options[np.arange(count), posterior.log_density(options).argmax(axis=1)]
+    return starts

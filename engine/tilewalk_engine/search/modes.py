@@ -1,0 +1,148 @@
+"""The modes found so far, each with an estimate of its mass."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy.special import chdtri, logsumexp
+
+from tilewalk_engine.array_types import AnyArray, Array
+from tilewalk_engine.cpu.posterior import Posterior
+from tilewalk_engine.ellipsoid import Ellipsoid
+from tilewalk_engine.search import curvature
+from tilewalk_engine.search.climb import Climb, Places
+
+REAL_SHARE = 0.003  # below the 1% that matters, since a mass is only an estimate
+_MOST_MODES = 64
+_MASS_DRAWS = 128
+_HOPELESS = 60  # so far below the best log mass, the Laplace estimate is exact enough
+
+
+@dataclass
+class Mode:
+    extent: Ellipsoid
+    height: float
+    log_mass: float
+    finds: int  # the climbs that ended here
+
+    def misfit(self, points: Array) -> Array:
+        """Minus the log density of the mode's Gaussian, and infinite well outside it."""
+        distance = self.extent.squared_distance(points)
+        inside = distance < 1.5 * chdtri(len(self.extent.centre), 0.001)
+        return np.where(inside, 0.5 * distance + self.extent.log_volume - self.log_mass, np.inf)
+
+    def holds(self, points: Array) -> AnyArray:
+        return np.asarray(self.misfit(points) < np.inf)
+
+
+@dataclass
+class Modes:
+    found: list[Mode] = field(default_factory=list)  # the heaviest first
+
+    @property
+    def shares(self) -> Array:
+        log_masses = np.array([mode.log_mass for mode in self.found])
+        relative = np.exp(log_masses - log_masses.max())
+        return np.asarray(relative / relative.sum())
+
+    @property
+    def real(self) -> list[Mode]:
+        return self.found[: int(np.sum(self.shares >= REAL_SHARE))] if self.found else []
+
+    def copy(self) -> "Modes":
+        return Modes([replace(mode) for mode in self.found])
+
+    def add_peaks(
+        self, posterior: Posterior, result: Climb, finds: AnyArray, generator: np.random.Generator
+    ) -> None:
+        """Add the peaks that the climbers reached. Each counts for its `finds`."""
+        ends = result.ends
+        for climber in np.argsort(-ends.heights, kind="stable"):
+            if not result.arrived[climber]:
+                continue
+            point, height = ends.points[climber], float(ends.heights[climber])
+            if known := self._containing(posterior, point, height):
+                known.finds += int(finds[climber])
+                continue
+            extent = _extent(posterior, ends, climber)
+            # A climb down a funnel's neck ends only when it runs out of digits.
+            if extent and np.all(extent.factor.diagonal() > 8 * np.spacing(np.abs(point))):
+                log_mass = height + _log_normaliser(extent)
+                if not self.found or log_mass > self.found[0].log_mass - _HOPELESS:
+                    log_mass = _log_mean(_log_weights(posterior, extent, generator), log_mass)
+                self._insert(Mode(extent, height, log_mass, int(finds[climber])))
+
+    def add_bulk(self, posterior: Posterior, result: Climb, generator: np.random.Generator) -> None:
+        """Add a place on the climbers' way that provably holds more mass than all the peaks."""
+        places, best = result.fullest, None
+        for climber in np.argsort(-places.heights, kind="stable")[:4]:
+            if np.isfinite(places.heights[climber]):
+                extent = Ellipsoid.from_axes(places.points[climber], places.axes[climber])
+                weights = _log_weights(posterior, extent, generator)
+                inside = weights[np.isfinite(weights)]
+                if not len(inside):
+                    continue
+                bound = float(inside.mean()) + math.log(len(inside) / len(weights))
+                if best is None or bound > best.log_mass:
+                    best = Mode(extent, float(posterior.log_density(extent.centre)), bound, 0)
+        total = logsumexp([-math.inf, *(mode.log_mass for mode in self.found)])
+        if best and best.log_mass > total + 1:
+            best.finds = len(places.heights)
+            self.found = [
+                mode for mode in self.found if not _joined(posterior, best.extent.centre, mode)
+            ]
+            self._insert(best)
+
+    def add_best_guess(self, posterior: Posterior, starts: Array) -> None:
+        """With no peak and no bulk, begin anywhere that the density is finite."""
+        identity = np.eye(starts.shape[1])[None]
+        heights = posterior.log_density(starts[:1])
+        axes = curvature.widened(posterior, starts[:1], heights, identity)[0]
+        extent, height = Ellipsoid.from_axes(starts[0], axes), float(heights[0])
+        self._insert(Mode(extent, height, height + _log_normaliser(extent), 0))
+
+    def _insert(self, mode: Mode) -> None:
+        self.found = sorted([*self.found, mode], key=lambda m: -m.log_mass)[:_MOST_MODES]
+
+    def _containing(self, posterior: Posterior, point: Array, height: float) -> Mode | None:
+        distances = [float(mode.extent.squared_distance(point)) for mode in self.found]
+        for place in np.argsort(distances, kind="stable")[:2]:
+            mode = self.found[place]
+            if height < mode.height + 1 and (
+                distances[place] < 1 or _joined(posterior, point, mode)
+            ):
+                return mode
+        return None
+
+
+def _joined(posterior: Posterior, point: Array, mode: Mode) -> bool:
+    """Whether the point is near the mode, with no valley on the straight way to it."""
+    if not mode.holds(point):
+        return False
+    way = np.linspace(0, 1, 9)[:, None]
+    heights = posterior.log_density(point + way * (mode.extent.centre - point))
+    return bool(heights.min() > min(heights[0], heights[-1]) - 1)
+
+
+def _extent(posterior: Posterior, places: Places, climber: int) -> Ellipsoid | None:
+    one = slice(climber, climber + 1)
+    axes = curvature.widened(posterior, places.points[one], places.heights[one], places.axes[one])
+    return Ellipsoid.from_axes(places.points[climber], axes[0]) if np.isfinite(axes).all() else None
+
+
+def _log_normaliser(extent: Ellipsoid) -> float:
+    return extent.log_volume + 0.5 * len(extent.centre) * math.log(2 * math.pi)
+
+
+def _log_weights(posterior: Posterior, extent: Ellipsoid, generator: np.random.Generator) -> Array:
+    """Importance weights of Gaussian draws. Their mean estimates the mass near `extent`."""
+    normals = generator.standard_normal((_MASS_DRAWS, len(extent.centre)))
+    heights = posterior.log_density(extent.place(normals))
+    return np.asarray(heights + 0.5 * np.sum(normals**2, axis=1) + _log_normaliser(extent))
+
+
+def _log_mean(log_weights: Array, laplace: float) -> float:
+    """One lucky draw that lands in a heavier mode must not lend its mass to this one."""
+    capped = np.minimum(log_weights, laplace + 3 + math.log(len(log_weights)))
+    estimate = float(logsumexp(capped)) - math.log(len(log_weights))
+    return max(estimate, laplace - 10)

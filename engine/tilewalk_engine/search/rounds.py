@@ -1,0 +1,69 @@
+"""The search, in rounds of climbs. It goes on while what it has found suggests that there is more."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tilewalk_engine.array_types import Array
+from tilewalk_engine.cpu.posterior import Posterior
+from tilewalk_engine.graph.work import PER_SECOND
+from tilewalk_engine.sampling import streams
+from tilewalk_engine.sampling.bad_density import no_start
+from tilewalk_engine.search import candidates
+from tilewalk_engine.search.climb import climb, evaluations_of_a_climb
+from tilewalk_engine.search.modes import Modes
+
+_ROUND_WORK = PER_SECOND // 5
+_MOST_ROUNDS = 12
+_SURE = 3  # finds of a mode, after which others as easy to find are unlikely to have been missed
+_SCAN_TRIES = 64
+
+
+@dataclass
+class Search:
+    modes: Modes = field(default_factory=Modes)
+    rounds: int = 0
+    climbs: int = 0
+
+    @property
+    def finished(self) -> bool:
+        if not self.modes.found:
+            return False
+        rugged = len(self.modes.found) > 1
+        doubtful = any(mode.finds < _SURE for mode in self.modes.real) or self.climbs < 96
+        return self.rounds >= _MOST_ROUNDS or not (rugged and doubtful)
+
+    @property
+    def incomplete(self) -> bool:
+        """A real mode that only one climb found is a sign of others that none did."""
+        return len(self.modes.found) > 1 and any(mode.finds == 1 for mode in self.modes.real)
+
+    def next_round(self, posterior: Posterior, seed: int, given: Array) -> None:
+        """`given` holds the user's own starting points, if any."""
+        generator = streams.generator(seed, streams.Purpose.SEARCH, self.rounds)
+        dimensions = posterior.model.dimensions
+        affordable = _ROUND_WORK // (posterior.work + 150 * dimensions)
+        climbers = int(np.clip(affordable // evaluations_of_a_climb(dimensions), 4, 32))
+        pool = candidates.draw(posterior.model, generator, int(np.clip(affordable // 8, 256, 2048)))
+        heights = posterior.log_density(pool)
+        ranked = pool[np.argsort(-heights, kind="stable")[: np.isfinite(heights).sum()]]
+        # The best candidates tend to share a basin, so half of the climbers start elsewhere.
+        others = generator.permutation(ranked[climbers // 2 : max(climbers, len(ranked) // 2)])
+        starts = np.concatenate([ranked[: climbers // 2], others])[:climbers]
+        if self.rounds and len(starts):
+            starts = candidates.scan(posterior, starts, pool, generator, _SCAN_TRIES)
+        given = given[: 0 if self.rounds else 4]
+        starts = np.concatenate([given, starts])
+        if len(starts):
+            result = climb(posterior, starts, generator)
+            finds = np.where(np.arange(len(starts)) < len(given), _SURE, 1)
+            # The round changes nothing until it is whole, so an interrupted one can be run again.
+            modes = self.modes.copy()
+            modes.add_peaks(posterior, result, finds, generator)
+            modes.add_bulk(posterior, result, generator)
+            if not modes.found:
+                modes.add_best_guess(posterior, starts)
+            self.modes = modes
+        elif self.rounds + 1 == _MOST_ROUNDS and not self.modes.found:
+            raise no_start(posterior, pool)
+        self.rounds, self.climbs = self.rounds + 1, self.climbs + len(starts)

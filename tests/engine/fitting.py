@@ -1,0 +1,78 @@
+"""Runs the engine with no service round it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from tilewalk_engine.data import read_data
+from tilewalk_engine.language.compiler import compile_model
+from tilewalk_engine.limits import Limits
+from tilewalk_engine.model import Model
+from tilewalk_engine.report import Report
+from tilewalk_engine.sampling.plan import make_plan
+from tilewalk_engine.sampling.run import Run
+from tilewalk_engine.settings import SamplerSettings
+
+
+class MemoryChain:
+    def __init__(self):
+        self.parts = []
+
+    def __len__(self):
+        return sum(map(len, self.parts))
+
+    def append(self, draws):
+        self.parts.append(draws)
+
+    @property
+    def draws(self):
+        self.parts = self.parts if len(self.parts) == 1 else [np.concatenate(self.parts)]
+        return self.parts[0]
+
+    def read(self, rows, values):
+        return self.draws[rows.start : rows.stop : rows.step, :, values].copy()
+
+
+@dataclass
+class Fit:
+    model: Model
+    report: Report
+    chain: MemoryChain
+    run: Run
+
+    def __getitem__(self, name):
+        return self.report.summary["parameters"][name]
+
+    @property
+    def samples(self):
+        """(all draws, values)"""
+        return np.moveaxis(self.chain.draws[:, :, :-1], 2, -1).reshape(-1, self.model.values.size)
+
+    @property
+    def warnings(self):
+        return {warning.code: warning.message for warning in self.report.warnings}
+
+
+def prepare(text, data=None, limits=None, **sampler):
+    limits = limits or Limits()
+    model = compile_model(text, read_data(data or {}, limits), limits)
+    return model, make_plan(model, SamplerSettings(**{"seed": 1} | sampler), limits)
+
+
+def finish(model, plan, chain=None, **options):
+    chain = MemoryChain() if chain is None else chain
+    run = Run(model, plan, chain, **options)
+    while not run.finished:
+        run.advance(60)
+    return Fit(model, run.report(), chain, run)
+
+
+def fit(text, data=None, *, threads=1, limits=None, **sampler):
+    return finish(*prepare(text, data, limits, **sampler), threads=threads)
+
+
+def errors(result, exact):
+    """The worst error of a mean, in sds, and of an sd, as a part of it. `exact` maps to both."""
+    return (
+        max(abs(result[name]["mean"] - mean) / sd for name, (mean, sd) in exact.items()),
+        max(abs(result[name]["sd"] / sd - 1) for name, (_, sd) in exact.items()),
+    )
