@@ -76,7 +76,8 @@ class _Emitter:
             elif node.size == 1 and not is_leaf(node):
                 self._element(node, (None,) * node.ndim)
         for output, destination in zip(outputs, rows[len(inputs) :], strict=True):
-            self._write(output, destination)
+            if output.size:  # a loop runs at least once
+                self._write(output, destination)
         self.code.builder.ret_void()
 
     def _entry(self, key: Hashable, entry: TableEntry) -> Value:

@@ -19,7 +19,7 @@ _FINDINGS = {
     "length": "the chain is {found:.1f} autocorrelation times of `{name}` long, and needs {wanted}",
     "draws": "it has {found:.0f} stored draws, and the checks need {wanted}",
     "rhat": "R-hat of `{name}` is {found:.3f}, and must be under {wanted}",
-    "tail": "a tail of `{name}` has an effective sample size of {found:,.0f}, and needs {wanted:,.0f}",
+    "tail": "a tail of `{name}` has an ESS of {found:,.0f}, and needs {wanted:,.0f}",
 }
 _ENDINGS = {
     "steps": "The job has not converged",
@@ -40,8 +40,8 @@ def not_converged(model: Model, ending: str, short: Shortfall, steps: int) -> No
     name = model.value_names[short.coordinate]
     if math.isfinite(short.factor):
         finding = _FINDINGS[short.check].format(name=name, found=short.found, wanted=short.wanted)
-        total = math.ceil(float(f"{1.25 * steps * short.factor:.2g}"))
-        advice = f"It needs about {total - steps:,} more steps: extend it to {total:,}."
+        more = math.ceil(float(f"{steps * (1.25 * short.factor - 1):.2g}"))
+        advice = f"It needs about {more:,} more steps: extend it to {steps + more:,}."
     else:
         finding = f"there are too few distinct draws of `{name}` to judge"
         advice = "Extend it by many more steps, or leave `steps` out."
@@ -72,9 +72,9 @@ def separate_modes(model: Model, modes: Modes, missed: int, tempered: bool) -> N
     where = describe_point(model, modes.found[missed].extent.centre)
     return Notice(
         "separate_modes",
-        f"The posterior has {len(modes.real)} modes or more, and walkers rarely or never crossed "
-        f"into the one at {where}, which holds about {modes.shares[missed]:.1%} of the mass. Their "
-        f"shares of the draws cannot be trusted. {_remedy(tempered)}",
+        f"The posterior has at least {len(modes.real)} modes. Walkers rarely or never crossed "
+        f"into the one at {where}, which holds about {modes.shares[missed]:.1%} of the mass. "
+        f"Their shares of the draws cannot be trusted. {_remedy(tempered)}",
     )
 
 
@@ -111,7 +111,7 @@ def likely_cause(model: Model, chain: Chain, shape: Shape, short: Shortfall) -> 
         name = _names(model, [int(links.argmax())])
         return Notice(
             "funnel",
-            f"The likely cause is a funnel: the other parameters' spread changes greatly with {name}. "
+            f"The likely cause is a funnel: other parameters' spread varies greatly with {name}. "
             "Write the model non-centred: for `theta ~ normal(mu, tau)`, declare "
             "`z ~ normal(0, 1)` and set `derived theta = mu + tau * z`.",
         )

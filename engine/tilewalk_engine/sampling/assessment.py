@@ -62,8 +62,7 @@ class Assessment:
 
     @cached_property
     def free_coordinates(self) -> list[int]:
-        found = (free_coordinates(self._model, each.points) for each in self._state.ensembles)
-        return next(filter(None, found), [])
+        return free_coordinates(self._model, self._state.ensembles)
 
     @property
     def crossing_factor(self) -> float:

@@ -1,14 +1,18 @@
 """Finds the coordinates in which a set of walkers has collapsed, or run away."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tilewalk_engine.array_types import Array
 from tilewalk_engine.model import Model
 from tilewalk_engine.prior import improper_parameters
+from tilewalk_engine.sampling.ensemble import Ensemble
 from tilewalk_engine.search.candidates import unbounded
 
 _THINNEST = 1e-11  # of the widest direction; rounding takes over a few digits further on
 _FARTHEST = 1e100
+_WIDEST = 1e15
 
 
 def flat_coordinates(points: Array) -> list[int]:
@@ -22,11 +26,11 @@ def flat_coordinates(points: Array) -> list[int]:
     return [int(coordinate) for coordinate in np.flatnonzero(weights > 0.01)]
 
 
-def free_coordinates(model: Model, points: Array) -> list[int]:
+def free_coordinates(model: Model, ensembles: Sequence[Ensemble]) -> list[int]:
     """Coordinates along which nothing holds the walkers.
 
-    There they spread without end, until they are absurdly far out, or so far along a ridge that
-    its width is lost beside its length.
+    There they spread without end: absurdly far out, or over very many orders of magnitude, or so
+    far along a ridge that its width is lost beside its length.
     """
     improper = np.zeros(model.dimensions, bool)
     names = improper_parameters(model)
@@ -34,8 +38,13 @@ def free_coordinates(model: Model, points: Array) -> list[int]:
         improper[parameter.rows] = parameter.name in names
     if not improper.any():
         return []
-    reach = np.where(unbounded(model), _FARTHEST, np.log(_FARTHEST))
-    if (far := improper & (np.abs(points).max(axis=0) > reach)).any():
-        return [int(coordinate) for coordinate in np.flatnonzero(far)]
-    tied = flat_coordinates(points)
-    return tied if len(tied) > 1 and improper[tied].any() else []
+    for ensemble in ensembles:
+        points = ensemble.points
+        logarithms = np.where(unbounded(model), np.log(np.abs(points) + 1e-300), points)
+        low, high = np.quantile(logarithms, [0.1, 0.9], axis=0)
+        far = (logarithms.max(axis=0) > np.log(_FARTHEST)) | (high - low > np.log(_WIDEST))
+        if (far := far & improper).any():
+            return [int(coordinate) for coordinate in np.flatnonzero(far)]
+        if len(tied := flat_coordinates(points)) > 1 and improper[tied].any():
+            return tied
+    return []

@@ -1,4 +1,4 @@
-"""The phases of a run. Each call takes one short stride, whose length never depends on the clock."""
+"""The phases of a run. Each call takes a short stride, whose length the clock cannot change."""
 
 import math
 from functools import cached_property

@@ -93,7 +93,7 @@ class Warmup:
         return (
             settled
             or self.steps >= np.clip(affordable, _ASSURED_STEPS, _MOST_STEPS)
-            or bool(free_coordinates(walker.posterior.model, ensembles[0].points))
+            or bool(free_coordinates(walker.posterior.model, ensembles))
         )
 
     def _rescue(

@@ -1,4 +1,4 @@
-"""The search, in rounds of climbs. It goes on while what it has found suggests that there is more."""
+"""The search, in rounds of climbs. It goes on while its finds suggest that there is more."""
 
 from dataclasses import dataclass, field
 

@@ -1,0 +1,94 @@
+"""Models whose posteriors are known exactly: (text, data, {name: (mean, sd)})."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Known(NamedTuple):
+    text: str
+    data: dict
+    exact: dict
+
+
+def line():
+    x = np.arange(10.0)
+    y = 1 + 2 * x + 0.5 * (-1) ** x
+    design = np.stack([x, np.ones(10)], axis=1)
+    means = np.linalg.lstsq(design, y)[0]
+    sds = 0.5 * np.sqrt(np.linalg.inv(design.T @ design).diagonal())
+    exact = {"m": (means[0], sds[0]), "b": (means[1], sds[1])}
+    return Known("param m\nparam b\ny ~ normal(m * x + b, 0.5)", {"x": x, "y": y}, exact)
+
+
+def gaussian(points=10_000):
+    """Flat priors on a mean and a scale: the variance is inverse gamma, of shape n/2 - 1."""
+    from scipy.special import gammaln
+
+    y = np.random.default_rng(0).normal(0.3, 1.4, points)
+    shape, scale = points / 2 - 1, points * y.var() / 2
+    variance = scale / (shape - 1)
+    sigma = np.sqrt(scale) * np.exp(gammaln(shape - 0.5) - gammaln(shape))
+    exact = {
+        "mu": (y.mean(), np.sqrt(variance / points)),
+        "sigma": (sigma, np.sqrt(variance - sigma**2)),
+    }
+    return Known("param mu\nparam sigma in (0, inf)\ny ~ normal(mu, sigma)", {"y": y}, exact)
+
+
+def correlated_covariance(dimensions):
+    places, widths = np.arange(dimensions), np.logspace(-3, 3, dimensions)
+    return 0.9 ** np.abs(places - places[:, None]) * np.outer(widths, widths)
+
+
+def correlated(dimensions):
+    """Written as a likelihood, so that no prior gives the answer away to the search."""
+    covariance = correlated_covariance(dimensions)
+    sds = np.sqrt(covariance.diagonal())
+    whitener = np.linalg.inv(np.linalg.cholesky(covariance / np.outer(sds, sds))) / sds
+    text = f"param x[{dimensions}]\ntarget += -0.5 * (whitener @ (x - centre))**2"
+    exact = {f"x[{i}]": (3 * sd, sd) for i, sd in enumerate(sds)}
+    return Known(text, {"whitener": whitener, "centre": 3 * sds}, exact)
+
+
+def two_modes():
+    """Weights of 0.25 and 0.75, forty sds apart."""
+    text = """param x[5] ~ uniform(-30, 30)
+target += logaddexp(log(0.25) + sum(logpdf(normal(-10, 1), x)),
+                    log(0.75) + sum(logpdf(normal(10, 1), x)))"""
+    return Known(text, {}, {f"x[{i}]": (5, np.sqrt(76)) for i in range(5)})
+
+
+def funnel():
+    text = "param v ~ normal(0, 3)\nparam x[9] ~ normal(0, exp(v / 2))"
+    return Known(text, {}, {"v": (0, 3)} | {f"x[{i}]": (0, np.exp(9 / 4)) for i in range(9)})
+
+
+def centred_schools():
+    """Rubin's (1981) eight estimates and errors. Given tau all is Gaussian, so a grid is exact."""
+    y = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
+    sigma = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
+    tau = np.exp(np.linspace(-14, 9, 20_000))[:, None]
+    weights = 1 / (sigma**2 + tau**2)
+    mu_variance = 1 / (weights.sum(axis=1, keepdims=True) + 1 / 25)
+    mu = mu_variance * (weights * y).sum(axis=1, keepdims=True)
+    log_mass = 0.5 * (np.log(weights) - weights * y**2).sum(axis=1, keepdims=True)
+    log_mass += 0.5 * (np.log(mu_variance) + mu**2 / mu_variance) + np.log(tau / (25 + tau**2))
+    mass = np.exp(log_mass - log_mass.max())
+    pull = sigma**2 * weights
+    means = np.hstack([mu, tau, pull * mu + (1 - pull) * y])
+    variances = np.hstack([mu_variance, 0 * tau, pull * tau**2 + pull**2 * mu_variance])
+    mean = (mass * means).sum(axis=0) / mass.sum()
+    sd = np.sqrt((mass * (variances + means**2)).sum(axis=0) / mass.sum() - mean**2)
+    names = ["mu", "tau", *(f"theta[{i}]" for i in range(8))]
+    text = """param mu ~ normal(0, 5)
+param tau ~ halfcauchy(5)
+param theta[8] ~ normal(mu, tau)
+y ~ normal(theta, sigma)"""
+    exact = dict(zip(names, zip(mean, sd, strict=True), strict=True))
+    return Known(text, {"y": y, "sigma": sigma}, exact)
+
+
+def banana():
+    text = "param a\nparam b\n0 ~ normal(a, 1)\n0 ~ normal(b - 2 * a**2, 0.5)"
+    return Known(text, {}, {"a": (0, 1), "b": (2, np.sqrt(8.25))})
