@@ -98,7 +98,7 @@ def _flatten(name: str, value: Any) -> tuple[Shape, list[Any]]:
 
 
 def _read_text(name: str, shape: Shape, cells: list[Any]) -> Variable:
-    texts = [None if cell is None or cell != cell else _label(cell) for cell in cells]
+    texts = [None if cell is None or cell != cell else as_label(cell) for cell in cells]
     labels = tuple(sorted({text for text in texts if text is not None}))
     codes: dict[str | None, float] = {label: code for code, label in enumerate(labels)}
     places = [place for place, cell in enumerate(cells) if isinstance(cell, str)]
@@ -108,9 +108,11 @@ def _read_text(name: str, shape: Shape, cells: list[Any]) -> Variable:
     return Variable(values.reshape(shape), labels, first_text)
 
 
-def _label(cell: str | float) -> str:
-    """A number among text is one label whether it came as 2 or as 2.0."""
-    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+def as_label(cell: str | float) -> str:
+    """Cells that look alike are one label: 2 and 2.0, with spaces round, or accents coded apart."""
+    if isinstance(cell, str):
+        return unicodedata.normalize("NFC", cell.strip())
+    return str(cell).removesuffix(".0")
 
 
 def _spells_number(text: str) -> bool:
@@ -130,7 +132,7 @@ def in_codes_of(fitted: Variable, name: str, new: Variable) -> Variable:
         raise Fault("text", message, ("data", name))
     present = ~np.isnan(new.values)
     cells, places = np.unique(new.values[present], return_inverse=True)
-    labels = [new.labels[int(cell)] if new.labels else _label(cell) for cell in cells.tolist()]
+    labels = [new.labels[int(cell)] if new.labels else as_label(cell) for cell in cells.tolist()]
     codes = {label: code for code, label in enumerate(fitted.labels)}
     if unseen := [repr(label[:40]) for label in labels if label not in codes]:
         known = listing(repr(label[:40]) for label in fitted.labels)

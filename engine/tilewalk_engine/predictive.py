@@ -37,8 +37,8 @@ def predict(
     """Return `variables`, `values`, `skipped` and `notes`, or raise a `Refusal`.
 
     All observations are replicated unless `names` picks some. With no `names`, the values are the
-    derived ones, and the named ones that depend on parameters. Each array has the draws as its first axis,
-    and draw i of every array comes from the same point of the chain.
+    derived ones, and the named ones that depend on parameters. Each array has the draws as its
+    first axis, and draw i of every array comes from the same point of the chain.
     """
     try:
         replay, notes = _replay(model, new_data or {}, limits)

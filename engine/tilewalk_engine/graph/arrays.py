@@ -194,11 +194,15 @@ def total(x: Node, intact: Container[Node] = (), depth: int = 8) -> Node:
             return -repeated(inner)
         case "add" | "subtract", (left, right) if not (in_loop(left) and in_loop(right)):
             return make(x.operation, (repeated(left), repeated(right)), ())
-        case "multiply", (factor, inner) if factor.literal and np.isfinite(factor.value):
+        case "multiply", (factor, inner) if _is_finite_literal(factor):
             return factor * repeated(inner)
         case "where", (condition, first, second) if condition.ndim == 0:
             return make("where", (condition, repeated(first), repeated(second)), ())
     return reduce("add", x)
+
+
+def _is_finite_literal(x: Node) -> bool:
+    return x.literal and x.value is not None and bool(np.isfinite(x.value))
 
 
 def add_all(terms: Sequence[Node]) -> Node:

@@ -55,7 +55,9 @@ def power(base: Node, exponent: Node) -> Node:
         if number.is_integer() and 1 <= abs(number) <= 16:
             return _whole_power(as_number(base) if number > 0 else 1 / base, int(abs(number)))
     if base.value is not None and np.all((base.value > 0) & (base.value < np.inf)):
-        return exp(exponent * log(base))  # the logarithm folds
+        scaled = exponent * log(base)  # the logarithm folds
+        never_one = base.literal and base.value != 1
+        return exp(scaled if never_one else where(equal(base, 1), 0, scaled))  # as 1 ** inf is 1
     return elementwise("power", base, exponent)
 
 

@@ -95,7 +95,8 @@ def _parents(nodes: Sequence[Node], parameters: dict[Node, Parameter]) -> frozen
 def _share(term: Term, parameters: dict[Node, Parameter]) -> tuple[Node, Share] | None:
     """The parameter that a `~` is about, if its left side is that or distinct elements of it."""
     left, distribution = term.left, term.distribution
-    assert left is not None and distribution is not None
+    if left is None or distribution is None:
+        return None
     if left in parameters:
         value, places = left, np.arange(left.size).reshape(left.shape)
     elif left.operation == "take" and left.arguments[0] in parameters:

@@ -1,5 +1,6 @@
 """Faults in a model that is well formed, but cannot be what its author meant."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -66,11 +67,16 @@ def within_support(text: str, left: Node, distribution: Distribution) -> None:
         for breach in distribution.breaches(left)
         if breach.test.value is not None and breach.subject.value is not None
     ]
+    for pole, shape in zip(distribution.family.poles, distribution.arguments, strict=False):
+        if left.value is not None:
+            on_pole = (left.value == pole) & (shape.value is None or shape.value != 1)
+            found.append((None, left.value, on_pole, f"{'below' if pole else 'above'} {pole}"))
     for argument, numbers, breached, requirement in found:
         if breached.any():
             place = int(np.argmax(breached))
             number = np.broadcast_to(numbers, breached.shape).flat[place]
-            element = element_name(argument or text[:60], breached.shape, place)
+            subject = text[:60] if re.fullmatch(r"\w+([(\[].*[)\]])?", text) else f"({text[:60]})"
+            element = element_name(argument or subject, breached.shape, place)
             role = f"`{distribution.name}`'s `{argument}`" if argument else "an observation"
             family = "" if argument else f" of `{distribution.name}`"
             raise Fault(

@@ -41,6 +41,7 @@ class Family:
     log_density: Callable[..., Node]  # of x, where x and the arguments are in their domains
     draw: Callable[..., AnyArray]  # from a generator, and arrays already of the draws' shape
     tails: Callable[..., Sides] | None = None  # of x, for a continuous variable; see `tails.py`
+    poles: tuple[float, ...] = ()  # the density at pole i is 0 or infinite, unless argument i is 1
     above_first: bool = False  # the second argument must exceed the first
     prepare: Callable[..., tuple[Node, ...]] | None = None  # checks and factorises the arguments
     joint: bool = False  # the last axis is one variable

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, reduce
 
+from tilewalk_engine.data import as_label
 from tilewalk_engine.faults import Fault, listing, suggestion
 from tilewalk_engine.graph import arrays, maths
 from tilewalk_engine.graph.node import (
@@ -198,6 +199,7 @@ class Expression:
         if isinstance(other, Text):
             table = constant([codes.get(label, -1.0) for label in other.labels])
             return values.array(subscript(table, [other], self._scope))
+        other = as_label(other)
         if other not in codes:
             labels = listing(repr(label[:40]) for label in text.labels)
             message = f"`{text.name}` is never {other[:40]!r}. Its labels are {labels}."

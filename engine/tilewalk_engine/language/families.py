@@ -62,6 +62,11 @@ def _cauchy(x: Node, mu: Node | float, s: Node) -> Node:
     return -(log1p(where(far, z, square(z))) * (1 + far)) - log(math.pi * s)
 
 
+def _loguniform(x: Node, a: Node, b: Node) -> Node:
+    width = where(b < 2 * a, log1p((b - a) / a), log(b) - log(a))  # close logarithms cancel
+    return -log(x) - log(width)
+
+
 def _gamma(x: Node, shape: Node, rate: Node) -> Node:
     return xlogy(shape - 1, x) - rate * x + (shape * log(rate) - gammaln(shape))
 
@@ -96,7 +101,8 @@ def _binomial_logit(k: Node, n: Node, eta: Node) -> Node:
 
 
 def _poisson_log(k: Node, eta: Node) -> Node:
-    return k * where(k > 0, eta, 0) - exp(eta) - gammaln(k + 1)
+    finite = where(k > 0, minimum(eta, 1000), 0)  # an infinite eta must not give NaN
+    return k * finite - exp(eta) - gammaln(k + 1)
 
 
 def _neg_binomial_2(k: Node, mu: Node, phi: Node) -> Node:
@@ -184,7 +190,7 @@ FAMILIES: dict[str, Family] = {
     "loguniform": Family(
         {"a": POSITIVE, "b": POSITIVE},
         _between,
-        lambda x, a, b: -log(x) - log(log(b) - log(a)),
+        _loguniform,
         lambda generator, a, b: np.exp(generator.uniform(np.log(a), np.log(b))),
         lambda x, a, b: tails.shares(np.log(x) - np.log(a), np.log(b) - np.log(x)),
         above_first=True,
@@ -202,6 +208,7 @@ FAMILIES: dict[str, Family] = {
         _gamma,
         lambda generator, shape, rate: generator.gamma(shape) / rate,
         lambda x, shape, rate: tails.gamma(shape, x * rate),
+        poles=(0,),
     ),
     "inv_gamma": Family(
         {"shape": POSITIVE, "scale": POSITIVE},
@@ -210,13 +217,16 @@ FAMILIES: dict[str, Family] = {
         lambda generator, shape, scale: scale / generator.gamma(shape),
         lambda x, shape, scale: tails.gamma(shape, scale / x)[::-1],
     ),
-    "beta": Family({"a": POSITIVE, "b": POSITIVE}, PROBABILITY, _beta, Generator.beta, tails.beta),
+    "beta": Family(
+        {"a": POSITIVE, "b": POSITIVE}, PROBABILITY, _beta, Generator.beta, tails.beta, poles=(0, 1)
+    ),
     "weibull": Family(
         {"shape": POSITIVE, "scale": POSITIVE},
         NOT_NEGATIVE,
         _weibull,
         lambda generator, shape, scale: scale * generator.weibull(shape),
         lambda x, shape, scale: tails.exponential((x / scale) ** shape),
+        poles=(0,),
     ),
     "bernoulli": Family(
         {"p": PROBABILITY},

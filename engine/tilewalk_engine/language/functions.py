@@ -215,8 +215,11 @@ def _interp(x: Node, xp: Node, fp: Node) -> Node:
 _PRIMITIVES = "exp log log1p expm1 sqrt abs floor sin cos arcsin arccos arctan sinh cosh erf erfc"
 
 FUNCTIONS: dict[str, Callable[..., Node]] = {
-    **{name: maths.unary(name) for name in [*_PRIMITIVES.split(), "gammaln"]},
+    **{name: maths.unary(name) for name in _PRIMITIVES.split()},
     **{name: maths.binary(name) for name in ["arctan2", "minimum", "maximum"]},
+    "gammaln": lambda x: maths.where(
+        x > -math.inf, maths.gammaln(x), x
+    ),  # C and SciPy differ there
     "log10": maths.log10,
     "tan": maths.tan,
     "tanh": maths.tanh,

@@ -129,7 +129,8 @@ class Replay:
             self.values[name] = f"`{name}` is not an array of numbers."
 
     def _observe(self, statement: Distributed, term: Term) -> Observation:
-        assert term.left is not None and term.distribution is not None
+        assert term.left is not None
+        assert term.distribution is not None
         distribution = values.distribution(self._value(statement.distribution))
         same_shape = distribution.shape == term.distribution.shape
         unchanged = same_shape and self._behind(statement.distribution).isdisjoint(self._changed)

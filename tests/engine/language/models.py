@@ -1,7 +1,6 @@
 """Short ways to compile a model, and to see why one is refused."""
 
 import pytest
-
 from tilewalk_engine.data import read_data
 from tilewalk_engine.faults import Refusal
 from tilewalk_engine.language.compiler import compile_model

@@ -43,3 +43,9 @@ def example(name):
 
 def follows(draws, cdf):
     return stats.kstest(np.ravel(draws), cdf).pvalue > LEAST_P_VALUE
+
+
+def assert_agrees(found, expected, label="", floor=1e-300):
+    """To 1e-10 of each value, with the same shape, and NaN and infinities in the same places."""
+    found, expected = np.asarray(found, float), np.asarray(expected, float)
+    np.testing.assert_allclose(found, expected, 1e-10, floor, err_msg=label, strict=True)

@@ -3,6 +3,11 @@ import json
 import numpy as np
 import pytest
 from scipy import stats
+from tilewalk_engine.data import read_data
+from tilewalk_engine.faults import Refusal
+from tilewalk_engine.language.families import FAMILIES
+from tilewalk_engine.limits import Limits
+from tilewalk_engine.predictive import predict
 
 from tests.engine.language.models import build
 from tests.engine.language.references import (
@@ -13,11 +18,6 @@ from tests.engine.language.references import (
     example,
     follows,
 )
-from tilewalk_engine.data import read_data
-from tilewalk_engine.faults import Refusal
-from tilewalk_engine.language.families import FAMILIES
-from tilewalk_engine.limits import Limits
-from tilewalk_engine.predictive import predict
 
 X, Y = [0.0, 1, 2, 5], [1.0, 3, 5, 11]
 LINE = "param m\nparam b\nline = m * x + b\ny ~ normal(line, yerr)"

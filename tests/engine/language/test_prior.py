@@ -3,11 +3,11 @@ import math
 import numpy as np
 import pytest
 from scipy import integrate, stats
+from tilewalk_engine.graph.numpy_reader import evaluate
+from tilewalk_engine.prior import draw_positions, improper_parameters, log_prior_mass
 
 from tests.engine.language.models import build
 from tests.engine.language.references import CONTINUOUS, example, follows
-from tilewalk_engine.graph.numpy_reader import evaluate
-from tilewalk_engine.prior import draw_positions, improper_parameters, log_prior_mass
 
 COUNT = 2000
 
