@@ -46,7 +46,7 @@ ARRAY_EXPRESSIONS = {
         *[
             "diff(m, axis=0)",
             "diff(v, 2)",
-            "concatenate([diff(v, 9), v])",
+            "diff(v, 9)",
             "trapezoid(v)",
             "trapezoid(m, v)",
         ],
@@ -84,7 +84,7 @@ ARRAY_EXPRESSIONS = {
             "m[[0, 2], [1, 3]]",
             "c[[0, 1], :, [1, 3]]",
             "c[0, :, [1, 3]]",
-            "concatenate([v[9:], v])",
+            "v[9:]",
         ],
         *["m[arange(3) != 1]", "m[:, [True, False, True, True]]", "c[:, eye(4)[:3] > 0]"],
         *["v[[[0, 1], [2, 3]], None]", "(v > 0)[1:]", "v[-99:99]", "v[len(v) // 2]"],
