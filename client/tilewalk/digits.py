@@ -19,12 +19,12 @@ def rounded(numbers: Sequence[float | None], sd: float | None) -> list[str]:
 
 
 def _place(number: float) -> int:
-    """The power of ten of the first digit."""
-    return Decimal(f"{number:.{_FLOAT_DIGITS - 2}e}").adjusted()
+    """The power of ten of the first digit, once rounded."""
+    return Decimal(f"{number:.{_SD_DIGITS - 1}e}").adjusted()
 
 
 def _write(number: float, last_place: int, is_plain: bool) -> str:
-    value = Decimal(number).quantize(Decimal(1).scaleb(last_place))
+    value = Decimal(repr(number)).quantize(Decimal(1).scaleb(last_place))
     if is_plain:
         return f"{value:zf}"
     return f"{value:e}".replace("e+", "e") if value else "0"

@@ -90,6 +90,6 @@ class Dispatcher:
     def _kinds_to_wake(self) -> list[str]:
         with self._database.reading() as session:
             devices = list_devices(session)
-            free = Counter(d.kind for d in devices if d.state in ("starting", "idle"))
+            free = Counter(device.kind for device in devices if device.state == "idle")
             queries = (select(Job.device).where(claimable(k)).limit(n) for k, n in free.items())
             return [kind for query in queries for kind in session.scalars(query)]

@@ -86,7 +86,7 @@ class Catalogue:
             device=device,
             status=Status.QUEUED,
             created_at=now,
-            queued_at=now,
+            timed_until=now,
             turn=now,
             amendments=amendments,
             ensembles=plan.ensembles,
@@ -163,7 +163,7 @@ class Catalogue:
             }
             if job.status not in ACTIVE:
                 job.status, job.attempts = Status.QUEUED, 0
-                job.queued_at = job.turn = time.time()
+                job.timed_until = job.turn = time.time()
                 job.finished_at = job.error = job.converged = None
                 job.progress = job.progress | {"phase": "queued", "fraction": None}
             return job

@@ -12,7 +12,7 @@ from tilewalk_jobs.tables import Device, Job
 
 _FORGET_AFTER_SECONDS = 3600
 
-State = Literal["starting", "idle", "busy", "offline"]
+State = Literal["idle", "busy", "offline"]
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,11 @@ class DeviceStatus:
     job: str | None
 
 
-def record_heartbeat(database: Database, device: Device) -> None:
-    long_gone = Device.alive_until < time.time() - _FORGET_AFTER_SECONDS
+def record_heartbeat(database: Database, name: str, kind: str, valid_seconds: float) -> None:
+    now = time.time()
     with database.writing() as session:
-        session.execute(delete(Device).where(long_gone))
-        session.merge(device)
+        session.execute(delete(Device).where(Device.alive_until < now - _FORGET_AFTER_SECONDS))
+        session.merge(Device(name=name, kind=kind, alive_until=now + valid_seconds))
 
 
 def forget_device(database: Database, name: str) -> None:
@@ -43,7 +43,7 @@ def list_devices(session: Session) -> list[DeviceStatus]:
     def state(device: Device) -> State:
         if device.alive_until < now:
             return "offline"
-        return "busy" if device.name in jobs else "idle" if device.ready else "starting"
+        return "busy" if device.name in jobs else "idle"
 
     return [
         DeviceStatus(device.kind, device.name, state(device), jobs.get(device.name))

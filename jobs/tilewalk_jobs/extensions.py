@@ -1,5 +1,6 @@
 """What a request to extend a job changes in its spec."""
 
+import math
 from typing import Any
 
 from tilewalk_engine.faults import Fault, Refusal
@@ -13,6 +14,8 @@ def amendments_for(job: Job, extension: Extension) -> dict[str, Any] | None:
     """Return the job's new amendments, or None if the request asks for nothing more."""
     goal = {"steps": None} | extension.model_dump(exclude_none=True)
     same_goal = all(job.sampler[field] == value for field, value in goal.items())
+    if job.cancelling:
+        raise Conflict("This job is being cancelled. Ask again once it has ended.")
     if job.status in ACTIVE:
         if same_goal:
             return None
@@ -20,6 +23,8 @@ def amendments_for(job: Job, extension: Extension) -> dict[str, Any] | None:
     elif job.status == Status.SUCCEEDED and same_goal and job.extension:
         # A first run that `max_seconds` cut short may go on to its old goal, but a repeated
         # request must not buy more time.
+        return None
+    elif job.converged and (extension.target_ess or math.inf) <= job.sampler["target_ess"]:
         return None
     if extension.steps:
         taken = job.progress["steps"]

@@ -2,8 +2,6 @@
 
 import secrets
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 
 from sqlalchemy import ColumnElement, and_, or_, select
@@ -72,7 +70,7 @@ class Leases:
         if job.status == Status.QUEUED:
             job.status, job.started_at = Status.RUNNING, job.started_at or now
             job.progress = job.progress | {"phase": "start"}
-            job.add_time(queue=now - job.queued_at)
+            job.add_time(queue=now - job.timed_until)
         job.attempts += 1
         job.turn = FIRST_TURN if job.cancelling else now
         job.lease_token, job.lease_holder = secrets.token_hex(8), self._holder
@@ -87,11 +85,6 @@ class Leases:
             cancelling=job.cancelling,
         )
 
-    @contextmanager
-    def _fenced(self, lease: Lease) -> Iterator[Job]:
-        with self._database.writing() as session:
-            yield _held(session, lease)
-
     def segments(self, lease: Lease) -> list[Segment]:
         with self._database.reading() as session:
             return committed_segments(session, lease.job_id)
@@ -102,8 +95,8 @@ class Leases:
             job = _held(session, lease)
         period = self._settings.lease_seconds
         if (job.lease_ends_at or 0) < time.time() + period * 2 / 3:
-            with self._fenced(lease) as job:
-                job.lease_ends_at = time.time() + period
+            with self._database.writing() as session:
+                _held(session, lease).lease_ends_at = time.time() + period
         return job.cancelling
 
     def commit(self, lease: Lease, done: Slice) -> None:
@@ -121,21 +114,24 @@ class Leases:
             is_current = job.extension == lease.extension
             if is_current:
                 job.sampler, job.converged = report.sampler, report.converged
+            now = time.time()
             if done.cancelled:
-                job.end(Status.CANCELLED, time.time())
+                job.end(Status.CANCELLED, now)
             elif report.finished and is_current:
-                job.end(Status.SUCCEEDED, time.time())
+                job.end(Status.SUCCEEDED, now)
             else:
                 job.release()
-                job.turn = FIRST_TURN if job.cancelling else time.time()
+                job.count_time(now)
+                job.turn = FIRST_TURN if job.cancelling else now
 
     def fail(self, lease: Lease, error: Notice) -> None:
-        with self._fenced(lease) as job:
-            _fail(job, error)
+        with self._database.writing() as session:
+            _fail(_held(session, lease), error)
 
     def give_up(self, lease: Lease) -> None:
         """Hand the job back after its device died. The attempt stays counted."""
-        with self._fenced(lease) as job:
+        with self._database.writing() as session:
+            job = _held(session, lease)
             job.release()
             if job.cancelling:
                 job.end(Status.CANCELLED, time.time())

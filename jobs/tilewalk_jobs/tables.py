@@ -49,7 +49,7 @@ class Job(Base):
 
     status: Mapped[str]
     created_at: Mapped[float]
-    queued_at: Mapped[float]  # at submission, or when an extension reopened the job
+    timed_until: Mapped[float]  # the moment up to which the total time is counted
     started_at: Mapped[float | None]
     finished_at: Mapped[float | None]
     cancelling: Mapped[bool] = mapped_column(default=False)
@@ -80,6 +80,10 @@ class Job(Base):
         earlier = self.service_timings
         self.service_timings = earlier | {k: earlier.get(k, 0) + s for k, s in seconds.items()}
 
+    def count_time(self, now: float) -> None:
+        self.add_time(total=now - self.timed_until)
+        self.timed_until = now
+
     def release(self) -> None:
         self.lease_token = self.lease_holder = self.lease_ends_at = None
 
@@ -87,7 +91,7 @@ class Job(Base):
         self.release()
         self.status, self.finished_at, self.turn, self.cancelling = status, now, None, False
         self.progress = self.progress | {"eta_seconds": None}
-        self.add_time(total=now - self.queued_at)
+        self.count_time(now)
 
 
 class SegmentRow(Base):
@@ -105,5 +109,4 @@ class Device(Base):
 
     name: Mapped[str] = mapped_column(primary_key=True)
     kind: Mapped[str]
-    ready: Mapped[bool]
     alive_until: Mapped[float]

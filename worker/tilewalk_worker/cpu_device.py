@@ -54,7 +54,8 @@ class _LoadedJob:
         if not order.lease.cancelling:
             seconds = max(order.seconds, _SLICE_OVER_LOAD * load_seconds)
             self._run.advance(seconds, lambda: bool(interruptions))
-        if cancelled := order.lease.cancelling or "cancel" in interruptions:
+        is_unwanted = order.lease.cancelling or "cancel" in interruptions
+        if cancelled := is_unwanted and not self._run.finished:
             self._run.stop()
         report = self._run.report()
         begun = time.perf_counter()

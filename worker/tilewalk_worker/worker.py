@@ -4,7 +4,6 @@ import logging
 import os
 import socket
 import threading
-import time
 from collections.abc import Callable
 
 from sqlalchemy.exc import OperationalError
@@ -13,7 +12,6 @@ from tilewalk_jobs.database import Database
 from tilewalk_jobs.devices import forget_device, record_heartbeat
 from tilewalk_jobs.leases import Leases
 from tilewalk_jobs.settings import Settings
-from tilewalk_jobs.tables import Device
 
 from tilewalk_worker.device_process import DeviceProcess
 from tilewalk_worker.slice_loop import SliceLoop
@@ -80,13 +78,7 @@ class Worker:
         ).start()
 
     def _beat(self) -> None:
-        row = Device(
-            name=self.name,
-            kind=self._device.kind,
-            ready=self._device.ready,
-            alive_until=time.time() + self._settings.lease_seconds,
-        )
-        record_heartbeat(self._database, row)
+        record_heartbeat(self._database, self.name, self._device.kind, self._settings.lease_seconds)
 
     def _keep_beating(self) -> None:
         while True:

@@ -65,10 +65,12 @@ def run(
             files.check_destination(out, [model_path, *data_paths])
         with connect(server) as connection:
             job = _follow(connection, spec)
-            _show(job, connection.summary(job["id"]), as_json)
-            if out and job["progress"]["steps"]:
-                files.write_whole(out, connection.chain(job["id"], files.chain_format(out)))
-                display.say(f"The chain is in {out}.")
+            try:
+                _show(job, connection.summary(job["id"]), as_json)
+            finally:  # a closed pipe, as after `| head`, must not cost the chain
+                if out and job["progress"]["steps"]:
+                    files.write_whole(out, connection.chain(job["id"], files.chain_format(out)))
+                    display.say(f"The chain is in {out}.")
     except Refused as refusal:
         if as_json:
             click.echo(json.dumps({"detail": refusal.problems}, indent=2))

@@ -1,5 +1,6 @@
 """`tilewalk serve`: the API, with a worker in the same process."""
 
+import gc
 import ipaddress
 import os
 import signal
@@ -67,6 +68,7 @@ def _stop_with_parent() -> None:
 def _serve(
     stack: ExitStack, listener: socket.socket, data_dir: Path | None, with_worker: bool, quiet: bool
 ) -> None:
+    gc.disable()  # what is loaded lives on, and collecting it slows both start and exit
     from tilewalk_jobs.settings import load_settings
     from tilewalk_worker.device_process import DeviceProcess
 
@@ -94,4 +96,7 @@ def _serve(
         click.echo(f"Tilewalk is at {url} and keeps its jobs in {settings.data_dir}")
     # Connections inherit this. Without it, each reply waits 40 ms for a delayed ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    Server(service).run([listener])
+    server = Server(service)
+    gc.freeze()
+    gc.enable()
+    server.run([listener])

@@ -21,7 +21,7 @@ def upgrade() -> None:
         Column("spec_digest", String),
         Column("status", String, nullable=False),
         Column("created_at", Double, nullable=False),
-        Column("queued_at", Double, nullable=False),
+        Column("timed_until", Double, nullable=False),
         Column("started_at", Double),
         Column("finished_at", Double),
         Column("cancelling", Boolean, nullable=False),
@@ -63,6 +63,5 @@ def upgrade() -> None:
         "devices",
         Column("name", String, primary_key=True),
         Column("kind", String, nullable=False),
-        Column("ready", Boolean, nullable=False),
         Column("alive_until", Double, nullable=False),
     )
