@@ -1,0 +1,14 @@
+"""Settings for every test."""
+
+import os
+
+import pytest
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_settings_from_outside():
+    """A developer's own TILEWALK_SERVER or TILEWALK_DATA_DIR must not reach a test."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("TILEWALK_")]:
+            patch.delenv(name)
+        yield

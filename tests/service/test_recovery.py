@@ -1,0 +1,108 @@
+"""Threads, slices, crashes and restarts cannot change a chain."""
+
+import signal
+import subprocess
+
+import numpy as np
+import pytest
+
+from tests.service.harness import (
+    TILEWALK,
+    Program,
+    Server,
+    environment,
+    eventually,
+    has_ended,
+    line,
+    problem,
+    slow,
+)
+
+STEPS = 8000  # many short slices on a fast machine
+
+
+@pytest.fixture(scope="module")
+def undisturbed(server):
+    return server.npz(server.run(slow(steps=STEPS)))
+
+
+def test_threads_slices_and_neighbours_change_no_byte(server, undisturbed, tmp_path):
+    specs = [line(), line(temperatures=3, steps=200), slow(steps=STEPS)]
+    expected = [server.npz(server.run(spec)) for spec in specs[:2]] + [undisturbed]
+    with Server(tmp_path, threads=2, slice_seconds=0.002) as other:
+        ids = [other.submit(spec) for spec in specs]
+        assert [other.npz(other.finished(job_id)["id"]) for job_id in ids] == expected
+    assert len(list((tmp_path / "jobs" / ids[-1]).glob("*.npy"))) > 3  # it did run in slices
+    assert len(list((tmp_path / "jobs" / ids[-1]).glob("*.checkpoint"))) == 1
+
+
+def test_a_job_survives_its_device_process_and_its_whole_server(undisturbed, tmp_path):
+    # The lease outlasts the test, so the job goes on only if the restart frees it.
+    settings = {"threads": 1, "slice_seconds": 0.01, "lease_seconds": 1000}
+    with Server(tmp_path, **settings) as server:
+        job_id = server.submit(slow(steps=STEPS))
+        server.advanced(job_id)
+        server.device_process().kill()
+        early = server.arrays(job_id)["chain"]
+        server.advanced(job_id, server.advanced(job_id, len(early)))
+        server.kill()
+    with Server(tmp_path, **settings) as server:
+        assert server.job(job_id)["status"] == "running"
+        server.finished(job_id)
+        assert server.npz(job_id) == undisturbed
+        np.testing.assert_array_equal(server.arrays(job_id)["chain"][: len(early)], early)
+
+        device = server.device_process()
+        server.process.kill()
+        eventually(lambda: has_ended(device))
+
+
+def test_a_job_that_keeps_losing_its_device_fails_and_can_be_extended(undisturbed, tmp_path):
+    with Server(tmp_path, slice_seconds=0.01, max_attempts=1, stall_seconds=3) as server:
+        job_id = server.submit(slow(steps=STEPS))
+        server.advanced(job_id)
+        hung = server.device_process()
+        hung.suspend()
+        job = server.job(job_id, wait=60)
+        assert (job["status"], job["error"]["code"]) == ("failed", "device_crashed")
+        assert has_ended(hung)
+        assert len(server.arrays(job_id)["chain"]) == job["progress"]["steps"] > 0
+        server.act(job_id, "extend", steps=STEPS).raise_for_status()
+        assert server.finished(job_id)["error"] is None
+        assert server.npz(job_id) == undisturbed
+
+
+def test_separate_workers_through_redis(broker, undisturbed, tmp_path):
+    settings = {"broker_url": broker.url, "threads": 1, "slice_seconds": 0.01, "lease_seconds": 2}
+
+    def worker():
+        return Program("worker", "--device", "cpu", data_dir=tmp_path, **settings)
+
+    with Server(tmp_path, "--no-worker", **settings) as server:
+        broker.kill()
+        problem(server.http.get("/readyz"), 503)
+        job_id = server.submit(slow(steps=STEPS))
+        broker.start()
+        server.get("/readyz")
+        with worker() as first:
+            server.advanced(job_id)
+            first.kill()
+        assert server.job(job_id)["status"] == "running"
+        with worker() as second:
+            server.finished(job_id)
+            assert server.npz(job_id) == undisturbed
+            second.process.send_signal(signal.SIGTERM)
+            assert second.process.wait(30) == 0
+
+        def states():
+            return [device["state"] for device in server.get("/v1/devices").json()["devices"]]
+
+        eventually(lambda: states() == ["offline"])  # the killed one; the other signed off
+
+
+def test_a_data_folder_has_one_server(server):
+    command = [*TILEWALK, "serve", "--port", "0", "--no-worker"]
+    settings = environment(data_dir=server.data_dir)
+    second = subprocess.run(command, env=settings, capture_output=True, text=True, timeout=60)
+    assert second.returncode == 1
+    assert "Another Tilewalk is using" in second.stderr

@@ -1,0 +1,112 @@
+"""Leases and stored formats, at moments that HTTP cannot arrange."""
+
+import json
+import sqlite3
+import time
+from contextlib import closing
+
+import numpy as np
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from tilewalk_engine.report import Report
+from tilewalk_jobs.catalogue import Catalogue
+from tilewalk_jobs.chains import StoredChain
+from tilewalk_jobs.database import Database
+from tilewalk_jobs.errors import Conflict, SetupError
+from tilewalk_jobs.leases import LeaseLost, Leases
+from tilewalk_jobs.settings import Settings
+from tilewalk_jobs.slices import Segment, Slice
+from tilewalk_jobs.spec import Extension, JobSpec
+from tilewalk_jobs.store import JobFolder
+from tilewalk_jobs.tables import Base
+
+from tests.service.harness import line
+
+
+@pytest.fixture
+def catalogue(tmp_path):
+    settings = Settings(data_dir=tmp_path)
+    return Catalogue(settings, Database(settings))
+
+
+def submit(catalogue):
+    spec = line(steps=10)
+    return catalogue.submit(JobSpec(**spec), json.dumps(spec).encode(), None)
+
+
+def leases(catalogue, holder, **settings):
+    return Leases(catalogue.settings.model_copy(update=settings), catalogue.database, "cpu", holder)
+
+
+def ten_steps(job, finished):
+    report = Report(finished, job.progress | {"steps": 10}, False, [], job.sampler, {}, {}, None)
+    return Slice(report, "checkpoint", Segment("segment", 10), False, {})
+
+
+def test_a_slice_is_committed_once(catalogue):
+    job = submit(catalogue)
+    frozen, awake = leases(catalogue, "frozen", lease_seconds=0.001), leases(catalogue, "awake")
+    expired = frozen.claim()
+    time.sleep(0.01)
+    current = awake.claim()
+    assert frozen.claim() is None
+    with pytest.raises(LeaseLost):
+        frozen.commit(expired, ten_steps(job, finished=False))
+    awake.commit(current, ten_steps(job, finished=False))
+    with pytest.raises(LeaseLost):
+        awake.commit(current, ten_steps(job, finished=False))
+    assert len(catalogue.chain(job.id)[1]) == 10
+
+
+def test_an_extension_during_the_last_slice_is_not_lost(catalogue):
+    job, worker = submit(catalogue), leases(catalogue, "worker")
+    lease = worker.claim()
+    catalogue.extend(job.id, Extension(steps=20))
+    worker.commit(lease, ten_steps(job, finished=True))
+    assert worker.claim().amendments["steps"] == catalogue.get(job.id).sampler["steps"] == 20
+
+
+def test_only_attempts_in_a_row_count(catalogue):
+    job, worker = submit(catalogue), leases(catalogue, "worker", max_attempts=2)
+    for _ in range(3):
+        worker.give_up(worker.claim())
+        worker.commit(worker.claim(), ten_steps(job, finished=False))
+    worker.give_up(worker.claim())
+    worker.give_up(worker.claim())
+    assert worker.claim() is None
+    assert catalogue.get(job.id).error["code"] == "device_crashed"
+
+
+def test_a_chain_reads_as_one_array_across_segments_and_appends(catalogue):
+    folder = JobFolder(catalogue.settings, submit(catalogue).id)
+    draws = np.random.default_rng(0).normal(size=(40, 2, 3, 4))
+    chain = StoredChain(folder, (2, 3, 4), [])
+    for index, block in enumerate(np.split(draws, [1, 9, 9, 20, 21, 33])):
+        chain.append(block.copy())
+        if index in (0, 3):
+            chain.write_segment(f"{index}.npy")
+    for rows in (range(40), range(0), range(1, 20), range(3, 40, 7), range(0, 40, 39)):
+        for values in (slice(None), slice(1, 2), slice(-1, None), [2, 0]):
+            np.testing.assert_array_equal(chain.read(rows, values), draws[rows][:, :, values])
+    # Stored jobs must stay readable, so this layout may change only with the format's number.
+    np.testing.assert_array_equal(np.load(folder.path / "3.npy"), draws[1:20].transpose(1, 2, 0, 3))
+
+
+def test_the_migrations_give_the_tables_that_the_code_expects(catalogue):
+    with catalogue.database.reading() as session:
+        context = MigrationContext.configure(session.connection())
+        assert compare_metadata(context, Base.metadata) == []
+
+
+def test_what_a_later_release_stored_is_refused_and_not_misread(catalogue, tmp_path):
+    folder = JobFolder(catalogue.settings, submit(catalogue).id)
+    with pytest.raises(Conflict, match="Upgrade"):
+        StoredChain(folder, (1, 3, 4), [Segment("a.npy", 1, format=2)])
+    (folder.path / "spec.json").write_text('{"format": 2}')
+    with pytest.raises(Conflict, match="Upgrade"):
+        folder.read_spec({})
+    with closing(sqlite3.connect(tmp_path / "tilewalk.sqlite")) as connection, connection:
+        connection.execute("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(SetupError, match="Upgrade"):
+        Database(catalogue.settings)
