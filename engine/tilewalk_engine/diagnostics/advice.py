@@ -16,8 +16,8 @@ from tilewalk_engine.search.modes import Modes
 _FINDINGS = {
     "ess": "`{name}` has an effective sample size of {found:,.0f}, and needs {wanted:,.0f}",
     "sd": "the sd of `{name}` is uncertain by {found:.1%}, and must be within {wanted:.1%}",
-    "length": "the chain is {found:.1f} autocorrelation times of `{name}` long, and needs {wanted}",
-    "draws": "it has {found:.0f} stored draws, and the checks need {wanted}",
+    "length": "the chain is {found:.1f} autocorrelation times of `{name}` long, and needs {wanted:.0f}",
+    "draws": "it has {found:.0f} stored draws, and the checks need {wanted:.0f}",
     "rhat": "R-hat of `{name}` is {found:.3f}, and must be under {wanted}",
     "tail": "a tail of `{name}` has an ESS of {found:,.0f}, and needs {wanted:,.0f}",
 }

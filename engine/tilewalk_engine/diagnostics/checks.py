@@ -1,10 +1,11 @@
 """The rule for `converged`."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from tilewalk_engine.array_types import AnyArray, Array
+from tilewalk_engine.array_types import AnyArray
 from tilewalk_engine.diagnostics.ranks import Ranks
 from tilewalk_engine.diagnostics.series import Moments
 from tilewalk_engine.settings import DEFAULT_TARGET_ESS
@@ -13,6 +14,9 @@ MAX_RHAT = 1.01
 _SD_ERROR = 0.02
 _TAIL_ESS = 2000
 _LEAST_TAUS = 10  # in a shorter chain the autocorrelation time itself is not known
+# Where a slow chain has a long tail, the part not visited yet is missing from the sd and from its
+# error alike. With 2%, the widths of a banana were up to 9% too small when the job stopped.
+_SLOW_TAU, _LONG_TAIL_KURTOSIS, _LONG_TAIL_SD_ERROR = 20, 5, 0.008
 LEAST_DRAWS = 32
 LEAST_ENTRIES = 20
 
@@ -37,6 +41,7 @@ def by_quantiles(heavy: AnyArray, moments: Moments, ranks: Ranks) -> AnyArray:
 def shortfall(
     target_ess: float,
     draws: int,
+    thin: int,
     walkers: int,
     heavy: AnyArray,
     moments: Moments,
@@ -47,20 +52,29 @@ def shortfall(
     ease = min(1, target_ess / DEFAULT_TARGET_ESS)
     exempt = heavy if ranks is None else by_quantiles(heavy, moments, ranks)
     ess = np.where(exempt, np.inf if ranks is None else ranks.bulk_ess[own], moments.ess[own])
-    sd_error, most_error = np.where(exempt, 0, moments.sd_error[own]), _SD_ERROR / ease**0.5
-    checks: list[tuple[str, Array, float, Array]] = [
-        ("ess", ess, target_ess, target_ess / ess),
-        ("sd", sd_error, most_error, (sd_error / most_error) ** 2),
-        ("length", ess / walkers, _LEAST_TAUS, _LEAST_TAUS * walkers / ess),
-        ("draws", np.array([draws]), LEAST_DRAWS, np.array([LEAST_DRAWS / draws])),
-    ]
+    sd_error = np.where(exempt, 0, moments.sd_error[own])
+    most_error = np.full(len(heavy), _SD_ERROR / ease**0.5)
+    checks: list[tuple[str, Any, Any, Any]] = []  # name, found, wanted, factor
     if ranks is not None:
+        slow = thin * draws * walkers / ess > _SLOW_TAU
+        most_error[slow & (ranks.kurtosis[own] > _LONG_TAIL_KURTOSIS)] *= (
+            _LONG_TAIL_SD_ERROR / _SD_ERROR
+        )
         rhat, tail_ess, least = ranks.rhat[own], ranks.tail_ess[own], _TAIL_ESS * ease
         checks.append(("rhat", rhat, MAX_RHAT, (rhat - 1) / (MAX_RHAT - 1)))
         checks.append(("tail", tail_ess, least, least / tail_ess))
+    checks += [
+        ("ess", ess, target_ess, target_ess / ess),
+        ("sd", sd_error, most_error, (sd_error / most_error) ** 2),
+        ("length", ess / walkers, _LEAST_TAUS, _LEAST_TAUS * walkers / ess),
+        ("draws", [draws], LEAST_DRAWS, LEAST_DRAWS / draws),
+    ]
     worst = []
-    for name, found, wanted, factors in checks:
+    for name, *columns in checks:
+        found, wanted, factors = np.broadcast_arrays(*columns)
         factors = np.where(np.isnan(factors), np.inf, factors)  # what is not known has not passed
         place = int(factors.argmax())
-        worst.append(Shortfall(float(factors[place]), name, place, float(found[place]), wanted))
+        worst.append(
+            Shortfall(float(factors[place]), name, place, float(found[place]), float(wanted[place]))
+        )
     return max(worst, key=lambda one: one.factor)

@@ -27,6 +27,7 @@ class Ranks:
     rhat: Array
     tail_ess: Array  # the lesser of the two tails
     bulk_ess: Array
+    kurtosis: Array
 
 
 def spaced_draws(chain: Chain, shape: Shape, values: int, samples: int) -> Iterator[Array]:
@@ -80,11 +81,13 @@ def _split_rhat(x: Array) -> float:
 
 
 def rank_statistics(chain: Chain, shape: Shape, values: int, samples: int) -> Ranks:
-    quantiles, rhats, averages, variances = [], [], [], []
+    quantiles, rhats, averages, variances, kurtoses = [], [], [], [], []
     for x in spaced_draws(chain, shape, values, samples):
         ordered = np.sort(x, axis=None)
         quantiles.append(_quantiles(ordered))
         low, _, median, _, high = quantiles[-1]
+        squares = np.square((ordered - ordered.mean()) / (ordered[-1] - ordered[0]))
+        kurtoses.append(squares @ squares * len(squares) / squares.sum() ** 2)
         scores = normalised(x)
         usable = len(x) >= LEAST_LENGTH and ordered[0] < ordered[-1]
         folded = normalised(np.abs(x - median))
@@ -95,4 +98,5 @@ def rank_statistics(chain: Chain, shape: Shape, values: int, samples: int) -> Ra
     series = np.moveaxis(np.array(averages), (0, 1), (2, 3))
     errors = variance_of_mean(series.reshape(*series.shape[:2], -1)).reshape(values, 3)
     low_ess, high_ess, bulk_ess = (np.array(variances) / errors).T
-    return Ranks(np.array(quantiles).T, np.array(rhats), np.minimum(low_ess, high_ess), bulk_ess)
+    tail_ess = np.minimum(low_ess, high_ess)
+    return Ranks(np.array(quantiles).T, np.array(rhats), tail_ess, bulk_ess, np.array(kurtoses))

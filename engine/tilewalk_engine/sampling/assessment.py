@@ -52,8 +52,10 @@ class Assessment:
         return self._rank(samples)
 
     def _shortfall(self, ranked: ranks.Ranks | None) -> checks.Shortfall:
-        target, heavy = self._plan.settings.target_ess, self._record.heavy
-        return checks.shortfall(target, self.draws, self._walkers, heavy, self._moments, ranked)
+        target, thin, heavy = self._plan.settings.target_ess, self._record.thin, self._record.heavy
+        return checks.shortfall(
+            target, self.draws, thin, self._walkers, heavy, self._moments, ranked
+        )
 
     @cached_property
     def shortfall(self) -> checks.Shortfall:
