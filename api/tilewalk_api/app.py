@@ -15,6 +15,7 @@ from tilewalk_api.routes import jobs, models, results, status, unavailable
 from tilewalk_api.service import Service
 
 _SHUTDOWN_SECONDS = 5  # for downloads under way
+_KEEP_ALIVE_SECONDS = 120  # longer than clients keep theirs, or a request could meet the closing
 
 
 def create_app(service: Service) -> FastAPI:
@@ -47,6 +48,7 @@ class Server(uvicorn.Server):
             log_config=None,
             access_log=False,
             ws="none",
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )
         super().__init__(config)

@@ -90,7 +90,8 @@ class Job(Base):
     def end(self, status: Status, now: float) -> None:
         self.release()
         self.status, self.finished_at, self.turn, self.cancelling = status, now, None, False
-        self.progress = self.progress | {"eta_seconds": None}
+        if status != Status.SUCCEEDED:
+            self.progress = self.progress | {"eta_seconds": None}
         self.count_time(now)
 
 

@@ -1,15 +1,16 @@
 """Threads, slices, crashes and restarts cannot change a chain."""
 
-import signal
 import subprocess
 
 import numpy as np
+import psutil
 import pytest
 
 from tests.service.harness import (
     TILEWALK,
     Program,
     Server,
+    endless,
     environment,
     eventually,
     has_ended,
@@ -57,6 +58,20 @@ def test_a_job_survives_its_device_process_and_its_whole_server(undisturbed, tmp
         eventually(lambda: has_ended(device))
 
 
+def test_stopping_the_server_commits_the_slice_in_hand(tmp_path):
+    with Server(tmp_path, slice_seconds=1000, threads=1) as server:
+        server.run(slow(steps=2))  # compiles the model
+        job_id, device = server.submit(endless()), server.device_process()
+        used = device.cpu_times().user
+        eventually(lambda: device.cpu_times().user > used + 0.5)
+        assert server.job(job_id)["progress"]["steps"] == 0
+    assert server.process.returncode == 0
+    with Server(tmp_path, "--no-worker") as server:
+        job = server.act(job_id, "cancel").json()
+        assert job["status"] == "cancelled"
+        assert len(server.arrays(job_id)["chain"]) == job["progress"]["steps"] > 0
+
+
 def test_a_job_that_keeps_losing_its_device_fails_and_can_be_extended(undisturbed, tmp_path):
     with Server(tmp_path, slice_seconds=0.01, max_attempts=1, stall_seconds=3) as server:
         job_id = server.submit(slow(steps=STEPS))
@@ -70,6 +85,23 @@ def test_a_job_that_keeps_losing_its_device_fails_and_can_be_extended(undisturbe
         server.act(job_id, "extend", steps=STEPS).raise_for_status()
         assert server.finished(job_id)["error"] is None
         assert server.npz(job_id) == undisturbed
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="needs prlimit")
+def test_a_job_that_cannot_write_keeps_its_draws_and_can_be_extended(server):
+    job_id, device = server.run(line(steps=100)), server.device_process()
+    limits = device.rlimit(psutil.RLIMIT_FSIZE)
+    device.rlimit(psutil.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        server.act(job_id, "extend", steps=3000).raise_for_status()
+        job = server.job(job_id, wait=60)
+    finally:
+        device.rlimit(psutil.RLIMIT_FSIZE, limits)
+    assert (job["status"], job["error"]["code"]) == ("failed", "storage")
+    assert len(server.arrays(job_id)["chain"]) == job["progress"]["steps"] >= 100
+    server.act(job_id, "extend", steps=3000).raise_for_status()
+    server.finished(job_id)
+    assert server.npz(job_id) == server.npz(server.run(line(steps=3000)))
 
 
 def test_separate_workers_through_redis(broker, undisturbed, tmp_path):
@@ -91,7 +123,10 @@ def test_separate_workers_through_redis(broker, undisturbed, tmp_path):
         with worker() as second:
             server.finished(job_id)
             assert server.npz(job_id) == undisturbed
-            second.process.send_signal(signal.SIGTERM)
+            broker.kill()
+            broker.start()
+            server.run(line(steps=10))
+            second.process.terminate()
             assert second.process.wait(30) == 0
 
         def states():
