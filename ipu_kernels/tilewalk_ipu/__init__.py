@@ -1,1 +1,1 @@
-"""The place of the walker program for PopTorch and CUDA. This version has none."""
+"""The walker program for IPUs and GPUs. It needs only Python 3.8, torch 2.0 and NumPy."""

@@ -1,0 +1,128 @@
+"""Each primitive of the graph, in the torch operations that PopTorch has a handler for.
+
+Each operand has two more axes than its node, the last two: groups of walkers (one for each rung
+of each ensemble), and the walkers of a group. Either has length 1 where the value is shared.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+import torch
+from torch import Tensor
+
+from tilewalk_ipu import series
+
+
+def _where(test: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    if x.dtype == torch.bool:
+        otherwise = torch.logical_and(torch.logical_not(test), y)
+        return torch.logical_or(torch.logical_and(test, x), otherwise)
+    return torch.where(test, x, y)
+
+
+# PopTorch does not say what its own minimum and maximum make of NaN, which must stay NaN.
+def _minimum(x: Tensor, y: Tensor) -> Tensor:
+    return torch.where(torch.logical_or(x < y, torch.isnan(x)), x, y)
+
+
+def _maximum(x: Tensor, y: Tensor) -> Tensor:
+    return torch.where(torch.logical_or(x > y, torch.isnan(x)), x, y)
+
+
+ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
+    "add": torch.add,
+    "subtract": torch.sub,
+    "multiply": torch.mul,
+    "divide": torch.div,
+    "remainder": torch.remainder,
+    "power": torch.pow,
+    "negative": torch.neg,
+    "minimum": _minimum,
+    "maximum": _maximum,
+    "abs": torch.abs,
+    "floor": torch.floor,
+    "sqrt": torch.sqrt,
+    "exp": torch.exp,
+    "expm1": torch.expm1,
+    "log": torch.log,
+    "log1p": torch.log1p,
+    "softplus": lambda x: torch.nn.functional.softplus(x, threshold=40),
+    "sin": torch.sin,
+    "cos": torch.cos,
+    "arcsin": torch.asin,
+    "arccos": torch.acos,
+    "arctan": torch.atan,
+    "arctan2": torch.atan2,
+    "sinh": torch.sinh,
+    "cosh": torch.cosh,
+    "erf": torch.erf,
+    "erfc": series.erfc,
+    "gammaln": series.gammaln,
+    "less": torch.lt,
+    "less_equal": torch.le,
+    "equal": torch.eq,
+    "not_equal": torch.ne,
+    "isnan": torch.isnan,
+    "and": torch.logical_and,
+    "or": torch.logical_or,
+    "not": torch.logical_not,
+    "where": _where,
+}
+
+
+def _flat(x: Tensor) -> Tensor:
+    return x.reshape(-1, *x.shape[-2:])
+
+
+def _reduce(how: tuple[str, list[int]], x: Tensor) -> Tensor:
+    operation, axes = how
+    if operation == "add":
+        return x.sum(axes)
+    if operation == "multiply":
+        for axis in sorted(axes, reverse=True):
+            x = x.prod(axis)
+        return x
+    extreme = x.amax(axes) if operation == "maximum" else x.amin(axes)
+    only_nan = torch.where(torch.isnan(x), x, torch.zeros_like(x))
+    return extreme + only_nan.sum(axes)
+
+
+def _concatenate(axis: int, *parts: Tensor) -> Tensor:
+    batch = [max([part.shape[place] for part in parts]) for place in (-2, -1)]
+    return torch.cat([part.expand(*part.shape[:-2], *batch) for part in parts], axis)
+
+
+def _matmul(_: None, left: Tensor, right: Tensor) -> Tensor:
+    """What walkers share takes part in one large product, and is never copied for each."""
+    (rows, inner, groups, walkers), columns = left.shape, right.shape[1]
+    if groups == walkers == 1:
+        product = left.reshape(rows, inner) @ right.reshape(inner, -1)
+        return product.reshape(rows, columns, *right.shape[2:])
+    if right.shape[2] == right.shape[3] == 1:
+        return _matmul(None, right.transpose(0, 1), left.transpose(0, 1)).transpose(0, 1)
+    if walkers == 1 and right.shape[2] == groups:
+        stacked = right.permute(2, 0, 1, 3).reshape(groups, inner, -1)
+        product = left.reshape(rows, inner, groups).permute(2, 0, 1) @ stacked
+        return product.reshape(groups, rows, columns, -1).permute(1, 2, 0, 3)
+    return (left.permute(2, 3, 0, 1) @ right.permute(2, 3, 0, 1)).permute(2, 3, 0, 1)
+
+
+# These take the node's `detail` first. The reader gives the result the node's shape.
+STRUCTURAL: dict[str, Callable[..., Tensor]] = {
+    "reshape": lambda _, x: x,
+    "slice": lambda ends, x: _flat(x)[ends[0] : ends[1]],
+    "take": lambda _, x, indices: _flat(x).index_select(0, indices.reshape(-1)),
+    "reduce": _reduce,
+    "cumsum": lambda axis, x: x.cumsum(axis),
+    "concatenate": _concatenate,
+    "matmul": _matmul,
+}
+
+
+def compute(operation: str, detail: Any, operands: list[Tensor], dtype: torch.dtype) -> Tensor:
+    if operation == "number":
+        return operands[0].to(dtype)
+    if operation in ELEMENTWISE:
+        return ELEMENTWISE[operation](*operands)
+    return STRUCTURAL[operation](detail, *operands)
