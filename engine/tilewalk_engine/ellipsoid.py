@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import qr, solve_triangular
 
 from tilewalk_engine.array_types import Array
 
@@ -19,7 +19,7 @@ class Ellipsoid:
     @staticmethod
     def from_axes(centre: Array, axes: Array) -> "Ellipsoid":
         """The ellipsoid of covariance `axes @ axes.T`."""
-        factor = np.linalg.qr(axes.T, mode="r").T
+        factor = qr(axes.T, mode="r", check_finite=False)[0].T
         least = np.maximum(1e-15 * np.abs(factor).max(axis=1), 1e-300)  # keeps it invertible
         factor = factor * np.where(factor.diagonal() < 0, -1.0, 1.0)
         np.fill_diagonal(factor, np.maximum(factor.diagonal(), least))

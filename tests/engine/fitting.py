@@ -76,3 +76,8 @@ def errors(result, exact):
         max(abs(result[name]["mean"] - mean) / sd for name, (mean, sd) in exact.items()),
         max(abs(result[name]["sd"] / sd - 1) for name, (_, sd) in exact.items()),
     )
+
+
+def assert_right(result, exact):
+    assert result.report.converged, result.warnings
+    assert max(errors(result, exact)) < 0.1

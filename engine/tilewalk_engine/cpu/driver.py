@@ -10,7 +10,6 @@ import math
 from functools import cache
 from pathlib import Path
 
-import numpy as np
 from llvmlite import ir
 
 from tilewalk_engine.cpu import native, vector_maths
@@ -31,7 +30,7 @@ WALK_FIELDS = (
     "seed", "stream", "first_step", "steps",
     "first_record", "record_gap",  # in steps from `first_step`
     "density", "density_table",
-    "moves",  # (moves,) of MOVE
+    "moves",  # (moves, 3): the function, and its numbers of partners and uniforms
     "move_tables",  # (rungs, moves)
     "schedule",  # (steps,): the move of each step
     "heats",  # (rungs,): the power of the likelihood
@@ -41,7 +40,7 @@ WALK_FIELDS = (
     "faults",  # (2, dimensions + 1, width): for NaN and +inf, the last proposal and a count
     "scratch_offset",  # where the graphs' scratch begins, in a thread's workspace
 )  # fmt: skip
-MOVE = np.dtype([("function", np.int64), ("partners", np.int64), ("uniforms", np.int64)])
+_MOVE_WORDS = 3
 
 
 def workspace_rows(dimensions: int, uniforms: int) -> int:
@@ -150,8 +149,8 @@ class _Walk:
         lane_numbers = Value(code, ir.Constant(code.wholes, list(range(code.lanes))))
         walkers = lane_numbers + (half * self._whole("half") + block * code.lanes)
         move_number = self._pointer("schedule").at(step).load(WHOLE)
-        move = self._pointer("moves").at(move_number * len(MOVE))
-        function, partners, uniforms = (move.at(field).load(WHOLE) for field in range(len(MOVE)))
+        move = self._pointer("moves").at(move_number * _MOVE_WORDS)
+        function, partners, uniforms = (move.at(field).load(WHOLE) for field in range(_MOVE_WORDS))
         counter = self._whole("first_step") + step
         with code.repeat(self.rungs) as rung:
             state = self._row(self._pointer("state"), rung * self.rows)

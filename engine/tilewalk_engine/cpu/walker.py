@@ -140,7 +140,7 @@ class _Call:
             for kernel, move in zip(self._kernels, moves, strict=True)
         ]
         self._arrays: dict[str, AnyArray] = {
-            "moves": np.array(rows, driver.MOVE),
+            "moves": np.array(rows, np.int64),
             "move_tables": np.array([table.address for table in self._tables], np.int64),
             "schedule": ensemble.schedule(walker.seed, purpose, steps.start, len(steps)),
             "heats": np.ascontiguousarray(ensemble.heats),

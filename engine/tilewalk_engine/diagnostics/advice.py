@@ -16,7 +16,7 @@ from tilewalk_engine.search.modes import Modes
 _FINDINGS = {
     "ess": "`{name}` has an effective sample size of {found:,.0f}, and needs {wanted:,.0f}",
     "sd": "the sd of `{name}` is uncertain by {found:.1%}, and must be within {wanted:.1%}",
-    "length": "the chain is {found:.1f} autocorrelation times of `{name}` long, and needs {wanted:.0f}",
+    "length": "it spans {found:.1f} autocorrelation times of `{name}`, and needs {wanted:.0f}",
     "draws": "it has {found:.0f} stored draws, and the checks need {wanted:.0f}",
     "rhat": "R-hat of `{name}` is {found:.3f}, and must be under {wanted}",
     "tail": "a tail of `{name}` has an ESS of {found:,.0f}, and needs {wanted:,.0f}",
@@ -111,7 +111,7 @@ def likely_cause(model: Model, chain: Chain, shape: Shape, short: Shortfall) -> 
         name = _names(model, [int(links.argmax())])
         return Notice(
             "funnel",
-            f"The likely cause is a funnel: other parameters' spread varies greatly with {name}. "
+            f"The likely cause is a funnel: other parameters' spread varies with {name}. "
             "Write the model non-centred: for `theta ~ normal(mu, tau)`, declare "
             "`z ~ normal(0, 1)` and set `derived theta = mu + tau * z`.",
         )
@@ -135,11 +135,6 @@ ONE_ENSEMBLE = Notice(
     "one_ensemble",
     "With one ensemble, R-hat compares only the two halves of its run, which is a weaker check. "
     "Set `ensembles` to 4 for a stronger one.",
-)
-NO_PRIOR_MASS = Notice(
-    "no_evidence",
-    "There is no evidence, since the prior's mass within its bounds could not be estimated. "
-    "Give each parameter one prior, on its `param` line.",
 )
 THIN_LADDER = Notice(
     "no_evidence",

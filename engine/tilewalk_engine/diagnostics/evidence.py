@@ -1,7 +1,8 @@
 """The log evidence from a tempered run, by stepping stones (Xie et al. 2011).
 
 The ratio of two neighbouring rungs' normalisers is the hotter one's mean of the likelihood
-raised to the difference of their powers. The product of these ratios is the evidence.
+raised to the difference of their powers. The last rung's normaliser is the prior's, so the
+product of these ratios is the evidence under the prior normalised over its bounds.
 """
 
 from dataclasses import dataclass
@@ -22,15 +23,13 @@ class Evidence:
     gaps: Array  # (ensembles, rungs - 1): the differences of the powers
     reference: Array  # for each gap, a log likelihood near those that matter
     series: Series
-    log_prior_mass: float
-    prior_mass_error: float
 
     @staticmethod
-    def begin(heats: Array, likelihoods: Array, prior_mass: tuple[float, float]) -> "Evidence":
+    def begin(heats: Array, likelihoods: Array) -> "Evidence":
         """`likelihoods` has the shape (ensembles, rungs, walkers)."""
         series = Series.like(np.zeros_like(likelihoods[:, 1:]))
         reference = np.median(likelihoods[:, :-1], axis=2)
-        return Evidence(-np.diff(heats), reference, series, *prior_mass)
+        return Evidence(-np.diff(heats), reference, series)
 
     def add(self, likelihoods: Array) -> None:
         excess = likelihoods[:, :, 1:] - self.reference[..., None]
@@ -48,5 +47,5 @@ class Evidence:
         # the dependence between rungs and the discord between ensembles.
         linear = np.sum(self.series.batches[:, :, 0] / ratios - 1, axis=2) + by_ensemble
         variance = variance_of_mean(linear[..., None] - by_ensemble.mean())[0]
-        error = float(np.sqrt(variance + self.prior_mass_error**2))
-        return (float(by_ensemble.mean()) - self.log_prior_mass, error) if error < np.inf else None
+        error = float(np.sqrt(variance))
+        return (float(by_ensemble.mean()), error) if error < np.inf else None

@@ -109,8 +109,7 @@ class Assessment:
             found.append(advice.no_variance(model, np.flatnonzero(heavy).tolist()))
         if self._tempered and not self._evidence:
             names = improper_parameters(model)
-            fallback = advice.THIN_LADDER if record.evidence else advice.NO_PRIOR_MASS
-            found.append(advice.improper_prior(names) if names else fallback)
+            found.append(advice.improper_prior(names) if names else advice.THIN_LADDER)
         return found
 
     @cached_property

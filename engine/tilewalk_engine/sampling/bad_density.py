@@ -19,9 +19,9 @@ def culprit(model: Model, point: Array) -> str:
     """`line 3 gives NaN at a = 1 and b = 2`."""
     totals = evaluate([term.total for term in model.terms], {model.position: point[:, None]})
     where = describe_point(model, point)
-    for name, test in [("+inf", np.isposinf), ("NaN", np.isnan), ("-inf", np.isneginf)]:
+    for name, value in {"+inf": np.inf, "NaN": np.nan, "-inf": -np.inf}.items():
         for term, total in zip(model.terms, totals, strict=True):
-            if test(total).any():
+            if np.array_equal(total, [value], equal_nan=True):
                 return f"line {term.line} gives {name} at {where}"
     return f"the density is not finite at {where}"
 

@@ -45,7 +45,8 @@ def _parameters(model: Model, field: str, given: dict[str, Any]) -> list[tuple[P
 def _numbers(field: str, name: str, value: Any) -> Array:
     try:
         cells = np.array(value, object)
-        if all(cell is None or type(cell) in (int, float) for cell in cells.ravel()):
+        kinds = set(map(type, cells.ravel())) - {type(None)}
+        if bool not in kinds and all(issubclass(kind, int | float) for kind in kinds):
             numbers = cells.astype(np.float64)
             if not np.isinf(numbers).any():
                 return numbers
@@ -180,6 +181,6 @@ def read_start(model: Model, settings: SamplerSettings, ensembles: int, walkers:
     if settings.init:
         _check_bounds(model, "init", centre[None])
         _check_density(model, "init", to_points(model, centre[None]), settings.prior_only)
-    if message := lost_scale(model, centre, scale):
-        raise _fault("init_scale", message)
+    if lost := lost_scale(model, centre, scale):
+        raise _fault("init_scale", lost)
     return GivenStart(centre, scale, None)

@@ -12,7 +12,6 @@ from tilewalk_engine.diagnostics.crossings import Crossings
 from tilewalk_engine.diagnostics.evidence import Evidence
 from tilewalk_engine.diagnostics.tails import without_variance
 from tilewalk_engine.graph.work import PER_SECOND
-from tilewalk_engine.prior import log_prior_mass
 from tilewalk_engine.sampling import ladder, start, streams, tune
 from tilewalk_engine.sampling.bad_density import infinite_density
 from tilewalk_engine.sampling.ensemble import Ensemble
@@ -78,10 +77,9 @@ class Phases:
         tau = state.warmup.tau if state.warmup.steps else _STRETCH_TAU * model.dimensions
         modes, evidence = len(state.search.modes.real), None
         heats = np.array([ensemble.heats for ensemble in state.ensembles])
-        generator = streams.generator(plan.seed, streams.Purpose.PRIOR, 1)
-        if heats[0, -1] == 0 and (mass := log_prior_mass(model, generator)):
+        if heats[0, -1] == 0:
             likelihoods = np.array([ensemble.state[:, -2] for ensemble in state.ensembles])
-            evidence = Evidence.begin(heats, likelihoods, mass)
+            evidence = Evidence.begin(heats, likelihoods)
         return Record(
             thin=plan.thin or max(1, math.floor(tau / _DRAWS_IN_A_TAU)),
             heavy=without_variance(self._posterior, state.ensembles[0].points),

@@ -22,9 +22,8 @@ def strays(ensembles: list[Ensemble], modes: Modes) -> AnyArray:
     points = _all_points(ensembles)
     heights = np.concatenate([ensemble.state[0, -3:].sum(axis=0) for ensemble in ensembles])
     reach = depth(points.shape[1])
-    return ~np.any(
-        [mode.holds(points) & (np.abs(heights - mode.height) < reach) for mode in modes.real], 0
-    )
+    homes = [mode.holds(points) & (np.abs(heights - mode.height) < reach) for mode in modes.real]
+    return np.asarray(~np.any(homes, axis=0))
 
 
 def rescue(

@@ -112,7 +112,9 @@ def _draw_round(
     widths = curvature.widened(posterior, point[None], height, axes)[0].diagonal()
 
     def draw(width: float) -> Array:
-        points = point + width * widths * generator.standard_normal((count, model.dimensions))
+        points: Array = point + width * widths * generator.standard_normal(
+            (count, model.dimensions)
+        )
         if not scaled.any():
             return points
         values, outside = posterior.values(points)[:, : model.dimensions], scaled

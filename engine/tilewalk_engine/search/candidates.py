@@ -27,7 +27,7 @@ def _numbers_in(model: Model, generator: np.random.Generator) -> Array:
     """Some of the numbers that the density holds. A narrow support is often near one."""
     constants = [node.value for node in in_order([model.density]) if node.value is not None]
     picks = [c.flat[generator.integers(c.size, size=min(c.size, 8))] for c in constants if c.size]
-    numbers = np.concatenate([[1.0], *picks])
+    numbers: Array = np.concatenate([[1.0], *picks])
     return numbers[np.isfinite(numbers) & (numbers != 0)]
 
 

@@ -107,7 +107,7 @@ class Modes:
     def _containing(self, posterior: Posterior, point: Array, height: float) -> Mode | None:
         distances = [float(mode.extent.squared_distance(point)) for mode in self.found]
         for place in np.argsort(distances, kind="stable")[:2]:
-            mode = self.found[place]
+            mode = self.found[int(place)]
             if height < mode.height + 1 and (
                 distances[place] < 1 or _joined(posterior, point, mode)
             ):

@@ -1,0 +1,1 @@
+"""Benchmarks: Tilewalk beside its peers, on one machine in one run."""

@@ -1,0 +1,59 @@
+"""Runs Tilewalk's engine with no service round it."""
+
+import os
+from typing import Any
+
+import numpy as np
+from tilewalk_engine.array_types import Array
+from tilewalk_engine.data import read_data
+from tilewalk_engine.language.compiler import compile_model
+from tilewalk_engine.limits import Limits
+from tilewalk_engine.report import Report
+from tilewalk_engine.sampling.plan import make_plan
+from tilewalk_engine.sampling.run import Run
+from tilewalk_engine.settings import SamplerSettings
+
+from benchmarks.problems import Problem
+
+CORES = len(os.sched_getaffinity(0))
+
+
+class _ChainInMemory:
+    """Keeps every draw, as the peers do."""
+
+    def __init__(self) -> None:
+        self._parts: list[Array] = []
+
+    def __len__(self) -> int:
+        return sum(map(len, self._parts))
+
+    def append(self, draws: Array) -> None:
+        self._parts.append(draws)
+
+    def read(self, rows: range, values: slice) -> Array:
+        return np.concatenate([part[:, :, values] for part in self._parts])[list(rows)]
+
+
+def run(problem: Problem, threads: int = CORES, **sampler: Any) -> Report:
+    limits = Limits()
+    model = compile_model(problem.model, read_data(problem.data, limits), limits)
+    plan = make_plan(model, SamplerSettings(seed=1, **sampler), limits)
+    job = Run(model, plan, _ChainInMemory(), threads=threads)
+    while not job.finished:
+        job.advance(60)
+    return job.report()
+
+
+def stretch_seconds(problem: Problem, walkers: int, steps: int, **options: Any) -> float:
+    """The time in the sampling phase: steps, the transform to the user's scale, and the chain."""
+    start = {"init": problem.start, "init_scale": 1e-3, "warmup": 0, "moves": "stretch"}
+    return run(problem, walkers=walkers, steps=steps, **start, **options).timings["sampling"]
+
+
+def stretch_rate(problem: Problem, walkers: int, seconds: float, **options: Any) -> float:
+    """Walker steps a second, at best of three."""
+    steps, best = 20, 0.0
+    for _ in range(3):
+        best = max(best, steps / stretch_seconds(problem, walkers, steps, **options))
+        steps = int(min(best * seconds, 2e6 / walkers))
+    return best * walkers

@@ -1,0 +1,75 @@
+"""Simulation-based calibration (Talts et al. 2018), and hard targets over many seeds."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import expit
+
+from tests.engine import targets
+from tests.engine.fitting import errors, fit
+
+pytestmark = pytest.mark.long
+RUNS = 200
+
+
+def regression(generator):
+    x = np.linspace(10, 12, 12)
+    a, b, sigma = generator.normal(0, 5), generator.normal(0, 1), generator.lognormal(0, 0.5)
+    text = """param a ~ normal(0, 5)
+param b ~ normal(0, 1)
+param sigma ~ lognormal(0, 0.5)
+y ~ normal(a + b * x, sigma)"""
+    return text, {"x": x, "y": generator.normal(a + b * x, sigma)}, [a, b, sigma]
+
+
+def classification(generator):
+    x, beta = generator.normal(size=(40, 4)), generator.normal(0, 1.5, 4)
+    y = (generator.random(40) < expit(x @ beta)).astype(int)
+    return "param beta[4] ~ normal(0, 1.5)\ny ~ bernoulli_logit(x @ beta)", {"x": x, "y": y}, beta
+
+
+def hierarchy(generator):
+    mu, tau, z = generator.normal(1, 0.5), abs(generator.normal(0, 0.4)), generator.normal(size=5)
+    text = """param mu ~ normal(1, 0.5)
+param tau ~ halfnormal(0.4)
+param z[5] ~ normal(0, 1)
+y ~ poisson_log(mu + tau * z)"""
+    return text, {"y": generator.poisson(np.exp(mu + tau * z))}, [mu, tau, *z]
+
+
+@pytest.mark.parametrize("simulate", [regression, classification, hierarchy])
+def test_ranks_are_uniform_and_the_mcse_matches_the_scatter(simulate):
+    generator, ranks, scores = np.random.default_rng(0), [], []
+    for run in range(RUNS):
+        text, data, truth = simulate(generator)
+        result, twin = (fit(text, data, seed=2 * run + n) for n in range(2))
+        assert result.report.converged, result.warnings
+        ranks.append(np.mean(result.samples < truth, axis=0))
+        # Each run has its own posterior, so the scatter is taken between two seeds on it.
+        pairs = [(result[name], twin[name]) for name in result.model.value_names]
+        scores.append([(a["mean"] - b["mean"]) / np.hypot(a["mcse"], b["mcse"]) for a, b in pairs])
+    p_values = stats.kstest(ranks, "uniform").pvalue
+    ratios = np.sqrt(np.mean(np.square(scores), axis=0))
+    print(f"{simulate.__name__}: p {p_values.round(3)}, scatter / MCSE {ratios.round(2)}")
+    assert p_values.min() > 0.01 / len(p_values)
+    assert np.all((ratios > 1 / 1.3) & (ratios < 1.3))
+
+
+HARD = {
+    "centred schools": (targets.centred_schools, 0),
+    "funnel": (targets.funnel, 0),
+    "banana": (targets.banana, 0),
+    "100 dimensions": (lambda: targets.correlated(100), 0),
+    "50 dimensions": (lambda: targets.correlated(50), 18),
+}
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_no_wrong_answer_is_marked_converged(name):
+    make, least_converged = HARD[name]
+    text, data, exact = make()
+    results = (fit(text, data, seed=seed, max_seconds=30, threads=2) for seed in range(1, 21))
+    worst = [errors(result, exact) for result in results if result.report.converged]
+    print(f"{name}: {len(worst)} of 20 converged, worst errors {np.max([(0, 0), *worst], axis=0)}")
+    assert np.all(np.less(worst, 0.1))
+    assert len(worst) >= least_converged

@@ -1,0 +1,124 @@
+"""A job gives the right answer, or says that it has not converged and why."""
+
+import re
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from tests.engine import targets
+from tests.engine.fitting import assert_right, fit
+
+
+def test_a_short_run_keeps_its_results_and_says_how_many_steps_it_needs():
+    text, data, _ = targets.line()
+    short = fit(text, data, steps=20)
+    assert short.report.converged is False
+    assert None not in short["m"].values()
+    total = int(re.search(r"extend it to (\d+)", short.warnings["not_converged"])[1])
+    needed = 4000 * fit(text, data, steps=5000)["m"]["tau"] / 64
+    assert needed / 3 < total < needed * 3
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3, 5])
+def test_a_handful_of_steps_is_no_error(steps):
+    result = fit(*targets.line()[:2], steps=steps)
+    assert result.report.converged is False
+    assert result["m"]["mean"] == pytest.approx(result.samples[:, 0].mean())
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("param a\nparam b\nparam c ~ normal(0, 1)\ny ~ normal(a + b + c * y, 1)", "`a` and `b`"),
+        ("param a\nparam b\ny ~ normal(a * b, 1)", "`a` and `b`"),
+        ("param a\ny > 1.5 ~ bernoulli_logit(a * (y - 1.5))", "`a`"),
+    ],
+)
+def test_a_free_direction_stops_the_job_and_is_named(text, named):
+    result = fit(text, {"y": [1.0, 2.0]})
+    assert result.report.converged is False
+    assert f"free direction in {named}:" in result.warnings["free_direction"]
+    assert len(result.chain) <= 48
+
+
+def test_a_long_ridge_that_a_prior_holds_is_no_free_direction():
+    text = "param a ~ normal(0, 1e4)\nparam b\ny ~ normal(a + b, 1e-3)"
+    assert_right(fit(text, {"y": 1.0}), {"a": (0, 1e4), "b": (1, 1e4)})
+
+
+@pytest.mark.parametrize("sampler", [{}, {"moves": "stretch", "temperatures": "auto"}])
+def test_two_modes_get_their_weights(sampler):
+    text, data, exact = targets.two_modes()
+    result = fit(text, data, **sampler)
+    assert_right(result, exact)
+    assert np.mean(result.samples[:, 0] > 0) == pytest.approx(0.75, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    "sampler", [{}, {"init": {"x": -10}, "warmup": 0, "steps": 20_000, "thin": 10}]
+)
+def test_modes_that_are_never_crossed_are_not_converged(sampler):
+    result = fit(*targets.two_modes()[:2], moves="stretch", **sampler)
+    assert result.report.converged is False
+    assert "tempering" in result.warnings["separate_modes"]
+
+
+def test_more_modes_than_the_search_can_find_are_not_converged():
+    result = fit(
+        "param x[12] ~ normal(0, 5)\ny ~ normal(x**2, 0.3)", {"y": 9}, warmup=48, steps=500
+    )
+    assert result.report.converged is False
+    assert "tempering" in " ".join(result.warnings.values())
+
+
+def test_walkers_that_hardly_move_do_not_pass_for_precise():
+    text, data, exact = targets.line()
+    start = {"init": {name: mean for name, (mean, _) in exact.items()}, "warmup": 0}
+    result = fit(text, data, stretch_scale=1.001, steps=200, **start)
+    assert result["m"]["ess"] < 200
+
+
+def test_a_tail_with_no_variance_is_judged_by_quantiles():
+    result = fit("param x ~ cauchy(0, 1)\nparam y ~ normal(0, 1)", prior_only=True)
+    assert result.report.converged
+    assert result.warnings["heavy_tail"].startswith("The tail of `x` is")
+    assert stats.cauchy.cdf(result["x"]["q84"]) == pytest.approx(0.84, abs=0.025)
+
+
+def test_a_funnel_is_given_up_early_and_named():
+    result = fit(*targets.funnel()[:2], warmup=2000, thin=20)
+    assert result.report.converged is False
+    assert "stopped early" in result.warnings["not_converged"]
+    assert "with `v`" in result.warnings["funnel"]
+    assert "heavy_tail" not in result.warnings
+
+
+def test_fifty_correlated_dimensions_converge():
+    text, data, exact = targets.correlated(50)
+    assert_right(fit(text, data), exact)
+
+
+def test_target_ess_is_reached_by_every_parameter():
+    result = fit(*targets.line()[:2], target_ess=50_000)
+    assert result.report.converged
+    assert 50_000 <= min(result[name]["ess"] for name in "mb") < 120_000
+
+
+def test_prior_only_drops_the_likelihood():
+    text = "param a ~ normal(1, 2)\nparam b in (0, 3)\ny ~ normal(a + b, 0.1)"
+    assert_right(fit(text, {"y": [9.0]}, prior_only=True), {"a": (1, 2), "b": (1.5, 0.75**0.5)})
+
+
+def test_the_summary_is_that_of_the_chain():
+    text, data, _ = targets.line()
+    result = fit(f"{text}\nderived root = -b / m\nderived one = 1", data, walkers=10, thin=3)
+    for name, x in zip(["m", "b", "root"], result.samples.T, strict=False):
+        quantiles = np.quantile(x, [0.05, 0.16, 0.5, 0.84, 0.95])
+        found = [result[name][key] for key in ("mean", "sd", "q05", "q16", "q50", "q84", "q95")]
+        np.testing.assert_allclose(found, [x.mean(), x.std(ddof=1), *quantiles], rtol=1e-11)
+    assert (result["one"]["sd"], result["one"]["ess"], result["one"]["rhat"]) == (0, None, None)
+    m, b = result.samples.T[:2, :, None]
+    log_prob = stats.norm.logpdf(data["y"], m * data["x"] + b, 0.5).sum(axis=1)
+    np.testing.assert_allclose(result.chain.draws[:, :, -1].ravel(), log_prob, rtol=1e-11)
+    assert result.report.summary["best"]["m"] == m[log_prob.argmax(), 0]
