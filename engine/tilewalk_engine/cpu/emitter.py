@@ -1,14 +1,8 @@
-"""Turns a graph into one LLVM function, with a walker in each SIMD lane.
-
-The function is `void lanes(table, buffers, scratch)`. `buffers` holds an address and a row
-stride for each input and then each output. The code holds no size and no data: it reads them from
-`table`, so its text depends only on the graph's structure and on which axes have length 1.
-"""
+"""Emits a graph's nodes in LLVM, with a walker in each SIMD lane. Element-wise work is fused."""
 
 from collections import ChainMap
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,10 +10,11 @@ from llvmlite import ir
 
 from tilewalk_engine.array_types import AnyArray
 from tilewalk_engine.cpu.code import FLAG, NOTHING, POINTER, REAL, WHOLE, Code, Value, Variable
+from tilewalk_engine.cpu.memory import Memory, Rows
 from tilewalk_engine.cpu.operations import OPERATIONS
 from tilewalk_engine.cpu.target import Target
-from tilewalk_engine.graph.node import Node, in_order
-from tilewalk_engine.graph.storage import arrays_to_store, is_leaf
+from tilewalk_engine.graph.node import Node
+from tilewalk_engine.graph.storage import is_leaf
 
 Index = tuple[Value | None, ...]  # None on an axis of length 1
 TableEntry = int | AnyArray | Node  # a number, an array's address, or that of a shared input
@@ -27,60 +22,25 @@ TableEntry = int | AnyArray | Node  # a number, an array's address, or that of a
 _IDENTITIES = {"add": 0.0, "multiply": 1.0, "minimum": np.inf, "maximum": -np.inf}
 
 
-@dataclass(frozen=True)
-class Lowered:
-    text: str
-    table: list[TableEntry]
-    scratch_words: int
-
-
-def lower(inputs: Sequence[Node], outputs: Sequence[Node], target: Target, lanes: int) -> Lowered:
-    """Input nodes that are not among `inputs` are shared: all lanes see one array."""
-    emitter = _Emitter(target, lanes)
-    emitter.emit(inputs, outputs)
-    return Lowered(str(emitter.code.module), emitter.table, emitter.scratch_words)
-
-
-@dataclass(frozen=True)
-class _Rows:
-    """An array in memory, with a row of lanes for each element."""
-
-    start: Value
-    stride: Value | int
-
-    def __getitem__(self, flat: Value) -> Value:
-        return self.start.at(flat * self.stride)
-
-
-class _Emitter:
+class Emitter:
     def __init__(self, target: Target, lanes: int) -> None:
         self.code = Code(ir.Module(), "lanes", NOTHING, [POINTER] * 3, target, lanes)
         self.code.flags = ("contract",)
         self.table: list[TableEntry] = []
         self.entries: dict[Hashable, Value] = {}
         self.scratch_words = 0
-        self.in_memory: dict[Node, _Rows] = {}
+        self.in_memory: dict[Node, Memory] = {}
         self.known: ChainMap[Hashable, Value] = ChainMap()  # one map for each open loop
+        self.counters: dict[Node, Value] = {}  # of the model's own loops
 
-    def emit(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
-        buffers = self.code.arguments[1]
-        rows = [
-            _Rows(buffers.at(2 * place).load(POINTER), buffers.at(2 * place + 1).load(WHOLE))
-            for place in range(len(inputs) + len(outputs))
-        ]
-        self.in_memory.update(zip(inputs, rows, strict=False))
-        stored = arrays_to_store(outputs)
-        for node in in_order(outputs):
-            if node in stored:
-                self._store(node)
-            elif node.size == 1 and not is_leaf(node):
-                self._element(node, (None,) * node.ndim)
-        for output, destination in zip(outputs, rows[len(inputs) :], strict=True):
-            if output.size:  # a loop runs at least once
-                self._write(output, destination)
-        self.code.builder.ret_void()
+    def prepare(self, node: Node, stored: bool) -> None:
+        """Compute a node now, unless it is to be fused into its user."""
+        if stored:
+            self._store(node)
+        elif node.size == 1 and not is_leaf(node):
+            self._element(node, (None,) * node.ndim)
 
-    def _entry(self, key: Hashable, entry: TableEntry) -> Value:
+    def entry(self, key: Hashable, entry: TableEntry) -> Value:
         if key not in self.entries:
             with self.code.builder.goto_entry_block():
                 word = self.code.arguments[0].at(len(self.table))
@@ -89,7 +49,7 @@ class _Emitter:
         return self.entries[key]
 
     def _length(self, node: Node, axis: int) -> Value:
-        return self._entry((node, axis), node.shape[axis])
+        return self.entry((node, axis), node.shape[axis])
 
     @contextmanager
     def _loops(self, node: Node, axes: Sequence[int]) -> Iterator[dict[int, Value]]:
@@ -105,7 +65,7 @@ class _Emitter:
         self.known = outside
 
     @contextmanager
-    def _every_index(self, node: Node) -> Iterator[Index]:
+    def every_index(self, node: Node) -> Iterator[Index]:
         with self._loops(node, range(node.ndim)) as counters:
             yield tuple(map(counters.get, range(node.ndim)))
 
@@ -124,44 +84,63 @@ class _Emitter:
         places.update(dict.fromkeys(long_axes[:1], flat))
         return tuple(map(places.get, range(node.ndim)))
 
-    def _number(self, node: Node, index: Index) -> Value:
+    def number(self, node: Node, index: Index) -> Value:
         value = self._element(node, index)
         return value.select(1, 0) if node.boolean else value
 
-    def _write(self, node: Node, rows: _Rows) -> None:
-        with self._every_index(node) as index:
-            rows[self._flatten(node, index)].store(self._number(node, index))
+    def write(self, node: Node, rows: Memory) -> None:
+        with self.every_index(node) as index:
+            rows.store(self._flatten(node, index), self.number(node, index))
+
+    def copy(self, like: Node, source: Memory, destination: Memory) -> None:
+        with self.every_index(like) as index:
+            flat = self._flatten(like, index)
+            destination.store(flat, source.load(flat))
+
+    def allocate(self, elements: int) -> Rows:
+        offset = self.entry(("scratch", self.scratch_words), self.scratch_words)
+        self.scratch_words += elements * self.code.lanes
+        return Rows(self.code.arguments[2].at(offset), self.code.lanes)
+
+    def row_start(self, row: Node, counter: Node) -> Value:
+        """Where this pass's row begins, in an array that has one for each pass."""
+        number = self.counters[counter]
+        return number if row.size == 1 else number * self.entry((row, "size"), row.size)
+
+    def place(self, places: Node, index: Index) -> Value:
+        flat = self._flatten(places, index)
+        if places.operation == "row":
+            flat, places = flat + self.row_start(places, places.arguments[1]), places.arguments[0]
+        return self._shared(places, WHOLE, flat)
 
     def _store(self, node: Node) -> None:
-        offset = self._entry((node, "scratch"), self.scratch_words)
-        self.scratch_words += node.size * self.code.lanes
-        rows = _Rows(self.code.arguments[2].at(offset), self.code.lanes)
+        rows = self.allocate(node.size)
         if node.operation == "concatenate":
             self._concatenate(node, rows)
         elif node.operation == "cumsum":
             self._cumsum(node, rows)
         else:
-            self._write(node, rows)
+            self.write(node, rows)
         self.in_memory[node] = rows
 
-    def _concatenate(self, node: Node, rows: _Rows) -> None:
+    def _concatenate(self, node: Node, rows: Memory) -> None:
         axis, before = node.detail, 0
         for place, part in enumerate(node.arguments):
-            offset = self._entry((node, "part", place), before)
+            offset = self.entry((node, "part", place), before)
             before += part.shape[axis]
-            with self._every_index(part) as index:
+            with self.every_index(part) as index:
                 along = index[axis]
                 shifted = offset if along is None else offset + along
                 flat = self._flatten(node, (*index[:axis], shifted, *index[axis + 1 :]))
-                rows[flat].store(self._number(part, index))
+                rows.store(flat, self.number(part, index))
 
-    def _cumsum(self, node: Node, rows: _Rows) -> None:
+    def _cumsum(self, node: Node, rows: Memory) -> None:
         with self._loops(node, [a for a in range(node.ndim) if a != node.detail]) as outer:
             total = Variable(self.code.constant(self.code.reals, 0))
             with self._loops(node, [node.detail]) as inner:
                 index = tuple(map((outer | inner).get, range(node.ndim)))
                 total.set(total.get() + self._element(node.arguments[0], index))
-                rows[self._flatten(node, index)].store(total.get())
+                rows.store(self._flatten(node, index), total.get())
 
     def _element(self, node: Node, index: Index) -> Value:
         key = (node, *(place for place in index if place is not None))
@@ -182,7 +161,7 @@ class _Emitter:
             flags = ir.VectorType(FLAG, self.code.lanes)
             return self.code.constant(flags if node.boolean else self.code.reals, node.value)
         if node in self.in_memory:
-            number = self.in_memory[node][flat].load(self.code.reals)
+            number = self.in_memory[node].load(flat)
         else:
             number = self._shared(node, REAL, flat).spread()
         return number.differs(0) if node.boolean else number
@@ -191,19 +170,17 @@ class _Emitter:
         key = (node, str(kind))
         if key not in self.entries:
             dtype = np.float64 if kind == REAL else np.int64
-            self._entry(
-                key, node if node.value is None else np.ascontiguousarray(node.value, dtype)
-            )
+            self.entry(key, node if node.value is None else np.ascontiguousarray(node.value, dtype))
         return self.entries[key].at(flat).load(kind)
 
     def _compute(self, node: Node, index: Index) -> Value:
         first = node.arguments[0]
         match node.operation:
             case "take":
-                places = node.arguments[1]
-                return self._element_at(
-                    first, self._shared(places, WHOLE, self._flatten(places, index))
-                )
+                return self._element_at(first, self.place(node.arguments[1], index))
+            case "row":
+                start = self.row_start(node, node.arguments[1])
+                return self._load(first, start + self._flatten(node, index))
             case "reshape" if _long_axes(first) == _long_axes(node) <= 1:
                 place = next((place for place in index if place is not None), None)
                 return self._element(first, tuple(place if n > 1 else None for n in first.shape))

@@ -11,7 +11,7 @@ import numpy as np
 from tilewalk_engine.array_types import AnyArray, Array
 from tilewalk_engine.cpu import native
 from tilewalk_engine.cpu.driver import load_driver
-from tilewalk_engine.cpu.emitter import lower
+from tilewalk_engine.cpu.lowering import lower
 from tilewalk_engine.cpu.target import Target, host
 from tilewalk_engine.graph.node import Node
 

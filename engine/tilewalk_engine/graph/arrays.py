@@ -60,9 +60,14 @@ def index(x: Node, *subscripts: Subscript, key: Hashable = None) -> Node:
         s is None or s is ... or (isinstance(s, slice) and s == slice(None)) for s in subscripts
     ):
         return reshape(x, np.broadcast_to(0, x.shape)[subscripts].shape)
+    return take(x, flat_places(x, subscripts), key)
+
+
+def flat_places(x: Node, subscripts: tuple[Subscript, ...]) -> AnyArray:
+    """The places of `x[subscripts]` in the flattened `x`."""
     picks = [s for s in subscripts if isinstance(s, np.ndarray) and s.dtype != bool and not s.ndim]
     if len(picks) == len(subscripts) == x.ndim:  # one element, at a cost that x's size does not set
-        return take(x, np.asarray(np.ravel_multi_index(picks, x.shape, mode="wrap")), key)
+        return np.asarray(np.ravel_multi_index(picks, x.shape, mode="wrap"))
     reserve(sum(x.shape))
     # Adding each axis's share spares an array of x's size when only a few elements are picked.
     flat_index = np.zeros((), np.int64)
@@ -70,7 +75,21 @@ def index(x: Node, *subscripts: Subscript, key: Hashable = None) -> Node:
         steps = np.arange(size) * math.prod(x.shape[axis + 1 :])
         along_axis = steps.reshape(size, *[1] * (x.ndim - axis - 1))
         flat_index = flat_index + np.broadcast_to(along_axis, x.shape)[subscripts]
-    return take(x, np.asarray(flat_index), key)
+    return np.asarray(flat_index)
+
+
+def replaced(x: Node, places: Node, value: Node) -> Node:
+    """`x` with `value` at these places of it, flattened. Of equal places, the last counts."""
+    if not (x.boolean and value.boolean):
+        x, value = as_number(x), as_number(value)
+    value = broadcast_to(value, places.shape)
+    if not places.size:
+        return x
+    if places.value is None or x.recurs:
+        return make("put", (x, places, value), x.shape, None, x.boolean)
+    sources = _places(x)
+    sources.flat[places.value.ravel()] = x.size + np.arange(value.size)
+    return take(concatenate([flatten(x), flatten(value)]), sources)
 
 
 def along(x: Node, axis: int, part: slice) -> Node:

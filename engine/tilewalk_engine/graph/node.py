@@ -7,6 +7,7 @@ from collections.abc import Container, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,9 @@ from tilewalk_engine.graph.primitives import COMPARISONS, LOGIC, compute
 from tilewalk_engine.limits import Limits
 
 MAX_AXES = 16
+_WORK_PER_ELEMENT = 100  # a loop may compute this many times the largest array allowed
+
+next_serial = count().__next__
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -33,6 +37,11 @@ class Node:
     literal: bool = False  # a number from the text, which no new data can change
     uses_data: bool = False  # indices aside
     missing: AnyArray | None = None
+    # In a loop's body:
+    loop: Node | None = None  # the counter of the innermost loop with whose passes it changes
+    recurs: bool = False  # it depends on earlier passes
+    varies: bool = False  # it depends on parameters, other than through earlier passes
+    serial: int = field(default_factory=next_serial)
 
     __array_ufunc__ = None  # so that `numpy_number * node` comes to our operators
 
@@ -132,6 +141,20 @@ def check_shape(shape: Shape) -> None:
     )
 
 
+def check_passes(passes: int) -> None:
+    _graph.get().limits.check("max_elements", passes, "Passes of this loop", "Check its limits.")
+    reserve(passes)
+
+
+def check_work(elements: int) -> None:
+    _graph.get().limits.check(
+        "max_elements",
+        elements // _WORK_PER_ELEMENT,
+        f"Elements that this loop computes, in units of {_WORK_PER_ELEMENT}",
+        "Use fewer passes, or work on single elements in each.",
+    )
+
+
 def reserve(elements: int) -> None:
     """Count a constant's memory, before it is allocated."""
     graph = _graph.get()
@@ -220,6 +243,10 @@ def make(
     node.uses_data = any(argument.uses_data for argument in arguments)
     if node.size == 0:
         node.value = np.zeros(shape, bool if boolean else np.float64)
+    elif counters := [argument.loop for argument in arguments if argument.loop]:
+        node.loop = max(counters, key=lambda counter: counter.serial)
+        node.recurs = operation == "put" or any(argument.recurs for argument in arguments)
+        node.varies = any(a.varies if a.loop else a.value is None for a in arguments)
     else:
         if any(argument.missing is not None for argument in arguments):
             reserve(node.size)

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from tilewalk_engine.array_types import AnyArray
 from tilewalk_engine.graph.node import Node, in_order
+from tilewalk_engine.graph.numpy_loop import run_loop
 from tilewalk_engine.graph.primitives import compute
 
 _BATCH_ELEMENTS = 2_000_000
@@ -28,14 +30,20 @@ def evaluate(outputs: Sequence[Node], given: Mapping[Node, AnyArray]) -> list[An
 
 
 def _run(
-    order: list[Node], outputs: Sequence[Node], values: dict[Node, AnyArray]
+    order: list[Node], outputs: Sequence[Node], values: dict[Node, Any]
 ) -> dict[Node, AnyArray]:
     uses = Counter([*outputs, *(argument for node in order for argument in node.arguments)])
     for node in order:
         if node.value is not None:
             values[node] = node.value[..., None]
             continue
-        values[node] = compute(node.operation, node.detail, [values[a] for a in node.arguments])
+        operands = [values[argument] for argument in node.arguments]
+        if node.operation == "loop":
+            values[node] = run_loop(node.detail, dict(zip(node.arguments, operands, strict=True)))
+        elif node.operation == "result":
+            values[node] = operands[0][node.detail]
+        else:
+            values[node] = compute(node.operation, node.detail, operands)
         for argument in node.arguments:
             uses[argument] -= 1
             if not uses[argument]:

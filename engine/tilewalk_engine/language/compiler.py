@@ -14,6 +14,7 @@ from tilewalk_engine.graph.primitives import ELEMENTWISE
 from tilewalk_engine.language import checks, values
 from tilewalk_engine.language.distributions import Distribution
 from tilewalk_engine.language.expressions import Expression
+from tilewalk_engine.language.loops import LoopReader
 from tilewalk_engine.language.scope import AlreadyReported, Scope
 from tilewalk_engine.language.source import Source, split_statements
 from tilewalk_engine.language.statements import (
@@ -21,9 +22,11 @@ from tilewalk_engine.language.statements import (
     Declaration,
     Distributed,
     Increment,
+    Repetition,
     Statement,
+    blocks,
     names_read,
-    parse_statement,
+    parse_block,
 )
 from tilewalk_engine.language.transforms import constrain
 from tilewalk_engine.limits import Limits
@@ -31,7 +34,7 @@ from tilewalk_engine.linear_algebra import use_one_thread
 from tilewalk_engine.model import Model, Parameter, Quantity, Term
 
 _MAX_FAULTS = 20
-_DECLARED = re.compile(r"param\s+(\w+)|(?:derived\s+)?(\w+)\s*=(?!=)")
+_DECLARED = re.compile(r"param\s+(\w+)|(?:derived\s+)?(\w+)(?:\[ *\])?\s*=(?!=)")
 
 
 def compile_model(text: str, data: Data, limits: Limits, *, drop_missing: bool = False) -> Model:
@@ -65,32 +68,33 @@ class _Compiler:
         self.derived: list[Quantity] = []
         self.terms: list[Term] = []
         self.jacobians: list[Node] = []
-        self.stored: dict[str, Quantity] = {}
         self.stored_values = 0
 
     def drop_missing(self, sources: list[Source]) -> None:
         try:
-            used = names_read(map(parse_statement, sources))
+            used = names_read(map(parse_block, blocks(sources)))
         except Fault as fault:  # alone, since with no rows dropped the others may be false
             raise Refusal(fault) from None
         self.scope.data, self.scope.warnings = without_missing_rows(self.scope.data, used)
 
     def read(self, sources: list[Source]) -> list[Fault]:
         faults: list[Fault] = []
-        for source in sources:
+        for block in blocks(sources):
+            source = block[0]
             self.scope.line = source.line
             try:
-                self._add(parse_statement(source))
+                self._add(parse_block(block))
             except RecursionError:
                 message = "This is nested too deeply to compile. Use fewer levels of brackets."
                 return [*faults, source.fault("limit", message)]
             except (Fault, AlreadyReported) as problem:
-                if declared := _DECLARED.match(source.outline):
-                    self.scope.broken.add(declared[1] or declared[2])
+                for line in block:
+                    if declared := _DECLARED.match(line.outline):
+                        self.scope.broken.add(declared[1] or declared[2])
                 if isinstance(problem, Fault):
                     faults.append(source.locate(problem))
-                    opens_block = source.outline.endswith(":")  # whose lines would all be faults
-                    if problem.code in ("limit", "python") or opens_block:
+                    opens_block = len(block) == 1 and source.outline.endswith(":")
+                    if problem.code in ("limit", "python") or opens_block:  # all would be faults
                         break
             if len(faults) == _MAX_FAULTS:
                 break
@@ -107,21 +111,38 @@ class _Compiler:
                 self._assign(statement)
             case Distributed():
                 left = as_number(self._expression(statement.left).array())
-                distribution = self._expression(statement.distribution).distribution()
-                is_prior = left.value is None and not left.uses_data
-                if is_prior:
-                    checks.continuous(distribution)
-                    for p in self.parameters:
-                        if p.value is left:
-                            self._warn_if_cut(p.name, distribution, p.low, p.high)
-                self._distribute(
-                    " ".join(statement.left.text.split()), left, distribution, is_prior
+                self._observe(
+                    statement, left, self._expression(statement.distribution).distribution()
                 )
             case Increment():
-                value = self._expression(statement.value).array()
-                self.scope.refuse_missing(value.missing)
-                self.terms.append(Term(self.scope.line, self._total(value), is_prior=False))
-                checks.can_be_finite(self.terms[-1].total)
+                self._increment(self._expression(statement.value).array())
+            case Repetition():
+                self._repeat(statement)
+
+    def _repeat(self, loop: Repetition) -> None:
+        with LoopReader(self.scope, self._expression, self._assign).read(loop) as terms:
+            for term in terms:
+                statement = term.statement
+                self.scope.line = statement.source.line
+                with statement.source.located():
+                    if isinstance(statement, Distributed):
+                        self._observe(statement, term.left(), term.distribution())
+                    else:
+                        self._increment(term.left())
+
+    def _observe(self, statement: Distributed, left: Node, distribution: Distribution) -> None:
+        is_prior = left.value is None and not left.uses_data
+        if is_prior:
+            checks.continuous(distribution)
+            for p in self.parameters:
+                if p.value is left:
+                    self._warn_if_cut(p.name, distribution, p.low, p.high)
+        self._distribute(" ".join(statement.left.text.split()), left, distribution, is_prior)
+
+    def _increment(self, value: Node) -> None:
+        self.scope.refuse_missing(value.missing)
+        self.terms.append(Term(self.scope.line, self._total(value), is_prior=False))
+        checks.can_be_finite(self.terms[-1].total)
 
     def _total(self, value: Node) -> Node:
         return arrays.total(value, {parameter.value for parameter in self.parameters})
@@ -136,15 +157,9 @@ class _Compiler:
         term = Term(self.scope.line, self._total(density), is_prior, text, left, distribution)
         self.terms.append(term)
 
-    def _bind(self, name: str, value: values.Value) -> None:
-        if earlier := self.stored.get(name):
-            message = f"`{name}` is already declared on line {earlier.line}. Use another name."
-            raise Fault("redeclared", message)
-        self.scope.bind(name, value)
-
     def _store(self, quantity: Quantity) -> None:
-        self._bind(quantity.name, quantity.value)
-        self.stored[quantity.name] = quantity
+        self.scope.bind(quantity.name, quantity.value)
+        self.scope.declared[quantity.name] = quantity.line
         self.stored_values += quantity.value.size
         self.limits.check(
             "max_values",
@@ -155,8 +170,12 @@ class _Compiler:
 
     def _assign(self, statement: Assignment) -> None:
         expression = self._expression(statement.value)
+        if statement.element:
+            changed = self._expression(statement.element).with_element(expression.array())
+            self.scope.bind(statement.name, changed)
+            return
         if not statement.derived:
-            self._bind(statement.name, expression.value())
+            self.scope.bind(statement.name, expression.value())
             return
         value = expression.array()
         quantity = Quantity(statement.name, self.scope.line, value, self._inherited_labels(value))

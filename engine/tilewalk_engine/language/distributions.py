@@ -45,6 +45,7 @@ class Family:
     above_first: bool = False  # the second argument must exceed the first
     prepare: Callable[..., tuple[Node, ...]] | None = None  # checks and factorises the arguments
     joint: bool = False  # the last axis is one variable
+    extra_axes: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,11 @@ class Distribution:
         if self.family.joint:
             return broadcast_shape(self.arguments[0].shape, self.arguments[1].shape[-1:])
         return broadcast_shape(*(argument.shape for argument in self.arguments))
+
+    @property
+    def extra_axes(self) -> tuple[int, ...]:
+        """For each argument, how many more axes it has than a draw."""
+        return self.family.extra_axes or (0,) * len(self.arguments)
 
     @property
     def support(self) -> Domain:

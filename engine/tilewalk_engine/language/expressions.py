@@ -22,7 +22,7 @@ from tilewalk_engine.language import values
 from tilewalk_engine.language.distributions import Distribution
 from tilewalk_engine.language.families import FAMILIES
 from tilewalk_engine.language.functions import AS_WRITTEN, FUNCTIONS, UNAVAILABLE
-from tilewalk_engine.language.indexing import Written, subscript
+from tilewalk_engine.language.indexing import Written, assigned, subscript
 from tilewalk_engine.language.scope import Scope
 from tilewalk_engine.language.source import Source
 from tilewalk_engine.language.values import Items, Text, Value
@@ -103,6 +103,13 @@ class Expression:
     def array(self) -> Node:
         return self._array(self._source.tree)
 
+    def with_element(self, value: Node) -> Node:
+        """For the left side of `v[i] = value`: all of `v`, afterwards."""
+        tree = self._source.tree
+        assert isinstance(tree, ast.Subscript)
+        with self._at(tree):
+            return assigned(self._array(tree.value), self._subscripts(tree), value, self._scope)
+
     def distribution(self) -> Distribution:
         tree = self._source.tree
         with self._at(tree):
@@ -151,10 +158,8 @@ class Expression:
             case ast.Compare():
                 operands = [self._evaluate(item) for item in (tree.left, *tree.comparators)]
                 return reduce(operator.and_, map(self._compare, tree.ops, operands, operands[1:]))
-            case ast.Subscript(value=target, slice=inside):
-                items = inside.elts if isinstance(inside, ast.Tuple) else [inside]
-                value = self._evaluate(target)
-                return subscript(value, [self._subscript(item) for item in items], self._scope)
+            case ast.Subscript(value=target):
+                return subscript(self._evaluate(target), self._subscripts(tree), self._scope)
             case ast.Call(func=ast.Name(id=name)):
                 return self._call(name, tree)
             case ast.Call(func=ast.Attribute(attr=name)) | ast.Attribute(attr=name):
@@ -205,6 +210,10 @@ class Expression:
             message = f"`{text.name}` is never {other[:40]!r}. Its labels are {labels}."
             self._scope.warn("unknown_label", message)
         return constant(codes.get(other, -1.0), ("label", text.name, other))
+
+    def _subscripts(self, tree: ast.Subscript) -> list[Written]:
+        items = tree.slice.elts if isinstance(tree.slice, ast.Tuple) else [tree.slice]
+        return [self._subscript(item) for item in items]
 
     def _subscript(self, tree: ast.expr) -> Written:
         if isinstance(tree, ast.Slice):

@@ -278,5 +278,6 @@ FAMILIES: dict[str, Family] = {
         multi_normal.draw,
         prepare=multi_normal.factorise,
         joint=True,
+        extra_axes=(0, 1, 1, -1),
     ),
 }

@@ -1,14 +1,17 @@
 """The names that a model can read: its own, then the data's, then `pi` and `inf`."""
 
 import math
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
 from tilewalk_engine.array_types import AnyArray
 from tilewalk_engine.data import Data, element_name
 from tilewalk_engine.faults import Fault, Notice, listing, suggestion
-from tilewalk_engine.graph.node import as_node, constant
+from tilewalk_engine.graph.node import Node, as_node, constant
 from tilewalk_engine.language.families import FAMILIES
+from tilewalk_engine.language.frames import Frame
 from tilewalk_engine.language.functions import FUNCTIONS
 from tilewalk_engine.language.values import Text, Value
 
@@ -25,7 +28,11 @@ class AlreadyReported(Exception):
 class Scope:
     def __init__(self, data: Data) -> None:
         self.data = data
-        self.own: dict[str, Value] = {}
+        # A function stands for a value of a loop, which is built only if something reads it.
+        self.own: dict[str, Value | Callable[[], Value]] = {}
+        self.declared: dict[str, int] = {}  # the lines of parameters and derived values
+        self.open_loop: tuple[Callable[..., AnyArray], Frame] | None = None
+        self.indices: list[Node] = []  # that move with the open loop, and are not checked yet
         self.broken: set[str] = set()
         self.warnings: list[Notice] = []
         self.line = 0  # of the statement in hand
@@ -43,7 +50,8 @@ class Scope:
         if name in self.broken:
             raise AlreadyReported(name)
         if name in self.own:
-            return self.own[name]
+            self.own[name] = value = self.deferred(name)()
+            return value
         if name in self.data:
             if name not in self._read:
                 self._read[name] = self._load(name)
@@ -63,7 +71,17 @@ class Scope:
             )
         raise Fault("unknown_name", f"`{name[:60]}` is not defined.{fix}")
 
+    def deferred(self, name: str) -> Callable[[], Value]:
+        value = self.own[name]
+        return value if callable(value) else lambda: value
+
+    def defer(self, makers: dict[str, Callable[[], Value]]) -> None:
+        self.own |= {name: cache(maker) for name, maker in makers.items()}
+
     def bind(self, name: str, value: Value) -> None:
+        if line := self.declared.get(name):
+            message = f"`{name}` is already declared on line {line}. Use another name."
+            raise Fault("redeclared", message)
         if name in self._read:
             raise Fault(
                 "data_assigned",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -45,6 +46,13 @@ class Source:
             return fault
         line, column = self.place(self._offset(tree.lineno, tree.col_offset) if tree else 0)
         return replace(fault, line=line, column=column)
+
+    @contextmanager
+    def located(self) -> Iterator[None]:
+        try:
+            yield
+        except Fault as fault:
+            raise self.locate(fault) from None
 
     def locate_after(self, fault: Fault, operand: ast.expr) -> Fault:
         """Give a fault the place of the operator that follows an operand."""

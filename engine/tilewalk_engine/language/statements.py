@@ -4,7 +4,7 @@ import ast
 import keyword
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tilewalk_engine.language.source import Source
@@ -12,6 +12,8 @@ from tilewalk_engine.language.source import Source
 # A `~` after an operand. One after an operator, or first, is "not".
 _TILDE = re.compile(r"""(?<=[\w.)\]"'])\s*~""")
 _EQUALS = re.compile(r"(?<![=!<>])=(?!=)")
+_LOOP = re.compile(r"for\s")
+_DEEPEST_LOOP = 8
 _PYTHON = re.compile(
     r"(import|from|def|class|return|if|elif|else|while|with|try|print(?=\s*\())\b(?!\s*[=~])"
 )
@@ -32,6 +34,7 @@ class Assignment:
     name: str
     value: Source
     derived: bool
+    element: Source | None = None  # the left side of `v[i] = ...`
 
 
 @dataclass(frozen=True)
@@ -47,18 +50,58 @@ class Increment:
     value: Source
 
 
-Statement = Declaration | Assignment | Distributed | Increment
+@dataclass(frozen=True)
+class Repetition:
+    source: Source
+    name: str
+    limits: Source  # the arguments of `range`
+    body: "tuple[Statement, ...]"
 
 
-def parse_statement(source: Source) -> Statement:
+Statement = Declaration | Assignment | Distributed | Increment | Repetition
+
+
+def blocks(sources: Sequence[Source]) -> Iterator[Sequence[Source]]:
+    """Each statement: one source, or a loop's first line and those indented under it."""
+    first = 0
+    while first < len(sources):
+        head, stop = sources[first], first + 1
+        if _LOOP.match(head.outline):
+            while stop < len(sources) and sources[stop].column > head.column:
+                stop += 1
+        yield sources[first:stop]
+        first = stop
+
+
+def parse_block(block: Sequence[Source], depth: int = 0) -> Statement:
+    source, *rest = block
+    if not _LOOP.match(source.outline):
+        return _parse_line(source)
+    head = re.match(r"for\s+(\w+)\s+in\s+range\s*\((\s*)\)\s*:", source.outline)
+    if not head:
+        message = "Write a loop as `for i in range(n):`, and index the arrays in it: `x[i]`."
+        raise source.fault("syntax", message)
+    if depth == _DEEPEST_LOOP:
+        raise source.fault("limit", f"Loops may be nested {_DEEPEST_LOOP} deep at most.")
+    parts = list(blocks(rest))
+    if (inline := source[head.end() :]).text:
+        parts = [[inline], *parts]
+    if not parts:
+        raise source.fault("syntax", "This loop has no body. Indent the lines that it repeats.")
+    for part in parts:
+        if part[0].column != parts[0][0].column:
+            raise part[0].fault("syntax", "Indent this line as far as the first of its loop.")
+    body = tuple(parse_block(part, depth + 1) for part in parts)
+    name, limits = (source[slice(*head.span(group))] for group in (1, 2))
+    return Repetition(source, _name(name), limits, body)
+
+
+def _parse_line(source: Source) -> Statement:
     outline = source.outline
     if start := re.match(r"param\s+(?=\w)", outline):
         return _declaration(source, source[start.end() :])
     if start := re.match(r"target\s*\+=", outline):
         return Increment(source, source[start.end() :])
-    if re.match(r"for\s", outline):
-        message = "Loops are not available in this version. Write the statement on whole arrays."
-        raise source.fault("unavailable", message)
     if word := _PYTHON.match(outline):
         raise source.fault(
             "python",
@@ -79,17 +122,29 @@ def parse_statement(source: Source) -> Statement:
     )
 
 
+def flattened(statements: Iterable[Statement]) -> Iterator[Statement]:
+    for statement in statements:
+        yield statement
+        if isinstance(statement, Repetition):
+            yield from flattened(statement.body)
+
+
+def names_assigned(statements: Iterable[Statement]) -> list[str]:
+    named = (s.name for s in flattened(statements) if not isinstance(s, Distributed | Increment))
+    return list(dict.fromkeys(named))
+
+
 def names_read(statements: Iterable[Statement]) -> set[str]:
     """The names that are read before the model gives them a value, if it ever does."""
     read: set[str] = set()
     own: set[str] = set()
-    for statement in statements:
+    for statement in flattened(statements):
         for part in vars(statement).values():
             if isinstance(part, Source) and part is not statement.source:
                 trees = list(ast.walk(part.tree))
                 called = {tree.func for tree in trees if isinstance(tree, ast.Call)}
                 read |= {t.id for t in trees if isinstance(t, ast.Name) and t not in called} - own
-        if isinstance(statement, Declaration | Assignment):
+        if isinstance(statement, Declaration | Assignment | Repetition):
             own.add(statement.name)
     return read
 
@@ -107,12 +162,15 @@ def _name(source: Source) -> str:
 def _assignment(source: Source, equals: int) -> Assignment:
     start = re.match(r"derived\s+(?=\w)", source.outline)
     left = source[start.end() if start else 0 : equals]
-    if update := re.fullmatch(r"(\w{1,60})\s*([-+*/%@]|\*\*|//)", left.text):
+    if update := re.fullmatch(r"(\w{1,60}(?:\[.{0,60}\])?)\s*([-+*/%@]|\*\*|//)", left.text):
         fix = "target += -(...)" if update[1] == "target" else f"{update[1]} = {left.text} (...)"
         raise left.fault("syntax", f"Only `target +=` updates in place. Write `{fix}`.")
     if left.text.endswith("]"):
-        message = "An element cannot be assigned. Build the array with `where` or `concatenate`."
-        raise left.fault("syntax", message)
+        element = re.fullmatch(r"(\w+)\s*\[\s*\]", left.outline)
+        if start or not element:
+            message = "Assign an element as `v[i] = ...` or `m[i, j] = ...`, with no `derived`."
+            raise left.fault("syntax", message)
+        return Assignment(source, _name(left[: element.end(1)]), source[equals + 1 :], False, left)
     return Assignment(source, _name(left), source[equals + 1 :], derived=start is not None)
 
 

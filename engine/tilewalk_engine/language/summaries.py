@@ -53,7 +53,7 @@ class Summaries:
         changed = self.reads(tree).intersection(self.changed)
         if isinstance(tree, ast.Name):
             self._whole_uses[tree.id] += 1
-        if not isinstance(value, Node):
+        if not isinstance(value, Node) or value.loop:
             return value
         self._shapes[tree] = value.shape
         if isinstance(tree, ast.Name) or (value.ndim and not _is_reduction(tree)):

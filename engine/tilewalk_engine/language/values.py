@@ -64,6 +64,11 @@ def cells(value: Value) -> Node:
 def known(value: Value, what: str) -> AnyArray:
     """The value of something that may depend on data, but not on parameters."""
     node = array(value)
+    if node.loop:
+        message = f"{what} cannot change from pass to pass, since every pass has the same shapes."
+        raise Fault(
+            "not_constant", f"{message} Use the largest, and `where` to leave out the rest."
+        )
     if node.value is None:
         raise Fault("not_constant", f"{what} cannot depend on parameters. Use numbers or data.")
     return node.value
@@ -79,6 +84,19 @@ def whole_numbers(value: Value, what: str) -> AnyArray:
             "`//` divides to one.",
         )
     return numbers.astype(np.int64)
+
+
+def indices(node: Node, size: int) -> AnyArray:
+    numbers = whole_numbers(node, "An index")
+    outside = (numbers < -size) | (numbers >= size)
+    if outside.any():
+        first = numbers[outside].flat[0]
+        fix = " Subtract 1 from indices that count from 1." if first == size else ""
+        raise Fault(
+            "index",
+            f"The index {first} is out of range for a length of {size}. Indices count from 0.{fix}",
+        )
+    return numbers
 
 
 def integer(value: Value, what: str) -> int:

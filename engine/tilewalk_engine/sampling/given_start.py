@@ -9,7 +9,7 @@ from tilewalk_engine.array_types import Array, Shape
 from tilewalk_engine.data import element_name
 from tilewalk_engine.faults import Fault, listing, suggestion
 from tilewalk_engine.graph.numpy_reader import evaluate
-from tilewalk_engine.graph.work import PER_SECOND, work_of
+from tilewalk_engine.graph.work import PER_SECOND, serial_steps, work_of
 from tilewalk_engine.language.transforms import unconstrain
 from tilewalk_engine.model import Model, Parameter
 from tilewalk_engine.sampling.bad_density import culprit
@@ -18,6 +18,7 @@ from tilewalk_engine.settings import SamplerSettings
 
 LEAST_SCALE_IN_ULPS = 16
 _CHECKED_WORK = PER_SECOND // 100  # NumPy is slow; a costlier density is checked by the run
+_CHECKED_STEPS = 50_000  # of loops, which NumPy takes one at a time
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,8 @@ def _check_bounds(model: Model, field: str, values: Array) -> None:
 def _check_density(model: Model, field: str, points: Array, prior_only: bool) -> None:
     density = model.prior_density if prior_only else model.density
     if np.isnan(points).any() or work_of(density) * len(points) > _CHECKED_WORK:
+        return
+    if serial_steps(density) > _CHECKED_STEPS:
         return
     (parts,) = evaluate([density], {model.position: points.T})
     if len(bad := np.flatnonzero(~np.isfinite(parts).all(axis=0))):

@@ -1,0 +1,165 @@
+"""Loops give what Python gives for the same text."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+from tilewalk_engine.cpu.lowering import lower
+from tilewalk_engine.cpu.target import host
+from tilewalk_engine.graph.work import work_of
+
+from tests.engine.language.models import build, fault
+from tests.engine.language.references import assert_agrees
+
+GENERATOR = np.random.default_rng(6)
+DATA = {
+    "x": GENERATOR.normal(size=7),
+    "m": GENERATOR.normal(size=(7, 3)),
+    "n": np.array([2, 0, 3, 1]),
+    "pairs": GENERATOR.integers(3, size=(7, 2)),
+}
+START = "param a ~ normal(0, 1)\nparam b[3] ~ normal(0, 1)\n"
+PROGRAMS = {
+    "carried": "r = 1\nfor t in range(7):\n  target += r * x[t]\n  r = a * r + x[t]",
+    "no recurrence": "r = a\nfor t in range(1, 7, 2):\n  target += (m[t] @ b - x[t - 1]) ** 2 * t",
+    "backwards": "r = b\nfor t in range(6, -1, -1):\n  r = sin(r) + m[t]\n  target += r * a",
+    "filled": "r = zeros(7)\nr[0] = a\nfor t in range(1, 7):\n  r[t] = r[t - 1] * b[0] + x[t]",
+    "mapped": "r = ones(9)\nfor t in range(7):\n  r[t] = a * x[t]\n  target += r[t] ** 2",
+    "mapped twice": "r = ones(3)\nfor t in range(7):\n  r[t % 3] = a * x[t]\n  r[1] = t",
+    "swapped": "r = b\nq = b * a\nfor t in range(3):\n  s = r\n  r = q\n  q = s\n  q[t] = t + r[0]",
+    "swapped numbers": "r = a\nq = 2\nfor t in range(5):\n  s = r\n  r = q\n  q = s\n  target += q",
+    "copied": "r = b\nfor t in range(3):\n  old = r\n  r[t] = a\n  target += old * r * t",
+    "read first": "r = b\nfor t in range(3):\n  q = 2 * r\n  r[t] = a\n  target += q * r * t",
+    "shifted": "r = b\nfor t in range(4):\n  r[1:] = r[:-1]\n  r[0] = sum(r) * a",
+    "nested": "r = zeros((7, 3))\nfor i in range(7):\n  for j in range(3):\n"
+    "    r[i, j] = b[j] * m[i, j] + r[i - 1, j - 1]\n  target += r[i]",
+    "nested map": "r = zeros((7, 3))\nfor i in range(7):\n  for j in range(3):\n"
+    "    r[i, j] = b[j] * x[i]",
+    "ragged": "r = 0\nfor i in range(4):\n  s = a\n  for j in range(n[i]):\n"
+    "    s = s * b[j] + i\n    target += s * x[i + j]\n  r = r / 2 + s\n  target += s",
+    "triangle": "r = a\nfor i in range(4):\n  for j in range(i):\n    for k in range(j, 3):\n"
+    "      target += b[k] * x[i] * j",
+    "counted": "r = 0\nk = 0\nfor i in range(4):\n  for j in range(n[i]):\n"
+    "    r = r * a + x[k]\n    k = k + 1",
+    "window": "r = a\nfor t in range(3, 7):\n  r = r / 3 + x[t - 3 : t] @ b",
+    "index lists": "r = b\nfor t in range(7):\n  r[pairs[t]] = r[pairs[t]] * a + m[t, pairs[t]]",
+    "left over": "for t in range(7):\n  q = x[t] * b\nr = q + t",
+    "left over inside": "r = 0\nq = a\nfor i in range(4):\n  for j in range(n[i]):\n"
+    "    q = b[j] * i\n  r = r * 2 + q",
+    "two loops": "r = a\nfor t in range(3):\n  q = b * t\n  r = r + sum(q)\n"
+    "for t in range(2):\n  q = r * t\n  r = q + r",
+    "no passes": "r = a\nfor t in range(0):\n  r = r + x[t]",
+    "one pass": "r = b[:1]\nfor t in range(1):\n  r[t] = r[t] * a\n  target += r",
+    "on data": "q = 0\nr = a\nfor t in range(7):\n  q = q / 2 + x[t]\n  r = r * q",
+    "flags": "s = a > 0\nr = 0\nfor t in range(7):\n  s = s | (x[t] > b[0])\n  r = r * a + s",
+    "matrices": "r = eye(3)\nfor t in range(4):\n  r = r @ (b[:, None] * m[t]) + a\n"
+    "  target += m[:3] @ (b * x[t]) + cumsum(m[t] * a) + concatenate([b[:2], [x[t]]])",
+    "unit vectors": "r = 0\nfor k in range(3):\n  e = zeros(3)\n  e[k] = a\n  r = r * 2 + e @ b",
+    "wide": "r = a\nfor t in range(300):\n  target += logsumexp(sin(a * t * arange(1000)))",
+}
+
+
+class Copying(dict):
+    """Names hold copies, as in a model."""
+
+    def __setitem__(self, name, value):
+        super().__setitem__(name, value.copy() if isinstance(value, np.ndarray) else value)
+
+
+def in_python(program, point):
+    terms = []
+    names = Copying(DATA, a=point[0], b=point[1:].copy(), add=terms.append)
+    lines = [
+        line.replace("target += ", "add(sum(") + "))" * ("target" in line)
+        for line in program.split("\n")
+    ]
+    exec("\n".join(lines), vars(np) | {"logsumexp": special.logsumexp}, names)
+    return names["r"], sum(terms)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_loop_does_what_python_does(name, read):
+    model = build(f"{START}{PROGRAMS[name]}\nderived out = r", **DATA)
+    points = np.random.default_rng(1).normal(size=(4, 3))
+    values, density = read([model.derived[0].value, model.density], {model.position: points})
+    for walker, point in enumerate(points.T):
+        expected, target = in_python(PROGRAMS[name], point)
+        assert_agrees(values[..., walker], expected, floor=1e-13)
+        assert_agrees(density[1, walker], target, floor=1e-13)
+
+
+GARCH = """param mu
+param a in (0, 1)
+variance = 1
+for t in range(len(y)):
+    y[t] ~ normal(mu, sqrt(variance))
+    variance = 0.1 + a * (y[t] - mu)**2 + 0.5 * variance
+"""
+
+
+def test_observations_in_a_loop_have_their_density(read):
+    y = DATA["x"]
+    model = build(GARCH, y=y)
+    variances = [1]
+    for value in y[:-1]:
+        variances.append(0.1 + 0.5 * (value - 0.3) ** 2 + 0.5 * variances[-1])
+    (density,) = read([model.density], {model.position: np.array([[0.3], [0.0]])})
+    assert_agrees(density[1, 0], stats.norm(0.3, np.sqrt(variances)).logpdf(y).sum())
+
+
+@pytest.mark.parametrize(
+    "text", [GARCH, "param a\nv = 0 * y\nfor t in range(1, len(y)):\n v[t] = a * v[t - 1] + y[t]\n"]
+)
+def test_code_is_the_same_for_any_number_of_passes_and_work_is_linear(text):
+    text += "y ~ normal(v, 1)" * ("v[t]" in text)
+    models = [build(text, y=np.ones(size)) for size in (100, 100_000)]
+    short, long = (lower([m.position], [m.density], host(), 8).text for m in models)
+    assert short == long
+    assert work_of(models[1].density) < 1100 * work_of(models[0].density)
+
+
+def test_a_prior_in_a_loop_is_prior():
+    model = build("param v[3]\nfor i in range(3):\n  v[i] ~ normal(x[i], 1)", x=[1, 2, 3])
+    assert [term.is_prior for term in model.terms] == [True]
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "words"),
+    [
+        ("for t in x:\n  target += a", 3, "for i in range(n):"),
+        ("for t in range(3):\ntarget += a", 3, "no body"),
+        ("for t in range(3):\n    q = a\n  r = a", 5, "Indent"),
+        ("for t in range(a):\n  q = a", 3, "cannot depend on parameters"),
+        ("for t in range(2.5):\n  q = a", 3, "whole number"),
+        ("for t in range(x):\n  q = a", 3, "len("),
+        ("for t in range(0, 3, 0):\n  q = a", 3, "step"),
+        ("for t in range(10**12):\n  q = a", 3, "MAX_ELEMENTS"),
+        ("q = zeros(10**6)\nfor t in range(10**5):\n  q = q * a", 4, "MAX_ELEMENTS"),
+        ("for t in range(7):\n  q = a\n  q = x[t + 1]", 5, "index 7 is out of range"),
+        ("k = a\nfor t in range(7):\n  target += x[k]\n  k = k + 1", 5, "parameters"),
+        ("k = 0\nfor t in range(3):\n  k = n[k]\n  target += a * k", 5, "earlier pass"),
+        ("for t in range(7):\n  x[t] ~ poisson(exp(a))", 4, "whole number"),
+        ("for t in range(7):\n  target += a * x[:t]", 4, "same shapes"),
+        ("for t in range(7):\n  target += a * x[x > t]", 4, "mu[group]"),
+        ("for t in range(7):\n  target += a * zeros(t)", 4, "same shapes"),
+        ("s = 0\nfor t in range(7):\n  s = s + b", 4, "zeros((3,))"),
+        ("for t in range(7):\n  param c", 4, "inside a loop"),
+        ("for t in range(3):\n  b[t] = 1", 4, "already declared"),
+        ("for a in range(3):\n  q = 1", 3, "already declared"),
+        ("for t in range(3):\n  x[t] = 1", 4, "read as data"),
+        ("for t in range(3):\n  v[t] = 1", 4, "not defined"),
+        ("v = zeros(3)\nv[0] = b", 4, "does not fit"),
+        ("v = zeros(3)\nv[0] += 1", 4, "v[0] = v[0] + (...)"),
+    ],
+)
+def test_faults_name_their_line(text, line, words):
+    found = fault(START + text, **DATA)
+    assert words in found.message
+    assert found.line == line
+
+
+def test_a_missing_cell_is_refused_unless_the_loop_steps_round_it():
+    text = "param a\nlevel = a\nfor t in range(3):\n  level = {}\n1 ~ normal(level, 1)"
+    y = [1, None, 3]
+    assert "`y[1]` is missing" in fault(text.format("a * level + y[t]"), y=y).message
+    assert build(text.format("where(isnan(y[t]), level, a * level + y[t])"), y=y)
+    assert "`y[1]` is missing" in fault(GARCH, y=y).message
