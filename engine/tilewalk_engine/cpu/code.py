@@ -156,6 +156,7 @@ class Code:
         self.arguments = [Value(self, argument) for argument in self.function.args]
         self.flags: tuple[str, ...] = ()
         self.loop_depth = 0
+        self.in_fallback = False
 
     def constant(self, kind: Any, number: Any) -> Value:
         element = element_type(kind)
@@ -165,6 +166,10 @@ class Code:
         splat = ir.FormattedConstant(element, f"splat ({single})")
         splat.type = kind  # given the vector type, llvmlite would spell out each lane
         return Value(self, splat)
+
+    @property
+    def is_hot(self) -> bool:
+        return self.loop_depth > 0 and not self.in_fallback
 
     def whole(self, number: int) -> Value:
         return self.constant(WHOLE, number)

@@ -12,6 +12,7 @@ from tilewalk_engine.array_types import AnyArray
 from tilewalk_engine.cpu.code import FLAG, NOTHING, POINTER, REAL, WHOLE, Code, Value, Variable
 from tilewalk_engine.cpu.memory import Memory, Rows
 from tilewalk_engine.cpu.operations import OPERATIONS
+from tilewalk_engine.cpu.sums import Sum
 from tilewalk_engine.cpu.target import Target
 from tilewalk_engine.graph.node import Node
 from tilewalk_engine.graph.storage import is_leaf
@@ -31,6 +32,7 @@ class Emitter:
         self.scratch_words = 0
         self.in_memory: dict[Node, Memory] = {}
         self.known: ChainMap[Hashable, Value] = ChainMap()  # one map for each open loop
+        self.reciprocals: dict[Node, Node] = {}  # of the divisors in the sum under way
         self.counters: dict[Node, Value] = {}  # of the model's own loops
 
     def prepare(self, node: Node, stored: bool) -> None:
@@ -188,12 +190,33 @@ class Emitter:
                 return self._element_at(first, self._flatten(node, index))
             case "concatenate" | "cumsum":  # of one element, or it would be in memory
                 return self._element(first, (None,) * first.ndim)
+            case "reduce" if (
+                node.detail[0] == "add" and node.size == 1 and not self.code.loop_depth
+            ):
+                return self._sum(node, index)
+            case "divide" if node in self.reciprocals:
+                reciprocal = self.broadcast_element(self.reciprocals[node], index)
+                return self.broadcast_element(first, index) * reciprocal
             case "reduce":
                 return self._reduce(node, index)
             case "matmul":
                 return self._matmul(node, index)
-        operands = [self._element(x, _broadcast(index, x)) for x in node.arguments]
+        operands = [self.broadcast_element(x, index) for x in node.arguments]
         return OPERATIONS[node.operation](*operands)
+
+    def broadcast_element(self, node: Node, index: Index) -> Value:
+        own = zip(index[len(index) - node.ndim :], node.shape, strict=True)
+        return self._element(node, tuple(place if length > 1 else None for place, length in own))
+
+    def _sum(self, node: Node, index: Index) -> Value:
+        quick, doubtful = Sum(self, node.arguments[0]).emit()
+        total = Variable(quick)
+        if doubtful is not None:
+            with self.code.when(doubtful.any(), rare=True):
+                self.code.in_fallback = True
+                total.set(doubtful.select(self._reduce(node, index), quick))
+                self.code.in_fallback = False
+        return total.get()
 
     def _reduce(self, node: Node, index: Index) -> Value:
         (operation, axes), (x,) = node.detail, node.arguments
@@ -216,8 +239,3 @@ class Emitter:
 
 def _long_axes(node: Node) -> int:
     return sum(length > 1 for length in node.shape)
-
-
-def _broadcast(index: Index, argument: Node) -> Index:
-    own = index[len(index) - argument.ndim :]
-    return tuple(p if length > 1 else None for p, length in zip(own, argument.shape, strict=True))

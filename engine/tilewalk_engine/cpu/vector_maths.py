@@ -16,6 +16,11 @@ _EXPM1 = (
     0.00019841269874820627, 2.4801587325547743e-05, 2.7557255400206422e-06, 2.75572736431103e-07,
     2.5105217004720745e-08, 2.0914686968086876e-09,
 )  # fmt: skip
+_EXPM1_SHORT = (
+    0.5000000000000001, 0.16666666666666669, 0.04166666666662413, 0.008333333333330062,
+    0.0013888888917213717, 0.00019841269863053618, 2.4801521295954376e-05, 2.7557268459997064e-06,
+    2.7620088445409746e-07, 2.510038549551032e-08,
+)  # fmt: skip
 # (2 atanh(s) / s - 2) / s², in s², for |s| <= 0.1716 and for |s| <= 1/3
 _ATANH_NARROW = (
     0.666666666666667, 0.39999999999899444, 0.2857142862600327, 0.22222211130259878,
@@ -108,6 +113,14 @@ def exp(x: Value) -> Value:
     return _fma(grown, first, first) * second
 
 
+def exp_of_negative(x: Value) -> Value:
+    """A shorter way, for terms of a sum: it loses |x| ulp, and flushes subnormal results to 0."""
+    x = _at_least(x, -709.1)
+    shifted = _fma(x, 1 / math.log(2), _ROUNDER + 1023)
+    r = _fma(shifted - (_ROUNDER + 1023), -math.log(2), x)
+    return _polynomial(r, (1, 1, *_EXPM1_SHORT)) * (shifted.bits() << 52).from_bits()
+
+
 def expm1(x: Value) -> Value:
     biased, grown = _split_exponent(_at_least((x > 710).select(710, x), -40), 1022)
     half_power = (biased << 52).from_bits()
@@ -121,10 +134,15 @@ def _log_near_one(f: Value, coefficients: Sequence[float]) -> Value:
     return _fma(s, _fma(z, _polynomial(z, coefficients), -f), f)
 
 
+def split_mantissa(x: Value) -> tuple[Value, Value]:
+    """For a positive, finite and normal x = m 2^k with m near 1, return k + 1023 and m."""
+    biased = (x.bits() + ((1023 << 52) - _ROOT_HALF_BITS)) >> 52
+    return biased, (x.bits() + (1023 << 52) - (biased << 52)).from_bits()
+
+
 def _log_normal_number(x: Value, scaled_by: Operand = 0) -> Value:
     """The logarithm of a positive, finite and normal x, over 2 to the power `scaled_by`."""
-    biased = (x.bits() + ((1023 << 52) - _ROOT_HALF_BITS)) >> 52
-    mantissa = (x.bits() + (1023 << 52) - (biased << 52)).from_bits()
+    biased, mantissa = split_mantissa(x)
     k = (biased | 0x4330000000000000).from_bits() - (2.0**52 + 1023) - scaled_by
     return _fma(k, _LOG_2[0], _fma(k, _LOG_2[1], _log_near_one(mantissa - 1, _ATANH_NARROW)))
 

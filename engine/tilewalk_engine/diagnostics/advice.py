@@ -48,6 +48,14 @@ def not_converged(model: Model, ending: str, short: Shortfall, steps: int) -> No
     return Notice("not_converged", f"{_ENDINGS[ending]}: {finding}. {advice}")
 
 
+def cut_short(ending: str, steps: int | None) -> Notice:
+    goal = f"took all its {steps:,} steps" if steps else "came to its next check"
+    limit = "`max_seconds`" if ending == "time" else "its storage limit (TILEWALK_MAX_STORED_BYTES)"
+    return Notice(
+        "cut_short", f"The job reached {limit} before it {goal}. It has converged anyway."
+    )
+
+
 def no_draws(ending: str) -> Notice:
     cause = "was cancelled" if ending == "cancel" else "reached `max_seconds`"
     return Notice("no_draws", f"The job {cause} before it stored a draw. Extend it to go on.")
@@ -154,6 +162,6 @@ def improper_prior(names: list[str]) -> Notice:
 def moved_walkers(count: int) -> Notice:
     return Notice(
         "moved_walkers",
-        f"Warm-up moved {count} stuck walker{'s' * (count > 1)} out of a region of negligible mass. "
-        "The draws are not affected. If you gave the start, check that it is where you meant.",
+        f"Warm-up moved {count} stuck walker{'s' * (count > 1)} out of a region of negligible "
+        "mass. The draws are not affected. If you gave the start, check that it is as you meant.",
     )

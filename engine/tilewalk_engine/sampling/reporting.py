@@ -25,6 +25,8 @@ def make_report(
         warnings += (
             assessment.warnings(state.ending) if assessment else [advice.no_draws(state.ending)]
         )
+    if converged and state.ending in ("time", "storage"):
+        warnings.append(advice.cut_short(state.ending, plan.settings.steps))
     if state.nan_point is not None:
         warnings.append(nan_warning(model, state.nan_proposals, state.nan_point))
     if state.warmup.moved_walkers:
@@ -40,7 +42,7 @@ def make_report(
             "acceptance": _acceptance(plan, state),
             "evaluations": state.evaluations,
             "compile_cache_hit": state.compile_cache_hit,
-            "folded": False,
+            "folded": state.folded,
             "nan_proposals": state.nan_proposals,
         },
         timings=dict(state.timings),

@@ -13,6 +13,7 @@ from tilewalk_engine.chain import Chain
 from tilewalk_engine.cpu.posterior import Posterior
 from tilewalk_engine.cpu.target import Target, host
 from tilewalk_engine.cpu.walker import Walker
+from tilewalk_engine.folding.rewrite import fold
 from tilewalk_engine.linear_algebra import use_one_thread
 from tilewalk_engine.model import Model
 from tilewalk_engine.report import Report
@@ -88,9 +89,12 @@ class Run:
     def _phases(self) -> Phases:
         model, plan = self._model, self._plan
         with self._watch.timing("compile"):
+            plain = model.prior_density if plan.settings.prior_only else model.density
+            density = fold(plain, plan.limits) if plan.settings.fold else plain
+            self._state.folded = density is not plain
             posterior = Posterior(
                 model,
-                model.prior_density if plan.settings.prior_only else model.density,
+                density,
                 target=self._target,
                 lanes=self._target.lanes(plan.walkers // 2),
                 threads=self._threads,

@@ -38,6 +38,7 @@ class State:
     evaluations: int = 0
     nan_proposals: int = 0
     nan_point: Array | None = None
+    folded: bool = False
     compile_cache_hit: bool | None = None
     timings: dict[str, float] = field(default_factory=lambda: dict.fromkeys(_TIMED, 0.0))
 

@@ -28,7 +28,7 @@ def _numbers_in(model: Model, generator: np.random.Generator) -> Array:
     constants = [node.value for node in in_order([model.density]) if node.value is not None]
     picks = [c.flat[generator.integers(c.size, size=min(c.size, 8))] for c in constants if c.size]
     numbers: Array = np.concatenate([[1.0], *picks])
-    return numbers[np.isfinite(numbers) & (numbers != 0)]
+    return np.extract(np.isfinite(numbers) & (numbers != 0), numbers)
 
 
 def draw(

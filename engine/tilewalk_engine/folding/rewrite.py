@@ -1,0 +1,111 @@
+"""Replaces each sum of linear forms in the data, and of their squares, by its reduced form."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from tilewalk_engine.array_types import AnyArray, Shape
+from tilewalk_engine.faults import Fault
+from tilewalk_engine.folding.linear import Linear, LinearReader
+from tilewalk_engine.folding.reduction import reduce_data
+from tilewalk_engine.graph import arrays, maths
+from tilewalk_engine.graph.node import Node, building, constant, in_order, make
+from tilewalk_engine.limits import Limits
+
+_MOST_PARTS = 64
+_ALWAYS_WORTH = 16  # columns; a rule by the rows would make new data compile again
+_MOST_FACTORING = 2 * 10**10  # rows times columns squared, which takes a few seconds
+
+Later = Callable[[], Node]  # the data is reduced only once the whole sum is known to fold
+
+
+class _NotFinite(Exception):
+    pass
+
+
+def fold(density: Node, limits: Limits) -> Node:
+    """Return the density with its sums folded: the same node, if none could be."""
+    new: dict[Node, Node] = {}
+    # A loop's body holds its arguments by identity, so they must stay as they are.
+    results = {node for node in in_order([density]) if node.operation == "result"}
+    try:
+        with building(limits), np.errstate(all="ignore"):
+            for node in in_order([density], results):
+                arguments = tuple(new.get(argument, argument) for argument in node.arguments)
+                new[node] = node
+                if arguments != node.arguments:
+                    new[node] = make(
+                        node.operation, arguments, node.shape, node.detail, node.boolean
+                    )
+                if node.operation == "reduce" and node.detail[0] == "add" and not node.shape:
+                    new[node] = _folded_sum(arguments[0]) or new[node]
+    except Fault:  # the folded graph is past a limit that the plain one is within
+        return density
+    return new[density]
+
+
+def _folded_sum(summand: Node) -> Node | None:
+    later = _Sum(summand).of(summand, np.ones(())) if summand.size > 1 else None
+    try:
+        return later() if later else None
+    except _NotFinite:
+        return None
+
+
+class _Sum:
+    def __init__(self, summand: Node) -> None:
+        self._shape, self._size = summand.shape, summand.size
+        self._reader = LinearReader(summand.size)
+        self._parts = 0
+
+    def of(self, node: Node, weight: AnyArray) -> Later | None:
+        """The sum of `weight * node`, over the whole shape."""
+        self._parts += 1
+        if self._parts > _MOST_PARTS:
+            return None
+        if form := self._reader.read(node):
+            return partial(_total, form, self._shape, weight) if self._is_worth(form) else None
+        match node.operation, node.arguments:
+            case "add" | "subtract", (left, right):
+                first = self.of(left, weight)
+                second = first and self.of(right, weight if node.operation == "add" else -weight)
+                if first and second:
+                    return lambda: first() + second()
+            case "negative", (x,):
+                return self.of(x, -weight)
+            case "multiply", (left, right) if left is right:
+                form, one_sign = self._reader.read(left), (weight >= 0).all() or (weight <= 0).all()
+                if form and one_sign and self._is_worth(form):
+                    return partial(_total_of_squares, form, self._shape, weight)
+            case "multiply" | "divide", _ if split := self._reader.split_product(node):
+                rest, scale, data = split
+                if inner := self.of(rest, weight * data):
+                    return lambda: inner() * scale
+        return None
+
+    def _is_worth(self, form: Linear) -> bool:
+        in_a_row = sum(2 if t.matrix is None else t.coefficients.size for t in form.terms)
+        cheaper = form.columns <= _ALWAYS_WORTH or 2 * form.columns**2 < in_a_row * self._size
+        return cheaper and self._size * form.columns**2 < _MOST_FACTORING
+
+
+def _combined(form: Linear, shape: Shape, weight: AnyArray, squares: bool) -> Node:
+    if not (reduced := reduce_data(form, shape, weight)):
+        raise _NotFinite
+    matrix = reduced.triangle if squares else reduced.totals[None]
+    residual = constant(matrix[:, -1], uses_data=True)
+    if not form.terms:
+        return residual
+    coefficients = arrays.concatenate([arrays.flatten(term.coefficients) for term in form.terms])
+    columns = constant(matrix[:, :-1], uses_data=True)
+    return arrays.matmul(columns, coefficients - constant(reduced.centre)) + residual
+
+
+def _total(form: Linear, shape: Shape, weight: AnyArray) -> Node:
+    return arrays.reshape(_combined(form, shape, weight * form.weight, False), ()) * form.scale
+
+
+def _total_of_squares(form: Linear, shape: Shape, weight: AnyArray) -> Node:
+    roots = _combined(form, shape, np.sqrt(np.abs(weight)) * form.weight, True) * form.scale
+    return constant(np.sign(weight.sum())) * arrays.reduce("add", maths.square(roots))

@@ -1,0 +1,52 @@
+"""The shortcuts in sums give what the plain sum gives, in and out of their ranges."""
+
+import itertools
+
+import numpy as np
+import pytest
+from tilewalk_engine.cpu.kernel import Kernel
+from tilewalk_engine.graph.numpy_reader import evaluate
+
+from tests.engine.cpu.instruction_sets import TARGETS
+from tests.engine.fitting import prepare
+
+SUMS = [
+    "y ~ normal(a, s)",
+    "y ~ normal(a, s * error)",
+    "y ~ normal(a, sqrt(error**2 + s))",
+    "y ~ student_t(4, a, s)",
+    "y ~ student_t(1 / s, a, 1)",
+    "y > 0 ~ bernoulli_logit(a + s * y)",
+    "target += log(a * error + s) - 3 * log(s * error)",
+    "target += log1p(s * (y - a)**2)",
+    "target += log1p(s * exp(a * y[:, None] - error[:3]))",
+    "target += where(y > a, -2, s * log(a - y))",
+    "target += abs(y - a) / s + exp(a * y) / error",
+    "target += floor((3 * s + 0 * y) / s)",
+]
+SIZES = [1e-310, 1e-200, 1e-30, 1e-9, 0.3, 7, 1e12, 1e120, 1e200, np.inf]
+
+
+@pytest.mark.parametrize("statement", SUMS)
+def test_a_sum_agrees_with_numpy(statement):
+    check(statement, None)
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+def test_on_other_instruction_sets(target):
+    check("\n".join(SUMS[1:6:2]), target)
+
+
+def check(statement, target):
+    generator = np.random.default_rng(0)
+    data = {"y": generator.normal(size=1501), "error": generator.uniform(0.5, 2, 1501)}
+    model = prepare(f"param a ~ normal(0, 1)\nparam s ~ normal(0, 1)\n{statement}", data)[0]
+    numbers = [0, np.nan, *SIZES, *(-size for size in SIZES)]
+    points = np.array(list(itertools.product(numbers, repeat=2))).T
+    totals = [term.total for term in model.terms[2:]]
+    kernel = Kernel([model.position], totals, target=target)
+    found = np.array(kernel(points))
+    np.testing.assert_allclose(found, evaluate(totals, {model.position: points}), rtol=1e-11)
+    # A lane's result is its own, whichever neighbours needed the plain sum.
+    order = generator.permutation(points.shape[1])
+    np.testing.assert_array_equal(kernel(points[:, order]), found[:, order])
