@@ -8,6 +8,7 @@ from tilewalk_engine.array_types import Array
 from tilewalk_engine.data import read_data
 from tilewalk_engine.language.compiler import compile_model
 from tilewalk_engine.limits import Limits
+from tilewalk_engine.model import Model
 from tilewalk_engine.report import Report
 from tilewalk_engine.sampling.plan import make_plan
 from tilewalk_engine.sampling.run import Run
@@ -34,10 +35,13 @@ class _ChainInMemory:
         return np.concatenate([part[:, :, values] for part in self._parts])[list(rows)]
 
 
+def compiled(problem: Problem) -> Model:
+    return compile_model(problem.model, read_data(problem.data, Limits()), Limits())
+
+
 def run(problem: Problem, threads: int = CORES, **sampler: Any) -> Report:
-    limits = Limits()
-    model = compile_model(problem.model, read_data(problem.data, limits), limits)
-    plan = make_plan(model, SamplerSettings(seed=1, **sampler), limits)
+    model = compiled(problem)
+    plan = make_plan(model, SamplerSettings(seed=1, **sampler), Limits())
     job = Run(model, plan, _ChainInMemory(), threads=threads)
     while not job.finished:
         job.advance(60)

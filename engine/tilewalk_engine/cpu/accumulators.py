@@ -10,7 +10,6 @@ from tilewalk_engine.cpu.operations import OPERATIONS
 
 class Accumulator(ABC):
     neutral = 0.0  # the element that adds nothing
-    flushes = False
 
     def __init__(self, code: Code) -> None:
         self.code = code
@@ -23,7 +22,7 @@ class Accumulator(ABC):
     def add(self, x: Value) -> None: ...
 
     def flush(self) -> None:  # noqa: B027
-        """Called at least every `FLUSH_PERIOD` elements, and at the end."""
+        """Called after each tile of elements."""
 
     def total(self) -> Value:
         return self.sum.get()
@@ -31,9 +30,6 @@ class Accumulator(ABC):
     def doubts(self) -> list[Value]:
         """Masks of the lanes whose total may have left the range in which the shortcut holds."""
         return []
-
-
-FLUSH_PERIOD = 32
 
 
 class Plain(Accumulator):
@@ -63,7 +59,7 @@ class Squares(Plain):
 class Logarithms(Accumulator):
     """Exponents are added and mantissas multiplied, so the product cannot overflow."""
 
-    neutral, flushes = 1.0, True
+    neutral = 1.0
 
     def __init__(self, code: Code) -> None:
         super().__init__(code)
@@ -95,8 +91,6 @@ class Logarithms(Accumulator):
 
 class LogarithmsOfOnePlus(Accumulator):
     """For elements that are not negative. The product is kept less 1, so small ones still count."""
-
-    flushes = True
 
     def __init__(self, code: Code) -> None:
         super().__init__(code)

@@ -50,39 +50,45 @@ class Emitter:
             self.table.append(entry)
         return self.entries[key]
 
-    def _length(self, node: Node, axis: int) -> Value:
+    def length(self, node: Node, axis: int) -> Value:
         return self.entry((node, axis), node.shape[axis])
 
     @contextmanager
-    def _loops(self, node: Node, axes: Sequence[int]) -> Iterator[dict[int, Value]]:
-        outside = self.known
-        with ExitStack() as loops:
-            counters = {
-                axis: loops.enter_context(self.code.repeat(self._length(node, axis)))
-                for axis in axes
-                if node.shape[axis] > 1
-            }
-            self.known = outside.new_child() if counters else outside
-            yield counters
+    def scope(self) -> Iterator[None]:
+        """What is computed inside is forgotten after, where it would not be defined."""
+        outside, self.known = self.known, self.known.new_child()
+        yield
         self.known = outside
 
     @contextmanager
+    def loops(self, node: Node, axes: Sequence[int]) -> Iterator[dict[int, Value]]:
+        with ExitStack() as loops:
+            counters = {
+                axis: loops.enter_context(self.code.repeat(self.length(node, axis)))
+                for axis in axes
+                if node.shape[axis] > 1
+            }
+            if counters:
+                loops.enter_context(self.scope())
+            yield counters
+
+    @contextmanager
     def every_index(self, node: Node) -> Iterator[Index]:
-        with self._loops(node, range(node.ndim)) as counters:
+        with self.loops(node, range(node.ndim)) as counters:
             yield tuple(map(counters.get, range(node.ndim)))
 
     def _flatten(self, node: Node, index: Index) -> Value:
         flat = None
         for axis, place in enumerate(index):
             if place is not None:
-                flat = place if flat is None else flat * self._length(node, axis) + place
+                flat = place if flat is None else flat * self.length(node, axis) + place
         return self.code.whole(0) if flat is None else flat
 
     def _unflatten(self, node: Node, flat: Value) -> Index:
         long_axes = [axis for axis, length in enumerate(node.shape) if length > 1]
         places = {}
         for axis in long_axes[:0:-1]:
-            flat, places[axis] = flat // self._length(node, axis), flat % self._length(node, axis)
+            flat, places[axis] = flat // self.length(node, axis), flat % self.length(node, axis)
         places.update(dict.fromkeys(long_axes[:1], flat))
         return tuple(map(places.get, range(node.ndim)))
 
@@ -137,9 +143,9 @@ class Emitter:
                 rows.store(flat, self.number(part, index))
 
     def _cumsum(self, node: Node, rows: Memory) -> None:
-        with self._loops(node, [a for a in range(node.ndim) if a != node.detail]) as outer:
+        with self.loops(node, [a for a in range(node.ndim) if a != node.detail]) as outer:
             total = Variable(self.code.constant(self.code.reals, 0))
-            with self._loops(node, [node.detail]) as inner:
+            with self.loops(node, [node.detail]) as inner:
                 index = tuple(map((outer | inner).get, range(node.ndim)))
                 total.set(total.get() + self._element(node.arguments[0], index))
                 rows.store(self._flatten(node, index), total.get())
@@ -191,7 +197,7 @@ class Emitter:
             case "concatenate" | "cumsum":  # of one element, or it would be in memory
                 return self._element(first, (None,) * first.ndim)
             case "reduce" if (
-                node.detail[0] == "add" and node.size == 1 and not self.code.loop_depth
+                node.detail[0] == "add" and node.size == 1 < first.size and not self.code.loop_depth
             ):
                 return self._sum(node, index)
             case "divide" if node in self.reciprocals:
@@ -222,7 +228,7 @@ class Emitter:
         (operation, axes), (x,) = node.detail, node.arguments
         kept = dict(zip((a for a in range(x.ndim) if a not in axes), index, strict=True))
         total = Variable(self.code.constant(self.code.reals, _IDENTITIES[operation]))
-        with self._loops(x, axes) as counters:
+        with self.loops(x, axes) as counters:
             element = self._element(x, tuple(map((kept | counters).get, range(x.ndim))))
             total.set(OPERATIONS[operation](total.get(), element))
         return total.get()
@@ -230,7 +236,7 @@ class Emitter:
     def _matmul(self, node: Node, index: Index) -> Value:
         (left, right), (row, column) = node.arguments, index
         total = Variable(self.code.constant(self.code.reals, 0))
-        with self._loops(left, [1]) as counters:
+        with self.loops(left, [1]) as counters:
             inner = counters.get(1)
             product = self._element(left, (row, inner)) * self._element(right, (inner, column))
             total.set(total.get() + product)

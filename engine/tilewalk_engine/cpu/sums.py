@@ -15,7 +15,8 @@ import numpy as np
 
 from tilewalk_engine.array_types import AnyArray
 from tilewalk_engine.cpu import accumulators
-from tilewalk_engine.cpu.code import Value, Variable
+from tilewalk_engine.cpu.code import Value
+from tilewalk_engine.cpu.tiles import every_tile
 from tilewalk_engine.graph.node import Node
 from tilewalk_engine.graph.primitives import COMPARISONS
 
@@ -155,23 +156,19 @@ class Sum:
         plain = accumulators.Plain(code)
         shortcuts = {p: p.kind(code) for p in self._parts if p.kind is not accumulators.Plain}
         others = [part for part in self._parts if part.kind is accumulators.Plain]
-        count = Variable(code.whole(0))
         emitter.reciprocals = self._reciprocals()
-        with emitter.every_index(self._summand) as index:
-            if others:
-                first, *rest = (self._element(part, index) for part in others)
-                plain.add(sum(rest, first))
-            for part, accumulator in shortcuts.items():
-                accumulator.add(self._element(part, index))
-            if any(accumulator.flushes for accumulator in shortcuts.values()):
-                count.set(count.get() + 1)
-                with code.when((count.get() % accumulators.FLUSH_PERIOD).equals(0), rare=True):
-                    for accumulator in shortcuts.values():
-                        accumulator.flush()
+        with every_tile(emitter, self._summand) as tile:
+            with tile.every_index() as index:
+                if others:
+                    first, *rest = (self._element(part, index) for part in others)
+                    plain.add(sum(rest, first))
+                for part, accumulator in shortcuts.items():
+                    accumulator.add(self._element(part, index))
+            for accumulator in shortcuts.values():
+                accumulator.flush()
         emitter.reciprocals = {}
         total, doubts = plain.total(), [self._single(sign) < 0 for sign in self._signs]
         for part, accumulator in shortcuts.items():
-            accumulator.flush()
             total = total + self._weighted(part, accumulator.total())
             doubts += accumulator.doubts()
             # A factor that is not finite would spoil the elements that a guard leaves out.
