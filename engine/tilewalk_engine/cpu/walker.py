@@ -80,6 +80,11 @@ class Walker:
             * (self.posterior.work + move_work)
         )
 
+    def affordable_steps(
+        self, ensembles: Sequence[Ensemble], purpose: streams.Purpose, work: int
+    ) -> int:
+        return work // self.step_work(ensembles)
+
     def walk(
         self, ensembles: Sequence[Ensemble], purpose: streams.Purpose, steps: range, gap: int
     ) -> list[Walk]:
@@ -184,8 +189,7 @@ class _Call:
         ensemble.state = state
         taken = np.bincount(self._arrays["schedule"], minlength=len(ensemble.shares))
         for place, name in enumerate(ensemble.shares):
-            ensemble.steps_taken[name] = ensemble.steps_taken.get(name, 0) + int(taken[place])
-            ensemble.tallies[name] = ensemble.tallies.get(name, 0) + tallies[:, place].sum(axis=-1)
+            ensemble.count(name, int(taken[place]), tallies[:, place].sum(axis=-1))
         nan_point, infinite_point = (
             kind[:-1, kind[-1].argmax()].copy() if kind[-1].any() else None for kind in faults
         )

@@ -48,6 +48,10 @@ class Ensemble:
         """The cold rung's positions, as rows."""
         return self.state[0, :-3].T
 
+    def count(self, move: str, steps: int, tallies: Array) -> None:
+        self.steps_taken[move] = self.steps_taken.get(move, 0) + steps
+        self.tallies[move] = self.tallies.get(move, 0) + tallies
+
     def forget(self) -> None:
         self.steps_taken, self.tallies = {}, {}
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tilewalk_engine.array_types import Array
 from tilewalk_engine.chain import Chain
+from tilewalk_engine.cpu.posterior import Posterior
 from tilewalk_engine.cpu.walker import Walk, Walker
 from tilewalk_engine.diagnostics.crossings import Crossings
 from tilewalk_engine.diagnostics.evidence import Evidence
@@ -30,6 +31,10 @@ class Phases:
     def __init__(self, walker: Walker, plan: Plan, state: State, chain: Chain) -> None:
         self._walker, self._posterior = walker, walker.posterior
         self._plan, self._state, self._chain = plan, state, chain
+
+    @property
+    def posterior(self) -> Posterior:
+        return self._posterior
 
     @cached_property
     def _given(self) -> Array:
@@ -100,7 +105,7 @@ class Phases:
     ) -> tuple[int, list[Walk]]:
         state, ensembles = self._state, self._state.ensembles
         numbers = len(ensembles) * ensembles[0].state.size + self._plan.draw_bytes // 8
-        affordable = _STRIDE_WORK // self._walker.step_work(ensembles)
+        affordable = self._walker.affordable_steps(ensembles, purpose, _STRIDE_WORK)
         steps = max(1, min(until - first, affordable, gap * max(1, _STRIDE_NUMBERS // numbers)))
         walks = self._walker.walk(ensembles, purpose, range(first, first + steps), gap)
         state.evaluations += steps * len(ensembles) * ensembles[0].state[:, 0].size

@@ -31,6 +31,8 @@ def make_report(
         warnings.append(nan_warning(model, state.nan_proposals, state.nan_point))
     if state.warmup.moved_walkers:
         warnings.append(advice.moved_walkers(state.warmup.moved_walkers))
+    if state.device.left:
+        warnings.append(state.device.left)
     summary = assessment.summary(final=bool(state.ending)) if assessment else None
     return Report(
         finished=bool(state.ending),
@@ -44,6 +46,8 @@ def make_report(
             "compile_cache_hit": state.compile_cache_hit,
             "folded": state.folded,
             "nan_proposals": state.nan_proposals,
+            "cycles": state.device.cycles,
+            "density_error": state.device.density_error,
         },
         timings=dict(state.timings),
         summary=summary,

@@ -4,11 +4,14 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
+from tilewalk_engine.accelerator.link import Link
+from tilewalk_engine.accelerator.trouble import Unsuitable
+from tilewalk_engine.accelerator.walker import DeviceWalker, leave_device
 from tilewalk_engine.chain import Chain
 from tilewalk_engine.cpu.posterior import Posterior
 from tilewalk_engine.cpu.target import Target, host
@@ -44,9 +47,14 @@ class Run:
         threads: int = 1,
         cache: Path | None = None,
         target: Target | None = None,
+        link: Link | None = None,
     ) -> None:
-        """`chain` holds the draws up to `checkpoint`. A higher `extension` reopens the run."""
+        """`chain` holds the draws up to `checkpoint`. A higher `extension` reopens the run.
+
+        With a `link`, its accelerators take the sampling steps.
+        """
         use_one_thread()
+        self._link = link
         self._model, self._plan, self._chain = model, plan, chain
         self._threads, self._cache, self._target = threads, cache, target or host()
         self._state = state = decode(checkpoint) if checkpoint else State()
@@ -78,6 +86,10 @@ class Run:
     def stop(self) -> None:
         self._state.ending = self._state.ending or "cancel"
 
+    def leave_device(self, why: Unsuitable) -> None:
+        """Ready the checkpoint for the CPU, after `advance` has raised `why`."""
+        leave_device(self._phases.posterior, self._state, why)
+
     def checkpoint(self) -> bytes:
         return encode(self._state)
 
@@ -105,7 +117,13 @@ class Run:
             kernels = posterior.density_kernel, posterior.values_kernel
             self._state.compile_cache_hit = all(kernel.was_cached for kernel in kernels)
         with self._watch.timing("load"):
-            walker = Walker(posterior, plan.walkers, plan.seed, self._watch)
+            if self._link:
+                waiting = partial(self._before_work, 0)
+                walker: Walker = DeviceWalker(
+                    posterior, plan, self._state, self._watch, self._link, waiting
+                )
+            else:
+                walker = Walker(posterior, plan.walkers, plan.seed, self._watch)
             return Phases(walker, plan, self._state, self._chain)
 
     def _before_work(self, evaluations: int) -> None:

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import ConfigDict, TypeAdapter
 
+from tilewalk_engine.accelerator.frame import DeviceState
 from tilewalk_engine.array_types import AnyArray, Array
 from tilewalk_engine.faults import RunFailure
 from tilewalk_engine.sampling.ensemble import Ensemble
@@ -40,6 +41,7 @@ class State:
     nan_point: Array | None = None
     folded: bool = False
     compile_cache_hit: bool | None = None
+    device: DeviceState = field(default_factory=DeviceState)
     timings: dict[str, float] = field(default_factory=lambda: dict.fromkeys(_TIMED, 0.0))
 
     @property

@@ -1,0 +1,125 @@
+"""Answers the host's requests. Each public method is one, and returns its fields and arrays."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, Dict, Tuple
+
+import numpy as np
+import torch
+
+from tilewalk_ipu import operations
+from tilewalk_ipu.runner import Runner, Trouble
+from tilewalk_ipu.step import Step
+
+Message = Tuple[Dict[str, Any], Dict[str, Any]]
+
+INPUTS = ("choices", "uniforms", "partners", "thresholds")
+
+
+def program_key(program: dict[str, Any]) -> str:
+    """Covers this package's source too, whose numbers become constants of an executable."""
+    digest = hashlib.sha256(json.dumps(program, sort_keys=True).encode())
+    for path in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:32]
+
+
+class Session:
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._key: str | None = None  # of the program that is compiled
+        self._next_key: str | None = None
+        self._rungs = 1
+
+    def describe(self) -> Message:
+        return self._runner.describe(), {}
+
+    def check(self) -> Message:
+        return self._runner.check(), {}
+
+    def prepare(self, program: dict[str, Any], **arrays: Any) -> Message:
+        """Take a job's program and buffers, and say whether `compile` will have little to do."""
+        self._next_key, self._rungs = program_key(program), program["rungs"]
+        cached = self._next_key == self._key
+        if not cached:
+            _require_operations(program["density"])
+            self._key = None
+            cached = self._runner.prepare(Step(program), self._next_key, program["iterations"])
+        self._runner.step.fill(arrays)
+        return {"cached": cached}, {}
+
+    def compile(self) -> Message:
+        if self._key is None:
+            self._runner.compile()
+            self._key = self._next_key
+        return {}, {}
+
+    def load(self) -> Message:
+        """The first call is slow, so it is made here, with steps that change nothing."""
+        runner = self._runner
+        runner.upload()
+        runner.call(runner.step.idle_inputs(runner.iterations))
+        return {}, {}
+
+    def walk(self, first_record: int, gap: int, **arrays: Any) -> Message:
+        """Take a step for each row of the inputs. A last, short call is filled with idle steps."""
+        runner, size = self._runner, self._runner.iterations
+        inputs = [torch.from_numpy(arrays[name]) for name in INPUTS]
+        steps = len(inputs[0])
+        if steps % size:
+            idle = runner.step.idle_inputs(-steps % size)
+            inputs = [torch.cat(parts) for parts in zip(inputs, idle)]
+        records, acceptances, cycles = [], [], []
+        faults = _Faults(self._rungs)
+        for first in range(0, steps, size):
+            outputs = runner.call([tensor[first : first + size] for tensor in inputs])
+            states, tried, accepted = (output.numpy()[: steps - first] for output in outputs)
+            records.append(states[(first_record - first) % gap :: gap].copy())
+            acceptances.append(accepted)
+            cycles.append(runner.cycles())
+            faults.add(tried)
+        return {"cycles": None if None in cycles else sum(filter(None, cycles))}, {
+            "trace": np.concatenate(records),
+            "accepted": np.concatenate(acceptances),
+            "state": states[-1],
+            "tried": tried[-1],
+            **faults.arrays,
+        }
+
+    def release(self) -> Message:
+        self._runner.release()
+        return {}, {}
+
+
+class _Faults:
+    """For NaN and +inf densities on each cold rung: their count, and the last such proposal."""
+
+    def __init__(self, rungs: int) -> None:
+        self._rungs = rungs
+        self.arrays: dict[str, Any] = {}
+
+    def add(self, tried: Any) -> None:
+        cold = tried[:, :, :: self._rungs]  # (steps, rows, ensembles, walkers)
+        if not self.arrays:
+            self.arrays["fault_counts"] = np.zeros((2, cold.shape[2]), np.int64)
+            self.arrays["faults"] = np.zeros((2, *cold.shape[1:3]), cold.dtype)
+        with np.errstate(all="ignore"):
+            total = cold[:, -3:].sum(axis=1)
+        if (total < np.inf).all():
+            return
+        for kind, found in enumerate([np.isnan(total), total == np.inf]):
+            self.arrays["fault_counts"][kind] += found.sum(axis=(0, 2))
+            for ensemble in np.flatnonzero(found.any(axis=(0, 2))):
+                step, walker = np.argwhere(found[:, ensemble])[-1]
+                self.arrays["faults"][kind, :, ensemble] = cold[step, :, ensemble, walker]
+
+
+def _require_operations(graph: dict[str, Any]) -> None:
+    known = {"input", "constant", "indices", "number"}
+    known.update(operations.ELEMENTWISE, operations.STRUCTURAL)
+    for node in graph["nodes"]:
+        if node["operation"] not in known:
+            raise Trouble("unsupported", f"torch devices have no `{node['operation']}`")

@@ -1,0 +1,130 @@
+"""One step of whole ensembles, on every rung, as a module that never imports PopTorch.
+
+It is the CPU kernel's step, without a branch: every move proposes, and an input picks one.
+A group is one rung of one ensemble. A walker's rows are its position, and then its log prior,
+log likelihood and log Jacobian.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Mapping
+
+import torch
+from torch import Tensor
+
+from tilewalk_ipu.reader import Reader, constant_shapes
+
+
+class Step(torch.nn.Module):
+    """Every number of a job is in a float buffer, which can be uploaded with no new compile."""
+
+    state: Tensor  # (rows, groups, walkers)
+    heats: Tensor  # (groups, 1)
+
+    def __init__(self, program: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.dtype: torch.dtype = getattr(torch, program["precision"])
+        self._dimensions, self._rungs = program["dimensions"], program["rungs"]
+        self._groups, self._half = program["ensembles"] * self._rungs, program["half"]
+        self._density = Reader(program["density"], self.dtype)
+        self._moves = [(Reader(m["graph"], self.dtype), m["uniforms"]) for m in program["moves"]]
+        shapes = {name: (*shape, self._groups, 1) for name, shape in program["tuned"].items()}
+        for graph in (program["density"], *(move["graph"] for move in program["moves"])):
+            shapes.update(constant_shapes(graph))
+        self._shared = list(shapes)
+        shapes["state"] = (self._dimensions + 3, self._groups, 2 * self._half)
+        shapes["heats"] = (self._groups, 1)
+        for name, shape in shapes.items():
+            self.register_buffer(name, torch.zeros(shape, dtype=self.dtype))
+
+    def fill(self, arrays: Mapping[str, Any]) -> None:
+        """Write in place, since an executor holds these very tensors."""
+        for name, buffer in self.named_buffers():
+            buffer.copy_(torch.from_numpy(arrays[name]).reshape(buffer.shape))
+
+    def idle_inputs(self, steps: int) -> list[Tensor]:
+        """Inputs for steps that accept nothing, and so leave the state as it is."""
+        batch = (self._groups, self._half)
+        uniforms = max(count for _, count in self._moves)
+        return [
+            torch.zeros(steps, self._groups, 1, dtype=self.dtype),
+            torch.full((steps, 2, uniforms, *batch), 0.5, dtype=self.dtype),
+            torch.zeros(steps, 2, 2, math.prod(batch), dtype=torch.int32),
+            torch.full((steps, 2, 2, *batch), math.inf, dtype=self.dtype),
+        ]
+
+    def forward(
+        self, choices: Tensor, uniforms: Tensor, partners: Tensor, thresholds: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the state, the proposals with their densities, and each group's acceptances.
+
+        All have a first axis of length 1, along which PopTorch cuts and joins the steps. After it:
+        `choices` (groups, 1) is the move's number, or -1 to propose the walkers' own positions;
+        `uniforms` (halves, count, groups, half) are the move's;
+        `partners` (halves, 2, groups * half) are places in the other half;
+        `thresholds` (halves, 2, groups, half) are the log uniforms to accept a move and a swap.
+        """
+        shared = {name: getattr(self, name) for name in self._shared}
+        halves = [self.state[:, :, : self._half], self.state[:, :, self._half :]]
+        tried, counts = [], []
+        for side in (0, 1):
+            own, others = halves[side], halves[1 - side]
+            position, log_factor = self._propose(
+                shared, own, others, choices[0], uniforms[0, side], partners[0, side]
+            )
+            (density,) = self._density.run({**shared, "position": position})
+            density = density.expand(3, self._groups, self._half)
+            own, accepted = self._accept(own, position, density, log_factor, thresholds[0, side, 0])
+            halves[side] = self._swap(own, thresholds[0, side, 1]) if self._rungs > 1 else own
+            tried.append(torch.cat([position, density]))
+            counts.append(accepted.to(self.dtype).sum(-1))
+        state = torch.cat(halves, 2)
+        self.state.copy_(state)
+        return state[None], torch.cat(tried, 2)[None], (counts[0] + counts[1])[None]
+
+    def _propose(
+        self,
+        shared: dict[str, Tensor],
+        own: Tensor,
+        others: Tensor,
+        choices: Tensor,
+        uniforms: Tensor,
+        partners: Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        position = own[: self._dimensions]
+        pool = others[: self._dimensions].reshape(self._dimensions, -1)
+        given = {**shared, "position": position}
+        for number in (0, 1):
+            picked = pool.index_select(1, partners[number])
+            given[f"partner{number}"] = picked.reshape(position.shape)
+        log_factor = torch.zeros_like(position[0])
+        for number, (move, count) in enumerate(self._moves):
+            proposed, factor = move.run({**given, "uniforms": uniforms[:count]})
+            chosen = choices == number
+            position = torch.where(chosen, proposed, position)
+            log_factor = torch.where(chosen, factor, log_factor)
+        return position, log_factor
+
+    def _accept(
+        self, own: Tensor, position: Tensor, density: Tensor, log_factor: Tensor, threshold: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        density = torch.where(density < math.inf, density, torch.full_like(density, -math.inf))
+        change = density - own[self._dimensions :]
+        # At a heat of 0, the prior goes where the data forbid.
+        heated = torch.where(self.heats > 0, change[1] * self.heats, torch.zeros_like(change[1]))
+        accepted = threshold < change[0] + heated + change[2] + log_factor
+        return torch.where(accepted, torch.cat([position, density]), own), accepted
+
+    def _swap(self, own: Tensor, threshold: Tensor) -> Tensor:
+        """The pairs that have no turn at this step have an infinite threshold."""
+        ladders = own.reshape(own.shape[0], -1, self._rungs, self._half)
+        likelihood, heats = ladders[self._dimensions + 1], self.heats.reshape(-1, self._rungs, 1)
+        gain = (likelihood[:, 1:] - likelihood[:, :-1]) * (heats[:, :-1] - heats[:, 1:])
+        margin = gain - threshold.reshape(-1, self._rungs, self._half)[:, 1:]
+        never = torch.zeros_like(margin[:, :1])
+        hotter = torch.cat([ladders[:, :, 1:], ladders[:, :, -1:]], 2)
+        colder = torch.cat([ladders[:, :, :1], ladders[:, :, :-1]], 2)
+        ladders = torch.where(torch.cat([margin, never], 1) > 0, hotter, ladders)
+        ladders = torch.where(torch.cat([never, margin], 1) > 0, colder, ladders)
+        return ladders.reshape(own.shape)

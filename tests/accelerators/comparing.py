@@ -1,0 +1,47 @@
+"""Takes the same steps, from the same checkpoint, on the CPU and on a device."""
+
+import numpy as np
+from tilewalk_engine.sampling.run import Run
+from tilewalk_engine.sampling.state import decode
+
+from tests.engine.fitting import MemoryChain, finish, prepare
+
+MODEL = """param b[2] ~ normal(0, 5)
+param scale ~ halfnormal(2)
+y ~ student_t(4, b[0] + b[1] * x, scale)"""
+DATA = {"x": 100 + np.arange(20.0), "y": 0.1 * np.arange(20) + np.sin(np.arange(20) ** 2)}
+TWO_MODES = "param x[2] ~ normal(0, 5)\ntarget += logaddexp(-sum((x - 4)**2), -sum((x + 4)**2))"
+
+STEP_CASES = {
+    "stretch": {"moves": "stretch"},
+    "de": {"moves": "de"},
+    "fitted": {"moves": "fitted"},
+    "tempered mixture": {"moves": {"stretch": 1, "de": 1, "fitted": 1}, "temperatures": 5},
+    "two modes": {"moves": "fitted", "text": TWO_MODES, "temperatures": 2},
+}
+
+
+def warmed_up(model, plan):
+    run = Run(model, plan, MemoryChain())
+    while run.report().progress["phase"] != "sampling":
+        run.advance(0)
+    return run.checkpoint()
+
+
+def assert_same_steps(link, tolerance, text=MODEL, steps=2, **sampler):
+    """Two steps, since even and odd pairs of rungs swap in turn. Every rung is compared."""
+    sampler = {"walkers": 22, "ensembles": 3, "warmup": 48, "steps": steps} | sampler
+    model, plan = prepare(text, DATA, **sampler)
+    checkpoint = warmed_up(model, plan)
+    cpu, device = (finish(model, plan, checkpoint=checkpoint, link=way) for way in (None, link))
+    start, theirs, ours = (
+        np.array([ensemble.state for ensemble in decode(saved).ensembles])
+        for saved in (checkpoint, cpu.run.checkpoint(), device.run.checkpoint())
+    )
+    assert np.mean(theirs != start) > 0.2
+    assert device.report.stats["density_error"] is not None
+    spread = theirs.std(axis=-1, keepdims=True)
+    assert np.all(np.abs(ours - theirs) <= tolerance * spread)
+    np.testing.assert_allclose(device.chain.draws, cpu.chain.draws, rtol=tolerance, atol=tolerance)
+    assert device.report.stats["acceptance"] == cpu.report.stats["acceptance"]
+    return device
