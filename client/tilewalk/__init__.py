@@ -1,1 +1,34 @@
-"""Tilewalk's command line."""
+"""Tilewalk's Python client. Only the names in `__all__` are public; its modules are not."""
+
+import importlib as _importlib
+import typing as _typing
+
+if _typing.TYPE_CHECKING:
+    from tilewalk.client import Client
+    from tilewalk.errors import Error, JobFailed, Refused, TilewalkWarning
+    from tilewalk.job import Job
+    from tilewalk.result import Result
+
+__all__ = ["Client", "Error", "Job", "JobFailed", "Refused", "Result", "TilewalkWarning"]
+
+# Loaded on first use, so that the command line and the server start without what they do not need.
+_MODULES = {
+    "Client": "client",
+    "Error": "errors",
+    "Job": "job",
+    "JobFailed": "errors",
+    "Refused": "errors",
+    "Result": "result",
+    "TilewalkWarning": "errors",
+}
+
+if not _typing.TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module 'tilewalk' has no attribute {name!r}")
+        return getattr(_importlib.import_module(f"tilewalk.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,113 +1,177 @@
-"""The few calls that the command line makes to a server."""
+"""Requests to a server. Each one is safe to send twice, so each is retried."""
 
 import json
 import os
-import socket
-import subprocess
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import secrets
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
+from functools import partial
+from typing import IO, Any, TypeVar
+from urllib.parse import quote
 
 import httpx
 
-Json = dict[str, Any]
+from tilewalk.errors import Busy, Error, Json, Refused, refusal
+from tilewalk.private_server import PrivateServer
 
-# A private server must not join the user's own service.
-_SHARED_SETTINGS = {"TILEWALK_BROKER_URL", "TILEWALK_DATABASE_URL", "TILEWALK_STORE_URL"}
+ACTIVE = ("queued", "running")
 
+_PATIENCE_SECONDS = 60.0  # long enough for a server to restart
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 5.0
+_CHUNK_BYTES = 2**20
+_LOST_REPLY = httpx.ReadError | httpx.WriteError | httpx.RemoteProtocolError
 
-class Refused(Exception):
-    """The input is at fault. Each problem has the shape that the routes give."""
-
-    def __init__(self, problems: list[Json]) -> None:
-        self.problems = problems
-
-    @classmethod
-    def because(cls, message: str) -> "Refused":
-        return cls([{"loc": [], "msg": message, "type": "input"}])
+Answer = TypeVar("Answer")
 
 
-class ServerError(Exception):
-    pass
+def job_path(job_id: str, *rest: str) -> str:
+    return "/".join(["v1/jobs", quote(job_id, safe="").replace(".", "%2E") or "-", *rest])
 
 
-def _json(reply: httpx.Response) -> Json:
+def _check(reply: httpx.Response) -> None:
+    """Raise the error that a reply stands for, if any."""
+    if reply.is_success:
+        return
+    status = reply.status_code
+    reply.read()
     try:
-        body: Json = reply.json()
-        if reply.status_code in (413, 422):
-            raise Refused(body["detail"])
-        if reply.is_success:
-            return body
-        cause = body["detail"][0]["msg"]
+        problems = reply.json()["detail"]
+        message = problems[0]["msg"]
     except (ValueError, LookupError, TypeError):
-        cause = "Is that a Tilewalk server?" if reply.status_code < 500 else "See the server's log."
-    raise ServerError(f"{reply.url.copy_with(query=None)} answered {reply.status_code}. {cause}")
+        cause = "Is that a Tilewalk server?" if status < 500 else "See the server's log."
+        message = f"{reply.url.copy_with(query=None, userinfo=b'')} answered {status}. {cause}"
+    else:
+        if status in (413, 422):
+            raise Refused(problems)
+    pause = reply.headers.get("Retry-After", "")
+    if status in (502, 503, 504) or (status == 429 and pause):
+        raise Busy(message, int(pause) if pause.isdecimal() else 0)
+    raise Error(message + " The client takes its token from TILEWALK_TOKEN." * (status == 401))
+
+
+def _parsed(reply: httpx.Response) -> Any:
+    try:
+        return json.loads(reply.read()) if reply.status_code != 204 else None
+    except ValueError:
+        raise Error(f"{reply.url.host} does not answer as a Tilewalk server does.") from None
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's arrays and numbers, for JSON."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise refusal(f"A {type(value).__name__} cannot be sent. Give numbers, text or arrays.")
 
 
 class Connection:
-    def __init__(self, client: httpx.Client) -> None:
-        self._client = client
+    """To the server at `url`, or else to a private one that lasts as long as the connection."""
 
-    def submit(self, spec: Json) -> Json:
+    def __init__(self, url: str | None, token: str | None = None) -> None:
+        self.private = None if url else PrivateServer()
+        self.url = self.private.url if self.private else str(url)
+        self._has_answered = False
+        token = None if self.private else (token or os.environ.get("TILEWALK_TOKEN", "")).strip()
+        if token and not (token.isascii() and token.isprintable()):
+            raise Error("The token holds characters that no token has. Copy it again.")
+        try:
+            self._http = httpx.Client(
+                base_url=self.url if "://" in self.url else f"http://{self.url}",
+                headers={"Authorization": f"Bearer {token}"} if token else None,
+                timeout=httpx.Timeout(600, connect=10),
+                mounts={"all://127.0.0.1": None, "all://localhost": None},  # never through a proxy
+                trust_env=not self.private,
+                verify=not self.private,  # it has no TLS, and loading the certificates is slow
+            )
+        except httpx.InvalidURL as error:
+            raise Error(f"{self.url!r} is not a server's address: {error}") from None
+
+    def close(self) -> None:
+        self._http.close()
+        if self.private:
+            self.private.stop()
+
+    def json(self, method: str, path: str, body: Json | None = None, **query: Any) -> Any:
         # httpx's own encoder refuses NaN, which here means a missing cell.
-        headers = {"Content-Type": "application/json"}
-        return _json(self._client.post("v1/jobs", content=json.dumps(spec), headers=headers))
+        content = None if body is None else json.dumps(body, default=_plain).encode()
+        return self._send(method, path, query, _parsed, lambda: content, "application/json")
 
-    def job(self, job_id: str, wait: float) -> Json:
-        return _json(self._client.get(f"v1/jobs/{job_id}", params={"wait": wait}))
+    def upload(self, file: IO[bytes], **query: Any) -> Json:
+        def from_the_start() -> Iterator[bytes]:
+            file.seek(0)
+            return iter(partial(file.read, _CHUNK_BYTES), b"")
 
-    def cancel(self, job_id: str) -> Json:
-        return _json(self._client.post(f"v1/jobs/{job_id}/cancel"))
+        size = file.seek(0, os.SEEK_END)
+        kind = "application/octet-stream"
+        made: Json = self._send("POST", "v1/datasets", query, _parsed, from_the_start, kind, size)
+        return made
 
-    def summary(self, job_id: str) -> Json:
-        return _json(self._client.get(f"v1/jobs/{job_id}/summary"))
+    def discard(self, dataset_id: str) -> None:
+        """Remove a data set that was made for one request, whatever became of that request."""
+        with suppress(Error):
+            self.json("DELETE", f"v1/datasets/{dataset_id}")
 
-    def chain(self, job_id: str, form: str) -> Iterator[bytes]:
-        with self._client.stream("GET", f"v1/jobs/{job_id}/chain?format={form}") as reply:
-            if not reply.is_success:
-                reply.read()
-                _json(reply)
-            yield from reply.iter_bytes()
+    def download(self, path: str, file: IO[bytes], **query: Any) -> None:
+        def save(reply: httpx.Response) -> None:
+            file.seek(0)
+            file.truncate()
+            file.writelines(reply.iter_bytes())
+            file.seek(0)
 
+        self._send("GET", path, query, save)
 
-@contextmanager
-def _private_server() -> Iterator[str]:
-    """Requests wait in the socket's backlog while the server loads, so nothing needs to poll."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        server = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tilewalk", "serve", f"--private={listener.fileno()}"],
-            stdin=subprocess.PIPE,  # the server stops, and removes its folder, when this closes
-            pass_fds=[listener.fileno()],
-            env={name: text for name, text in os.environ.items() if name not in _SHARED_SETTINGS},
-            start_new_session=True,  # after Ctrl-C it must still hand over the draws so far
-        )
-    with server:
-        yield url
+    def jobs(self, **query: Any) -> Iterator[Json]:
+        """Every job that matches, newest first."""
+        cursor = None
+        while True:
+            page = self.json("GET", "v1/jobs", cursor=cursor, **query)
+            yield from page["jobs"]
+            if not (cursor := page["next"]):
+                return
 
-
-@contextmanager
-def connect(url: str | None) -> Iterator[Connection]:
-    """Connect to that server, or else to a private one that lasts as long as the block."""
-    if url is None:
-        with _private_server() as private_url, _connect(private_url, "the private server") as link:
-            yield link
-    else:
-        with _connect(url if "://" in url else f"http://{url}", url) as link:
-            yield link
-
-
-@contextmanager
-def _connect(url: str, description: str) -> Iterator[Connection]:
-    token = os.environ.get("TILEWALK_TOKEN")
-    try:
-        with httpx.Client(
-            base_url=url,
-            headers={"Authorization": f"Bearer {token}"} if token else None,
-            timeout=httpx.Timeout(600, connect=10),
-            mounts={"all://127.0.0.1": None, "all://localhost": None},  # never through a proxy
-        ) as client:
-            yield Connection(client)
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise ServerError(f"No answer from {description}: {error}") from None
+    def _send(
+        self,
+        method: str,
+        path: str,
+        query: Json,
+        read: Callable[[httpx.Response], Answer],
+        body: Callable[[], bytes | Iterable[bytes] | None] = lambda: None,
+        content_type: str | None = None,
+        size: int | None = None,
+    ) -> Answer:
+        if self._http.is_closed:
+            raise Error("The client is closed. Fetch what you need before closing it.")
+        headers = {"Content-Type": content_type} if content_type else {}
+        if method == "POST":
+            headers["Idempotency-Key"] = secrets.token_hex(16)
+        if size is not None:
+            headers["Content-Length"] = str(size)
+        given = {name: value for name, value in query.items() if value is not None}
+        waited, pause = 0.0, _FIRST_PAUSE_SECONDS
+        while True:
+            begun, wanted = time.monotonic(), 0.0
+            request = self._http.build_request(
+                method, path, params=given, content=body(), headers=headers
+            )
+            failure: Error
+            try:
+                with closing(self._http.send(request, stream=True)) as reply:
+                    self._has_answered = True
+                    _check(reply)
+                    return read(reply)
+            except Busy as busy:
+                failure, wanted = busy, busy.seconds
+            except httpx.HTTPError as error:
+                server = "the private server" if self.private else self.url
+                failure = Error(f"No answer from {server}: {error}")
+                # A wrong address stays wrong, and a private server does not come back.
+                if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) and self.private:
+                    raise failure from None
+                if not self._has_answered and not isinstance(error, _LOST_REPLY):
+                    raise failure from None
+            wanted = max(wanted, pause)
+            waited += wanted + (time.monotonic() - begun if waited else 0)
+            if waited > _PATIENCE_SECONDS:
+                raise failure
+            time.sleep(wanted)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)

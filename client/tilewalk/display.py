@@ -1,31 +1,22 @@
-"""What `tilewalk run` shows. Users' text is never read as markup or as terminal codes."""
+"""What the commands show. Users' text is never read as markup or as terminal codes."""
 
-import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import json
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
-from rich.cells import cell_len
+import click
 from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-from rich.table import Table
 from rich.text import Text
 
-from tilewalk.connection import Json
-from tilewalk.digits import MISSING, rounded
-
-_ROUNDED_COLUMNS = {"mean": "mean", "sd": "sd", "q05": "5%", "q50": "50%", "q95": "95%"}
-_EXCERPT_CHARACTERS = 70  # on each side of a fault
-_UNWRAPPED = 10_000
-
-
-def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in text)
+from tilewalk.connection import ACTIVE
+from tilewalk.errors import Json, excerpt, field_of, place_in_model, printable
+from tilewalk.summary import Summary, aligned
 
 
 def say(message: str, label: str = "", style: str = "") -> None:
     """Write a line to standard error, which keeps standard output for the result."""
-    line = Text.assemble((f"{label}: " if label else "", style), _printable(message))
+    line = Text.assemble((f"{label}: " if label else "", style), printable(message))
     Console(stderr=True).print(line, soft_wrap=True)
 
 
@@ -33,87 +24,55 @@ def say_error(message: str) -> None:
     say(message, "error", "bold red")
 
 
-def show_problems(problems: list[Json], path: Path, model: str) -> None:
+def say_warning(message: str) -> None:
+    say(message, "warning", "bold yellow")
+
+
+def show_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], left: int = 100) -> None:
+    """Columns after the first `left` are set right."""
+    click.echo(aligned([headings, *rows], left))
+
+
+def describe(problem: Json, model_path: Path | None) -> str:
+    if place := place_in_model(problem):
+        return f"{model_path}:{place[0]}:{place[1]}: {problem['msg']}"
+    field = field_of(problem)
+    return f"--{field.replace('_', '-')}: {problem['msg']}" if field else str(problem["msg"])
+
+
+def show_problems(problems: list[Json], model_path: Path | None, model: str) -> None:
     for problem in problems:
-        if place := problem.get("ctx"):
-            line, column = place["line"], place["column"]
-            say_error(f"{path}:{line}:{column}: {problem['msg']}")
-            _show_excerpt(model, line, column)
-            continue
-        match problem["loc"]:
-            case ["body", "sampler", field, *_]:
-                say_error(f"--{field.replace('_', '-')}: {problem['msg']}")
-            case ["body", ("name" | "group" | "device") as field]:
-                say_error(f"--{field}: {problem['msg']}")
-            case _:
-                say_error(problem["msg"])
+        say_error(describe(problem, model_path))
+        if place := place_in_model(problem):
+            for line in excerpt(model, *place):
+                say(line)
 
 
-def _show_excerpt(model: str, line: int, column: int) -> None:
-    text = _printable("".join(re.split(r"\r\n?|\n", model)[line - 1 : line]))
-    start = max(0, column - 1 - _EXCERPT_CHARACTERS)
-    say(f"{line:5} | {text[start : column + _EXCERPT_CHARACTERS]}")
-    say(f"{'':5} | {' ' * cell_len(text[start : column - 1])}^")
-
-
-@contextmanager
-def progress_bar() -> Iterator[Callable[[Json], None]]:
-    """Yield a function that shows a job's progress. Only a terminal gets the bar."""
-    console = Console(stderr=True)
-    with Progress(
-        SpinnerColumn(),
-        TextColumn("{task.description}", markup=False),
-        BarColumn(bar_width=20),
-        TimeElapsedColumn(),
-        TextColumn("{task.fields[detail]}", markup=False),
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    ) as bar:
-        task = bar.add_task("starting", total=None, detail="")
-
-        def show(job: Json) -> None:
-            progress = job["progress"]
-            detail = f"{progress['steps']:,} steps" if progress["steps"] else ""
-            if progress["eta_seconds"]:
-                detail += f", about {progress['eta_seconds']:,.0f} s left"
-            bar.update(task, description=_printable(progress["phase"]), detail=detail)
-            if progress["fraction"]:
-                bar.update(task, total=1, completed=progress["fraction"])
-
-        yield show
-
-
-def show_summary(job: Json, summary: Json) -> None:
-    # A narrow terminal may wrap a row, but must not cut digits from it.
-    console = Console(width=_UNWRAPPED, markup=False, highlight=False, emoji=False)
-    if summary["parameters"]:
-        console.print(_table(summary["parameters"]))
-        console.print()
-    if evidence := summary["log_evidence"]:
-        value, error = rounded([evidence["value"], evidence["error"]], evidence["error"])
-        console.print(f"Log evidence: {value} +/- {error}")
-    sampler, seconds = job["sampler"], job["timings"]["total"]
-    verdict = "Converged" if job["converged"] else "Not converged"
+def verdict(job: Json) -> str:
     if job["status"] != "succeeded":
-        verdict = job["status"].capitalize()
-    console.print(
-        Text(verdict, "bold green" if job["converged"] else "bold yellow"),
-        f"after {job['progress']['steps']:,} steps of {sampler['ensembles']} x "
-        f"{sampler['walkers']} walkers, in {seconds:.2f} s. Seed {sampler['seed']}.",
-    )
+        return str(job["status"])
+    return "converged" if job["converged"] else "not converged"
 
 
-def _table(parameters: Json) -> Table:
-    table = Table(box=None, pad_edge=False)
-    table.add_column("name")
-    for heading in (*_ROUNDED_COLUMNS.values(), "ess", "rhat"):
-        table.add_column(heading, justify="right")
-    for name, row in parameters.items():
-        table.add_row(
-            Text(_printable(f"{name} ({row['label']})" if row.get("label") else name)),
-            *rounded([row[column] for column in _ROUNDED_COLUMNS], row["sd"]),
-            MISSING if row["ess"] is None else f"{row['ess']:.0f}",
-            MISSING if row["rhat"] is None else f"{row['rhat']:.3f}",
+def show_job(job: Json, summary: Json, as_json: bool) -> None:
+    if as_json:
+        show_json({"job": job, "summary": summary})
+    else:
+        if summary["parameters"]:
+            click.echo(f"{Summary(summary)}\n")
+        sampler, seconds = job["sampler"], job["timings"]["total"]
+        colour = "green" if job["converged"] else "yellow"
+        click.echo(
+            f"{click.style(verdict(job).capitalize(), colour, bold=True)} "
+            f"{'at' if job['status'] in ACTIVE else 'after'} {job['progress']['steps']:,} steps "
+            f"of {sampler['ensembles']} x {sampler['walkers']} walkers, in {seconds:.2f} s. "
+            f"Seed {sampler['seed']}."
         )
-    return table
+    for warning in job["warnings"]:
+        say_warning(warning["message"])
+    if job["error"]:
+        say_error(job["error"]["message"])

@@ -1,74 +1,85 @@
-"""Reading a user's model and data, and writing the chain."""
+"""A user's files: reading a model, uploading data, and saving results."""
 
-import re
+import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-import jiter
+from tilewalk.connection import Connection, job_path
+from tilewalk.errors import Json, refusal
 
-from tilewalk.connection import Refused
-
-CHAIN_FORMATS = ("npz", "csv", "json")
+CHAIN_FORMATS = {
+    ".npz": "npz",
+    ".csv": "csv",
+    ".json": "json",
+    ".nc": "netcdf",
+    ".h5": "emcee",
+    ".hdf5": "emcee",
+}
+PLOTS = ("corner", "trace", "fit")
+PLOT_FORMATS = (".png", ".pdf")
 
 
 def read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
-        raise Refused.because(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        raise refusal(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def read_object(path: Path) -> dict[str, Any]:
-    """Read a JSON file of `{name: value}`."""
-    wanted = 'This version reads data as JSON, such as {"x": [1, 2], "y": [0.5, 0.7]}.'
-    try:
-        values = jiter.from_json(read_text(path).encode(), catch_duplicate_keys=True)
-    except ValueError as error:
-        raise Refused.because(f"{path} cannot be read: {error}. {wanted}") from None
-    if not isinstance(values, dict):
-        raise Refused.because(f"{path} holds no names. {wanted}")
-    return values
+def shown_name(path: Path) -> str:
+    """A file's name need not be valid text."""
+    return str(path).encode(errors="replace").decode()
 
 
-def read_data(paths: Iterable[Path], model: str) -> dict[str, Any]:
-    """Join the files' variables. A name given twice is an error if the model uses it."""
-    used = set(re.findall(r"\w+", re.sub(r"#.*", "", model)))
-    data: dict[str, Any] = {}
-    origins: dict[str, Path] = {}
-    for path in paths:
-        values = read_object(path)
-        for name in values:
-            if name in origins and not used.isdisjoint({name, f"{name}_"}):
-                message = f"`{name}` is in both {origins[name]} and {path}. Rename one."
-                raise Refused.because(message)
-            origins[name] = path
-        data |= values
-    return data
+def upload(connection: Connection, path: Path, **options: Any) -> Json:
+    filename = shown_name(Path(path.name))[-200:]
+    with path.open("rb") as file:
+        if file.seekable():
+            return connection.upload(file, filename=filename, **options)
+        with tempfile.TemporaryFile() as copy:  # a pipe cannot be read again for a retry
+            shutil.copyfileobj(file, copy)
+            return connection.upload(copy, filename=filename, **options)
 
 
-def chain_format(path: Path) -> str:
-    return path.suffix.lower().removeprefix(".")
+def check_ending(path: Path, endings: Iterable[str]) -> str:
+    if (ending := path.suffix.lower()) not in endings:
+        raise refusal(f"The name {path} must end in one of {', '.join(endings)}.")
+    return ending
 
 
-def check_destination(path: Path, inputs: Iterable[Path]) -> None:
-    """Find out before the run, and not after it, that its chain cannot be saved."""
-    if chain_format(path) not in CHAIN_FORMATS:
-        endings = ", ".join(f".{ending}" for ending in CHAIN_FORMATS)
-        raise Refused.because(f"--out must end in one of {endings}.")
-    if path.exists() and any(map(path.samefile, inputs)):
-        raise Refused.because(f"--out would overwrite the input {path}. Choose another name.")
+def check_destination(path: Path, endings: Iterable[str], inputs: Iterable[Path]) -> None:
+    """Find out before the run, and not after it, that its result cannot be saved."""
+    check_ending(path, endings)
+    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+        raise refusal(f"--out would overwrite the input {path}. Choose another name.")
     try:
         tempfile.TemporaryFile(dir=path.parent).close()
     except OSError as error:
-        raise Refused.because(f"Cannot write in {path.parent}: {error.strerror}.") from None
+        raise refusal(f"Cannot write in {path.parent}: {error.strerror}.") from None
 
 
-def write_whole(path: Path, parts: Iterable[bytes]) -> None:
+@contextmanager
+def writing_whole(path: Path) -> Iterator[IO[bytes]]:
     """An earlier file of that name is replaced only by a complete one."""
     with tempfile.TemporaryDirectory(prefix=".tilewalk-", dir=path.parent) as folder:
         partial = Path(folder, path.name)
         with partial.open("wb") as file:
-            file.writelines(parts)
+            yield file
         partial.replace(path)
+
+
+def save_chain(connection: Connection, job_id: str, path: Path, **query: Any) -> None:
+    form = CHAIN_FORMATS[check_ending(path, CHAIN_FORMATS)]
+    with writing_whole(path) as file:
+        connection.download(job_path(job_id, "chain"), file, format=form, **query)
+
+
+def save_plot(connection: Connection, job_id: str, plot: str, path: Path, **query: Any) -> None:
+    if plot not in PLOTS:
+        raise refusal(f"There is no plot {plot!r}. The plots are {', '.join(PLOTS)}.")
+    figure = plot + check_ending(path, PLOT_FORMATS)
+    with writing_whole(path) as file:
+        connection.download(job_path(job_id, "plots", figure), file, **query)

@@ -2,24 +2,23 @@
 
 import json
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import click
 
 from tilewalk import display, files
+from tilewalk.commands.common import Input, Outputs, exit_status, reporting
 from tilewalk.commands.sampler_flags import sampler_fields, sampler_flags
-from tilewalk.connection import Connection, Json, Refused, ServerError, connect
-
-FAILED, REFUSED, UNCONVERGED = 1, 2, 3
-_REFRESH_SECONDS = 0.25  # of the progress bar; the job's end is heard at once
-
-_Input = click.Path(exists=True, dir_okay=False, path_type=Path)
+from tilewalk.connection import ACTIVE, Connection, job_path
+from tilewalk.errors import Json, refusal
+from tilewalk.progress import REFRESH_SECONDS, progress_bar
 
 
 @click.command()
-@click.argument("model_path", metavar="MODEL.tw", type=_Input)
-@click.option("--data", "data_paths", type=_Input, multiple=True, help="A JSON file of variables.")
+@click.argument("model_path", metavar="MODEL.tw", type=Input)
+@click.option("--data", "data_paths", type=Input, multiple=True, help="A JSON file of variables.")
 @click.option("--drop-missing", is_flag=True, help="Drop rows in which a used column is missing.")
 @click.option(
     "--out",
@@ -49,61 +48,51 @@ def run(
     The exit status is 0 on success, 1 on failure, 2 for refused input, and 3 when a job without
     --steps ends unconverged.
     """
-    model = ""
-    try:
-        model = files.read_text(model_path)
+    with reporting(as_json) as model:
+        model.path, model.text = model_path, files.read_text(model_path)
         spec = {
             "name": name or click.format_filename(model_path.stem)[:200],
             "group": group,
-            "model": model,
-            "data": files.read_data(data_paths, model),
+            "model": model.text,
+            "data": _read_data(data_paths),
             "drop_missing": drop_missing,
             "device": device,
             "sampler": sampler_fields(flags),
         }
-        if out:
-            files.check_destination(out, [model_path, *data_paths])
-        with connect(server) as connection:
+        outputs = Outputs(out, None, "png", False)
+        outputs.check([model_path, *data_paths])
+        with closing(Connection(server)) as connection:
             job = _follow(connection, spec)
             try:
-                _show(job, connection.summary(job["id"]), as_json)
+                summary = connection.json("GET", job_path(job["id"], "summary"))
+                display.show_job(job, summary, as_json)
             finally:  # a closed pipe, as after `| head`, must not cost the chain
-                if out and job["progress"]["steps"]:
-                    files.write_whole(out, connection.chain(job["id"], files.chain_format(out)))
-                    display.say(f"The chain is in {out}.")
-    except Refused as refusal:
-        if as_json:
-            click.echo(json.dumps({"detail": refusal.problems}, indent=2))
-        display.show_problems(refusal.problems, model_path, model)
-        sys.exit(REFUSED)
-    except (ServerError, OSError) as error:
-        display.say_error(str(error))
-        sys.exit(FAILED)
-    if job["status"] != "succeeded":
-        sys.exit(FAILED)
-    if flags["steps"] is None and not job["converged"]:
-        sys.exit(UNCONVERGED)
+                if job["progress"]["steps"]:
+                    outputs.save(connection, job["id"])
+    sys.exit(exit_status(job))
+
+
+def _read_data(paths: tuple[Path, ...]) -> Json:
+    data: Json = {}
+    for path in paths:
+        try:
+            values = dict(json.loads(files.read_text(path)))
+        except (ValueError, TypeError):
+            raise refusal(f"This version reads data as JSON, which {path} is not.") from None
+        if twice := data.keys() & values.keys():
+            raise refusal(f"`{min(twice)}` is in both {path} and an earlier file. Rename one.")
+        data |= values
+    return data
 
 
 def _follow(connection: Connection, spec: Json) -> Json:
     """Submit a job, and return it once it has ended. Ctrl-C cancels it and keeps its draws."""
-    with display.progress_bar() as show:
-        job = connection.submit(spec)
-        while job["status"] in ("queued", "running"):
+    with progress_bar() as bar:
+        job: Json = connection.json("POST", "v1/jobs", spec)
+        while job["status"] in ACTIVE:
             try:
-                show(job)
-                job = connection.job(job["id"], _REFRESH_SECONDS)
+                bar.show_job(job)
+                job = connection.json("GET", job_path(job["id"]), wait=REFRESH_SECONDS)
             except KeyboardInterrupt:
-                job = connection.cancel(job["id"])
+                job = connection.json("POST", job_path(job["id"], "cancel"))
     return job
-
-
-def _show(job: Json, summary: Json, as_json: bool) -> None:
-    if as_json:
-        click.echo(json.dumps({"job": job, "summary": summary}, indent=2))
-    else:
-        display.show_summary(job, summary)
-    for warning in job["warnings"]:
-        display.say(warning["message"], "warning", "bold yellow")
-    if job["error"]:
-        display.say_error(job["error"]["message"])

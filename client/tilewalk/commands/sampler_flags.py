@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import click
 import jiter
 
-from tilewalk.connection import Refused
-from tilewalk.files import read_object
+from tilewalk.errors import refusal
+from tilewalk.files import read_text
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -48,12 +48,12 @@ def sampler_fields(flags: dict[str, Any]) -> dict[str, Any]:
 def _value(name: str, given: str | bool) -> Any:
     if isinstance(given, bool):
         return given
-    if given.lower().endswith(".json"):
-        return read_object(Path(given))
+    is_file = given.lower().endswith(".json")
+    text = read_text(Path(given)) if is_file else given
     try:
-        return jiter.from_json(given.encode(errors="replace"), catch_duplicate_keys=True)
+        return jiter.from_json(text.encode(errors="replace"), catch_duplicate_keys=True)
     except ValueError as error:
-        if "{" in given or "=" in given:
+        if is_file or "{" in given or "=" in given:
             flag, example = name.replace("_", "-"), """'{"name": 1.5}'"""
-            raise Refused.because(f"--{flag} is not JSON ({error}). Write {example}.") from None
+            raise refusal(f"--{flag} is not JSON ({error}). Write {example}.") from None
         return given  # a word such as `auto`, or a number such as `.5`

@@ -1,0 +1,132 @@
+"""`tilewalk.Client`: the way in to a server."""
+
+import os
+import re
+import weakref
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from tilewalk.connection import Connection, job_path
+from tilewalk.data import Datasets, sent, upload_any
+from tilewalk.errors import Json, Refused
+from tilewalk.files import read_text
+from tilewalk.job import Job
+from tilewalk.result import Result
+
+
+class Client:
+    """A connection to a Tilewalk server.
+
+    With no `url` it uses TILEWALK_SERVER, or else starts a private server, whose jobs last as long
+    as the client, its jobs or its results do. The `token` defaults to TILEWALK_TOKEN.
+    """
+
+    def __init__(self, url: str | None = None, *, token: str | None = None) -> None:
+        self._connection = Connection(url or os.environ.get("TILEWALK_SERVER"), token)
+        self._results: weakref.WeakSet[Result] = weakref.WeakSet()
+
+    @property
+    def url(self) -> str:
+        """The server's address, where its dashboard is too."""
+        return self._connection.url
+
+    def submit(
+        self,
+        model: str | os.PathLike[str],
+        data: Any = None,
+        *,
+        datasets: Datasets = (),
+        drop_missing: bool = False,
+        name: str | None = None,
+        group: str | None = None,
+        device: str = "auto",
+        **sampler: Any,
+    ) -> Job:
+        """Check and queue a job, or raise `Refused`.
+
+        `model` is its text, or the path of a `.tw` file. `data` is a dict of arrays, a data frame,
+        a file's path, or a list of those. Other keywords are the spec's `sampler` fields, such as
+        `seed`, `steps` and `walkers`.
+        """
+        spec = {
+            "name": name,
+            "group": group,
+            "device": device,
+            "drop_missing": drop_missing,
+            "sampler": {field: value for field, value in sampler.items() if value is not None},
+        }
+        return self._job(self._post("v1/jobs", model, data, datasets, spec))
+
+    def check(
+        self,
+        model: str | os.PathLike[str],
+        data: Any = None,
+        *,
+        datasets: Datasets = (),
+        drop_missing: bool = False,
+    ) -> dict[str, Any]:
+        """Return a model's parameters and their shapes, or raise `Refused`. No job is made."""
+        return self._post("v1/models/check", model, data, datasets, {"drop_missing": drop_missing})
+
+    def upload(
+        self,
+        data: Any,
+        *,
+        columns: Sequence[str] | None = None,
+        name: str | None = None,
+        skip_rows: int | None = None,
+        decimal: str | None = None,
+        sheet: str | None = None,
+    ) -> dict[str, Any]:
+        """Keep a file or a table on the server. Its `id` serves in the `datasets` of many jobs."""
+        joined = columns if columns is None or isinstance(columns, str) else ",".join(columns)
+        options = {"name": name, "skip_rows": skip_rows, "decimal": decimal, "sheet": sheet}
+        return upload_any(self._connection, data, columns=joined, **options)
+
+    def delete_dataset(self, dataset_id: str) -> None:
+        """Remove a data set. The jobs that used it keep their own copies."""
+        self._connection.json("DELETE", f"v1/datasets/{dataset_id}")
+
+    def job(self, job_id: str) -> Job:
+        """Find a job again, as from another session."""
+        return self._job(self._connection.json("GET", job_path(job_id)))
+
+    def jobs(self, *, status: str | None = None, group: str | None = None) -> Iterator[Job]:
+        """Yield the jobs, newest first."""
+        return map(self._job, self._connection.jobs(status=status, group=group))
+
+    def close(self) -> None:
+        """Disconnect, and stop a private server, whose living results first fetch their draws."""
+        try:
+            for result in list(self._results) if self._connection.private else ():
+                result._fetch_chain()
+        finally:
+            self._results.clear()
+            self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind:
+            self._results.clear()
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<tilewalk.Client of {self.url}>"
+
+    def _job(self, info: Json) -> Job:
+        return Job(self._connection, info, self._results)
+
+    def _post(
+        self, path: str, model: str | os.PathLike[str], data: Any, datasets: Datasets, rest: Json
+    ) -> Json:
+        is_path = isinstance(model, os.PathLike) or re.fullmatch(r"[^\n#=]*\.tw", model)
+        text = read_text(Path(model).expanduser()) if is_path else str(model)
+        with sent(self._connection, data, datasets) as fields:
+            try:
+                reply: Json = self._connection.json("POST", path, {"model": text} | fields | rest)
+            except Refused as refused:
+                raise Refused(refused.problems, text) from None
+        return reply

@@ -1,0 +1,172 @@
+"""`tilewalk.Result`: what a job has found."""
+
+import importlib
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewalk import files
+from tilewalk.connection import Connection, job_path
+from tilewalk.data import Datasets, sent
+from tilewalk.errors import Json, refusal, warn
+from tilewalk.summary import Summary
+
+Array = NDArray[np.float64]
+
+
+class _Chain(NamedTuple):
+    values: Array
+    log_prob: Array
+
+
+class Result:
+    """Made by `Job.wait` and `Job.result`. The draws are downloaded once, when first used."""
+
+    def __init__(self, connection: Connection, info: Json, summary: Json) -> None:
+        self._connection, self._info, self._summary = connection, info, Summary(summary)
+        self._chain: _Chain | None = None
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """The job when this result was made: its warnings, resolved sampler, timings and so on."""
+        return self._info
+
+    @property
+    def converged(self) -> bool:
+        return bool(self._info["converged"])
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """`parameters`, `best` and `log_evidence`. It prints as a table."""
+        return self._summary
+
+    @property
+    def names(self) -> list[str]:
+        """Of the chain's last axis: each element of the parameters, then of the derived values."""
+        return list(self._summary["parameters"])
+
+    @property
+    def draws(self) -> Mapping[str, Array]:
+        """The draws of each value, of shape (all draws, *the value's shape)."""
+        return _Draws(self.names, self.get_chain(flat=True))
+
+    def get_chain(self, *, flat: bool = False, discard: int = 0, thin: int = 1) -> Array:
+        """Return the shape (draws, walkers, values), or with `flat`, (all draws, values)."""
+        return _part(self._fetch_chain().values, flat, discard, thin)
+
+    def get_log_prob(self, *, flat: bool = False, discard: int = 0, thin: int = 1) -> Array:
+        """Return the model's log density at each draw of `get_chain`."""
+        return _part(self._fetch_chain().log_prob, flat, discard, thin)
+
+    def predict(
+        self,
+        data: Any = None,
+        *,
+        names: Sequence[str] | None = None,
+        draws: int = 200,
+        seed: int | None = None,
+        datasets: Datasets = (),
+    ) -> dict[str, Array]:
+        """Return draws of the model's named values, and replicates of its observations, by name.
+
+        `data` replaces the job's variables of the same names. Each array has the shape
+        (draws, *the value's shape).
+        """
+        wanted = [names] if isinstance(names, str) else None if names is None else list(names)
+        with sent(self._connection, data, datasets) as fields:
+            body = fields | {"names": wanted, "draws": draws, "seed": seed}
+            reply = self._connection.json("POST", job_path(self._id, "predictive"), body)
+        for note in reply["notes"] + (reply["skipped"] if wanted is None else []):
+            warn(note)
+        found = reply["values"] | {k: v["replicates"] for k, v in reply["variables"].items()}
+        return {k: np.array(v, float) for k, v in found.items() if wanted is None or k in wanted}
+
+    def to_arviz(self, *, log_likelihood: bool = False) -> Any:
+        """Return ArviZ's `InferenceData`. `arviz.loo` needs the pointwise `log_likelihood`."""
+        arviz = importlib.import_module("arviz")
+        with tempfile.TemporaryDirectory(prefix="tilewalk-") as folder:
+            self.save(path := Path(folder, "chain.nc"), log_likelihood=log_likelihood)
+            inference = arviz.from_netcdf(path)
+            for group in inference.values():
+                group.load().close()
+        return inference
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        names: Sequence[str] | None = None,
+        discard: int = 0,
+        thin: int = 1,
+        log_likelihood: bool = False,
+    ) -> None:
+        """Save the chain as `.npz`, `.csv`, `.json`, `.nc` for ArviZ, or `.h5` for emcee."""
+        query = {"names": names, "discard": discard, "thin": thin, "log_likelihood": log_likelihood}
+        files.save_chain(self._connection, self._id, Path(path).expanduser(), **query)
+
+    def plot(
+        self,
+        kind: str,
+        path: str | os.PathLike[str],
+        *,
+        names: Sequence[str] | None = None,
+        x: str | None = None,
+    ) -> None:
+        """Save the `corner`, `trace` or `fit` plot as `.png` or `.pdf`. `x` is the fit's axis."""
+        files.save_plot(self._connection, self._id, kind, Path(path).expanduser(), names=names, x=x)
+
+    def __repr__(self) -> str:
+        verdict = "converged" if self.converged else "not converged"
+        return f"<tilewalk.Result of job {self._id}, {verdict}>"
+
+    @property
+    def _id(self) -> str:
+        return str(self._info["id"])
+
+    def _fetch_chain(self) -> _Chain:
+        if self._chain is None:
+            with tempfile.TemporaryFile() as file:
+                self._connection.download(job_path(self._id, "chain"), file, format="npz")
+                arrays = np.load(file)
+                # The job may have gone on since, and the draws must be those of the summary.
+                stored = self._info["progress"]["steps"] // (self._info["sampler"]["thin"] or 1)
+                self._chain = _Chain(arrays["chain"][:stored], arrays["log_prob"][:stored])
+        return self._chain
+
+
+def _part(array: Array, flat: bool, discard: int, thin: int) -> Array:
+    if discard < 0 or thin < 1:
+        raise refusal("`discard` must be 0 or more, and `thin` 1 or more.")
+    part = array[discard + thin - 1 :: thin]  # as emcee counts
+    return part.reshape(len(part) * part.shape[1], *part.shape[2:]) if flat else part
+
+
+class _Draws(Mapping[str, Array]):
+    """An array's elements, such as `b[0]`, can be looked up too."""
+
+    def __init__(self, names: list[str], flat: Array) -> None:
+        self._names, self._flat = names, flat
+        self._places: dict[str, list[int]] = {}
+        for place, name in enumerate(names):
+            self._places.setdefault(name.partition("[")[0], []).append(place)
+
+    def __getitem__(self, name: str) -> Array:
+        if name in self._names:
+            return self._flat[:, self._names.index(name)].copy()
+        places = self._places[name]
+        last = self._names[places[-1]].partition("[")[2].removesuffix("]")
+        return self._flat[:, places].reshape(-1, *(int(index) + 1 for index in last.split(",")))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __repr__(self) -> str:
+        return f"<{len(self._flat):,} draws of {', '.join(self)}>"

@@ -1,0 +1,65 @@
+"""A job's summary, as a dict that prints as a table."""
+
+from collections.abc import Sequence
+from html import escape
+from typing import Any
+
+from rich.cells import cell_len
+
+from tilewalk.digits import MISSING, rounded
+from tilewalk.errors import Json, printable
+
+_ROUNDED_COLUMNS = {"mean": "mean", "sd": "sd", "q05": "5%", "q50": "50%", "q95": "95%"}
+HEADINGS = ["name", *_ROUNDED_COLUMNS.values(), "ess", "rhat"]
+
+
+def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> str:
+    """Columns after the first `left` are set right. Nothing is wrapped, or cut to fit."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+
+    def padded(place: int, cell: str) -> str:
+        room = " " * (widths[place] - cell_len(cell))
+        return cell + room if place < left else room + cell
+
+    return "\n".join("  ".join(padded(*item) for item in enumerate(row)).rstrip() for row in cells)
+
+
+def cells_of(name: str, row: Json) -> list[str]:
+    return [
+        f"{name} ({row['label']})" if row.get("label") else name,
+        *rounded([row[column] for column in _ROUNDED_COLUMNS], row["sd"]),
+        MISSING if row["ess"] is None else f"{row['ess']:.0f}",
+        MISSING if row["rhat"] is None else f"{row['rhat']:.3f}",
+    ]
+
+
+class Summary(dict[str, Any]):
+    """The summary route's reply. `summary["m"]` is short for `summary["parameters"]["m"]`."""
+
+    def __missing__(self, name: str) -> Any:
+        return self["parameters"][name]
+
+    def __repr__(self) -> str:
+        table = aligned([HEADINGS, *self._rows()]) if self["parameters"] else "No draws yet."
+        return "\n\n".join([table, *self._evidence()])
+
+    def _repr_pretty_(self, printer: Any, _is_cycle: bool) -> None:
+        printer.text(repr(self))
+
+    def _repr_html_(self) -> str:
+        def line(tag: str, cells: list[str]) -> str:
+            return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+        body = "".join(line("td", row) for row in self._rows())
+        table = f"<table><thead>{line('th', HEADINGS)}</thead><tbody>{body}</tbody></table>"
+        return table + "".join(f"<p>{text}</p>" for text in self._evidence())
+
+    def _rows(self) -> list[list[str]]:
+        return [cells_of(name, row) for name, row in self["parameters"].items()]
+
+    def _evidence(self) -> list[str]:
+        if not (evidence := self["log_evidence"]):
+            return []
+        value, error = rounded([evidence["value"], evidence["error"]], evidence["error"])
+        return [f"Log evidence: {value} +/- {error}"]
