@@ -16,6 +16,7 @@ class Problem:
     model: str
     data: Data
     start: dict[str, Any] = field(default_factory=dict)  # for the samplers that need one
+    stan: str | None = None  # the program, where `stan.PROGRAMS` has none of this name
 
 
 def gaussian(rows: int = 10_000) -> Problem:

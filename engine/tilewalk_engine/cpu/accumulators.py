@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 
 from tilewalk_engine.cpu import vector_maths
 from tilewalk_engine.cpu.code import Code, Value, Variable
-from tilewalk_engine.cpu.operations import OPERATIONS
+from tilewalk_engine.cpu.routines import call
 
 
 class Accumulator(ABC):
@@ -74,7 +74,9 @@ class Logarithms(Accumulator):
         self._witness.set(self._witness.get() + x)  # of a NaN or an infinity
 
     def flush(self) -> None:
-        self.sum.set(self.sum.get() + OPERATIONS["log"](self._product.get()))
+        self.sum.set(
+            self.sum.get() + call(vector_maths.log, self._product.get(), name="vector.log")
+        )
         self._product.set(self.code.constant(self.code.reals, 1))
 
     def total(self) -> Value:
@@ -100,7 +102,9 @@ class LogarithmsOfOnePlus(Accumulator):
         self._excess.set(self._excess.get() * x + (self._excess.get() + x))
 
     def flush(self) -> None:
-        self.sum.set(self.sum.get() + OPERATIONS["log1p"](self._excess.get()))
+        self.sum.set(
+            self.sum.get() + call(vector_maths.log1p, self._excess.get(), name="vector.log1p")
+        )
         self._excess.set(self.code.constant(self.code.reals, 0))
 
     def doubts(self) -> list[Value]:

@@ -156,7 +156,7 @@ class Code:
         self.arguments = [Value(self, argument) for argument in self.function.args]
         self.flags: tuple[str, ...] = ()
         self.loop_depth = 0
-        self.in_fallback = False
+        self.in_fallback = self.on_data = False
 
     def constant(self, kind: Any, number: Any) -> Value:
         element = element_type(kind)
@@ -169,7 +169,8 @@ class Code:
 
     @property
     def is_hot(self) -> bool:
-        return self.loop_depth > 0 and not self.in_fallback
+        """Whether a job may spend its time here: in a loop over the data."""
+        return self.loop_depth > 0 and self.on_data and not self.in_fallback
 
     def whole(self, number: int) -> Value:
         return self.constant(WHOLE, number)

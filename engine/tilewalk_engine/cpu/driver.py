@@ -12,7 +12,7 @@ from pathlib import Path
 
 from llvmlite import ir
 
-from tilewalk_engine.cpu import native, vector_maths
+from tilewalk_engine.cpu import native, routines, vector_maths
 from tilewalk_engine.cpu.code import NOTHING, POINTER, REAL, WHOLE, Code, Value, Variable
 from tilewalk_engine.cpu.random_bits import threefry, to_uniform
 from tilewalk_engine.cpu.target import Target
@@ -68,7 +68,9 @@ def load_driver(target: Target, lanes: int, folder: Path | None) -> Driver:
     module = ir.Module()
     _emit_map(Code(module, "map", NOTHING, [WHOLE] * 4 + [POINTER] * 4, target, lanes))
     _Walk(Code(module, "walk", NOTHING, [POINTER] * 2, target, lanes)).emit()
-    return Driver(native.load(str(module), ["walk", "map"], target, folder))
+    return Driver(
+        routines.load(str(module), routines.called_by(module), ["walk", "map"], target, folder)
+    )
 
 
 def _emit_map(code: Code) -> None:

@@ -208,6 +208,7 @@ class Emitter:
             case "matmul":
                 return self._matmul(node, index)
         operands = [self.broadcast_element(x, index) for x in node.arguments]
+        self.code.on_data = node.uses_data
         return OPERATIONS[node.operation](*operands)
 
     def broadcast_element(self, node: Node, index: Index) -> Value:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tilewalk_engine.array_types import AnyArray, Array
-from tilewalk_engine.cpu import native
+from tilewalk_engine.cpu import routines
 from tilewalk_engine.cpu.driver import load_driver
 from tilewalk_engine.cpu.lowering import lower
 from tilewalk_engine.cpu.target import Target, host
@@ -51,13 +51,14 @@ class Kernel:
         target = target or host()
         self.lanes = lanes or target.lanes()
         self._outputs = outputs
-        self._lowered = lower(inputs, outputs, target, self.lanes)
-        self._library = native.load(self._lowered.text, ["lanes"], target, cache)
+        lowered = lower(inputs, outputs, target, self.lanes)
+        self._entries = lowered.table
+        self._library = routines.load(lowered.text, lowered.routines, ["lanes"], target, cache)
         self._driver = load_driver(target, self.lanes, cache)
         self._local = threading.local()
         self.address = self._library.address("lanes")
         self.was_cached = self._library.was_cached
-        self.scratch_words = self._lowered.scratch_words
+        self.scratch_words = lowered.scratch_words
 
     def table(self, shared: Mapping[str, Array] | None = None) -> Table:
         """`shared` holds the value of each input that all lanes share, by its name."""
@@ -65,7 +66,7 @@ class Kernel:
             np.ascontiguousarray((shared or {})[entry.detail], np.float64).reshape(entry.shape)
             if isinstance(entry, Node)
             else entry
-            for entry in self._lowered.table
+            for entry in self._entries
         ]
         words = [entry if isinstance(entry, int) else entry.ctypes.data for entry in entries]
         return Table(np.array(words, np.int64), [e for e in entries if not isinstance(e, int)])
@@ -104,4 +105,5 @@ class Kernel:
 
 def warm_up(cache: Path | None) -> None:
     """Load LLVM and the loops that every job uses, so that the first job does not wait."""
-    load_driver(host(), host().lanes(), cache)
+    for lanes in (host().lanes(), host().lanes(1)):
+        load_driver(host(), lanes, cache)

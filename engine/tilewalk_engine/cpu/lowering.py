@@ -12,6 +12,7 @@ from tilewalk_engine.cpu.code import POINTER, WHOLE
 from tilewalk_engine.cpu.emitter import Emitter, TableEntry
 from tilewalk_engine.cpu.loop_emitter import LoopEmitter
 from tilewalk_engine.cpu.memory import Rows
+from tilewalk_engine.cpu.routines import Routine, called_by
 from tilewalk_engine.cpu.target import Target
 from tilewalk_engine.graph.node import Node, in_order
 from tilewalk_engine.graph.storage import arrays_to_store
@@ -20,6 +21,7 @@ from tilewalk_engine.graph.storage import arrays_to_store
 @dataclass(frozen=True)
 class Lowered:
     text: str
+    routines: list[Routine]
     table: list[TableEntry]
     scratch_words: int
 
@@ -47,4 +49,5 @@ def lower(inputs: Sequence[Node], outputs: Sequence[Node], target: Target, lanes
         if output.size:  # a loop runs at least once
             emitter.write(output, destination)
     emitter.code.builder.ret_void()
-    return Lowered(str(emitter.code.module), emitter.table, emitter.scratch_words)
+    module = emitter.code.module
+    return Lowered(str(module), called_by(module), emitter.table, emitter.scratch_words)

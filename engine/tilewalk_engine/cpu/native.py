@@ -5,6 +5,7 @@ import os
 import tempfile
 import threading
 from collections import OrderedDict
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -37,8 +38,14 @@ class Library:
         return int(self.symbols[name])
 
 
-def load(text: str, names: list[str], target: Target, folder: Path | None) -> Library:
-    """Return the functions `names` of the module `text`."""
+def load(
+    text: str,
+    names: list[str],
+    target: Target,
+    folder: Path | None,
+    imports: Mapping[str, Library] | None = None,
+) -> Library:
+    """Return the functions `names` of the module `text`. `imports` must never be unloaded."""
     key = hashlib.sha256(f"{_versions()}\n{target}\n{text}".encode()).hexdigest()
     with _lock:
         was_cached = True
@@ -49,7 +56,7 @@ def load(text: str, names: list[str], target: Target, folder: Path | None) -> Li
                 image, was_cached = _compile(text, target), False
                 if path:
                     _write(path, image)
-            _loaded[key] = _link(image, names)
+            _loaded[key] = _link(image, names, imports or {})
             if len(_loaded) > _KEPT_IN_MEMORY:
                 _loaded.popitem(last=False)
         _loaded.move_to_end(key)
@@ -97,10 +104,12 @@ def _compile(text: str, target: Target) -> bytes:
     return bytes(_machine(target).emit_object(optimised(text, target)))
 
 
-def _link(image: bytes, names: list[str]) -> Any:
+def _link(image: bytes, names: list[str], imports: Mapping[str, Library]) -> Any:
     library = binding.JITLibraryBuilder().add_object_img(image).add_current_process()
     for name in names:
         library.export_symbol(name)
+    for name, provider in imports.items():
+        library.import_symbol(name, provider.address(name))
     return library.link(_linker(), f"tilewalk{next(_library_numbers)}")
 
 

@@ -9,7 +9,7 @@ Operation = Callable[..., Value]
 
 
 def _ours(function: Operation) -> Operation:
-    """Inlined only in loops: elsewhere a call costs little, and compiles much faster."""
+    """Inlined only where it is hot: elsewhere a call costs little, and compiles much faster."""
     return lambda *x: vector_maths.call(
         function, *x, name=f"vector.{function.__name__}", inline=x[0].code.is_hot
     )

@@ -32,10 +32,10 @@ class Posterior:
         """`before_work` hears of each batch of evaluations, and may raise to abandon it."""
         self.model, self.density = model, density
         self.target, self.lanes, self.threads, self.cache = target, lanes, threads, cache
-        self.density_kernel, self.values_kernel = (
-            Kernel([model.position], [output], target=target, lanes=lanes, cache=cache)
-            for output in (density, model.values)
-        )
+        build = partial(Kernel, [model.position], target=target, cache=cache)
+        self.density_kernel = build([density], lanes=lanes)
+        # One register wide, this compiles much sooner, and it has no sum whose latency would show.
+        self.values_kernel = build([model.values], lanes=target.lanes(1))
         self.work = work_of(density)
         self._before_work = before_work
 

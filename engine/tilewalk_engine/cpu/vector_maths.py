@@ -8,7 +8,8 @@ neighbours, so a chain does not depend on how walkers are grouped.
 import math
 from collections.abc import Callable, Sequence
 
-from tilewalk_engine.cpu.code import REAL, Code, Operand, Value, Variable
+from tilewalk_engine.cpu.code import REAL, Operand, Value, Variable
+from tilewalk_engine.cpu.routines import call as call
 
 # (expm1(r) - r) / r², for |r| <= log(2) / 2
 _EXPM1 = (
@@ -82,19 +83,6 @@ def _patched(result: Value, odd: Value, name: str, *arguments: Value) -> Value:
     with result.code.when(odd.any(), rare=True):
         patched.set(odd.select(call(by_lane(name), *arguments, name=name), result))
     return patched.get()
-
-
-def call(
-    function: Callable[..., Value], *arguments: Value, name: str, inline: bool = False
-) -> Value:
-    """Apply `function` through one shared definition, which keeps compiling quick."""
-    code, name = arguments[0].code, f"lanes.{name}"
-    if name not in code.module.globals:
-        types = [argument.type for argument in arguments]
-        inner = Code(code.module, name, code.reals, types, code.target, code.lanes)
-        inner.function.linkage = "internal"
-        inner.builder.ret(function(*inner.arguments).raw)
-    return code.call(name, code.reals, *arguments, attrs=["alwaysinline" if inline else "noinline"])
 
 
 def _split_exponent(x: Value, bias: int) -> tuple[Value, Value]:

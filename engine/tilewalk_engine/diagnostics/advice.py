@@ -7,7 +7,7 @@ import numpy as np
 from tilewalk_engine.array_types import Shape
 from tilewalk_engine.chain import Chain
 from tilewalk_engine.diagnostics.checks import Shortfall
-from tilewalk_engine.diagnostics.ranks import normalised, spaced_draws
+from tilewalk_engine.diagnostics.ranks import for_each_value, normalised
 from tilewalk_engine.faults import Notice, listing
 from tilewalk_engine.model import Model
 from tilewalk_engine.sampling.bad_density import describe_point
@@ -112,7 +112,7 @@ def no_variance(model: Model, coordinates: list[int]) -> Notice:
 
 def likely_cause(model: Model, chain: Chain, shape: Shape, short: Shortfall) -> Notice:
     """For a job that more steps will not help soon."""
-    *values, log_prob = (normalised(x).ravel() for x in spaced_draws(chain, shape, shape[1], 2**14))
+    *values, log_prob = for_each_value(normalised, chain, shape, shape[1], 2**14, 1)
     # Down a funnel's neck, the density keeps rising as one parameter falls.
     links = np.nan_to_num([abs(np.corrcoef(x, log_prob)[0, 1]) for x in values[: model.dimensions]])
     if model.dimensions > 1 and links.max() > _FUNNEL_CORRELATION:

@@ -3,20 +3,24 @@
 They use evenly spaced draws of a long chain, so their time and memory are bounded.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy.special import ndtri
 
-from tilewalk_engine.array_types import Array, Shape
+from tilewalk_engine.array_types import AnyArray, Array, Shape
 from tilewalk_engine.chain import Chain
 from tilewalk_engine.diagnostics.autocorrelation import LEAST_LENGTH, split_halves, variance_of_mean
 
 QUANTILES = {"q05": 0.05, "q16": 0.16, "q50": 0.5, "q84": 0.84, "q95": 0.95}
 _READ_NUMBERS = 2**22
 _LEAST_DRAWS = 64
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -30,21 +34,41 @@ class Ranks:
     kurtosis: Array
 
 
-def spaced_draws(chain: Chain, shape: Shape, values: int, samples: int) -> Iterator[Array]:
-    """For each of the first `values`, about `samples` of it: (draws, ensembles, walkers)."""
+def _groups(chain: Chain, shape: Shape, values: int, samples: int) -> Iterator[Array]:
+    """About `samples` of each of the first `values`: (some values, draws, ensembles, walkers)."""
     ensembles, _, walkers = shape
     stride = -(-len(chain) // max(_LEAST_DRAWS, samples // (ensembles * walkers)))
     rows = range((len(chain) - 1) % stride, len(chain), stride)
     group = max(1, _READ_NUMBERS // (len(rows) * ensembles * walkers))
     for first in range(0, values, group):
-        yield from np.moveaxis(chain.read(rows, slice(first, min(first + group, values))), 2, 0)
+        yield np.moveaxis(chain.read(rows, slice(first, min(first + group, values))), 2, 0)
 
 
-def exact_quantiles(chain: Chain, shape: Shape, values: int) -> Array:
+def for_each_value(
+    measure: Callable[[Array], T],
+    chain: Chain,
+    shape: Shape,
+    values: int,
+    samples: int,
+    threads: int,
+) -> list[T]:
+    """Sorting releases the GIL, so threads help."""
+    quiet = np.errstate(all="ignore")(measure)
+    groups = _groups(chain, shape, values, samples)
+    with ThreadPoolExecutor(threads) as pool:
+        return [result for group in groups for result in pool.map(quiet, group)]
+
+
+def exact_quantiles(chain: Chain, shape: Shape, values: int, threads: int) -> Array:
     """Of every draw, up to four million for each value."""
+
+    def measure(x: Array) -> Array:
+        ordered = x.flatten()
+        ordered.sort()
+        return _quantiles(ordered)
+
     samples = min(_READ_NUMBERS, 16 * _READ_NUMBERS // values)
-    draws = spaced_draws(chain, shape, values, samples)
-    return np.array([_quantiles(np.sort(x, axis=None)) for x in draws]).T
+    return np.array(for_each_value(measure, chain, shape, values, samples, threads)).T
 
 
 def _quantiles(ordered: Array) -> Array:
@@ -61,42 +85,70 @@ def _normal_scores(count: int) -> Array:
     return np.asarray(ndtri((np.arange(2, 2 * count + 1) / 2 - 0.375) / (count + 0.25)))
 
 
-def normalised(x: Array) -> Array:
-    """Each value replaced by the normal quantile of its rank."""
-    flat = x.ravel()
-    order = np.argsort(flat)
-    ordered = flat[order]
+def _scores_in_order(ordered: Array) -> Array:
     edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
-    scores = np.empty(x.size)
-    scores[order] = np.repeat(_normal_scores(x.size)[edges[:-1] + edges[1:] - 1], np.diff(edges))
-    return scores.reshape(x.shape)
+    return np.repeat(_normal_scores(len(ordered))[edges[:-1] + edges[1:] - 1], np.diff(edges))
 
 
-def _split_rhat(x: Array) -> float:
-    """Each half of each ensemble counts as one chain."""
-    halves = split_halves(x)
-    count = halves.shape[0] * halves.shape[2]
-    within = halves.var(axis=(0, 2), ddof=1).mean()
-    return float(np.sqrt((count - 1) / count + halves.mean(axis=(0, 2)).var(ddof=1) / within))
+def _placed(values: Array, order: AnyArray) -> Array:
+    placed = np.empty(len(order))
+    placed[order] = values
+    return placed
 
 
-def rank_statistics(chain: Chain, shape: Shape, values: int, samples: int) -> Ranks:
-    quantiles, rhats, averages, variances, kurtoses = [], [], [], [], []
-    for x in spaced_draws(chain, shape, values, samples):
-        ordered = np.sort(x, axis=None)
-        quantiles.append(_quantiles(ordered))
-        low, _, median, _, high = quantiles[-1]
-        squares = np.square((ordered - ordered.mean()) / (ordered[-1] - ordered[0]))
-        kurtoses.append(squares @ squares * len(squares) / squares.sum() ** 2)
-        scores = normalised(x)
-        usable = len(x) >= LEAST_LENGTH and ordered[0] < ordered[-1]
-        folded = normalised(np.abs(x - median))
-        rhats.append(np.fmax(_split_rhat(scores), _split_rhat(folded)) if usable else np.nan)
-        tails = [(x <= low).mean(axis=2), (x >= high).mean(axis=2)]
-        averages.append([*tails, scores.mean(axis=2)])
-        variances.append([*(tail.mean() * (1 - tail.mean()) for tail in tails), scores.var()])
-    series = np.moveaxis(np.array(averages), (0, 1), (2, 3))
+def normalised(x: Array) -> Array:
+    """Each value replaced by the normal quantile of its rank, in one flat array."""
+    order = np.argsort(x, axis=None)
+    return _placed(_scores_in_order(x.ravel()[order]), order)
+
+
+def _split_rhat(means: Array, squares: Array, walkers: int) -> float:
+    """From the ensembles' mean scores and squares. Each half of each counts as one chain."""
+    count = len(means) // 2 * walkers
+    mean, square = split_halves(means).mean(axis=0), split_halves(squares).mean(axis=0)
+    within = np.mean(square - mean**2) * count / (count - 1)
+    return float(np.sqrt((count - 1) / count + mean.var(ddof=1) / within))
+
+
+class _Measured(NamedTuple):
+    quantiles: Array
+    rhat: float
+    kurtosis: float
+    averages: list[Array]  # by draw and ensemble: of each tail's indicator, and of the scores
+    variances: list[float]  # of the same three
+
+
+def _measure(x: Array) -> _Measured:
+    x, walkers = np.ascontiguousarray(x), x.shape[2]
+    order = np.argsort(x, axis=None)
+    ordered = x.ravel()[order]
+    low, _, median, _, high = quantiles = _quantiles(ordered)
+    distances = np.abs(ordered - median)
+    outwards = np.argsort(distances, kind="stable")  # which only has to merge two sorted runs
+    scores = [
+        _placed(_scores_in_order(values), places).reshape(x.shape)
+        for values, places in [(ordered, order), (distances[outwards], order[outwards])]
+    ]
+    sums = [(z.mean(axis=2), np.einsum("...w,...w", z, z) / walkers) for z in scores]
+    usable = len(x) >= LEAST_LENGTH and ordered[0] < ordered[-1]
+    rhat = np.fmax.reduce([_split_rhat(*pair, walkers) for pair in sums]) if usable else np.nan
+    squares = np.square((ordered - ordered.mean()) / (ordered[-1] - ordered[0]))
+    tails = [np.count_nonzero(tail, axis=2) / walkers for tail in (x <= low, x >= high)]
+    return _Measured(
+        quantiles,
+        float(rhat),
+        float(squares @ squares * len(squares) / squares.sum() ** 2),
+        [*tails, sums[0][0]],
+        [*(tail.mean() * (1 - tail.mean()) for tail in tails), sums[0][1].mean()],
+    )
+
+
+def rank_statistics(
+    chain: Chain, shape: Shape, values: int, samples: int, threads: int = 1
+) -> Ranks:
+    measured = for_each_value(_measure, chain, shape, values, samples, threads)
+    quantiles, rhat, kurtosis, averages, variances = map(np.array, zip(*measured, strict=True))
+    series = np.moveaxis(averages, (0, 1), (2, 3))
     errors = variance_of_mean(series.reshape(*series.shape[:2], -1)).reshape(values, 3)
-    low_ess, high_ess, bulk_ess = (np.array(variances) / errors).T
-    tail_ess = np.minimum(low_ess, high_ess)
-    return Ranks(np.array(quantiles).T, np.array(rhats), tail_ess, bulk_ess, np.array(kurtoses))
+    low_ess, high_ess, bulk_ess = (variances / errors).T
+    return Ranks(quantiles.T, rhat, np.minimum(low_ess, high_ess), bulk_ess, kurtosis)

@@ -15,8 +15,7 @@ from tilewalk_engine.sampling.flatness import free_coordinates
 from tilewalk_engine.sampling.plan import Plan
 from tilewalk_engine.sampling.state import State
 
-_RANKED_NUMBERS = 2**23
-_RANKED_SAMPLES = (2**15, 2**19)
+_RANKED_SAMPLES = 2**15
 _GLIMPSED_SAMPLES = 2**13  # for the summary of a job that is still running
 _RESOLVED_TAU = 3  # in stored draws
 
@@ -28,10 +27,11 @@ def number(value: Any) -> float | None:
 class Assessment:
     """Of one moment in a run. Each part is computed when it is first wanted."""
 
-    def __init__(self, model: Model, plan: Plan, state: State, chain: Chain) -> None:
+    def __init__(self, model: Model, plan: Plan, state: State, chain: Chain, threads: int) -> None:
         assert state.record is not None
         assert state.record.stored is not None
         self._model, self._plan, self._state, self._chain = model, plan, state, chain
+        self._threads = threads
         self._record, self._modes = state.record, state.search.modes
         self._shape = (plan.ensembles, model.values.size + 1, plan.walkers)
         self._walkers = plan.ensembles * plan.walkers
@@ -40,11 +40,13 @@ class Assessment:
         self._moments = state.record.stored.moments()
 
     def _rank(self, samples: int) -> ranks.Ranks:
-        return ranks.rank_statistics(self._chain, self._shape, self._model.values.size, samples)
+        return ranks.rank_statistics(
+            self._chain, self._shape, self._model.values.size, samples, self._threads
+        )
 
     @cached_property
     def _ranks(self) -> ranks.Ranks:
-        samples = int(np.clip(_RANKED_NUMBERS // self._model.values.size, *_RANKED_SAMPLES))
+        samples = _RANKED_SAMPLES
         if (
             self._record.heavy.any()
         ):  # then ranks give the ESS, which must be able to reach its target
@@ -121,8 +123,10 @@ class Assessment:
         model, record, moments = self._model, self._record, self._moments
         ranked = self._ranks if final else self._rank(_GLIMPSED_SAMPLES)
         quantiles = ranked.quantiles
-        if final and self.draws * self._walkers > _RANKED_SAMPLES[0]:
-            quantiles = ranks.exact_quantiles(self._chain, self._shape, model.values.size)
+        if final and self.draws * self._walkers > _RANKED_SAMPLES:
+            quantiles = ranks.exact_quantiles(
+                self._chain, self._shape, model.values.size, self._threads
+            )
         ess = moments.ess.copy()
         heavy = np.flatnonzero(checks.by_quantiles(record.heavy, moments, ranked))
         ess[heavy] = ranked.bulk_ess[heavy]

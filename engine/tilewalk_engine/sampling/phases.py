@@ -1,6 +1,5 @@
 """The phases of a run. Each call takes a short stride, whose length the clock cannot change."""
 
-import math
 from functools import cached_property
 
 import numpy as np
@@ -23,8 +22,15 @@ from tilewalk_engine.sampling.state import State
 
 _STRIDE_WORK = PER_SECOND // 10
 _STRIDE_NUMBERS = 2**19
-_DRAWS_IN_A_TAU = 3
+_STORING_WORK = 800  # to write one number, and read and sort it for the summary
 _STRETCH_TAU = 10  # for each dimension, roughly
+
+
+def _cheapest_thin(tau: float, step_work: float, values: int) -> int:
+    """Keeping every n-th step leaves about tanh(n / tau) effective samples in each stored one."""
+    options = np.maximum(1, np.round(tau * np.linspace(0.3, 0.7, 5)))
+    costs = (options * step_work + (values + 1) * _STORING_WORK) / np.tanh(options / max(tau, 1))
+    return int(options[costs.argmin()])
 
 
 class Phases:
@@ -85,8 +91,9 @@ class Phases:
         if heats[0, -1] == 0:
             likelihoods = np.array([ensemble.state[:, -2] for ensemble in state.ensembles])
             evidence = Evidence.begin(heats, likelihoods)
+        step_work = self._walker.step_work(state.ensembles) / (plan.ensembles * plan.walkers)
         return Record(
-            thin=plan.thin or max(1, math.floor(tau / _DRAWS_IN_A_TAU)),
+            thin=plan.thin or _cheapest_thin(tau, step_work, model.values.size),
             heavy=without_variance(self._posterior, state.ensembles[0].points),
             crossings=Crossings.none(plan.ensembles, plan.walkers, modes) if modes > 1 else None,
             evidence=evidence,

@@ -12,7 +12,7 @@ from tilewalk_engine.diagnostics.evidence import Evidence
 from tilewalk_engine.diagnostics.series import Series
 from tilewalk_engine.search.modes import Mode
 
-_LEAST_UNTHINNED_STEPS = 4096
+_LEAST_UNTHINNED_STEPS = 1024
 _UNTHINNED_DRAWS = 128
 
 

@@ -164,7 +164,9 @@ class Run:
             and record.draws
             and (not self._assessment or self._assessment.draws != record.draws)
         ):
-            self._assessment = Assessment(self._model, self._plan, self._state, self._chain)
+            self._assessment = Assessment(
+                self._model, self._plan, self._state, self._chain, self._threads
+            )
         return self._assessment
 
     def _check(self) -> None:

@@ -1,0 +1,26 @@
+"""How ESS a second falls with the dimensions, in default jobs beside Stan's."""
+
+from benchmarks import problems, tables
+from benchmarks.posteriors import fresh_service, ours, stans
+
+_MODELS = {
+    "logistic, 2,000 rows": lambda dimensions: problems.logistic(2_000, dimensions),
+    "hierarchical": lambda dimensions: problems.eight_schools(dimensions - 2),
+}
+
+
+def main() -> None:
+    columns = ["Model", "Dimensions", "Tilewalk", "Stan", "Metric", "Ratio"]
+    tables.print_head("ESS a second, in a default job of 60 s at most", columns)
+    with fresh_service() as service:
+        for name, make in _MODELS.items():
+            for dimensions in (10, 30, 100, 300):
+                problem = make(dimensions)
+                mine = ours(service, problem, max_seconds=60)
+                theirs = max(stans(problem, 1_000, ("diag_e", "dense_e")), key=lambda o: o.rate)
+                figures = [mine.rate, theirs.rate, theirs.note, mine.rate / theirs.rate]
+                tables.print_row([name + mine.note, dimensions, *figures])
+
+
+if __name__ == "__main__":
+    main()

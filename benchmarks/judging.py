@@ -1,0 +1,27 @@
+"""The effective sample size of the worst parameter, by ArviZ, whichever sampler made the draws."""
+
+from typing import Any
+
+import arviz
+import numpy as np
+
+
+def _bulk(chains: Any) -> float:
+    return float(arviz.ess(chains, method="bulk"))
+
+
+def ess_of_chains(draws: Any) -> float:
+    """`draws` has the shape (chains, draws, parameters)."""
+    return min(_bulk(x) for x in np.moveaxis(draws, 2, 0))
+
+
+def ess_of_ensembles(draws: Any, ensembles: int) -> float:
+    """`draws` has the shape (draws, all walkers, parameters).
+
+    Walkers are not independent chains, so the ESS of the ensembles' averages counts if it is less.
+    """
+    figures = [ess_of_chains(draws.swapaxes(0, 1))]
+    for x in np.moveaxis(draws, 2, 0):
+        averages = x.reshape(len(x), ensembles, -1).mean(axis=2).T
+        figures.append(_bulk(averages) * x.var() / averages.var())
+    return min(figures)

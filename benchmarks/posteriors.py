@@ -1,0 +1,131 @@
+"""Time to a posterior, from POST to summary, beside Stan from its source to its draws."""
+
+import argparse
+import io
+import json
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+import httpx
+import numpy as np
+import orjson
+
+from benchmarks import chart, judging, problems, stan, tables
+from benchmarks.engine import compiled
+from benchmarks.problems import Problem
+from tests.service.harness import Server
+
+
+@dataclass(frozen=True)
+class Outcome:
+    seconds: float
+    ess: float
+    note: str
+
+    @property
+    def rate(self) -> float:
+        return self.ess / self.seconds
+
+
+@contextmanager
+def fresh_service() -> Iterator[httpx.Client]:
+    """A server that has run one other job, and has compiled none of the benchmark's models."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Server(Path(folder)) as server,
+        httpx.Client(base_url=server.url, timeout=600) as service,
+    ):
+        ours(service, Problem("other", "param other[4] ~ laplace(0, 1)", {}))
+        yield service
+
+
+def ours(service: httpx.Client, problem: Problem, **sampler: Any) -> Outcome:
+    spec = {"model": problem.model, "data": problem.data, "sampler": {"seed": 1} | sampler}
+    body = orjson.dumps(spec, option=orjson.OPT_SERIALIZE_NUMPY)
+    headers = {"Content-Type": "application/json"}
+    begun = time.perf_counter()
+    job = service.post("/v1/jobs?wait=30", content=body, headers=headers).raise_for_status().json()
+    while job["status"] in ("queued", "running"):
+        job = service.get(f"/v1/jobs/{job['id']}?wait=30").json()
+    service.get(f"/v1/jobs/{job['id']}/summary").raise_for_status()
+    seconds = time.perf_counter() - begun
+    chain = service.get(f"/v1/jobs/{job['id']}/chain?format=npz")
+    ess = 0.0  # if the time ran out in warm-up
+    if job["progress"]["steps"] >= 4 * (job["sampler"]["thin"] or 1):
+        parameters = np.load(io.BytesIO(chain.content))["chain"][
+            ..., : compiled(problem).dimensions
+        ]
+        ess = judging.ess_of_ensembles(parameters, job["sampler"]["ensembles"])
+    service.delete(f"/v1/jobs/{job['id']}")
+    return Outcome(seconds, ess, "" if job["converged"] else " (not converged)")
+
+
+def stans(problem: Problem, samples: int, metrics: tuple[str, ...] = stan.METRICS) -> list[Outcome]:
+    fits = stan.fits(problem, samples, metrics)
+    return [Outcome(fit.seconds, judging.ess_of_chains(fit.draws), fit.metric) for fit in fits]
+
+
+def _read_cases(folder: Path) -> Iterator[Problem]:
+    """Each case is a folder with model.tw and data.json, and maybe its own model.stan."""
+    for model in sorted(folder.glob("*/model.tw")):
+        case = model.parent
+        name = next((known for known in stan.PROGRAMS if case.name.startswith(known)), None)
+        own = case / "model.stan"
+        if name or own.exists():
+            data = json.loads((case / "data.json").read_text())
+            program = own.read_text() if own.exists() else None
+            yield Problem(name or case.name, model.read_text(), data, stan=program)
+
+
+def _default_jobs(cases: list[Problem]) -> None:
+    tables.print_head("Seconds for a default job", ["Model", "Tilewalk", "Stan", "Metric", "Ratio"])
+    ratios = []
+    with fresh_service() as service:
+        for problem in cases:
+            mine = ours(service, problem)
+            theirs = min(stans(problem, 1_000), key=lambda outcome: outcome.seconds)
+            ratios.append(theirs.seconds / mine.seconds)
+            row = [problem.name + mine.note, mine.seconds, theirs.seconds, theirs.note, ratios[-1]]
+            tables.print_row(row)
+    tables.print_row(["Geometric mean", "", "", "", geometric_mean(ratios)])
+
+
+def _long_jobs(cases: list[Problem]) -> dict[str, dict[str, float]]:
+    columns = ["Model", "Tilewalk", "With `fold: false`", "Stan", "Metric", "Ratio"]
+    tables.print_head("ESS a second, to an ESS of 100,000", columns)
+    rates = {}
+    with fresh_service() as service, fresh_service() as second_service:
+        for problem in cases:
+            mine = ours(service, problem, target_ess=100_000)
+            plain = ours(second_service, problem, target_ess=100_000, fold=False)
+            theirs = max(stans(problem, 25_000), key=lambda outcome: outcome.rate)
+            rates[problem.name] = {"Tilewalk": mine.rate, "Stan": theirs.rate}
+            figures = [mine.rate, plain.rate, theirs.rate, theirs.note, mine.rate / theirs.rate]
+            tables.print_row([problem.name + mine.note, *figures])
+    mean = geometric_mean(rate["Tilewalk"] / rate["Stan"] for rate in rates.values())
+    tables.print_row(["Geometric mean", "", "", "", "", mean])
+    return rates
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", type=Path, help=_read_cases.__doc__)
+    parser.add_argument("--chart", type=Path, help="where to draw ESS a second")
+    arguments = parser.parse_args()
+    own = [make() for make in problems.POSTERIORS]
+    cases = list(_read_cases(arguments.cases)) if arguments.cases else own
+    tables.print_machine(["tilewalk", "stanli", "arviz"])
+    _default_jobs(cases)
+    rates = _long_jobs(cases)
+    if arguments.chart:
+        chart.draw(rates, arguments.chart)
+
+
+if __name__ == "__main__":
+    main()
