@@ -2,8 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+KERNEL_ENV ?= .venv-kernel
 
-.PHONY: run serve test test-long bench lint
+.PHONY: run serve test test-kernel test-long bench lint
 
 run: $(VENV)/.base
 	$(BIN)/tilewalk run examples/line/model.tw --data examples/line/data.json
@@ -13,6 +14,12 @@ serve: $(VENV)/.base
 
 test: $(VENV)/.extra-test
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+# The walker program under the Python and torch that PopTorch needs. micromamba fetches them.
+test-kernel: $(VENV)/.extra-test $(KERNEL_ENV)/bin/pytest
+	PYTHONPATH=ipu_kernels $(KERNEL_ENV)/bin/pytest tests/ipu_kernels
+	KERNEL_PYTHON=$(abspath $(KERNEL_ENV))/bin/python $(BIN)/pytest \
+		tests/accelerators/test_steps.py tests/accelerators/test_runs.py
 
 test-long: $(VENV)/.extra-test
 	$(BIN)/pytest -m long
@@ -26,6 +33,10 @@ lint: $(VENV)/.extra-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+$(KERNEL_ENV)/bin/pytest:
+	micromamba create --yes --quiet --prefix $(abspath $(KERNEL_ENV)) --channel conda-forge \
+		python=3.8 'pytorch=2.0.0=cpu*py38*' 'numpy<1.25' pytest
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

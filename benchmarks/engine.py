@@ -3,8 +3,8 @@
 import os
 from typing import Any
 
-import numpy as np
-from tilewalk_engine.array_types import Array
+from tilewalk_engine.accelerator.link import Link
+from tilewalk_engine.chain import MemoryChain
 from tilewalk_engine.data import read_data
 from tilewalk_engine.language.compiler import compile_model
 from tilewalk_engine.limits import Limits
@@ -19,30 +19,14 @@ from benchmarks.problems import Problem
 CORES = len(os.sched_getaffinity(0))
 
 
-class _ChainInMemory:
-    """Keeps every draw, as the peers do."""
-
-    def __init__(self) -> None:
-        self._parts: list[Array] = []
-
-    def __len__(self) -> int:
-        return sum(map(len, self._parts))
-
-    def append(self, draws: Array) -> None:
-        self._parts.append(draws)
-
-    def read(self, rows: range, values: slice) -> Array:
-        return np.concatenate([part[:, :, values] for part in self._parts])[list(rows)]
-
-
 def compiled(problem: Problem) -> Model:
     return compile_model(problem.model, read_data(problem.data, Limits()), Limits())
 
 
-def run(problem: Problem, threads: int = CORES, **sampler: Any) -> Report:
+def run(problem: Problem, threads: int = CORES, link: Link | None = None, **sampler: Any) -> Report:
     model = compiled(problem)
     plan = make_plan(model, SamplerSettings(seed=1, **sampler), Limits())
-    job = Run(model, plan, _ChainInMemory(), threads=threads)
+    job = Run(model, plan, MemoryChain(), threads=threads, link=link)
     while not job.finished:
         job.advance(60)
     return job.report()

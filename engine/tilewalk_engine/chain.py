@@ -20,3 +20,24 @@ class Chain(Protocol):
 
     def read(self, rows: range, values: slice) -> NDArray[np.float64]:
         """Return a copy of `draws[rows, :, values, :]`."""
+
+
+class MemoryChain:
+    """For a run with no service round it."""
+
+    def __init__(self) -> None:
+        self.parts: list[NDArray[np.float64]] = []
+
+    def __len__(self) -> int:
+        return sum(map(len, self.parts))
+
+    def append(self, draws: NDArray[np.float64]) -> None:
+        self.parts.append(draws)
+
+    @property
+    def draws(self) -> NDArray[np.float64]:
+        self.parts = self.parts if len(self.parts) == 1 else [np.concatenate(self.parts)]
+        return self.parts[0]
+
+    def read(self, rows: range, values: slice) -> NDArray[np.float64]:
+        return self.draws[rows.start : rows.stop : rows.step, :, values].copy()

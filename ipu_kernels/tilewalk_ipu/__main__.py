@@ -4,6 +4,7 @@ The folder above may be the worker's site-packages, whose NumPy is built for ano
 the package is registered by hand, and that folder never joins `sys.path`.
 """
 
+import os
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -17,3 +18,4 @@ if __name__ == "__main__":
     from tilewalk_ipu.serve import main
 
     main(*sys.argv[1:])
+    os._exit(0)  # the device is released, and unloading torch would take a second

@@ -102,7 +102,7 @@ class IpuRunner(Runner):
         os.utime(folder)
         for oldest in sorted(self._cache.iterdir(), key=os.path.getmtime)[:-_KEPT_EXECUTABLES]:
             shutil.rmtree(oldest, ignore_errors=True)
-        return any(folder.glob("*.popef"))
+        return any(folder.iterdir())
 
     def compile(self) -> None:
         try:
@@ -118,8 +118,7 @@ class IpuRunner(Runner):
             self._executor.attachToDevice()  # which uploads
 
     def call(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        # PopTorch may write the next call's outputs into the same memory.
-        return [output.clone() for output in self._executor(*inputs)]
+        return list(self._executor(*inputs))
 
     def cycles(self) -> int | None:
         return None if self._simulated else int(self._executor.cycleCount())

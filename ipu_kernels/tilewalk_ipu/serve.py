@@ -43,11 +43,11 @@ def _failure(trouble: Trouble) -> Message:
     return {"trouble": trouble.code, "message": str(trouble)}, {}
 
 
-def _answer(session: Session, runner: Runner, request: bytes) -> Message:
+def answer(session: Session, runner: Runner, request: bytes) -> Message:
     arguments: dict[str, Any] = dict(np.load(io.BytesIO(request), allow_pickle=False))
     arguments.update(json.loads(arguments.pop("fields").tobytes()))
     try:
-        answer: Message = getattr(session, arguments.pop("request"))(**arguments)
+        reply: Message = getattr(session, arguments.pop("request"))(**arguments)
     except Trouble as trouble:
         return _failure(trouble)
     except Exception as error:
@@ -55,7 +55,7 @@ def _answer(session: Session, runner: Runner, request: bytes) -> Message:
             return _failure(known)
         logger.exception("The walker program failed")
         return _failure(Trouble("unknown", f"{type(error).__name__}: {str(error)[:500]}"))
-    return answer
+    return reply
 
 
 def main(descriptor: str, device: str) -> None:
@@ -73,6 +73,6 @@ def main(descriptor: str, device: str) -> None:
         try:
             session = Session(runner)
             while True:
-                _send(pipe, _answer(session, runner, pipe.recv_bytes()))
+                _send(pipe, answer(session, runner, pipe.recv_bytes()))
         finally:
             runner.close()

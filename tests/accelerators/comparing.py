@@ -11,6 +11,8 @@ param scale ~ halfnormal(2)
 y ~ student_t(4, b[0] + b[1] * x, scale)"""
 DATA = {"x": 100 + np.arange(20.0), "y": 0.1 * np.arange(20) + np.sin(np.arange(20) ** 2)}
 TWO_MODES = "param x[2] ~ normal(0, 5)\ntarget += logaddexp(-sum((x - 4)**2), -sum((x + 4)**2))"
+# Even the changes of the density's two terms are millions, and cancel to a few.
+TOO_COARSE = "param x in (0, inf)\n1e12 ~ poisson(x)"
 
 STEP_CASES = {
     "stretch": {"moves": "stretch"},

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from tilewalk_engine.chain import MemoryChain
 from tilewalk_engine.data import read_data
 from tilewalk_engine.language.compiler import compile_model
 from tilewalk_engine.limits import Limits
@@ -11,25 +12,6 @@ from tilewalk_engine.report import Report
 from tilewalk_engine.sampling.plan import make_plan
 from tilewalk_engine.sampling.run import Run
 from tilewalk_engine.settings import SamplerSettings
-
-
-class MemoryChain:
-    def __init__(self):
-        self.parts = []
-
-    def __len__(self):
-        return sum(map(len, self.parts))
-
-    def append(self, draws):
-        self.parts.append(draws)
-
-    @property
-    def draws(self):
-        self.parts = self.parts if len(self.parts) == 1 else [np.concatenate(self.parts)]
-        return self.parts[0]
-
-    def read(self, rows, values):
-        return self.draws[rows.start : rows.stop : rows.step, :, values].copy()
 
 
 @dataclass

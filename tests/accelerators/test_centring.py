@@ -1,0 +1,110 @@
+"""The centred graph is the same function, and float32 keeps the digits that matter in it."""
+
+import numpy as np
+import pytest
+import torch
+from tilewalk_engine.accelerator.accuracy import START_TOLERANCE
+from tilewalk_engine.accelerator.centring import centred
+from tilewalk_engine.graph import numpy_reader
+from tilewalk_engine.graph.node import as_number, building, in_order
+from tilewalk_engine.limits import Limits
+
+from tests.accelerators.expressions import EXPRESSIONS, model_of_all, positions
+from tests.accelerators.torch_reader import read_with_torch
+from tests.engine.language.models import build
+
+
+def both_ways(output, position, centre, scale, offsets, read=numpy_reader.evaluate):
+    """The change from the centre: by the centred graph, and by the plain one in float64."""
+    with building(Limits()):
+        graph, dropped = centred(as_number(output), position, centre, scale)
+    (given,) = (node for node in in_order([graph]) if node.operation == "input")
+    (plain,) = numpy_reader.evaluate([output], {position: (centre + scale * offsets.T).T})
+    return read([graph], {given: offsets})[0], plain - dropped[..., None]
+
+
+def in_float32(outputs, given):
+    return read_with_torch(outputs, given, torch.float32)
+
+
+@pytest.mark.parametrize("reach", [1e-3, 0.1, 1])
+def test_each_expression_is_unchanged_near_the_centre_and_far_from_it(reach):
+    model, outputs = model_of_all()
+    points = positions(model)
+    centre, scale = points[:, 0], np.full(model.dimensions, 0.25)
+    offsets = reach * (points - centre[:, None]) / scale[:, None]
+    for text, output in zip(EXPRESSIONS, outputs, strict=True):
+        ours, theirs = both_ways(output, model.position, centre, scale, offsets)
+        # The bound is that of gammaln's series. All else agrees to rounding.
+        np.testing.assert_allclose(ours, theirs, rtol=1e-8, atol=1e-8, err_msg=text)
+
+
+RANDOM = np.random.default_rng(3)
+ROWS = 100_000
+NOISE, DAYS = RANDOM.normal(size=ROWS), 2459000.5 + np.linspace(0, 300, 200)
+WIDTH = ROWS**-0.5
+
+# Each is (text, data, centre, posterior widths), in unconstrained coordinates.
+HARD_FOR_FLOAT32 = {
+    "many rows": (
+        "param mu\nparam s in (0, inf)\ny ~ student_t(4, mu, s)",
+        {"y": 1e4 + NOISE},
+        [1e4, 0],
+        [WIDTH, WIDTH],
+    ),
+    "many trials": (
+        "param a\nparam b\ny ~ bernoulli_logit(a + b * x)",
+        {"x": NOISE, "y": RANDOM.random(ROWS) < 0.5},
+        [0.001, 0.001],
+        [2 * WIDTH, 2 * WIDTH],
+    ),
+    "large counts": (
+        "param rate in (0, inf)\ny ~ poisson(rate)",
+        {"y": RANDOM.poisson(1e6, 100)},
+        [np.log(1e6)],
+        [1e-4],
+    ),
+    "a shape": (
+        "param a in (0, inf)\ny ~ gamma(a, 1)",
+        {"y": RANDOM.gamma(30, size=ROWS)},
+        [np.log(30)],
+        [WIDTH / 5],
+    ),
+    "a phase at a Julian date": (
+        "param t0\nparam period\ny ~ normal(sin(2 * pi * (t - t0) / period), 0.01)",
+        {"t": DAYS, "y": np.sin(2 * np.pi * (DAYS - 2459003.1) / 0.7) + 0.01 * NOISE[:200]},
+        [2459003.1, 0.7],
+        [1e-4, 3e-7],
+    ),
+    "a folded transit": (
+        "param t0\nparam period\ny ~ normal(minimum(abs((t - t0) % period - 1), 0.2), 0.01)",
+        {"t": DAYS, "y": np.minimum(abs((DAYS - 2459003.1) % 2.3 - 1), 0.2)},
+        [2459003.1, 2.3],
+        [1e-3, 1e-5],
+    ),
+    "narrow bounds": (
+        "param t ~ uniform(2459000, 2459001)\n2459000.5 ~ normal(t, 1e-4)",
+        {},
+        [0],
+        [4e-4],
+    ),
+    "a scale that shrinks a billion times": ("param s ~ gamma(0.1, 1)", {}, [-3], [7]),
+}
+
+
+@pytest.mark.parametrize("case", HARD_FOR_FLOAT32)
+def test_float32_is_fine_enough(case):
+    text, data, centre, widths = HARD_FOR_FLOAT32[case]
+    model = build(text, **data)
+    offsets = np.random.default_rng(0).uniform(-3, 1, (model.dimensions, 8)).astype(np.float32)
+    arguments = model.position, np.array(centre, float), np.array(widths), offsets.astype(float)
+    ours, theirs = both_ways(model.density, *arguments, in_float32)
+    assert np.all(np.abs(ours.sum(axis=0) - theirs.sum(axis=0)) < START_TOLERANCE)
+
+
+def test_plain_float32_would_not_be():
+    text, data, centre, widths = HARD_FOR_FLOAT32["many rows"]
+    model = build(text, **data)
+    given = {model.position: (centre + widths * RANDOM.normal(size=(8, 2))).T}
+    error = in_float32([model.density], given)[0] - numpy_reader.evaluate([model.density], given)[0]
+    assert np.ptp(error.sum(axis=0)) > 0.05

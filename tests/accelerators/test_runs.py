@@ -1,0 +1,154 @@
+"""Whole runs on a device: their answers, their bytes, and where float32 is too coarse."""
+
+import numpy as np
+import pytest
+from tilewalk_engine.accelerator.kinds import worthwhile
+from tilewalk_engine.accelerator.trouble import Unsuitable
+from tilewalk_engine.faults import RunFailure
+from tilewalk_engine.graph import numpy_reader
+from tilewalk_engine.limits import Limits
+from tilewalk_engine.sampling.run import Run
+
+from tests.accelerators import expressions
+from tests.accelerators.comparing import DATA, MODEL, TOO_COARSE
+from tests.engine import targets
+from tests.engine.fitting import MemoryChain, errors, finish, prepare
+
+
+def fit(link, text, data=None, limits=None, **sampler):
+    return finish(*prepare(text, data, limits, **sampler), link=link)
+
+
+@pytest.mark.parametrize("fold", [True, False])
+def test_an_exact_posterior(link, fold):
+    known = targets.gaussian(1000)
+    result = fit(link, known.text, known.data, fold=fold)
+    mean_off, sd_off = errors(result, known.exact)
+    assert (result.report.converged, mean_off < 0.06, sd_off < 0.05) == (True, True, True)
+
+
+def test_scales_that_float32_cannot_hold_side_by_side(link):
+    exact = {"f": (3e-17, 1e-18), "t": (2459000.5, 1e-4), "M": (2e30, 1e29)}
+    text = "\n".join(f"param {name} ~ normal{moments}" for name, moments in exact.items())
+    result = fit(link, text + "\nderived seconds = (t - 2459000.5) * 86400")
+    assert max(errors(result, exact | {"seconds": (0, 8.64)})) < 0.06
+
+
+def test_tempering_gives_the_evidence(link):
+    text = "param theta[2] ~ normal(0, 10)\ny ~ normal(theta, 1)"
+    result = fit(link, text, {"y": [1, 1]}, temperatures="auto")
+    evidence = result.report.summary["log_evidence"]
+    assert abs(evidence["value"] + np.log(2 * np.pi * 101) + 1 / 101) < 4 * evidence["error"] < 0.2
+
+
+def test_stored_log_prob_is_the_models(link):
+    result = fit(link, MODEL, DATA, steps=20)
+    draws = np.moveaxis(result.chain.draws[:, 0], 1, 0).reshape(4, -1)
+    given = {result.model.position: np.stack([draws[0], draws[1], np.log(draws[2])])}
+    prior, likelihood, _ = numpy_reader.evaluate([result.model.density], given)[0]
+    assert 0 < np.abs(draws[3] - (prior + likelihood)).max() < 1e-3
+
+
+def test_slices_restarts_and_extensions_do_not_change_the_bytes(link):
+    text = MODEL + "\nparam t ~ normal(2459000.5, 1e-4)"  # float64 rounds the device's offsets
+    settings = {"ensembles": 2, "thin": 3, "temperatures": 2, "warmup": 48}
+    whole = fit(link, text, DATA, steps=45, **settings)
+    chain, checkpoint = MemoryChain(), None
+    for extension, steps in enumerate([7, 20, 45]):
+        model, plan = prepare(text, DATA, steps=steps, **settings)
+        run = finish(model, plan, chain, checkpoint=checkpoint, extension=extension, link=link).run
+        checkpoint = run.checkpoint()
+    assert chain.draws.tobytes() == whole.chain.draws.tobytes()
+
+
+def test_nan_proposals_are_counted_as_on_the_cpu(link):
+    text = "param theta\n0.3 ~ normal(sqrt(theta), 0.25)"
+    cpu, device = (fit(way, text, steps=10) for way in (None, link))
+    before = fit(None, text, steps=1).report.stats["nan_proposals"]
+    assert device.report.stats["nan_proposals"] == cpu.report.stats["nan_proposals"] > before
+    assert "line 2" in device.warnings["nan_density"]
+
+
+def test_an_infinite_density_fails_the_job(link):
+    text = "param x ~ normal(0, 1)\ntarget += where(abs(x - 2) < 0.002, inf, 0)"
+    with pytest.raises(RunFailure, match="line 2 gives"):
+        fit(link, text, steps=2000, warmup=0, init={"x": 0}, init_scale=0.1)
+
+
+def test_too_coarse_a_density_is_refused_before_any_draw(link):
+    chain = MemoryChain()
+    with pytest.raises(Unsuitable, match=r"at x = .*float32 log density is off by .*`cpu`") as why:
+        finish(*prepare(TOO_COARSE), chain, link=link)
+    assert (why.value.code, len(chain)) == ("float32_too_coarse", 0)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "sinh(100 * (x > 1)) * 1e-60",  # +inf on the device alone
+        "-sinh(100 * (x > 1)) * 1e-30 * 1e-30",  # -inf, where no walker would ever stand
+        "(x > 1) * (arctan(x) * 1e7 - 1e7 * arctan2(2 * x + x, 3))",  # noise
+    ],
+)
+def test_a_region_that_the_start_did_not_show_is_caught_and_the_cpu_goes_on(link, term):
+    text = f"param x ~ normal(0, 1)\ntarget += {term}"
+    start = {"warmup": 0, "init": {"x": -1}, "init_scale": 0.01}
+    model, plan = prepare(text, steps=4000, **start)
+    run = Run(model, plan, chain := MemoryChain(), link=link)
+    with pytest.raises(Unsuitable, match="float32") as why:
+        run.advance(60)
+    assert run.report().stats["density_error"] < 0.05  # the start did pass
+    run.leave_device(why.value)
+    result = finish(model, plan, chain, checkpoint=run.checkpoint())
+    assert "CPU" in result.warnings["float32_too_coarse"]
+    assert max(errors(result, {"x": (0, 1)})) < 0.06
+
+
+def test_a_step_too_large_for_memory_is_refused(link):
+    limits = Limits(max_working_bytes=20 * 2**20)
+    known = targets.gaussian()
+    with pytest.raises(Unsuitable, match=r"TILEWALK_MAX_WORKING_BYTES.*fewer walkers"):
+        fit(link, known.text, known.data, limits, fold=False, walkers=512, steps=1, warmup=0)
+
+
+def test_every_primitive_through_poptorch(ipu_link):
+    """The run checks each density against the CPU's, and the double audits each operation."""
+    lines = [f"param {name} ~ normal(0.5, 0.1)" for name in ["v[4]", "m[3, 4]", "s"]]
+    for place, text in enumerate(expressions.EXPRESSIONS):
+        lines += [f"r{place} = {text}", f"target += where(isnan(r{place}), 0, r{place}) / 100"]
+    start = {"init": {"v": [0.5] * 4, "m": [[0.5] * 4] * 3, "s": 0.5}, "init_scale": 0.1}
+    text = "\n".join(lines)
+    result = fit(ipu_link, text, expressions.DATA, steps=2, warmup=0, fold=False, **start)
+    assert 0 < result.report.stats["density_error"] < 1e-3
+
+
+def test_ensembles_spread_over_ipus_and_new_data_compiles_nothing(ipu_link, double_folder):
+    if len(ipu_link.numbers) < 2:
+        pytest.skip("it reads the double's journal")
+    journal = double_folder / "journal"
+    journal.write_text("")
+    known = targets.line()
+    first = fit(ipu_link, known.text, known.data, steps=10, ensembles=3).report
+    ipu_link.release()
+    moved = known.data | {"y": known.data["y"] + 5}
+    second = fit(ipu_link, known.text, moved, steps=10, ensembles=3).report
+    events = journal.read_text().splitlines()
+    assert (events.count("compile Step"), {"attach 0", "attach 1"} <= set(events)) == (2, True)
+    assert (first.stats["compile_cache_hit"], second.stats["compile_cache_hit"]) == (False, True)
+    assert first.stats["cycles"] == 3 * 1000  # the double's count, for three calls of four steps
+    assert second.summary["parameters"]["b"]["mean"] == pytest.approx(6.14, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("rows", "likelihood", "sampler", "kinds"),
+    [
+        (5_000, "bernoulli_logit(b * x)", {}, []),
+        (5_000, "bernoulli_logit(b * x)", {"steps": 10**6, "walkers": 256}, ["cuda", "ipu"]),
+        (5_000, "bernoulli_logit(b * x)", {"steps": 10**6, "max_seconds": 10}, []),
+        (10**6, "bernoulli_logit(b * x)", {"steps": 10**4}, ["cuda"]),  # too large for an IPU
+        (10**6, "normal(b * x, 1)", {"steps": 10**4}, []),  # it folds
+    ],
+)
+def test_auto_takes_an_accelerator_only_where_it_pays(rows, likelihood, sampler, kinds):
+    data = {"x": np.linspace(-1, 1, rows), "y": np.arange(rows) % 2}
+    assert worthwhile(*prepare(f"param b\ny ~ {likelihood}", data, **sampler)) == kinds
