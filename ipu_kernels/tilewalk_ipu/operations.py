@@ -59,6 +59,7 @@ ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "erf": torch.erf,
     "erfc": series.erfc,
     "gammaln": series.gammaln,
+    "beta_fraction": series.beta_fraction,
     "less": torch.lt,
     "less_equal": torch.le,
     "equal": torch.eq,
@@ -108,6 +109,25 @@ def _matmul(_: None, left: Tensor, right: Tensor) -> Tensor:
     return (left.permute(2, 3, 0, 1) @ right.permute(2, 3, 0, 1)).permute(2, 3, 0, 1)
 
 
+def _gather(_: None, vector: Tensor, places: Tensor) -> Tensor:
+    batch = [max(vector.shape[place], places.shape[place]) for place in (-2, -1)]
+    whole = _flat(places).to(torch.int64).expand(-1, *batch)
+    return vector.expand(-1, *batch).gather(0, whole)
+
+
+def _cholesky(_: None, tall: Tensor) -> Tensor:
+    """PopTorch has none, so each column is taken off the rest of the matrix in turn."""
+    rest, columns = tall, []
+    for done in range(tall.shape[-3]):
+        column = rest[..., :1, :, :] / torch.sqrt(rest[..., :1, :1, :, :])
+        above = [torch.zeros_like(tall[..., :done, :1, :, :])] if done else []
+        columns.append(torch.cat([*above, column], -4))
+        if rest.shape[-3] > 1:
+            row = column[..., 1 : rest.shape[-3], :, :, :].transpose(-4, -3)
+            rest = rest[..., 1:, 1:, :, :] - column[..., 1:, :, :, :] * row
+    return torch.cat(columns, -3)
+
+
 # These take the node's `detail` first. The reader gives the result the node's shape.
 STRUCTURAL: dict[str, Callable[..., Tensor]] = {
     "reshape": lambda _, x: x,
@@ -117,6 +137,9 @@ STRUCTURAL: dict[str, Callable[..., Tensor]] = {
     "cumsum": lambda axis, x: x.cumsum(axis),
     "concatenate": _concatenate,
     "matmul": _matmul,
+    "search": lambda _, vector, x: (vector[:, None] <= _flat(x)).to(x.dtype).sum(0),
+    "gather": _gather,
+    "cholesky": _cholesky,
 }
 
 

@@ -14,6 +14,8 @@ _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680)
 _STIRLING_FROM = 4
 _ERFC_TAIL_FROM = 1.5
 _ERFC_TERMS = 12
+# The most terms, and the change below which a fraction has converged.
+_FRACTION = {torch.float32: (48, 1e-6), torch.float64: (20_000, 1e-15)}
 
 
 def gammaln(x: Tensor) -> Tensor:
@@ -40,6 +42,24 @@ def _positive_gammaln(x: Tensor) -> Tensor:
     for shift in range(1, _STIRLING_FROM):
         product = product * (x + shift)
     return torch.where(small, raised - torch.log(product), raised)
+
+
+def beta_fraction(r: Tensor, x: Tensor, bx: Tensor, gap: Tensor) -> Tensor:
+    """As the engine's `graph/fraction.py`. An IPU cannot stop early, so float32 takes all terms."""
+    terms, tolerance = _FRACTION[x.dtype]
+    result = c = (gap + 1) / (r + 1)
+    d, going = torch.zeros_like(c), torch.logical_not(torch.isnan(c))
+    for m in range(1, terms):
+        shrink, rest = torch.reciprocal(r * (2 * m - 1) + 1), (bx - x * m) * m
+        top = (r * (m - 1) + 1) * shrink * (x + (bx + x * (m - 1)) * r) * shrink * rest
+        bottom = (r * m + 1) * (gap + (2 * m + 1) - x * m) / (r * (2 * m + 1) + 1)
+        bottom = bottom + rest * r * shrink + m
+        c, d = bottom + top / c, torch.reciprocal(bottom + top * d)
+        result = torch.where(going, result * c * d, result)
+        going = torch.logical_and(going, torch.abs(c * d - 1) > tolerance)
+        if x.dtype == torch.float64 and not going.any():
+            break
+    return torch.where(going, torch.full_like(result, math.nan), result)
 
 
 def erfc(x: Tensor) -> Tensor:

@@ -19,6 +19,14 @@ EXPRESSIONS = [
     *(f"{name}(m, axis={axis})" for name in ["sum", "prod", "min", "max"] for axis in (0, 1)),
     *("sum(x + s)", "prod(m)", "cumsum(m, axis=1)", "concatenate([v, x, [s]])", "stack([s, 1])"),
     *("v @ table", "table @ m", "m @ v", "m @ transpose(m)", "m @ table"),
+    *(
+        "logsf(gamma(3 + s, 2), 3 + v)",
+        "logcdf(student_t(4, s, 1), 3 * v)",
+        "logsf(normal(s, 1), 9)",
+    ),
+    *("interp(x, cumsum(3 + v) - 4, m[0])", "interp(m, [-1, 0, 1, 3], x)"),
+    *("kepler(v, (s + 2) / 5)", "voigt(x, 3 + s, 2.1 + v)", "convolve(x, v)"),
+    "logpdf(multi_normal(s, transpose(m) @ m + 3 * eye(4)), transpose(table))",
 ]
 DATA = {
     "x": [0.3, -1.2, 2.5, 0.9],

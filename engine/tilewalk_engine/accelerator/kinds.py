@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from tilewalk_engine.accelerator.unrolling import MOST_STEPS, steps_to_unroll
 from tilewalk_engine.folding.rewrite import fold
 from tilewalk_engine.graph.node import Node, in_order
 from tilewalk_engine.graph.work import PER_SECOND, work_of
@@ -13,6 +14,7 @@ _USUAL_STEPS = 500  # of a job that runs until it has converged
 _USUAL_RUNGS = 8
 _ARRAYS_AT_ONCE = 6  # of a density's largest size, where nothing fuses them
 _WORTH_OVER_COMPILE = 3
+_LARGEST_COVARIANCE = 500  # each column is some twenty operations
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,18 @@ def _density(model: Model, plan: Plan) -> Node:
 
 def obstacle(model: Model, plan: Plan) -> str | None:
     """Why no accelerator can run this job, where that is known at submission."""
-    if any(node.operation == "loop" for node in in_order([_density(model, plan)])):
-        return "it has a `for` loop, which only the CPU runs"
+    density = _density(model, plan)
+    if (steps := steps_to_unroll(density)) > MOST_STEPS:
+        return (
+            f"its loops take {steps:,} operations one after another, and an accelerator's "
+            f"program has room for {MOST_STEPS:,}"
+        )
+    size = max((n.shape[-1] for n in in_order([density]) if n.operation == "cholesky"), default=0)
+    if size > _LARGEST_COVARIANCE:
+        return (
+            f"a covariance that uses parameters has {size:,} rows, and an accelerator's program "
+            f"can factorise {_LARGEST_COVARIANCE}"
+        )
     return None
 
 

@@ -10,11 +10,12 @@ from tilewalk_engine.accelerator.frame import Frame
 from tilewalk_engine.accelerator.kinds import Kind, working_bytes
 from tilewalk_engine.accelerator.plain import describe
 from tilewalk_engine.accelerator.trouble import Unsuitable
+from tilewalk_engine.accelerator.unrolling import unrolled
 from tilewalk_engine.array_types import AnyArray
 from tilewalk_engine.cpu.driver import MOST_PARTNERS
 from tilewalk_engine.cpu.posterior import Posterior
 from tilewalk_engine.faults import Fault
-from tilewalk_engine.graph.node import Node, building, in_order, input_node
+from tilewalk_engine.graph.node import Node, building, input_node
 from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.limits import Limits
 from tilewalk_engine.sampling.ensemble import Ensemble
@@ -67,14 +68,11 @@ class Program:
         self.iterations = 1 << max(most, 1).bit_length() - 1
 
     def _density(self, posterior: Posterior) -> Node:
-        if any(node.operation == "loop" for node in in_order([posterior.density])):
-            raise Unsuitable("device_unsupported", self._kind.name, "it has no loops")
+        density = unrolled(posterior.density)
         if self._kind.precision == "float64":
-            return posterior.density
+            return density
         origin, scale = self._frame.origin, self._frame.scale
-        density, origin[-3:] = centred(
-            posterior.density, posterior.model.position, origin[:-3], scale[:-3]
-        )
+        density, origin[-3:] = centred(density, posterior.model.position, origin[:-3], scale[:-3])
         return density
 
     def _proposal(self, name: str, tuned: dict[str, Node]) -> tuple[Node, Node]:

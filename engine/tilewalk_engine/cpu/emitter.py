@@ -1,14 +1,17 @@
 """Emits a graph's nodes in LLVM, with a walker in each SIMD lane. Element-wise work is fused."""
 
+import math
 from collections import ChainMap
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
 from tilewalk_engine.array_types import AnyArray
+from tilewalk_engine.cpu import algorithms
 from tilewalk_engine.cpu.code import FLAG, NOTHING, POINTER, REAL, WHOLE, Code, Value, Variable
 from tilewalk_engine.cpu.memory import Memory, Rows
 from tilewalk_engine.cpu.operations import OPERATIONS
@@ -127,6 +130,8 @@ class Emitter:
             self._concatenate(node, rows)
         elif node.operation == "cumsum":
             self._cumsum(node, rows)
+        elif node.operation == "cholesky":
+            self._cholesky(node, rows)
         else:
             self.write(node, rows)
         self.in_memory[node] = rows
@@ -149,6 +154,25 @@ class Emitter:
                 index = tuple(map((outer | inner).get, range(node.ndim)))
                 total.set(total.get() + self._element(node.arguments[0], index))
                 rows.store(self._flatten(node, index), total.get())
+
+    def _cholesky(self, node: Node, rows: Memory) -> None:
+        self.write(node.arguments[0], rows)
+        height, width = (self.length(node, axis) for axis in (node.ndim - 2, node.ndim - 1))
+        with self.code.repeat(self.entry((node, "matrices"), math.prod(node.shape[:-2]))) as number:
+            algorithms.cholesky(rows, number * height * width, height, width)
+
+    def _by_lane(self, vector: Node, places: Value) -> Value:
+        """A vector's elements, each lane at a place of its own."""
+        if isinstance(rows := self.in_memory.get(vector), Rows):
+            lanes = algorithms.lane_numbers(self.code)
+            return self.code.gather(rows.start, places * rows.stride + lanes)
+        if vector.operation == "row":
+            vector, places = (
+                vector.arguments[0],
+                places + self.row_start(vector, vector.arguments[1]),
+            )
+        self._shared(vector, REAL, self.code.whole(0))
+        return self.code.gather(self.entries[vector, str(REAL)], places)
 
     def _element(self, node: Node, index: Index) -> Value:
         key = (node, *(place for place in index if place is not None))
@@ -203,6 +227,11 @@ class Emitter:
             case "divide" if node in self.reciprocals:
                 reciprocal = self.broadcast_element(self.reciprocals[node], index)
                 return self.broadcast_element(first, index) * reciprocal
+            case "search":
+                x = self._element(node.arguments[1], index)
+                return algorithms.search(partial(self._by_lane, first), self.length(first, 0), x)
+            case "gather":
+                return self._by_lane(first, self._element(node.arguments[1], index).to_whole())
             case "reduce":
                 return self._reduce(node, index)
             case "matmul":

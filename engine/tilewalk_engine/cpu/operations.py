@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tilewalk_engine.cpu import vector_maths
+from tilewalk_engine.cpu import algorithms, vector_maths
 from tilewalk_engine.cpu.code import Value
 
 Operation = Callable[..., Value]
@@ -48,6 +48,7 @@ OPERATIONS: dict[str, Operation] = {
     "erf": _library("erf"),
     "erfc": _library("erfc"),
     "gammaln": _ours(vector_maths.gammaln),
+    "beta_fraction": lambda *x: vector_maths.call(algorithms.beta_fraction, *x, name="fraction"),
     "less": lambda x, y: x < y,
     "less_equal": lambda x, y: x <= y,
     "equal": lambda x, y: x.equals(y),

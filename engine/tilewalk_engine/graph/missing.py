@@ -39,6 +39,10 @@ def follow_missing(
     elif operation == "take":
         assert arguments[1].value is not None
         result = marks[0].reshape(-1)[arguments[1].value]
+    elif operation in ("search", "gather"):
+        result = np.maximum(marks[0].max(), marks[1])
+    elif operation == "cholesky":
+        result = marks[0].max(axis=(-2, -1), keepdims=True)
     else:
         result = compute(operation, detail, [mark[..., None] for mark in marks])[..., 0]
     return np.broadcast_to(result, shape) if result.any() else None

@@ -8,9 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from tilewalk_engine.array_types import AnyArray
+from tilewalk_engine.graph.fraction import beta_fraction
+
+_SMALL_MATRIX = 16  # up to this size, many matrices are quicker together than each by LAPACK
 
 ARITHMETIC: dict[str, Callable[..., AnyArray]] = {
     "add": np.add,
@@ -41,6 +44,7 @@ ARITHMETIC: dict[str, Callable[..., AnyArray]] = {
     "erf": special.erf,
     "erfc": special.erfc,
     "gammaln": special.gammaln,
+    "beta_fraction": beta_fraction,
 }
 COMPARISONS: dict[str, Callable[..., AnyArray]] = {
     "less": np.less,
@@ -75,6 +79,34 @@ def _concatenate(axis: int, *parts: AnyArray) -> AnyArray:
     return np.concatenate([np.broadcast_to(p, (*p.shape[:-1], walkers)) for p in parts], axis)
 
 
+def _search(_: None, vector: AnyArray, x: AnyArray) -> AnyArray:
+    base = np.zeros((*x.shape[:-1], max(x.shape[-1], vector.shape[-1])), np.int64)
+    span = len(vector)
+    while span > 1:
+        base += span // 2 * (_gather(None, vector, base + span // 2) <= x)
+        span -= span // 2
+    return np.asarray(base + (_gather(None, vector, base) <= x), np.float64)
+
+
+def _gather(_: None, vector: AnyArray, places: AnyArray) -> AnyArray:
+    return np.asarray(vector[places.astype(np.int64), np.arange(vector.shape[-1])])
+
+
+def _cholesky(_: None, tall: AnyArray) -> AnyArray:
+    matrices, size = np.moveaxis(tall, -1, 0), tall.shape[-2]
+    factor = np.zeros(matrices.shape)
+    if size > _SMALL_MATRIX:
+        for place in np.ndindex(matrices.shape[:-2]):
+            lower, failed = linalg.lapack.dpotrf(matrices[place][:size], lower=True)
+            white = linalg.blas.dtrsm(1, lower, matrices[place][size:].T, lower=True).T
+            factor[place] = np.nan if failed else np.concatenate([lower, white])
+        return np.moveaxis(factor, 0, -1)
+    for k in range(size):
+        rest = matrices[..., k:, k] - (factor[..., k:, :k] * factor[..., k, None, :k]).sum(axis=-1)
+        factor[..., k:, k] = rest / np.sqrt(rest[..., :1])
+    return np.moveaxis(factor, 0, -1)
+
+
 # These take the node's `detail` first: a shape, or an axis.
 STRUCTURAL: dict[str, Callable[..., AnyArray]] = {
     "reshape": lambda shape, x: x.reshape(*shape, x.shape[-1]),
@@ -83,6 +115,10 @@ STRUCTURAL: dict[str, Callable[..., AnyArray]] = {
     "cumsum": lambda axis, x: np.cumsum(x, axis),
     "concatenate": _concatenate,
     "matmul": _matmul,  # of two matrices
+    "search": _search,  # how many elements of a sorted vector are at most x
+    "gather": _gather,  # a vector's elements, at places that may differ between walkers
+    # Of [C; R], with C square: [L; R inv(L)'], where C = L L'. If no L exists, it has NaN.
+    "cholesky": _cholesky,
 }
 
 

@@ -20,7 +20,9 @@ def _reads_repeatedly(user: Node, place: int) -> bool:
         return user.shape[1 - place] > 1
     if user.operation == "take" or user.operation in ELEMENTWISE:
         return user.size > argument.size
-    return user.operation in ("loop", "put")
+    return user.operation in ("loop", "put") or (
+        user.operation in ("search", "gather") and not place
+    )
 
 
 def arrays_to_store(outputs: Sequence[Node]) -> set[Node]:
@@ -50,7 +52,7 @@ def _stored(nodes: Sequence[Node], outputs: Sequence[Node], repeated: set[Node])
             node.size > 1
             and len(loops[node]) == 1
             and node not in repeated
-            and node.operation not in ("concatenate", "cumsum", "put")
+            and node.operation not in ("concatenate", "cumsum", "put", "cholesky")
             and depth[node] < _DEEPEST_FUSION
         )
         if not fused and node.size > 1:

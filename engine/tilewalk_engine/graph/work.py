@@ -12,6 +12,9 @@ _WEIGHTS = {
     **dict.fromkeys(["exp", "expm1", "log", "log1p", "sin", "cos"], 25),
     **dict.fromkeys(["softplus", "power"], 45),
     "gammaln": 100,
+    "beta_fraction": 1000,
+    "search": 150,
+    "gather": 15,
     **dict.fromkeys(["arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh", "erf", "erfc"], 500),
 }
 
@@ -32,6 +35,8 @@ def _elements(node: Node) -> int:
             return node.size * node.arguments[0].shape[1]
         case "reduce":
             return node.arguments[0].size
+        case "cholesky":
+            return node.size * (2 + node.shape[-1] // 3)
         case "put":
             return node.arguments[1].size
     return node.size if node.arguments else 0

@@ -21,7 +21,6 @@ _KEEP_BOUNDED = {
 class Share:
     """Elements of one parameter, to which a `~` gives a distribution directly."""
 
-    total: Node  # of that `~`
     distribution: Distribution
     places: AnyArray  # in the flattened parameter, and in the shape of the left side
     parents: frozenset[Node]
@@ -37,14 +36,9 @@ class Generation:
     proper: bool
 
 
-@dataclass(frozen=True)
-class Ancestry:
-    generations: tuple[Generation, ...]
-    extra: tuple[Node, ...]  # the totals of the prior's terms that nothing is drawn from
-    parents: frozenset[Node]  # the parameters on which the rest of the prior depends
-
-
-def trace_ancestry(parameters: Sequence[Parameter], terms: Sequence[Term]) -> Ancestry:
+def trace_ancestry(
+    parameters: Sequence[Parameter], terms: Sequence[Term]
+) -> tuple[Generation, ...]:
     by_value = {p.value: p for p in parameters if p.value.size}
     priors = [term for term in terms if term.is_prior]
     offers: dict[Node, list[Share]] = {value: [] for value in by_value}
@@ -80,12 +74,7 @@ def trace_ancestry(parameters: Sequence[Parameter], terms: Sequence[Term]) -> An
     for _ in by_value:
         generations.append(choose())
         done.add(generations[-1].parameter.value)
-    extra = [term.total for term in priors]
-    shares = [share for chosen in generations for share in chosen.shares]
-    for share in shares:
-        extra.remove(share.total)  # once, since a line written twice counts twice
-    parents = _parents(extra, by_value).union(*bounding.values(), *(s.parents for s in shares))
-    return Ancestry(tuple(generations), tuple(extra), parents)
+    return tuple(generations)
 
 
 def _parents(nodes: Sequence[Node], parameters: dict[Node, Parameter]) -> frozenset[Node]:
@@ -106,7 +95,7 @@ def _share(term: Term, parameters: dict[Node, Parameter]) -> tuple[Node, Share] 
     if len(distribution.shape) > left.ndim or np.unique(places).size < places.size:
         return None
     parents = _parents(distribution.arguments, parameters)
-    return value, Share(term.total, distribution, places, parents)
+    return value, Share(distribution, places, parents)
 
 
 def _bounded(parameters: dict[Node, Parameter]) -> set[Node]:

@@ -54,9 +54,10 @@ def not_enlarged(text: str, left: Node, distribution: Distribution) -> None:
 
 def within_support(text: str, left: Node, distribution: Distribution) -> None:
     """Refuse data that makes the density zero, or NaN, wherever the parameters are."""
+    named = zip(distribution.family.arguments.items(), distribution.arguments, strict=True)
     subjects = [
         (None, left),
-        *zip(distribution.family.arguments, distribution.arguments, strict=False),
+        *((name, a) for (name, domain), a in named if not domain.may_be_infinite),
     ]
     found = [
         (argument, subject.value, ~np.isfinite(subject.value), "a finite number")
@@ -64,7 +65,7 @@ def within_support(text: str, left: Node, distribution: Distribution) -> None:
         if subject.value is not None
     ] + [
         (breach.argument, breach.subject.value, breach.test.value, breach.requirement)
-        for breach in distribution.breaches(left)
+        for breach in (*distribution.argument_breaches(), *distribution.variable_breaches(left))
         if breach.test.value is not None and breach.subject.value is not None
     ]
     for pole, shape in zip(distribution.family.poles, distribution.arguments, strict=False):

@@ -28,7 +28,7 @@ from tilewalk_engine.language.statements import (
     names_read,
     parse_block,
 )
-from tilewalk_engine.language.transforms import constrain
+from tilewalk_engine.language.transforms import constrain, tighter
 from tilewalk_engine.limits import Limits
 from tilewalk_engine.linear_algebra import use_one_thread
 from tilewalk_engine.model import Model, Parameter, Quantity, Term
@@ -234,8 +234,8 @@ class _Compiler:
             given_low, given_high = (as_number(values.array(bound)) for bound in pair)
             if prior:
                 self._warn_if_cut(statement.name, prior, given_low, given_high)
-            low = _tighter(given_low, low, "maximum")
-            high = _tighter(given_high, high, "minimum")
+            low = tighter(given_low, low, "maximum")
+            high = tighter(given_high, high, "minimum")
         self.scope.refuse_missing(low.missing)
         self.scope.refuse_missing(high.missing)
         return low, high
@@ -275,11 +275,3 @@ class _Compiler:
             density=arrays.stack([prior, maths.where(outside, -math.inf, likelihood), jacobian]),
             prior_density=arrays.stack([prior, as_node(0), jacobian]),
         )
-
-
-def _tighter(first: Node, second: Node, operation: str) -> Node:
-    """The tighter of two bounds, where an infinite one must not make a fixed one vary."""
-    for bound, other in ((first, second), (second, first)):
-        if other.literal and np.all(other.value == (-np.inf if operation == "maximum" else np.inf)):
-            return bound
-    return maths.binary(operation)(first, second)

@@ -1,11 +1,10 @@
 """Turns a parsed expression into a value of the graph. Only the forms listed here are read."""
 
 import ast
-import inspect
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, reduce
+from functools import reduce
 
 from tilewalk_engine.data import as_label
 from tilewalk_engine.faults import Fault, listing, suggestion
@@ -14,14 +13,14 @@ from tilewalk_engine.graph.node import (
     Node,
     as_node,
     as_number,
-    broadcast_shape,
     check_shape,
     constant,
 )
 from tilewalk_engine.language import values
+from tilewalk_engine.language.catalogue import CALLABLE, signature
 from tilewalk_engine.language.distributions import Distribution
 from tilewalk_engine.language.families import FAMILIES
-from tilewalk_engine.language.functions import AS_WRITTEN, FUNCTIONS, UNAVAILABLE
+from tilewalk_engine.language.functions import AS_WRITTEN
 from tilewalk_engine.language.indexing import Written, assigned, subscript
 from tilewalk_engine.language.scope import Scope
 from tilewalk_engine.language.source import Source
@@ -73,14 +72,6 @@ def _unsupported(tree: ast.AST) -> Fault:
         "indexing and calls of its own functions. A model is never run as Python."
     )
     return Fault("unsupported", _INSTEAD.get(type(tree), general))
-
-
-@cache
-def _signature(name: str) -> inspect.Signature:
-    if name in FUNCTIONS:
-        return inspect.signature(FUNCTIONS[name])
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    return inspect.Signature([inspect.Parameter(word, kind) for word in FAMILIES[name].arguments])
 
 
 class Expression:
@@ -164,7 +155,7 @@ class Expression:
                 return self._call(name, tree)
             case ast.Call(func=ast.Attribute(attr=name)) | ast.Attribute(attr=name):
                 name = {"T": "transpose", "size": "len", "shape": "len"}.get(name, name)
-                fix = suggestion(name, [*FUNCTIONS, *FAMILIES, "pi", "inf"])
+                fix = suggestion(name, [*CALLABLE, "pi", "inf"])
                 message = "A model has no modules or methods: write `exp(x)`, not `np.exp(x)`."
                 raise Fault("unsupported", message + fix)
         raise _unsupported(tree.op if isinstance(tree, ast.UnaryOp) else tree)
@@ -225,12 +216,8 @@ class Expression:
         return self._evaluate(tree)
 
     def _call(self, name: str, tree: ast.Call) -> Value:
-        if name in UNAVAILABLE:
-            raise Fault("unavailable", f"`{name}` is not available in this version.")
-        if name not in FUNCTIONS and name not in FAMILIES:
-            fix = (
-                suggestion(name, [*FUNCTIONS, *FAMILIES]) or " The language's reference lists them."
-            )
+        if name not in CALLABLE:
+            fix = suggestion(name, CALLABLE) or " The language's reference lists them."
             if name in self._scope.own or name in self._scope.data:
                 fix = " To multiply by it, write `*`; to index it, `[...]`."
             message = f"`{name[:60]}` is not a function or distribution.{fix}"
@@ -241,26 +228,22 @@ class Expression:
                 f"`{name}` reduces one array. Write `{name}imum(a, b)` to compare two values, "
                 f"or `{name}(x, axis=0)` for an axis.",
             )
-        signature = _signature(name)
+        slots = signature(name)
         try:
             named = {str(keyword.arg): keyword.value for keyword in tree.keywords}
             if len(named) < len(tree.keywords):
                 raise TypeError("an argument is given twice")
-            bound = signature.bind(*tree.args, **named).arguments
+            bound = slots.bind(*tree.args, **named).arguments
         except TypeError as error:
             usage = ", ".join(
                 word if slot.default is slot.empty else f"{word}=..."
-                for word, slot in signature.parameters.items()
+                for word, slot in slots.parameters.items()
             )
             raise Fault("arguments", f"Write `{name}({usage})`: {str(error)[:100]}.") from None
-        if name in FUNCTIONS:
-            as_written = AS_WRITTEN.intersection(bound)
-            return FUNCTIONS[name](
-                **{w: (self._evaluate if w in as_written else self._array)(bound[w]) for w in bound}
-            )
-        family = FAMILIES[name]
-        arguments = tuple(as_number(self._array(bound[word])) for word in family.arguments)
-        if family.prepare:
-            return Distribution(name, family, family.prepare(*arguments))
-        check_shape(broadcast_shape(*(argument.shape for argument in arguments)))
-        return Distribution(name, family, arguments)
+        as_written = set() if name in FAMILIES else AS_WRITTEN
+        result = CALLABLE[name](
+            **{w: (self._evaluate if w in as_written else self._array)(bound[w]) for w in bound}
+        )
+        if isinstance(result, Distribution):
+            check_shape(result.shape)
+        return result

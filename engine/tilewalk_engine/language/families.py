@@ -6,32 +6,36 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
-from tilewalk_engine.array_types import AnyArray
+from tilewalk_engine.array_types import AnyArray, Shape
+from tilewalk_engine.faults import Fault
+from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.maths import (
-    exp,
     gammaln,
     log,
     log1p,
     log_rising,
+    logit,
     maximum,
     minimum,
     power,
-    softplus,
+    sin,
+    sqrt,
     square,
     where,
     xlog1py,
     xlogy,
 )
 from tilewalk_engine.graph.node import Node
-from tilewalk_engine.language import multi_normal, tails
-from tilewalk_engine.language.distributions import Domain, Family
-
-REAL = Domain("a number")
-POSITIVE = Domain("above 0 and finite", 0, open_low=True)
-NOT_NEGATIVE = Domain("0 or more, and finite", 0)
-PROBABILITY = Domain("from 0 to 1", 0, 1)
-COUNT = Domain("a whole number, 0 or more", 0, whole=True)
-BINARY = Domain("0 or 1", 0, 1, whole=True)
+from tilewalk_engine.language import counts, tails
+from tilewalk_engine.language.distributions import (
+    NOT_NEGATIVE,
+    POSITIVE,
+    PROBABILITY,
+    REAL,
+    Breach,
+    Domain,
+    Family,
+)
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -40,8 +44,12 @@ def _between(low: Node, high: Node) -> Domain:
     return Domain("from `a` to `b`", low, high)
 
 
-def _successes(n: Node, _: Node) -> Domain:
-    return Domain("a whole number from 0 to `n`", 0, n, whole=True)
+def _in_order(a: Node, b: Node) -> list[Breach]:
+    return [Breach(b <= a, b, "b", "above `a`")]
+
+
+def _log_ratio(b: Node, a: Node) -> Node:
+    return where(b < 2 * a, log1p((b - a) / a), log(b) - log(a))  # close logarithms cancel
 
 
 # The formulas multiply by 1 / scale, which is computed once, rather than divide each element.
@@ -53,18 +61,20 @@ def _normal(x: Node, mu: Node | float, sigma: Node) -> Node:
 
 def _student_t(x: Node, nu: Node, mu: Node, sigma: Node) -> Node:
     height = log_rising(0.5 * nu, 0.5) - 0.5 * log(math.pi * nu) - log(sigma)
-    return height - 0.5 * (nu + 1) * log1p(square((x - mu) * (1 / sigma)) * (1 / nu))
+    return height - 0.5 * (nu + 1) * _log1p_square((x - mu) * (1 / (sigma * sqrt(nu))))
+
+
+def _log1p_square(z: Node) -> Node:
+    far = abs(z) > 1e18  # beyond this the square could overflow, in float32 too
+    return log1p(where(far, abs(z), square(z))) * (1 + far)
 
 
 def _cauchy(x: Node, mu: Node | float, s: Node) -> Node:
-    z = abs((x - mu) * (1 / s))
-    far = z > 1e150  # where the square would overflow
-    return -(log1p(where(far, z, square(z))) * (1 + far)) - log(math.pi * s)
+    return -_log1p_square((x - mu) * (1 / s)) - log(math.pi * s)
 
 
 def _loguniform(x: Node, a: Node, b: Node) -> Node:
-    width = where(b < 2 * a, log1p((b - a) / a), log(b) - log(a))  # close logarithms cancel
-    return -log(x) - log(width)
+    return -log(x) - log(_log_ratio(b, a))
 
 
 def _gamma(x: Node, shape: Node, rate: Node) -> Node:
@@ -85,48 +95,29 @@ def _weibull(x: Node, shape: Node, scale: Node) -> Node:
     return xlogy(shape - 1, z) - power(z, shape) + log(shape / scale)
 
 
-def _log_choose(n: Node, k: Node) -> Node:
-    fewer = minimum(k, n - k)  # with the other, two large terms would cancel
-    return log_rising(n - fewer + 1, fewer) - gammaln(fewer + 1)
+def _von_mises(x: Node, mu: Node, kappa: Node) -> Node:
+    area = tails.log_von_mises_tail(kappa, 0) + math.log(2)
+    return -2 * kappa * square(sin(0.5 * (x - mu))) - area
 
 
-def _binomial(k: Node, n: Node, p: Node) -> Node:
-    return xlogy(k, p) + xlog1py(n - k, -p) + _log_choose(n, k)
+def _draw_von_mises(generator: Generator, mu: AnyArray, kappa: AnyArray) -> AnyArray:
+    return np.asarray(mu + generator.vonmises(0, kappa))
 
 
-def _binomial_logit(k: Node, n: Node, eta: Node) -> Node:
-    unlikely = where(eta > 0, n - k, k)  # trials that went against the sign of eta
-    surprise = where(unlikely > 0, unlikely * abs(eta), 0)
-    return _log_choose(n, k) - (surprise + n * softplus(-abs(eta)))
+def _dirichlet(x: Node, alpha: Node) -> Node:
+    if not x.ndim or x.shape[-1] < max(alpha.shape[-1:], default=1):
+        message = f"`dirichlet` is of vectors as long as `alpha`, not of the shape {x.shape}."
+        raise Fault("shapes", message)
+    alpha = alpha + arrays.filled(x.shape[-1:], 0)
+    height = gammaln(arrays.reduce("add", alpha, -1)) - arrays.reduce("add", gammaln(alpha), -1)
+    return arrays.reduce("add", (alpha - 1) * log(x), -1) + height
 
 
-def _poisson_log(k: Node, eta: Node) -> Node:
-    finite = where(k > 0, minimum(eta, 1000), 0)  # an infinite eta must not give NaN
-    return k * finite - exp(eta) - gammaln(k + 1)
-
-
-def _neg_binomial_2(k: Node, mu: Node, phi: Node) -> Node:
-    odds = xlogy(k, mu / (mu + phi)) - phi * log1p(mu / phi)
-    return odds + log_rising(phi, k) - gammaln(k + 1)
-
-
-def _nbinom(k: Node, n: Node, p: Node) -> Node:
-    return n * log(p) + xlog1py(k, -p) + log_rising(n, k) - gammaln(k + 1)
-
-
-def _draw_poisson(generator: Generator, rate: AnyArray) -> AnyArray:
-    # NumPy refuses rates near 2^63. There the normal limit is exact to a float's precision.
-    huge = ~(rate < 1e18)
-    limit = np.floor(rate + np.sqrt(rate) * generator.standard_normal(rate.shape))
-    return np.where(huge, limit, generator.poisson(np.where(huge, 0, rate)))
-
-
-def _draw_binomial(generator: Generator, n: AnyArray, p: AnyArray) -> AnyArray:
-    return generator.binomial(np.minimum(n, 2.0**62).astype(np.int64), p)
-
-
-def _draw_neg_binomial(generator: Generator, shape: AnyArray, scale: AnyArray) -> AnyArray:
-    return _draw_poisson(generator, generator.gamma(shape) * scale)
+def _draw_dirichlet(generator: Generator, shape: Shape, alpha: AnyArray) -> AnyArray:
+    # In logarithms, since every gamma variate of a small `alpha` may round to 0.
+    alpha = np.broadcast_to(np.where(alpha > 0, alpha, np.nan), shape)
+    logarithms = np.log(generator.gamma(alpha + 1)) - generator.exponential(size=shape) / alpha
+    return np.asarray(special.softmax(logarithms, axis=-2))
 
 
 FAMILIES: dict[str, Family] = {
@@ -149,7 +140,7 @@ FAMILIES: dict[str, Family] = {
         POSITIVE,
         lambda x, mu, sigma: _normal(log(x), mu, sigma) - log(x),
         Generator.lognormal,
-        lambda x, mu, sigma: tails.normal((np.log(x) - mu) / sigma),
+        lambda x, mu, sigma: tails.normal((log(x) - mu) / sigma),
     ),
     "student_t": Family(
         {"nu": POSITIVE, "mu": REAL, "sigma": POSITIVE},
@@ -170,7 +161,7 @@ FAMILIES: dict[str, Family] = {
         NOT_NEGATIVE,
         lambda x, s: _cauchy(x, 0, s) + math.log(2),
         lambda generator, s: s * np.abs(generator.standard_cauchy(s.shape)),
-        lambda x, s: tails.shares(np.arctan2(x, s), np.arctan2(s, x)),
+        tails.halfcauchy,
     ),
     "laplace": Family(
         {"mu": REAL, "s": POSITIVE},
@@ -185,15 +176,15 @@ FAMILIES: dict[str, Family] = {
         lambda x, a, b: 0 * x - log(b - a),  # the product has x's shape, and its NaN
         lambda generator, a, b: a + (b - a) * generator.random(a.shape),
         lambda x, a, b: tails.shares(x - a, b - x),
-        above_first=True,
+        rules=_in_order,
     ),
     "loguniform": Family(
         {"a": POSITIVE, "b": POSITIVE},
         _between,
         _loguniform,
         lambda generator, a, b: np.exp(generator.uniform(np.log(a), np.log(b))),
-        lambda x, a, b: tails.shares(np.log(x) - np.log(a), np.log(b) - np.log(x)),
-        above_first=True,
+        lambda x, a, b: tails.shares(_log_ratio(x, a), _log_ratio(b, x)),
+        rules=_in_order,
     ),
     "exponential": Family(
         {"rate": POSITIVE},
@@ -218,66 +209,34 @@ FAMILIES: dict[str, Family] = {
         lambda x, shape, scale: tails.gamma(shape, scale / x)[::-1],
     ),
     "beta": Family(
-        {"a": POSITIVE, "b": POSITIVE}, PROBABILITY, _beta, Generator.beta, tails.beta, poles=(0, 1)
+        {"a": POSITIVE, "b": POSITIVE},
+        PROBABILITY,
+        _beta,
+        Generator.beta,
+        lambda x, a, b: tails.beta(a, b, logit(x)),
+        poles=(0, 1),
     ),
     "weibull": Family(
         {"shape": POSITIVE, "scale": POSITIVE},
         NOT_NEGATIVE,
         _weibull,
         lambda generator, shape, scale: scale * generator.weibull(shape),
-        lambda x, shape, scale: tails.exponential((x / scale) ** shape),
+        lambda x, shape, scale: tails.weibull(shape * log(x / scale)),
         poles=(0,),
     ),
-    "bernoulli": Family(
-        {"p": PROBABILITY},
-        BINARY,
-        lambda k, p: xlogy(k, p) + xlog1py(1 - k, -p),
-        lambda generator, p: generator.random(p.shape) < p,
+    "von_mises": Family(
+        {"mu": REAL, "kappa": NOT_NEGATIVE},
+        Domain("a number", angle=True),
+        _von_mises,
+        _draw_von_mises,
+        tails.von_mises,
     ),
-    "bernoulli_logit": Family(
-        {"eta": REAL},
-        BINARY,
-        lambda k, eta: -softplus((1 - 2 * k) * eta),
-        lambda generator, eta: generator.random(eta.shape) < special.expit(eta),
-    ),
-    "binomial": Family({"n": COUNT, "p": PROBABILITY}, _successes, _binomial, _draw_binomial),
-    "binomial_logit": Family(
-        {"n": COUNT, "eta": REAL},
-        _successes,
-        _binomial_logit,
-        lambda generator, n, eta: _draw_binomial(generator, n, np.asarray(special.expit(eta))),
-    ),
-    "poisson": Family(
-        {"rate": NOT_NEGATIVE},
-        COUNT,
-        lambda k, rate: xlogy(k, rate) - rate - gammaln(k + 1),
-        _draw_poisson,
-    ),
-    "poisson_log": Family(
-        {"eta": REAL},
-        COUNT,
-        _poisson_log,
-        lambda generator, eta: _draw_poisson(generator, np.exp(eta)),
-    ),
-    "neg_binomial_2": Family(
-        {"mu": NOT_NEGATIVE, "phi": POSITIVE},
-        COUNT,
-        _neg_binomial_2,
-        lambda generator, mu, phi: _draw_neg_binomial(generator, phi, mu / phi),
-    ),
-    "nbinom": Family(
-        {"n": POSITIVE, "p": Domain("above 0 and at most 1", 0, 1, open_low=True)},
-        COUNT,
-        _nbinom,
-        lambda generator, n, p: _draw_neg_binomial(generator, n, (1 - p) / p),
-    ),
-    "multi_normal": Family(
-        {"mean": REAL, "cov": REAL},
-        REAL,
-        multi_normal.log_density,
-        multi_normal.draw,
-        prepare=multi_normal.factorise,
+    "dirichlet": Family(
+        {"alpha": POSITIVE},
+        Domain("above 0 and at most 1", 0, 1, open_low=True, simplex=True),
+        _dirichlet,
+        _draw_dirichlet,
         joint=True,
-        extra_axes=(0, 1, 1, -1),
     ),
+    **counts.FAMILIES,
 }

@@ -9,13 +9,14 @@ from collections.abc import Callable
 import numpy as np
 
 from tilewalk_engine.faults import Fault
-from tilewalk_engine.graph import arrays, maths
+from tilewalk_engine.graph import arrays, maths, signals, special
 from tilewalk_engine.graph.arrays import Axes
-from tilewalk_engine.graph.node import Node, as_node, as_number, check_shape, constant, reserve
+from tilewalk_engine.graph.node import Node, as_node, check_shape, constant, reserve
 from tilewalk_engine.language import values
 from tilewalk_engine.language.values import Items, Text, Value
 
 AS_WRITTEN = {"axis", "axes", "shape", "parts", "dist", "text", "cells", "keepdims", "initial"}
+AS_WRITTEN |= {"mode", "components"}
 
 
 def _axes(axis: Value) -> Axes:
@@ -195,21 +196,8 @@ def _diag(x: Node) -> Node:
     return arrays.take(x, np.arange(min(x.shape)) * (x.shape[1] + 1), "diag")
 
 
-def _interp(x: Node, xp: Node, fp: Node) -> Node:
-    if x.value is None or xp.value is None:
-        raise Fault("unavailable", "In this version, only `interp`'s `fp` may use parameters.")
-    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
-        message = f"`xp` and `fp` must be vectors of one length, not {xp.shape} and {fp.shape}."
-        raise Fault("shapes", message)
-    if not np.all(xp.value[1:] >= xp.value[:-1]):
-        raise Fault("argument", "`xp` must increase, with no missing cell. Sort it and `fp`.")
-    passed = np.asarray(np.searchsorted(xp.value, x.value, side="right"))
-    left, right = np.maximum(passed - 1, 0), np.minimum(passed, xp.size - 1)
-    x_left, f_left = arrays.take(xp, np.asarray(left)), arrays.take(fp, np.asarray(left))
-    width = arrays.take(xp, np.asarray(right)) - x_left
-    fraction = maths.where((width > 0) | maths.isnan(x), (x - x_left) / width, 0)
-    between = f_left + fraction * (arrays.take(fp, np.asarray(right)) - f_left)
-    return maths.where(maths.equal(fraction, 0), as_number(f_left), between)
+def _convolve(a: Node, v: Node, mode: Value = "full") -> Node:
+    return signals.convolve(a, v, mode if isinstance(mode, str) else "")
 
 
 _PRIMITIVES = "exp log log1p expm1 sqrt abs floor sin cos arcsin arccos arctan sinh cosh erf erfc"
@@ -252,12 +240,11 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "reshape": _reshape,
     "transpose": _transpose,
     "diag": _diag,
-    "interp": _interp,
+    "interp": signals.interp,
+    "convolve": _convolve,
+    "kepler": special.kepler,
+    "voigt": special.voigt,
     "logpdf": lambda dist, x: values.distribution(dist).logpdf(x),
-}
-
-# Names of the language that this version does not compile.
-UNAVAILABLE = {
-    *["convolve", "kepler", "voigt", "logcdf", "logsf"],
-    *["von_mises", "dirichlet", "truncated", "mixture"],
+    "logcdf": lambda dist, x: values.distribution(dist).log_tail(x, upper=False),
+    "logsf": lambda dist, x: values.distribution(dist).log_tail(x, upper=True),
 }

@@ -158,7 +158,7 @@ class LoopReader:
             if outer:
                 return kept[name]
             assert self._passes is not None
-            result = self._passes.recurrences.result(kept[name].detail)
+            result = self._passes.last(kept[name].detail)
             if name not in states:  # wanted after the loop's own terms are finished
                 self._passes.recurrences.finish()
             return result

@@ -9,6 +9,7 @@ import numpy as np
 from tilewalk_engine.array_types import AnyArray
 from tilewalk_engine.faults import Fault
 from tilewalk_engine.graph import arrays
+from tilewalk_engine.graph.loop import Carried
 from tilewalk_engine.graph.node import Node, check_shape, constant, in_order, make
 from tilewalk_engine.graph.primitives import ELEMENTWISE
 from tilewalk_engine.language import values
@@ -59,6 +60,22 @@ class Passes:
         stack = self.every(node, frame) if frame else arrays.flatten(node)
         self._scope.refuse_missing(stack.missing)
         return values.whole_numbers(stack, what)
+
+    def last(self, carried: Carried) -> Node:
+        """A carried value after the loop. An array that is only filled in needs no loop."""
+        writes = _writes(carried)
+        if not writes or any(part.recurs for put in writes for part in put.arguments[1:]):
+            return self.recurrences.result(carried)
+        places, numbers = (
+            [arrays.flatten(self.every(put.arguments[k], frame_of(put))) for put in writes]
+            for k in (1, 2)
+        )
+        # Where two statements write to one place, the order of their passes matters.
+        distinct = [np.unique(values.known(each, "An index")) for each in places]
+        if len(np.unique(np.concatenate(distinct))) < sum(map(len, distinct)):
+            return self.recurrences.result(carried)
+        joined = constant(np.concatenate([values.whole_numbers(p, "An index") for p in places]))
+        return arrays.replaced(carried.first, joined, arrays.concatenate(numbers))
 
     def __contains__(self, node: object) -> bool:
         """Whether stacking a node needs nothing of its arguments."""
@@ -124,6 +141,21 @@ class Passes:
             return arrays.take(x, flat)
         rows = frame.passes_of(frame_of(x)).reshape(-1, *[1] * node.ndim)
         return arrays.take(self._own(x), rows * x.size + flat)
+
+
+def _writes(carried: Carried) -> list[Node] | None:
+    """The element assignments that make a carried array's next value, if nothing else does."""
+    node, found = carried.following, []
+    while node is not carried.state:
+        if node.operation == "put":
+            found.append(node)
+            node = node.arguments[0]
+        elif node.operation == "last" and (inner := _writes(node.detail)) is not None:
+            found += inner
+            node = node.detail.first
+        else:
+            return None
+    return found
 
 
 def _is_recorded(node: Node) -> bool:

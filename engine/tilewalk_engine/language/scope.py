@@ -10,9 +10,8 @@ from tilewalk_engine.array_types import AnyArray
 from tilewalk_engine.data import Data, element_name
 from tilewalk_engine.faults import Fault, Notice, listing, suggestion
 from tilewalk_engine.graph.node import Node, as_node, constant
-from tilewalk_engine.language.families import FAMILIES
+from tilewalk_engine.language.catalogue import CALLABLE
 from tilewalk_engine.language.frames import Frame
-from tilewalk_engine.language.functions import FUNCTIONS
 from tilewalk_engine.language.values import Text, Value
 
 _CONSTANTS = {"pi": math.pi, "inf": math.inf}
@@ -58,7 +57,7 @@ class Scope:
             return self._read[name]
         if name in _CONSTANTS:
             return as_node(_CONSTANTS[name])
-        if name in FUNCTIONS or name in FAMILIES:
+        if name in CALLABLE:
             fix = f" Declare it with `param {name}`, or call it as `{name}(...)`."
         else:
             fix = suggestion(name, [*self.own, *self.data, *_CONSTANTS]) or (

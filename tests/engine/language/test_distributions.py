@@ -50,7 +50,7 @@ EXTREMES = {
     "normal": (normal, WIDE, WIDE, SCALES),
     "halfnormal": (lambda x, s: normal(x, 0, s) + log(2), POSITIVE, SCALES),
     "lognormal": (lambda x, m, s: normal(log(x), m, s) - log(x), POSITIVE, [-300.0, 2.0], SCALES),
-    "student_t": (student_t, WIDE, [*SHAPES, 2001.0, 1e8, 1e15], [1.0], SCALES),
+    "student_t": (student_t, [*WIDE, 1e200], [*SHAPES, 2001.0, 1e8, 1e15], [1.0], SCALES),
     "cauchy": (lambda x, m, s: student_t(x, mpmath.mpf(1), m, s), [*WIDE, 1e200], WIDE, SCALES),
     "halfcauchy": (lambda x, s: student_t(x, mpmath.mpf(1), 0, s) + log(2), POSITIVE, SCALES),
     "laplace": (lambda x, m, s: -abs(x - m) / s - log(2 * s), WIDE, WIDE, SCALES),
@@ -156,7 +156,6 @@ def test_certain_and_impossible_outcomes(compute):
         "weibull([0.5, 1, 2], 3), zero": [np.inf, -np.log(3), -np.inf],
         "beta([0.5, 1, 2], 3), zero": [np.inf, np.log(3), -np.inf],
         "beta(3, [0.5, 1, 2]), 1 + zero": [np.inf, np.log(3), -np.inf],
-        "student_t(3, zero, 1), 1e200": -np.inf,  # as in SciPy, the square overflows
         "uniform(zero, [0, -1]), 0": [-np.inf, -np.inf],
         "loguniform(2 + zero, [2, 1]), 2": [-np.inf, -np.inf],
     }

@@ -98,7 +98,7 @@ def by_numpy(expression, **values):
 
 def test_every_function_is_compared():
     written = " ".join([*BINARY, *itertools.chain(*ARRAY_EXPRESSIONS.values())])
-    elsewhere = {"levels", "logpdf"}
+    elsewhere = {"levels", "logpdf", "logcdf", "logsf", "kepler", "voigt", "convolve"}
     assert set(FUNCTIONS) == {*UNARY, *re.findall(r"(\w+)\(", written), *elsewhere}
 
 

@@ -3,9 +3,13 @@
 import numpy as np
 import pytest
 from scipy import special, stats
+from tilewalk_engine.accelerator.unrolling import steps_to_unroll, unrolled
 from tilewalk_engine.cpu.lowering import lower
 from tilewalk_engine.cpu.target import host
+from tilewalk_engine.graph.node import building
+from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.graph.work import work_of
+from tilewalk_engine.limits import Limits
 
 from tests.engine.language.models import build, fault
 from tests.engine.language.references import assert_agrees
@@ -85,6 +89,22 @@ def test_a_loop_does_what_python_does(name, read):
         expected, target = in_python(PROGRAMS[name], point)
         assert_agrees(values[..., walker], expected, floor=1e-13)
         assert_agrees(density[1, walker], target, floor=1e-13)
+
+
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name != "wide"])
+def test_unrolling_for_accelerators_changes_nothing(name):
+    model = build(f"{START}{PROGRAMS[name]}\ntarget += sin(r)", **DATA)
+    with building(Limits()):
+        flat = unrolled(model.density)
+    assert not steps_to_unroll(flat)
+    points = np.random.default_rng(1).normal(size=(4, 3))
+    assert_agrees(*evaluate([flat, model.density], {model.position: points}), floor=1e-13)
+
+
+def test_only_a_recurrence_needs_a_loop():
+    for name in ["no recurrence", "mapped", "nested map", "triangle", "filled"]:
+        model = build(f"{START}{PROGRAMS[name]}\ntarget += r", **DATA)
+        assert bool(steps_to_unroll(model.density)) == (name == "filled")
 
 
 GARCH = """param mu

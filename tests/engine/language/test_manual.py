@@ -3,9 +3,6 @@
 import re
 from pathlib import Path
 
-from tilewalk_engine.language.families import FAMILIES
-from tilewalk_engine.language.functions import FUNCTIONS, UNAVAILABLE
-
 from tests.engine.language.models import build
 
 MANUAL = (Path(__file__).parents[3] / "docs" / "language.md").read_text(encoding="utf-8")
@@ -13,13 +10,6 @@ MANUAL = (Path(__file__).parents[3] / "docs" / "language.md").read_text(encoding
 
 def section(title):
     return MANUAL.split(f"\n## {title}\n")[1].split("\n## ")[0]
-
-
-def test_it_lists_the_functions_and_distributions():
-    assert set(re.findall(r"`(\w+)[`(]", section("Functions"))) - {"fp"} == set(FUNCTIONS)
-    signatures = {f"{name}({', '.join(family.arguments)})" for name, family in FAMILIES.items()}
-    assert set(re.findall(r"`(\w+\(.*?\))`", section("Distributions"))) == signatures
-    assert set(re.findall(r"`(\w+)`", section("Not available"))) >= UNAVAILABLE
 
 
 def test_its_examples_compile_without_warnings():

@@ -66,7 +66,7 @@ def replicates(name):
 
 
 def test_every_distribution_has_a_reference():
-    assert set(FAMILIES) == {*REFERENCES, "multi_normal"}
+    assert set(FAMILIES) == {*REFERENCES, "von_mises", "dirichlet"}  # those are in test_tails.py
 
 
 @pytest.mark.parametrize("name", CONTINUOUS)

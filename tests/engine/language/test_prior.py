@@ -2,9 +2,9 @@ import math
 
 import numpy as np
 import pytest
-from scipy import integrate, stats
+from scipy import stats
 from tilewalk_engine.graph.numpy_reader import evaluate
-from tilewalk_engine.prior import draw_positions, improper_parameters, log_prior_mass
+from tilewalk_engine.prior import draw_positions, improper_parameters
 
 from tests.engine.language.models import build
 from tests.engine.language.references import CONTINUOUS, example, follows
@@ -20,10 +20,6 @@ def positions(model, fixed=None):
 def draws(text, fixed=None):
     model = build(text)
     return evaluate([model.values], {model.position: positions(model, fixed)})[0]
-
-
-def mass(text):
-    return log_prior_mass(build(text), np.random.default_rng(2))
 
 
 @pytest.mark.parametrize(
@@ -52,24 +48,21 @@ def mass(text):
 def test_improper_parameters_are_named(text, improper):
     text = text.replace("; ", "\n")
     assert improper_parameters(build(text)) == improper
-    assert (mass(text) is None) == bool(improper)
 
 
 @pytest.mark.parametrize("name", CONTINUOUS)
-def test_a_whole_prior_is_drawn_and_has_a_mass_of_exactly_one(name):
+def test_a_whole_prior_is_drawn(name):
     written, reference = example(name)
     assert follows(draws(f"param a ~ {written}"), reference.cdf)
-    assert mass(f"param a[2] ~ {written}") == (0, 0)
 
 
 @pytest.mark.parametrize("name", CONTINUOUS)
 @pytest.mark.parametrize("shares", [(0.2, 0.7), (1e-5, 1e-3), (0.999, 1), (0.5, 0.501)])
-def test_a_cut_prior_is_drawn_and_weighed(name, shares):
+def test_a_cut_prior_is_drawn(name, shares):
     written, reference = example(name)
     low, high = reference.ppf(shares)
     text, width = f"param a in ({low}, {high}) ~ {written}", shares[1] - shares[0]
     assert follows(draws(text), lambda x: (reference.cdf(x) - shares[0]) / width)
-    assert mass(text) == pytest.approx((math.log(width), 0), abs=1e-9)
 
 
 @pytest.mark.parametrize("ends", [(60, math.inf), (-math.inf, -60), (-300.01, -300)])
@@ -77,14 +70,10 @@ def test_a_prior_cut_where_its_mass_underflows(ends):
     text = f"param a in {ends} ~ normal(0, 1)"
     reference = stats.truncnorm(*ends)
     assert follows(draws(text), reference.cdf)
-    point = reference.median()
-    assert mass(text) == pytest.approx((stats.norm.logpdf(point) - reference.logpdf(point), 0))
 
 
-def test_a_tail_beyond_reach_falls_back_and_has_no_mass():
-    text = "param a in (5000, inf) ~ gamma(2, 1)"
-    assert (positions(build(text)) == 0.25).all()
-    assert mass(text) is None
+def test_a_prior_cut_where_scipy_underflows():
+    assert follows(draws("param a in (5000, inf) ~ gamma(1, 1)"), stats.expon(5000).cdf)
 
 
 def test_children_are_drawn_given_their_parents():
@@ -92,14 +81,9 @@ def test_children_are_drawn_given_their_parents():
     values = draws(text)
     assert follows(values[0] / values[3], stats.uniform.cdf)
     assert follows(values[1:3] / values[3], stats.norm.cdf)
-    assert mass("param s ~ halfcauchy(1)\nparam a[3] ~ uniform(-s, s)") == (0, 0)
 
 
 def test_a_later_line_keeps_to_its_support():
-    assert mass("param a in (-5, 0.5)\na ~ exponential(2)") == pytest.approx(
-        (math.log(1 - math.exp(-1)), 0)
-    )
-    assert mass("param a\na ~ uniform(2, 3)") == (0, 0)
     assert follows(draws("param a\na ~ uniform(2, 3)"), stats.uniform(2, 1).cdf)
 
 
@@ -124,33 +108,3 @@ def test_fixed_values_are_kept_and_bound_later_parameters():
     outside = positions(build("param a[2] in (0, 1)"), fixed)
     assert np.isfinite(outside[0]).all()
     assert np.isnan(outside[1]).all()
-
-
-def test_flat_intervals_have_an_exact_mass():
-    assert mass("param a[2] in (0, [2, 5])\nparam b in (-1, 2)") == (pytest.approx(math.log(30)), 0)
-
-
-@pytest.mark.parametrize(
-    ("text", "exact"),
-    [
-        ("param a in (0, 1); param b in (0, 1 - a)", 0.5),
-        ("param a in (0, 2); param b in (a, 1)", 0.5),
-        ("param a ~ normal(0, 2); param b in (a, inf) ~ normal(0, 2)", 0.5),
-        ("param s ~ normal(0, 1); param a ~ normal(0, s); param b ~ normal(a, 1)", 0.5),
-        ("param a ~ normal(0, 1); a ~ normal(0, 1)", stats.norm(0, 2**0.5).pdf(0)),
-        ("param a[2] in (0, inf) ~ multi_normal(0, [[1, 0.5], [0.5, 1]])", 1 / 3),
-        ("param a[2] ~ exponential(1); a ~ exponential(3)", (3 / 4) ** 2),
-        (
-            "param m ~ normal(0, 1); param a[5] in (0, inf) ~ normal(m, 2)",
-            integrate.quad(lambda m: stats.norm.pdf(m) * stats.norm.cdf(m / 2) ** 5, -9, 9)[0],
-        ),
-    ],
-)
-def test_an_estimated_mass_is_within_its_error(text, exact):
-    value, error = mass(text.replace("; ", "\n"))
-    assert 0 < error < 0.01
-    assert abs(value - math.log(exact)) < 4 * error
-
-
-def test_a_mass_that_rests_on_a_few_draws_is_not_given():
-    assert mass("param a ~ normal(0, 1000)\na + 1 ~ normal(0, 0.001)") is None
