@@ -95,7 +95,7 @@ class Session:
 
 
 class _Faults:
-    """For NaN and +inf densities on each cold rung: their count, and the last such proposal."""
+    """For NaN, +inf and -inf densities on each cold rung: their count, and the last proposal."""
 
     def __init__(self, rungs: int) -> None:
         self._rungs = rungs
@@ -104,13 +104,13 @@ class _Faults:
     def add(self, tried: Any) -> None:
         cold = tried[:, :, :: self._rungs]  # (steps, rows, ensembles, walkers)
         if not self.arrays:
-            self.arrays["fault_counts"] = np.zeros((2, cold.shape[2]), np.int64)
-            self.arrays["faults"] = np.zeros((2, *cold.shape[1:3]), cold.dtype)
+            self.arrays["fault_counts"] = np.zeros((3, cold.shape[2]), np.int64)
+            self.arrays["faults"] = np.zeros((3, *cold.shape[1:3]), cold.dtype)
         with np.errstate(all="ignore"):
             total = cold[:, -3:].sum(axis=1)
-        if (total < np.inf).all():
+        if np.isfinite(total).all():
             return
-        for kind, found in enumerate([np.isnan(total), total == np.inf]):
+        for kind, found in enumerate([np.isnan(total), total == np.inf, total == -np.inf]):
             self.arrays["fault_counts"][kind] += found.sum(axis=(0, 2))
             for ensemble in np.flatnonzero(found.any(axis=(0, 2))):
                 step, walker = np.argwhere(found[:, ensemble])[-1]

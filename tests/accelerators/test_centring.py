@@ -88,6 +88,8 @@ HARD_FOR_FLOAT32 = {
         [0],
         [4e-4],
     ),
+    "a share within a billionth of 1": ("param p ~ beta(0.5, 0.1)", {}, [20], [7]),
+    "a share that starts far from 1": ("param p ~ beta(0.5, 0.1)", {}, [1], [-7]),
     "a scale that shrinks a billion times": ("param s ~ gamma(0.1, 1)", {}, [-3], [7]),
 }
 

@@ -46,9 +46,9 @@ class Comparison:
         self._compare(numbers, rung_numbers, points, self._cpu_parts(points), RUNNING_TOLERANCE)
 
     def confirmed_faults(self, counts: AnyArray, points: Array) -> list[Faults]:
-        """For each ensemble. A NaN or +inf that the CPU does not share is no fault of the model.
+        """For each ensemble. A value that the CPU does not share is the device's, not the model's.
 
-        `counts` is (NaN or +inf, ensembles), and `points` has an axis of rows between those.
+        `counts` is (NaN, +inf or -inf; ensembles), and `points` has its rows between those axes.
         """
         confirmed: list[Faults] = [(0, None, None)] * counts.shape[1]
         if not counts.any():
@@ -59,7 +59,7 @@ class Comparison:
         for number, point, total in zip(numbers, points[:, :-3], parts.sum(axis=1), strict=True):
             count, nan_point, infinite_point = confirmed[number]
             if np.isnan(total):
-                confirmed[number] = int(counts[0, number]), point, infinite_point
+                confirmed[number] = max(int(counts[0, number]), 1), point, infinite_point
             elif total == np.inf:
                 confirmed[number] = count, nan_point, point
         return confirmed
