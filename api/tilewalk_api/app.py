@@ -6,11 +6,15 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import uvicorn
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi_offline import FastAPIOffline
-from tilewalk_jobs.catalogue import VERSION
+from tilewalk_jobs.housekeeping import Housekeeper
+from tilewalk_jobs.installation import VERSION
 
+from tilewalk_api.access import SignIn, rows_in_path
+from tilewalk_api.document import complete_document
 from tilewalk_api.errors import handle_errors
+from tilewalk_api.monitoring import Observe, make_registry
 from tilewalk_api.routes import jobs, models, results, status, unavailable
 from tilewalk_api.service import Service
 
@@ -23,7 +27,10 @@ def create_app(service: Service) -> FastAPI:
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
         watcher = asyncio.create_task(service.waiters.watch())
         service.dispatcher.start()
+        housekeeper = Housekeeper(service.settings, service.database)
+        housekeeper.start()
         yield
+        housekeeper.stop()
         service.dispatcher.stop()
         watcher.cancel()
 
@@ -33,11 +40,16 @@ def create_app(service: Service) -> FastAPI:
         version=VERSION,
         lifespan=lifespan,
         redoc_url=None,
+        dependencies=[Depends(rows_in_path)],
     )
     app.state.service = service
     for group in (jobs, results, models, status, unavailable):
         app.include_router(group.router)
     handle_errors(app)
+    complete_document(app)
+    app.state.registry = make_registry(service.database)
+    app.add_middleware(SignIn)
+    app.add_middleware(Observe, registry=app.state.registry)
     return app
 
 

@@ -2,7 +2,7 @@
 
 import codecs
 import math
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
 import jiter
@@ -16,34 +16,47 @@ from tilewalk_api.errors import http_error
 JSON = "application/json"
 
 
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        message = f"The body is over the limit of {limit:,} bytes (TILEWALK_MAX_BODY_BYTES)."
+        raise http_error(413, "limit", f"{message} Send only the data that is used.", "body")
+
+
+async def bounded_chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
+    _check_size(int(request.headers.get("content-length", 0)), limit)
+    size = 0
+    async for chunk in request.stream():
+        size += len(chunk)
+        _check_size(size, limit)
+        yield chunk
+
+
+def require_json(request: Request) -> None:
+    # A web page can post other types to a local server without asking the browser.
+    if request.headers.get("content-type", "").split(";")[0].strip().lower() != JSON:
+        message = f"The body must be JSON, sent with the header `Content-Type: {JSON}`."
+        raise http_error(422, "content_type", message, "header", "content-type")
+
+
+def parse_json(body: bytes) -> Any:
+    try:
+        return jiter.from_json(body, catch_duplicate_keys=True)
+    except ValueError as error:
+        message = f"The body cannot be read as JSON: {str(error)[:300]}."
+        raise http_error(422, "json_invalid", message, "body") from None
+
+
 class _JsonRequest(Request):
     async def body(self) -> bytes:
         if not hasattr(self, "_body"):
-            self._check_size(int(self.headers.get("content-length", 0)))
-            body = bytearray()
-            async for chunk in self.stream():
-                body += chunk
-                self._check_size(len(body))
-            # A web page can post other types to a local server without asking the browser.
-            if body and self.headers.get("content-type", "").split(";")[0].strip().lower() != JSON:
-                message = f"The body must be JSON, sent with the header `Content-Type: {JSON}`."
-                raise http_error(422, "content_type", message, "header", "content-type")
-            self._body = bytes(body).removeprefix(codecs.BOM_UTF8)
+            chunks = bounded_chunks(self, self.app.state.service.settings.max_body_bytes)
+            if body := b"".join([chunk async for chunk in chunks]):
+                require_json(self)
+            self._body = body.removeprefix(codecs.BOM_UTF8)
         return self._body
 
-    def _check_size(self, size: int) -> None:
-        limit = self.app.state.service.settings.max_body_bytes
-        if size > limit:
-            message = f"The body is over the limit of {limit:,} bytes (TILEWALK_MAX_BODY_BYTES)."
-            raise http_error(413, "limit", f"{message} Send only the data that is used.", "body")
-
     async def json(self) -> Any:
-        body = await self.body()
-        try:
-            return await run_in_threadpool(jiter.from_json, body, catch_duplicate_keys=True)
-        except ValueError as error:
-            message = f"The body cannot be read as JSON: {str(error)[:300]}."
-            raise http_error(422, "json_invalid", message, "body") from None
+        return await run_in_threadpool(parse_json, await self.body())
 
 
 class JsonRoute(APIRoute):

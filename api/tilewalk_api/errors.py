@@ -7,13 +7,19 @@ from typing import Any
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from sqlalchemy.exc import OperationalError
+from starlette.requests import ClientDisconnect
 from tilewalk_engine.faults import Fault, Refusal, suggestion
 from tilewalk_engine.settings import SamplerSettings
-from tilewalk_jobs.errors import Conflict, UnknownJob
+from tilewalk_jobs.database import OUTAGES, cause
+from tilewalk_jobs.errors import Conflict, NotFound, OverQuota
 from tilewalk_jobs.spec import JobSpec
 
 _MAX_PROBLEMS = 20
+
+EXPECTED = (
+    *(HTTPException, RequestValidationError, ClientDisconnect),
+    *(Refusal, NotFound, Conflict, OverQuota, OSError, *OUTAGES),
+)
 
 logger = logging.getLogger(__name__)
 
@@ -24,8 +30,10 @@ def _problem(code: str, message: str, location: Sequence[str | int]) -> Problem:
     return {"loc": list(location), "msg": message, "type": code}
 
 
-def http_error(status: int, code: str, message: str, *location: str) -> HTTPException:
-    return HTTPException(status, [_problem(code, message, location)])
+def http_error(
+    status: int, code: str, message: str, *location: str, headers: dict[str, str] | None = None
+) -> HTTPException:
+    return HTTPException(status, [_problem(code, message, location)], headers)
 
 
 def _from_fault(fault: Fault) -> Problem:
@@ -50,29 +58,37 @@ def _from_validation(error: dict[str, Any], is_job_spec: bool) -> Problem:
     return _problem(error["type"], message, location)
 
 
-def _describe(request: Request, error: Exception) -> tuple[int, list[Problem]]:
+def describe(error: Exception) -> tuple[int, list[Problem]]:
     match error:
+        case HTTPException(detail=list() as problems):
+            return error.status_code, problems
+        case HTTPException():
+            return error.status_code, [_problem("request", error.detail, [])]
+        case ClientDisconnect():
+            return 400, [_problem("request", "The body was cut short.", ["body"])]
+        case OverQuota():
+            return 429, [_problem(error.quota, str(error), [])]
         case Refusal():
             return 422, [_from_fault(fault) for fault in error.faults]
         case RequestValidationError():
-            is_job_spec = (request.method, request.url.path) == ("POST", "/v1/jobs")
+            is_job_spec = error.body is JobSpec
             return 422, [_from_validation(e, is_job_spec) for e in error.errors()[:_MAX_PROBLEMS]]
-        case UnknownJob():
-            return 404, [_problem("not_found", str(error), ["path", "job_id"])]
+        case NotFound():
+            return 404, [_problem("not_found", str(error), ["path", f"{error.noun}_id"])]
         case Conflict():
             return 409, [_problem("conflict", str(error), ["path", "job_id"])]
         case FileNotFoundError():
             return 404, [_problem("not_found", "This job's files are gone.", ["path", "job_id"])]
-    logger.error("The database or the store failed", exc_info=error)
-    message = "The server cannot use its storage, which may be full. Its log has the details."
+    logger.error("The database or the store failed: %s", cause(error))
+    message = "The server cannot use its storage, which may be down or full. Its log has more."
     return 503, [_problem("storage", message, [])]
 
 
-async def _reply(request: Request, error: Exception) -> JSONResponse:
-    status, problems = _describe(request, error)
-    return JSONResponse({"detail": problems}, status)
+async def reply_to(_request: Request, error: Exception) -> JSONResponse:
+    status, problems = describe(error)
+    return JSONResponse({"detail": problems}, status, getattr(error, "headers", None))
 
 
 def handle_errors(app: FastAPI) -> None:
-    for kind in (Refusal, RequestValidationError, UnknownJob, Conflict, OSError, OperationalError):
-        app.add_exception_handler(kind, _reply)
+    for kind in EXPECTED:
+        app.add_exception_handler(kind, reply_to)

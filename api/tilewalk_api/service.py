@@ -1,35 +1,65 @@
 """What the routes work with."""
 
+from collections import defaultdict
 from collections.abc import Callable
-from typing import Annotated, TypeVar
+from contextvars import ContextVar
+from typing import Annotated
 
-from anyio import CapacityLimiter, to_thread
+from anyio import CapacityLimiter, Semaphore, to_thread
 from fastapi import Depends, Request
 from tilewalk_jobs.broker import Dispatcher
 from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.database import Database
+from tilewalk_jobs.errors import NotFound
 from tilewalk_jobs.settings import Settings
+from tilewalk_jobs.tables import NOBODY
 
+from tilewalk_api.apart import Result, Work, run_apart
+from tilewalk_api.rates import Rates
 from tilewalk_api.waiting import Waiters
 
-_HEAVY_REQUESTS = 4
+# At once, for everyone and for one user, who thus cannot take every place.
+_THREADS, _THREADS_EACH = 6, 2
+_PROCESSES, _PROCESSES_EACH = 3, 1
 
-Result = TypeVar("Result")
+current_user: ContextVar[str] = ContextVar("current_user", default=NOBODY)
 
 
 class Service:
-    def __init__(self, settings: Settings, database: Database) -> None:
+    def __init__(self, settings: Settings, database: Database, listens_on_loopback: bool) -> None:
         self.settings = settings
         self.database = database
+        self.listens_on_loopback = listens_on_loopback
         self.catalogue = Catalogue(settings, database)
         self.dispatcher = Dispatcher(settings, database)
         self.waiters = Waiters(self.catalogue)
+        self.rates = Rates()
         self.worker_is_ready: Callable[[], bool] = lambda: True  # set if this process has one
-        self._heavy = CapacityLimiter(_HEAVY_REQUESTS)
+        self._threads, self._processes = CapacityLimiter(_THREADS), CapacityLimiter(_PROCESSES)
+        self._own_threads = defaultdict[str, Semaphore](lambda: Semaphore(_THREADS_EACH))
+        self._own_processes = defaultdict[str, Semaphore](lambda: Semaphore(_PROCESSES_EACH))
+
+    async def has_job(self, job_id: str) -> bool:
+        try:
+            await to_thread.run_sync(self.catalogue.get, job_id)
+        except NotFound:
+            return False
+        return True
 
     async def run_heavy(self, work: Callable[[], Result]) -> Result:
         """Compile or compute, a few at a time: memory stays bounded, and pollers keep threads."""
-        return await to_thread.run_sync(work, limiter=self._heavy)
+        async with self._own_threads[current_user.get()]:
+            return await to_thread.run_sync(work, limiter=self._threads)
+
+    async def run_by_size(self, is_large: bool, work: Work[Result]) -> Result:
+        """Run `work(catalogue)`, in another process if its input is large.
+
+        So `work` must be a module's function or a `partial` of one, with a result that pickles.
+        """
+        if not is_large:
+            return await self.run_heavy(lambda: work(self.catalogue))
+        async with self._own_processes[current_user.get()]:
+            return await run_apart(self.settings, work, self._processes)
 
 
 async def _service(request: Request) -> Service:

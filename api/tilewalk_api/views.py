@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from tilewalk_engine.faults import Notice
 from tilewalk_jobs.tables import Job, Status
 
@@ -18,6 +18,7 @@ class JobView(BaseModel):
     owner: str | None
     version: str
     status: Status
+    queue_position: int | None = Field(description="While it is queued: 1 if it is next.")
     progress: dict[str, Any]
     converged: bool | None
     warnings: list[Notice]
@@ -36,8 +37,10 @@ class JobPage(BaseModel):
     next: str | None
 
 
-def view(job: Job) -> JobView:
+def view(job: Job, place: int | None = None) -> JobView:
     fields = {name: getattr(job, name, None) for name in JobView.model_fields}
+    fields["owner"], fields["queue_position"] = job.owner or None, place
+    fields["warnings"] = job.warnings + job.service_warnings
     fields["stats"] = dict.fromkeys(_STATS) | job.stats
     fields["timings"] = {
         name: job.run_timings.get(name, 0) + job.service_timings.get(name, 0) for name in _TIMINGS

@@ -5,8 +5,8 @@ import logging
 from contextlib import suppress
 
 from fastapi.concurrency import run_in_threadpool
-from sqlalchemy.exc import OperationalError
 from tilewalk_jobs.catalogue import Catalogue
+from tilewalk_jobs.database import OUTAGES, cause
 
 logger = logging.getLogger(__name__)
 
@@ -55,8 +55,9 @@ class Waiters:
     async def _release_ended(self, waiting: dict[asyncio.Event, str]) -> None:
         try:
             active = await run_in_threadpool(self._catalogue.still_active, set(waiting.values()))
-        except OperationalError as error:
-            logger.warning("Could not look at the jobs that are awaited: %s", error.orig)
+        except OUTAGES as error:
+            logger.warning("Could not look at the jobs that are awaited: %s", cause(error))
+            await asyncio.sleep(1)
             return
         for ended, job_id in waiting.items():
             if job_id not in active:

@@ -1,3 +1,4 @@
 from tilewalk.commands import main
 
-main(prog_name="tilewalk")
+if __name__ == "__main__":  # the server's helper processes load this file again
+    main(prog_name="tilewalk")

@@ -2,13 +2,12 @@
 
 import logging
 import threading
-from collections import Counter
 from typing import Any
 
 from celery import Celery
 from sqlalchemy import select
 
-from tilewalk_jobs.database import Database
+from tilewalk_jobs.database import Database, cause, now
 from tilewalk_jobs.devices import list_devices
 from tilewalk_jobs.leases import claimable
 from tilewalk_jobs.settings import Settings
@@ -20,8 +19,9 @@ _SWEEP_SECONDS = 1.0
 logger = logging.getLogger(__name__)
 
 
-def queue_name(kind: str) -> str:
-    return f"tilewalk.{kind}"
+def queue_name(device_name: str) -> str:
+    """A queue for each device, so that one that takes no work cannot eat another's wake-up."""
+    return f"tilewalk.{device_name}"
 
 
 def make_celery(settings: Settings) -> Any:
@@ -81,15 +81,18 @@ class Dispatcher:
         while not self._stopping:
             self._due.clear()
             try:
-                for kind in self._kinds_to_wake():
-                    self._celery.send_task(WAKE_TASK, queue=queue_name(kind))
+                for name in self._devices_to_wake():
+                    self._celery.send_task(WAKE_TASK, queue=queue_name(name))
             except Exception as error:  # the thread must outlive any outage
-                logger.warning("Could not wake the workers, and will try again: %s", error)
+                logger.warning("Could not wake the workers, and will try again: %s", cause(error))
             self._due.wait(_SWEEP_SECONDS)
 
-    def _kinds_to_wake(self) -> list[str]:
+    def _devices_to_wake(self) -> list[str]:
         with self._database.reading() as session:
-            devices = list_devices(session)
-            free = Counter(device.kind for device in devices if device.state == "idle")
-            queries = (select(Job.device).where(claimable(k)).limit(n) for k, n in free.items())
-            return [kind for query in queries for kind in session.scalars(query)]
+
+            def has_work(kind: str) -> bool:
+                query = select(Job.id).where(claimable(kind, now(session))).limit(1)
+                return session.scalar(query) is not None
+
+            free = (each for each in list_devices(session) if each.state in ("idle", "starting"))
+            return [device.name for device in free if has_work(device.kind)]

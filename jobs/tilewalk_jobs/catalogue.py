@@ -3,43 +3,46 @@
 import hashlib
 import json
 import secrets
-import time
 from collections.abc import Collection
 from dataclasses import asdict
-from importlib.metadata import version
 from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 from tilewalk_engine.faults import Fault, Refusal
-from tilewalk_engine.sampling.plan import make_plan
+from tilewalk_engine.sampling.plan import Plan, make_plan
 
+from tilewalk_jobs import quotas, shares
+from tilewalk_jobs.accounts import ANYONE, Caller, find
 from tilewalk_jobs.chains import StoredChain
-from tilewalk_jobs.database import Database
-from tilewalk_jobs.devices import list_devices
-from tilewalk_jobs.errors import Conflict, UnknownJob
+from tilewalk_jobs.database import OUTAGES, Database, now
+from tilewalk_jobs.devices import offered_kinds
+from tilewalk_jobs.errors import Conflict
 from tilewalk_jobs.extensions import amendments_for
-from tilewalk_jobs.leases import FIRST_TURN, committed_segments
+from tilewalk_jobs.installation import VERSION
+from tilewalk_jobs.leases import committed_segments
 from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.spec import Extension, JobSpec
 from tilewalk_jobs.store import JobFolder
 from tilewalk_jobs.tables import ACTIVE, Job, Status
 
-VERSION = version("tilewalk")
 
-
-def _find(session: Session, job_id: str) -> Job:
-    if job := session.scalar(select(Job).where(Job.id == job_id)):
-        return job
-    raise UnknownJob
-
-
-def _submitted_before(session: Session, key: str | None, digest: str | None) -> Job | None:
-    job = session.scalar(select(Job).where(Job.idempotency_key == key)) if key else None
+def _submitted_before(
+    session: Session, caller: Caller, key: str | None, digest: str | None
+) -> Job | None:
+    query = select(Job).where(Job.owner == caller.name, Job.idempotency_key == key)
+    job = session.scalar(query) if key else None
     if job and job.spec_digest != digest:
         message = f"This Idempotency-Key made job {job.id}, of another spec. Send a new key."
         raise Refusal(Fault("idempotency_key", message, ()))
     return job
+
+
+def _bytes_to_come(plan: Plan, steps_taken: int = 0) -> int:
+    """What the chain is sure to grow by. Under a time limit, `steps` is only a ceiling."""
+    if plan.settings.steps is None or plan.max_seconds is not None:
+        return 0
+    return (plan.settings.steps - steps_taken) // (plan.thin or 1) * plan.draw_bytes
 
 
 class Catalogue:
@@ -47,23 +50,32 @@ class Catalogue:
         self.settings = settings
         self.database = database
 
-    def submit(self, spec: JobSpec, posted: bytes, key: str | None) -> Job:
+    def submit(
+        self,
+        spec: JobSpec,
+        posted: bytes,
+        key: str | None,
+        caller: Caller = ANYONE,
+        is_large: bool = False,
+    ) -> Job:
         """Check and queue a job. `posted` is the JSON that `spec` was read from."""
         digest = None
         if key:
             canonical = json.dumps(spec.model_dump(exclude_unset=True), sort_keys=True)
             digest = hashlib.sha256(canonical.encode()).hexdigest()
-        with self.database.reading() as session:
-            if earlier := _submitted_before(session, key, digest):
-                return earlier
-        job = self._new_job(spec)
-        job.idempotency_key, job.spec_digest = key, digest
+            with self.database.reading() as session:
+                if earlier := _submitted_before(session, caller, key, digest):
+                    return earlier
+        job, plan = self._new_job(spec, caller)
+        job.idempotency_key, job.spec_digest, job.is_large = key, digest, is_large
         folder = JobFolder(self.settings, job.id)
         try:
-            folder.create(posted)
+            size = folder.create(posted)
             with self.database.writing() as session:
-                if not (earlier := _submitted_before(session, key, digest)):
-                    session.add(job)
+                if not (earlier := _submitted_before(session, caller, key, digest)):
+                    self._admit(session, job, caller, size, _bytes_to_come(plan))
+        except OUTAGES:
+            raise  # the commit may have gone through, so the spec stays for housekeeping to judge
         except Exception:
             folder.remove()
             raise
@@ -71,23 +83,26 @@ class Catalogue:
             folder.remove()
         return earlier or job
 
-    def _new_job(self, spec: JobSpec) -> Job:
+    def _admit(self, session: Session, job: Job, caller: Caller, size: int, to_come: int) -> None:
+        quotas.check_may_queue(session, self.settings, caller.name)
+        quotas.check_may_run(session, self.settings, caller.name, size + to_come)
+        job.created_at = now(session)
+        with session.no_autoflush:  # the row is whole only after both
+            quotas.add_owned(session, self.settings, job, caller.name, size)
+            shares.enqueue(session, job)
+
+    def _new_job(self, spec: JobSpec, caller: Caller) -> tuple[Job, Plan]:
         device = spec.device_kind()
         seed = secrets.randbits(53) if spec.sampler.seed is None else spec.sampler.seed
         amendments = {"seed": seed}
         model = spec.compile(self.settings)
         plan = make_plan(model, spec.amended(amendments).sampler, self.settings)
-        now = time.time()
-        return Job(
+        job = Job(
             id=secrets.token_hex(10),
             name=spec.name,
             group=spec.group,
             version=VERSION,
             device=device,
-            status=Status.QUEUED,
-            created_at=now,
-            timed_until=now,
-            turn=now,
             amendments=amendments,
             ensembles=plan.ensembles,
             walkers=plan.walkers,
@@ -99,18 +114,25 @@ class Catalogue:
             service_timings={},
             value_names=model.value_names,
         )
+        return job, plan
 
     def get(self, job_id: str) -> Job:
         with self.database.reading() as session:
-            return _find(session, job_id)
+            return find(session, Job, job_id)
 
-    def page(self, equal: dict[str, str], before: int | None, limit: int) -> list[Job]:
+    def page(
+        self, caller: Caller, equal: dict[str, str], before: int | None, limit: int
+    ) -> list[Job]:
         """The newest jobs whose columns have these values, and whose numbers are below `before`."""
-        query = select(Job).filter_by(**equal).order_by(Job.number.desc()).limit(limit)
+        query = select(Job).filter_by(**equal).where(caller.visible(Job))
         if before is not None:
             query = query.where(Job.number < before)
         with self.database.reading() as session:
-            return list(session.scalars(query))
+            return list(session.scalars(query.order_by(Job.number.desc()).limit(limit)))
+
+    def places(self, jobs: list[Job]) -> dict[str, int]:
+        with self.database.reading() as session:
+            return shares.places(session, jobs)
 
     def still_active(self, job_ids: Collection[str]) -> set[str]:
         query = select(Job.id).where(Job.id.in_(job_ids), Job.turn.is_not(None))
@@ -122,27 +144,27 @@ class Catalogue:
 
     def summary(self, job_id: str) -> dict[str, Any] | None:
         with self.database.reading() as session:
-            return _find(session, job_id).summary
+            return find(session, Job, job_id).summary
 
     def chain(self, job_id: str) -> tuple[list[str], StoredChain]:
         """The names of the values, and the draws committed so far."""
         with self.database.reading() as session:
-            job = _find(session, job_id)
+            job = find(session, Job, job_id)
             shape = (job.ensembles, len(job.value_names) + 1, job.walkers)
             segments = committed_segments(session, job_id)
         return job.value_names, StoredChain(JobFolder(self.settings, job_id), shape, segments)
 
-    def cancel(self, job_id: str) -> None:
+    def cancel(self, job_id: str) -> Job:
         with self.database.writing() as session:
-            job = _find(session, job_id)
+            job = find(session, Job, job_id)
             if job.status not in ACTIVE:
-                return
-            kinds = {device.kind for device in list_devices(session) if device.state != "offline"}
-            if job.status == Status.RUNNING and job.device in kinds:
+                return job
+            if job.status == Status.RUNNING and job.device in offered_kinds(session):
                 # A worker ends it, since only a worker can write the final summary.
-                job.cancelling, job.turn = True, FIRST_TURN
+                job.cancelling = True
             else:
-                job.end(Status.CANCELLED, time.time())
+                job.end(Status.CANCELLED, now(session))
+            return job
 
     def extend(self, job_id: str, extension: Extension) -> Job:
         seen = self.get(job_id)
@@ -152,23 +174,26 @@ class Catalogue:
         # Compiling is slow, so it comes before the lock, and the decision is made again after.
         plan = make_plan(spec.compile(self.settings), spec.sampler, self.settings)
         with self.database.writing() as session:
-            job = _find(session, job_id)
+            job = find(session, Job, job_id)
             if (amendments := amendments_for(job, extension)) is None:
                 return job
             if job.extension != seen.extension:
                 raise Conflict("Another request has just extended this job. Look, and ask again.")
+            to_come = _bytes_to_come(plan, job.progress["steps"])
+            quotas.check_may_run(session, self.settings, job.owner, to_come)
             job.amendments, job.extension = amendments, job.extension + 1
             job.sampler = job.sampler | {
                 field: plan.resolved()[field] for field in ("steps", "target_ess", "max_seconds")
             }
             if job.status not in ACTIVE:
-                job.status, job.attempts = Status.QUEUED, 0
-                job.timed_until = job.turn = time.time()
+                quotas.check_may_queue(session, self.settings, job.owner)
+                shares.enqueue(session, job)
+                job.attempts = job.crashes = 0
                 job.finished_at = job.error = job.converged = None
                 job.progress = job.progress | {"phase": "queued", "fraction": None}
             return job
 
     def delete(self, job_id: str) -> None:
         with self.database.writing() as session:
-            session.delete(_find(session, job_id))
+            quotas.delete_owned(session, find(session, Job, job_id))
         JobFolder(self.settings, job_id).remove()

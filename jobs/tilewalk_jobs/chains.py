@@ -51,7 +51,7 @@ class StoredChain:
     def _piece(self, index: int) -> Draws:
         if index >= len(self._segments):
             return self._unwritten[index - len(self._segments)]
-        mapped: Draws = np.load(self._folder.path / self._segments[index].name, mmap_mode="r")
+        mapped: Draws = np.load(self._folder.file(self._segments[index].name), mmap_mode="r")
         return mapped.transpose(2, 0, 1, 3)
 
     def write_segment(self, name: str) -> Segment | None:

@@ -1,19 +1,51 @@
-"""Connections, transactions and migrations."""
+"""Connections, transactions and migrations, for SQLite and PostgreSQL."""
 
 import sqlite3
-from contextlib import AbstractContextManager
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 from filelock import FileLock
-from sqlalchemy import URL, Connection, create_engine, event
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, inspect, make_url, text
 from sqlalchemy.orm import Session, sessionmaker
 
 from tilewalk_jobs.errors import SetupError
 from tilewalk_jobs.settings import Settings
+
+# What a database that is down, full or overloaded raises. Trying again later may work.
+OUTAGES = (exc.OperationalError, exc.InternalError, exc.InterfaceError, exc.TimeoutError)
+
+_CLOCK = "date_part('epoch', clock_timestamp())"
+# The timeout takes the lock from a process that froze while it held it. The key spells "tilewalk".
+_LOCK = text(
+    f"SELECT {_CLOCK}, set_config('idle_in_transaction_session_timeout', :patience, true) "
+    "FROM pg_advisory_xact_lock(8388354994069990507)"
+)
+_POSTGRESQL_OPTIONS = {
+    "connect_timeout": "3",
+    # With these, a server whose machine has vanished is noticed in seconds.
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+    "tcp_user_timeout": "10000",
+}
+
+
+def now(session: Session) -> float:
+    """The transaction's time by the database's clock, so that machines need not agree on theirs."""
+    if "now" not in session.info:
+        is_local = session.get_bind().dialect.name == "sqlite"
+        session.info["now"] = time.time() if is_local else session.scalar(text(f"SELECT {_CLOCK}"))
+    return float(session.info["now"])
+
+
+def cause(error: Exception) -> str:
+    """The driver's own words, without the statement and its values."""
+    return str(getattr(error, "orig", error)).strip().partition("\n")[0]
 
 
 def _configure(connection: sqlite3.Connection, _record: object) -> None:
@@ -28,36 +60,67 @@ def _begin(connection: Connection) -> None:
     connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
 
 
-class Database:
-    """Opening it brings its tables up to date."""
-
-    def __init__(self, settings: Settings) -> None:
-        default = URL.create("sqlite", database=str(settings.data_dir / "tilewalk.sqlite"))
-        engine = create_engine(settings.database_url or default, max_overflow=-1)
+def _engines(url: URL) -> tuple[Engine, Engine]:
+    """One for readers and one for writers, with the same connections."""
+    if url.get_backend_name() == "sqlite":
+        engine = create_engine(url, max_overflow=-1, hide_parameters=True)
         event.listen(engine, "connect", _configure)
         event.listen(engine, "begin", _begin)
-        self._readers = sessionmaker(engine, expire_on_commit=False)
-        self._writers = sessionmaker(engine.execution_options(writes=True), expire_on_commit=False)
+        return engine, engine.execution_options(writes=True)
+    engine = create_engine(
+        url.set(drivername="postgresql+psycopg", query=_POSTGRESQL_OPTIONS | dict(url.query)),
+        isolation_level="REPEATABLE READ",
+        pool_size=10,
+        max_overflow=0,
+        pool_pre_ping=True,
+        hide_parameters=True,
+    )
+    # A writer must see what was committed while it waited for the lock.
+    return engine, engine.execution_options(isolation_level="READ COMMITTED")
+
+
+class Database:
+    """Opening it makes its tables if it has none, and with `upgrade` brings them up to date."""
+
+    def __init__(self, settings: Settings, *, upgrade: bool = True) -> None:
+        default = URL.create("sqlite", database=str(settings.data_dir / "tilewalk.sqlite"))
+        self.url = make_url(settings.database_url or default)
+        self._engine, for_writers = _engines(self.url)
+        self._readers = sessionmaker(self._engine, expire_on_commit=False)
+        self._writers = sessionmaker(for_writers, expire_on_commit=False)
+        self._patience = f"{round(1000 * min(max(settings.lease_seconds, 2), 30))}ms"
+        self._writer_lock = threading.Lock()  # waiting here takes no connection and no polling
         try:
             settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with FileLock(settings.data_dir / "migration.lock"):
-                self._migrate()
+            with FileLock(settings.data_dir / "migration.lock"):  # SQLite's first pragma needs it
+                self._migrate(upgrade)
         except CommandError as error:
             raise SetupError(f"The database is from a later Tilewalk ({error}). Upgrade.") from None
-        except DBAPIError as error:
-            raise SetupError(f"Cannot open {engine.url.database}: {error.orig}.") from None
+        except exc.DBAPIError as error:
+            raise SetupError(f"Cannot open {self.url.database}: {cause(error)}") from None
 
     def reading(self) -> AbstractContextManager[Session]:
+        """A transaction that sees the database at one moment."""
         return self._readers.begin()
 
-    def writing(self) -> AbstractContextManager[Session]:
-        """A transaction that no other writer overlaps."""
-        return self._writers.begin()
+    @contextmanager
+    def writing(self) -> Iterator[Session]:
+        """A transaction that no other writer overlaps. Do nothing slow in it."""
+        with self._writer_lock, self._writers.begin() as session:
+            if self._engine.dialect.name == "postgresql":
+                session.info["now"] = session.scalar(_LOCK, {"patience": self._patience})
+            else:
+                session.connection()
+            yield session
 
-    def _migrate(self) -> None:
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _migrate(self, upgrade: bool) -> None:
         config = Config()
         folder = str(Path(__file__).with_name("migrations"))
         config.set_main_option("script_location", folder.replace("%", "%%"))
         with self.writing() as session:
-            config.attributes["connection"] = session.connection()
-            command.upgrade(config, "head")
+            config.attributes["connection"] = connection = session.connection()
+            if upgrade or not inspect(connection).has_table("alembic_version"):
+                command.upgrade(config, "head")

@@ -1,18 +1,20 @@
 """The devices that workers hold, as their heartbeats tell it."""
 
-import time
 from dataclasses import dataclass
 from typing import Literal
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from tilewalk_jobs.database import Database
+from tilewalk_jobs.accounts import ANYONE, Caller
+from tilewalk_jobs.database import Database, now
+from tilewalk_jobs.errors import NotFound
+from tilewalk_jobs.installation import VERSION
 from tilewalk_jobs.tables import Device, Job
 
 _FORGET_AFTER_SECONDS = 3600
 
-State = Literal["idle", "busy", "offline"]
+State = Literal["starting", "idle", "busy", "draining", "drained", "out_of_service", "offline"]
 
 
 @dataclass(frozen=True)
@@ -21,13 +23,25 @@ class DeviceStatus:
     name: str
     state: State
     job: str | None
+    reason: str | None  # why it takes no work
+    version: str
 
 
-def record_heartbeat(database: Database, name: str, kind: str, valid_seconds: float) -> None:
-    now = time.time()
+@dataclass(frozen=True)
+class Heartbeat:
+    name: str
+    kind: str
+    ready: bool = True
+    stopping: bool = False
+    problem: str | None = None
+
+
+def record_heartbeat(database: Database, beat: Heartbeat, valid_seconds: float) -> None:
     with database.writing() as session:
-        session.execute(delete(Device).where(Device.alive_until < now - _FORGET_AFTER_SECONDS))
-        session.merge(Device(name=name, kind=kind, alive_until=now + valid_seconds))
+        forgotten = Device.alive_until < now(session) - _FORGET_AFTER_SECONDS
+        session.execute(delete(Device).where(forgotten, Device.name != beat.name))
+        until = now(session) + valid_seconds
+        session.merge(Device(**vars(beat), version=VERSION, alive_until=until))
 
 
 def forget_device(database: Database, name: str) -> None:
@@ -35,17 +49,42 @@ def forget_device(database: Database, name: str) -> None:
         session.execute(delete(Device).where(Device.name == name))
 
 
-def list_devices(session: Session) -> list[DeviceStatus]:
-    now = time.time()
-    held = session.execute(select(Job.lease_holder, Job.id).where(Job.lease_ends_at >= now))
-    jobs = {row.lease_holder: row.id for row in held}
+def set_drained(database: Database, name: str, drained: bool) -> DeviceStatus:
+    with database.writing() as session:
+        if not (name.isprintable() and (device := session.get(Device, name))):
+            raise NotFound("device")
+        device.drained = drained
+        return next(status for status in list_devices(session) if status.name == name)
 
-    def state(device: Device) -> State:
-        if device.alive_until < now:
-            return "offline"
-        return "busy" if device.name in jobs else "idle"
 
-    return [
-        DeviceStatus(device.kind, device.name, state(device), jobs.get(device.name))
-        for device in session.scalars(select(Device).order_by(Device.name))
-    ]
+def _state(device: Device, is_busy: bool, moment: float) -> tuple[State, str | None]:
+    if device.alive_until < moment:
+        return "offline", "Its worker has stopped sending heartbeats."
+    if device.stopping:
+        return "draining", "Its worker was told to stop."
+    if device.drained:
+        return "draining" if is_busy else "drained", "An admin has drained it."
+    if is_busy:
+        return "busy", None
+    if device.problem:
+        return "out_of_service", device.problem
+    return "idle" if device.ready else "starting", None
+
+
+def list_devices(session: Session, caller: Caller = ANYONE) -> list[DeviceStatus]:
+    leases = select(Job.lease_holder, Job.id, Job.owner).where(Job.lease_ends_at >= now(session))
+    held = {row.lease_holder: row for row in session.execute(leases)}
+
+    def status(device: Device) -> DeviceStatus:
+        job = held.get(device.name)
+        state, reason = _state(device, job is not None, now(session))
+        shown = job.id if job and caller.sees(job.owner) else None
+        return DeviceStatus(device.kind, device.name, state, shown, reason, device.version)
+
+    return [status(device) for device in session.scalars(select(Device).order_by(Device.name))]
+
+
+def offered_kinds(session: Session) -> set[str]:
+    """The kinds of device that take work now."""
+    devices = list_devices(session)
+    return {device.kind for device in devices if device.state in ("starting", "idle", "busy")}

@@ -1,5 +1,6 @@
 """What workers do with jobs: claim one under a lease, and commit a slice of it exactly once."""
 
+import logging
 import secrets
 import time
 from dataclasses import asdict
@@ -8,27 +9,43 @@ from sqlalchemy import ColumnElement, and_, or_, select
 from sqlalchemy.orm import Session
 from tilewalk_engine.faults import Notice
 
-from tilewalk_jobs.database import Database
+from tilewalk_jobs import quotas, shares
+from tilewalk_jobs.database import Database, now
+from tilewalk_jobs.errors import OverQuota
+from tilewalk_jobs.installation import VERSION, version_problem
 from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.slices import Lease, Segment, Slice
-from tilewalk_jobs.tables import Job, SegmentRow, Status
+from tilewalk_jobs.tables import Device, Job, SegmentRow, Status
 
-FIRST_TURN = 0.0
+# A lost worker is seldom the job's doing, so a job may lose more of them than device processes.
+_WORKERS_PER_CRASH = 4
+_FAILURES_PER_CLAIM = 20  # so that failing a long queue does not hold up other writers
+
+logger = logging.getLogger(__name__)
 
 
 class LeaseLost(Exception):
     """The job was ended, deleted or given to another worker."""
 
 
-def claimable(kind: str) -> ColumnElement[bool]:
-    unheld = or_(Job.lease_ends_at.is_(None), Job.lease_ends_at < time.time())
-    return and_(Job.turn >= FIRST_TURN, Job.device == kind, unheld)
+def claimable(kind: str, moment: float) -> ColumnElement[bool]:
+    unheld = or_(Job.lease_ends_at.is_(None), Job.lease_ends_at < moment)
+    return and_(Job.turn.is_not(None), Job.device == kind, unheld)
 
 
 def committed_segments(session: Session, job_id: str) -> list[Segment]:
     columns = select(SegmentRow.name, SegmentRow.draws, SegmentRow.format)
     query = columns.where(SegmentRow.job_id == job_id).order_by(SegmentRow.number)
     return [Segment(*row) for row in session.execute(query)]
+
+
+def named_files(session: Session, job_id: str) -> set[str] | None:
+    """The checkpoint and segments that count, or None if there is no such job."""
+    job = session.execute(select(Job.checkpoint).where(Job.id == job_id)).first()
+    if job is None:
+        return None
+    names = {segment.name for segment in committed_segments(session, job_id)}
+    return names | {job.checkpoint} if job.checkpoint else names
 
 
 def _held(session: Session, lease: Lease) -> Job:
@@ -38,43 +55,83 @@ def _held(session: Session, lease: Lease) -> Job:
     raise LeaseLost
 
 
-def _fail(job: Job, error: Notice) -> None:
-    job.error = asdict(error)
-    job.end(Status.FAILED, time.time())
+def _end(session: Session, job: Job, status: Status, error: Notice | None = None) -> None:
+    job.error = asdict(error) if error else None
+    job.end(status, now(session))
+    details = {"job": job.id, "user": job.owner, "status": status, "error": job.error}
+    logger.info("The job has ended", extra=details)
+
+
+def _note_upgrade(job: Job) -> None:
+    if job.checkpoint:
+        message = (
+            f"This job began under Tilewalk {job.version} and went on under {VERSION}. "
+            "Its spec and seed may not give the same bytes again."
+        )
+        job.service_warnings = [*job.service_warnings, asdict(Notice("upgraded", message))]
+    job.version = VERSION
 
 
 class Leases:
-    """One device's hold on the queue. Jobs take turns, a slice at a time."""
+    """One device's hold on the queue."""
 
     def __init__(self, settings: Settings, database: Database, kind: str, holder: str) -> None:
         self._settings = settings
         self._database = database
         self._kind = kind
         self._holder = holder
+        self._lenient_until = 0.0
+
+    def note_outage(self) -> None:
+        """Nobody could renew a lease, so others get one more period to do it."""
+        self._lenient_until = time.monotonic() + self._settings.lease_seconds
+
+    def _eligible(self, session: Session) -> ColumnElement[bool]:
+        is_lenient = time.monotonic() < self._lenient_until
+        return claimable(self._kind, 0.0 if is_lenient else now(session))
 
     def claim(self) -> Lease | None:
-        with self._database.writing() as session:
-            query = select(Job).where(claimable(self._kind)).order_by(Job.turn).limit(1)
-            while job := session.scalar(query):
-                if job.attempts < self._settings.max_attempts:
-                    return self._take(job)
-                message = (
-                    f"The process that ran this job died {job.attempts} times in a row. It may "
-                    "have run out of memory: see the worker's log. The draws so far are kept."
-                )
-                _fail(job, Notice("device_crashed", message))
+        while True:
+            with self._database.writing() as session:
+                device = session.get(Device, self._holder)
+                if (device and device.drained) or version_problem(session):
+                    return None
+                eligible = self._eligible(session)
+                for _ in range(_FAILURES_PER_CLAIM):
+                    urgent = session.scalar(select(Job).where(Job.cancelling, eligible).limit(1))
+                    if not (job := urgent or shares.next_job(session, eligible)):
+                        return None
+                    if not (error := self._obstacle(session, job)):
+                        return self._take(session, job)
+                    _end(session, job, Status.FAILED, error)
+
+    def _obstacle(self, session: Session, job: Job) -> Notice | None:
+        most = self._settings.max_attempts
+        if job.crashes >= most or job.attempts >= most * _WORKERS_PER_CRASH:
+            message = (
+                f"The process that ran this job died {job.attempts} times in a row. It may "
+                "have run out of memory: see the worker's log. The draws so far are kept."
+            )
+            return Notice("device_crashed", message)
+        try:
+            if not job.cancelling:
+                quotas.check_may_run(session, self._settings, job.owner)
+        except OverQuota as over:
+            return Notice("quota", f"{over} Then extend the job to go on from its draws so far.")
         return None
 
-    def _take(self, job: Job) -> Lease:
-        now = time.time()
+    def _take(self, session: Session, job: Job) -> Lease:
+        moment = now(session)
+        shares.start_turn(session, job, self._settings.slice_seconds)
         if job.status == Status.QUEUED:
-            job.status, job.started_at = Status.RUNNING, job.started_at or now
+            job.status, job.started_at = Status.RUNNING, job.started_at or moment
             job.progress = job.progress | {"phase": "start"}
-            job.add_time(queue=now - job.timed_until)
+            job.add_time(queue=moment - job.timed_until)
+        if job.version != VERSION:
+            _note_upgrade(job)
         job.attempts += 1
-        job.turn = FIRST_TURN if job.cancelling else now
         job.lease_token, job.lease_holder = secrets.token_hex(8), self._holder
-        job.lease_ends_at = now + self._settings.lease_seconds
+        job.lease_ends_at = moment + self._settings.lease_seconds
         return Lease(
             token=job.lease_token,
             job_id=job.id,
@@ -89,23 +146,45 @@ class Leases:
         with self._database.reading() as session:
             return committed_segments(session, lease.job_id)
 
+    def named_files(self, lease: Lease) -> set[str] | None:
+        with self._database.reading() as session:
+            return named_files(session, lease.job_id)
+
     def keep(self, lease: Lease) -> bool:
         """Renew the lease if that is due, and return whether the job is to be cancelled."""
+        period = self._settings.lease_seconds
         with self._database.reading() as session:
             job = _held(session, lease)
-        period = self._settings.lease_seconds
-        if (job.lease_ends_at or 0) < time.time() + period * 2 / 3:
+            is_due = (job.lease_ends_at or 0) < now(session) + period * 2 / 3
+        if is_due:
             with self._database.writing() as session:
-                _held(session, lease).lease_ends_at = time.time() + period
+                _held(session, lease).lease_ends_at = now(session) + period
         return job.cancelling
 
-    def commit(self, lease: Lease, done: Slice) -> None:
+    def cancellation_waits(self) -> bool:
+        """Whether a cancelled job needs a device for a moment, to write its last summary."""
+        with self._database.reading() as session:
+            query = select(Job.id).where(Job.cancelling, self._eligible(session)).limit(1)
+            return session.scalar(query) is not None
+
+    def _settle(self, session: Session, lease: Lease, seconds: float) -> Job:
+        """Charge the turn, and let go of the job."""
+        job = _held(session, lease)
+        shares.end_turn(session, job, self._settings.slice_seconds, seconds)
+        quotas.count_device_time(session, job.owner, seconds)
+        job.release()
+        return job
+
+    def commit(self, lease: Lease, done: Slice, seconds: float) -> None:
         report = done.report
         with self._database.writing() as session:
-            job = _held(session, lease)
+            job = self._settle(session, lease, seconds)
             if done.segment:
                 session.add(SegmentRow(job_id=job.id, **asdict(done.segment)))
-            job.checkpoint, job.attempts = done.checkpoint, 0
+            growth = done.segment_bytes + done.checkpoint_bytes - job.checkpoint_bytes
+            quotas.count_bytes(session, job, growth)
+            job.checkpoint, job.checkpoint_bytes = done.checkpoint, done.checkpoint_bytes
+            job.attempts = job.crashes = 0
             job.progress, job.stats, job.summary = report.progress, report.stats, report.summary
             job.warnings = [asdict(warning) for warning in report.warnings]
             job.run_timings = report.timings
@@ -114,24 +193,32 @@ class Leases:
             is_current = job.extension == lease.extension
             if is_current:
                 job.sampler, job.converged = report.sampler, report.converged
-            now = time.time()
             if done.cancelled:
-                job.end(Status.CANCELLED, now)
+                _end(session, job, Status.CANCELLED)
             elif report.finished and is_current:
-                job.end(Status.SUCCEEDED, now)
+                _end(session, job, Status.SUCCEEDED)
             else:
-                job.release()
-                job.count_time(now)
-                job.turn = FIRST_TURN if job.cancelling else now
+                job.count_time(now(session))
 
-    def fail(self, lease: Lease, error: Notice) -> None:
+    def fail(self, lease: Lease, error: Notice, seconds: float) -> None:
         with self._database.writing() as session:
-            _fail(_held(session, lease), error)
+            _end(session, self._settle(session, lease, seconds), Status.FAILED, error)
 
-    def give_up(self, lease: Lease) -> None:
+    def give_up(self, lease: Lease, seconds: float) -> None:
         """Hand the job back after its device died. The attempt stays counted."""
         with self._database.writing() as session:
-            job = _held(session, lease)
-            job.release()
+            # The device is also lost for as long as it takes to start again.
+            job = self._settle(session, lease, seconds + self._settings.slice_seconds)
+            job.crashes += 1
             if job.cancelling:
-                job.end(Status.CANCELLED, time.time())
+                _end(session, job, Status.CANCELLED)
+
+    def hand_back(self, lease: Lease, reason: Notice) -> None:
+        """Hand back a job that was not at fault. It shows the reason until its next slice."""
+        with self._database.writing() as session:
+            job = self._settle(session, lease, 0.0)
+            job.attempts -= 1
+            others = [warning for warning in job.warnings if warning["code"] != reason.code]
+            job.warnings = [*others, asdict(reason)]
+            if job.cancelling:
+                _end(session, job, Status.CANCELLED)

@@ -23,7 +23,8 @@ def using_data_dir(settings: Settings, database: Database) -> Iterator[None]:
                 f"Another Tilewalk is using {settings.data_dir}. Stop it, choose another "
                 "--data-dir, or give both the same TILEWALK_BROKER_URL."
             ) from None
-        if mode == fcntl.LOCK_EX:
+        # Other machines may use a PostgreSQL database, and this lock says nothing of them.
+        if mode == fcntl.LOCK_EX and database.url.get_backend_name() == "sqlite":
             _forget_dead_workers(database)
         yield
 

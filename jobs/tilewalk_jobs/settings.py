@@ -2,21 +2,30 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from platformdirs import user_data_path
-from pydantic import Field, PositiveInt, ValidationError, field_validator
+from pydantic import (
+    ByteSize,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 from tilewalk_engine.limits import Limits
 
 from tilewalk_jobs.errors import SetupError
 
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Seconds = Positive
 
 _URL_SCHEMES = {
     "broker_url": ("redis://", "rediss://"),
-    "database_url": ("sqlite:///",),
-    "store_url": ("file:///",),
+    "database_url": ("sqlite:///", "postgresql://", "postgres://", "postgresql+psycopg://"),
+    "store_url": ("file:///", "s3://"),
 }
 
 
@@ -39,6 +48,20 @@ class Settings(BaseSettings, Limits):
     stall_seconds: Seconds = 1800.0  # past its slice, after which a device process counts as hung
     max_attempts: PositiveInt = 5  # in a row, with no slice committed
     max_body_bytes: PositiveInt = 128 * 2**20
+    ipu_python: str | None = None
+    ipu_model: bool = False
+    store_cache_bytes: PositiveInt = 20 * 2**30  # of local copies from S3
+    retention_days: Positive | None = None
+    orphan_seconds: Seconds = 3600.0  # the age at which a file that no row names is removed
+    log_format: Literal["text", "json"] | None = None  # None: text on a terminal
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    # Each user's quotas, unless `tilewalk users quota` sets others.
+    user_queued_jobs: NonNegativeInt = 10_000
+    user_stored_bytes: ByteSize | None = None
+    user_device_hours: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    user_requests_per_second: Positive = 500.0
+    quota_days: PositiveInt = 30  # over which device hours are counted
 
     @field_validator("data_dir")
     @classmethod
@@ -49,6 +72,20 @@ class Settings(BaseSettings, Limits):
     def compile_cache(self) -> Path:
         return self.data_dir / "cache"
 
+    @property
+    def scratch(self) -> Path:
+        """For uploads on their way in. Housekeeping removes what a crash leaves there."""
+        return self.data_dir / "scratch"
+
+
+def parse_quota(name: str, text: str) -> float:
+    """Read one user's quota as its default would be read. Raise ValueError if it is bad."""
+    shape = TypeAdapter[float](Settings.model_fields[f"user_{name}"].rebuild_annotation())
+    try:
+        return shape.validate_python(text)
+    except ValidationError as error:
+        raise ValueError(error.errors()[0]["msg"]) from None
+
 
 def load_settings(data_dir: Path | None = None) -> Settings:
     try:
@@ -58,7 +95,5 @@ def load_settings(data_dir: Path | None = None) -> Settings:
         raise SetupError("\n".join(lines)) from None
     for name, schemes in _URL_SCHEMES.items():
         if (url := getattr(settings, name)) and not url.startswith(schemes):
-            raise SetupError(
-                f"TILEWALK_{name.upper()} must start with {' or '.join(schemes)} in this version."
-            )
+            raise SetupError(f"TILEWALK_{name.upper()} must start with {' or '.join(schemes)}.")
     return settings

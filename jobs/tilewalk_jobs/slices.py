@@ -40,3 +40,5 @@ class Slice:
     segment: Segment | None
     cancelled: bool
     timings: dict[str, float]  # beside those in the report
+    checkpoint_bytes: int = 0
+    segment_bytes: int = 0

@@ -1,11 +1,13 @@
-"""Each job's folder of immutable files: its spec, its checkpoint and its chain's segments."""
+"""Immutable files, in a folder or in S3. Each job and data set has a `Folder` of them."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Protocol
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -16,11 +18,38 @@ from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.spec import JobSpec
 
 SPEC_FORMAT = 1
+SPEC_NAME = "spec.json"
+
+# A database on the same disk needs room to record a failure, and the deletion that mends it.
+_RESERVE_BYTES, _RESERVE_FRACTION = 64 * 2**20, 0.1
 
 
 def require_format(what: str, found: int, known: int) -> None:
     if found != known:
         raise Conflict(f"This job's {what} has format {found}, from a later Tilewalk. Upgrade.")
+
+
+class Store(Protocol):
+    """Keys are paths with slashes. A failure is an OSError; a ConnectionError may pass."""
+
+    def writing(self, key: str) -> AbstractContextManager[BinaryIO]:
+        """Open a new, seekable file, which is safely stored when the block ends."""
+
+    def file(self, key: str) -> Path:
+        """A local file to read or map at once. It may be a copy that does not last."""
+
+    def read(self, key: str) -> bytes:
+        """Read the stored file itself, never a copy."""
+
+    def walk(self, prefix: str) -> Iterator[tuple[str, float]]:
+        """The keys under a folder, each with the time of its writing."""
+
+    def is_full(self) -> bool:
+        """Whether the disk that new files go to, or pass through, has no room."""
+
+    def remove(self, key: str) -> None: ...
+
+    def remove_folder(self, prefix: str) -> None: ...
 
 
 def _sync_folder(path: Path) -> None:
@@ -31,38 +60,114 @@ def _sync_folder(path: Path) -> None:
         os.close(descriptor)
 
 
-class JobFolder:
-    """A file counts only once a committed row names it, so a half-written one is never read."""
+def _make_folder(path: Path) -> None:
+    if not path.is_dir():
+        _make_folder(path.parent)
+        path.mkdir(exist_ok=True)
+        _sync_folder(path.parent)
 
-    def __init__(self, settings: Settings, job_id: str) -> None:
-        url = settings.store_url
-        root = Path(url2pathname(urlsplit(url).path)) if url else settings.data_dir / "jobs"
-        self.path = root / job_id
+
+class DiskStore:
+    def __init__(self, root: Path) -> None:
+        self._root = root
 
     @contextmanager
-    def writing(self, name: str) -> Iterator[BinaryIO]:
-        """Open a new file, which is safely on disk when the block ends."""
-        with (self.path / name).open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        _sync_folder(self.path)
+    def writing(self, key: str) -> Iterator[BinaryIO]:
+        path = self._root / key
+        _make_folder(path.parent)
+        with path.open("xb") as file:
+            try:
+                yield file
+                file.flush()
+                if self.is_full():
+                    raise OSError(errno.ENOSPC, "The disk is full")
+                os.fsync(file.fileno())
+            except BaseException:
+                self.remove(key)
+                raise
+        _sync_folder(path.parent)
 
-    def create(self, posted_spec: bytes) -> None:
-        self.path.mkdir(parents=True)
-        with self.writing("spec.json") as file:
-            file.writelines([b'{"format": %d, "spec": ' % SPEC_FORMAT, posted_spec, b"}"])
-        _sync_folder(self.path.parent)
+    def file(self, key: str) -> Path:
+        return self._root / key
 
-    def read_spec(self, amendments: dict[str, Any]) -> JobSpec:
-        stored = jiter.from_json((self.path / "spec.json").read_bytes())
-        require_format("spec", stored["format"], SPEC_FORMAT)
-        return JobSpec.model_validate(stored["spec"]).amended(amendments)
+    def read(self, key: str) -> bytes:
+        return self.file(key).read_bytes()
+
+    def walk(self, prefix: str) -> Iterator[tuple[str, float]]:
+        for folder, _, names in os.walk(self._root / prefix):
+            for path in (Path(folder, name) for name in names):
+                with suppress(FileNotFoundError):
+                    yield path.relative_to(self._root).as_posix(), path.stat().st_mtime
+
+    def is_full(self) -> bool:
+        disk = shutil.disk_usage(self._root)
+        return disk.free < min(_RESERVE_BYTES, _RESERVE_FRACTION * disk.total)
+
+    def remove(self, key: str) -> None:
+        self.file(key).unlink(missing_ok=True)
+
+    def remove_folder(self, prefix: str) -> None:
+        shutil.rmtree(self._root / prefix, ignore_errors=True)  # two processes may be at it
+
+
+@cache
+def _open_store(url: str | None, data_dir: Path, cache_bytes: int) -> Store:
+    if url and url.startswith("s3://"):
+        from tilewalk_jobs.s3 import S3Store
+
+        return S3Store(url, data_dir / "cache" / "store", cache_bytes)
+    return DiskStore(Path(url2pathname(urlsplit(url).path)) if url else data_dir)
+
+
+def open_store(settings: Settings) -> Store:
+    return _open_store(settings.store_url, settings.data_dir, settings.store_cache_bytes)
+
+
+class Folder:
+    """The files of one row of an `Owned` table, named by that table and the row's id.
+
+    A file counts only once a committed row names it, so a half-written one is never read.
+    """
+
+    def __init__(self, settings: Settings, table: str, row_id: str) -> None:
+        self._store = open_store(settings)
+        self._prefix = f"{table}/{row_id}"
+
+    def writing(self, name: str) -> AbstractContextManager[BinaryIO]:
+        return self._store.writing(f"{self._prefix}/{name}")
+
+    def file(self, name: str) -> Path:
+        return self._store.file(f"{self._prefix}/{name}")
+
+    def read(self, name: str) -> bytes:
+        return self.file(name).read_bytes()
+
+    def size(self, name: str) -> int:
+        return self.file(name).stat().st_size
 
     def remove_files(self, *names: str | None) -> None:
         for name in filter(None, names):
-            (self.path / name).unlink(missing_ok=True)
+            with suppress(OSError):  # what stays is an orphan, which housekeeping removes
+                self._store.remove(f"{self._prefix}/{name}")
 
     def remove(self) -> None:
-        # The API and a worker may both be at it.
-        shutil.rmtree(self.path, ignore_errors=True)
+        with suppress(OSError):
+            self._store.remove_folder(self._prefix)
+
+
+class JobFolder(Folder):
+    """A job's spec, its checkpoint and its chain's segments."""
+
+    def __init__(self, settings: Settings, job_id: str) -> None:
+        super().__init__(settings, "jobs", job_id)
+
+    def create(self, posted_spec: bytes) -> int:
+        """Store the spec, and return the bytes that it takes."""
+        with self.writing(SPEC_NAME) as file:
+            file.writelines([b'{"format": %d, "spec": ' % SPEC_FORMAT, posted_spec, b"}"])
+            return file.tell()
+
+    def read_spec(self, amendments: dict[str, Any]) -> JobSpec:
+        stored = jiter.from_json(self.read(SPEC_NAME))
+        require_format("spec", stored["format"], SPEC_FORMAT)
+        return JobSpec.model_validate(stored["spec"]).amended(amendments)

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index
+from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, Integer, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 
@@ -16,6 +16,14 @@ class Status(StrEnum):
 
 
 ACTIVE = (Status.QUEUED, Status.RUNNING)
+NOBODY = ""  # the owner of what is made while there are no users
+
+# SQLite numbers rows only in a column of exactly INTEGER, which there has 64 bits.
+Serial = BigInteger().with_variant(Integer, "sqlite")
+
+
+def _partial_index(name: str, condition: str, *columns: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(condition), postgresql_where=text(condition))
 
 
 class Base(DeclarativeBase):
@@ -26,26 +34,49 @@ class Base(DeclarativeBase):
     }
 
 
-class Job(Base):
+class Owned(Base):
+    """A row that belongs to a user, with a `Folder` of files that counts against a quota.
+
+    A table of these is private in every route whose path has `{NOUN_id}`, passes to the first
+    admin, is backed up, and has its orphaned folders removed.
+    """
+
+    __abstract__ = True
+    noun: ClassVar[str]
+
+    id: Mapped[str] = mapped_column(unique=True)
+    owner: Mapped[str]
+    stored_bytes: Mapped[int] = mapped_column(BigInteger)
+
+
+def owned_tables() -> list[type[Owned]]:
+    return Owned.__subclasses__()
+
+
+class Job(Owned):
     """Times are seconds since the Unix epoch."""
 
     __tablename__ = "jobs"
+    noun = "job"
     __table_args__ = (
         Index("jobs_by_status", "status", "number"),
         Index("jobs_by_group", "group", "number"),
-        Index("jobs_by_turn", "turn"),
+        Index("jobs_by_owner", "owner", "number"),
+        Index("jobs_by_owner_and_status", "owner", "status", "number"),
+        Index("jobs_by_key", "owner", "idempotency_key", unique=True),
+        _partial_index("jobs_by_turn", "turn IS NOT NULL", "owner", "device", "turn", "number"),
+        Index("jobs_by_cancelling", "cancelling"),
         {"sqlite_autoincrement": True},  # so that a list's cursor survives deletions
     )
 
-    number: Mapped[int] = mapped_column(primary_key=True)
-    id: Mapped[str] = mapped_column(unique=True)
+    number: Mapped[int] = mapped_column(Serial, primary_key=True)
     name: Mapped[str | None]
     group: Mapped[str | None]
-    owner: Mapped[str | None]
     version: Mapped[str]
     device: Mapped[str]
-    idempotency_key: Mapped[str | None] = mapped_column(unique=True)
+    idempotency_key: Mapped[str | None]
     spec_digest: Mapped[str | None]
+    is_large: Mapped[bool] = mapped_column(default=False)  # its spec is slow to read or compile
 
     status: Mapped[str]
     created_at: Mapped[float]
@@ -56,19 +87,22 @@ class Job(Base):
     extension: Mapped[int] = mapped_column(default=0)
     amendments: Mapped[dict[str, Any]]  # sampler fields that replace the posted ones
 
-    turn: Mapped[float | None]  # the lowest is claimed first; none once the job has ended
-    attempts: Mapped[int] = mapped_column(default=0)
+    turn: Mapped[float | None]  # its tag in `shares`; none once the job has ended
+    attempts: Mapped[int] = mapped_column(default=0)  # claims since the last committed slice
+    crashes: Mapped[int] = mapped_column(default=0)  # those of them in which the device died
     lease_token: Mapped[str | None]
     lease_holder: Mapped[str | None]
     lease_ends_at: Mapped[float | None] = mapped_column(index=True)
     checkpoint: Mapped[str | None]
+    checkpoint_bytes: Mapped[int] = mapped_column(BigInteger, default=0)
 
     ensembles: Mapped[int]
     walkers: Mapped[int]
     converged: Mapped[bool | None]
     error: Mapped[dict[str, Any] | None]
     progress: Mapped[dict[str, Any]]
-    warnings: Mapped[list[Any]]
+    warnings: Mapped[list[Any]]  # the engine's, replaced at each slice
+    service_warnings: Mapped[list[Any]] = mapped_column(default=list)
     sampler: Mapped[dict[str, Any]]
     stats: Mapped[dict[str, Any]]
     run_timings: Mapped[dict[str, Any]]  # the engine's totals
@@ -98,7 +132,7 @@ class Job(Base):
 class SegmentRow(Base):
     __tablename__ = "segments"
 
-    number: Mapped[int] = mapped_column(primary_key=True)
+    number: Mapped[int] = mapped_column(Serial, primary_key=True)
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), index=True)
     name: Mapped[str]
     draws: Mapped[int] = mapped_column(BigInteger)
@@ -110,4 +144,67 @@ class Device(Base):
 
     name: Mapped[str] = mapped_column(primary_key=True)
     kind: Mapped[str]
+    version: Mapped[str]
     alive_until: Mapped[float]
+    ready: Mapped[bool]
+    stopping: Mapped[bool]
+    problem: Mapped[str | None]
+    drained: Mapped[bool] = mapped_column(default=False)
+
+
+class User(Base):
+    __tablename__ = "users"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    admin: Mapped[bool]
+    created_at: Mapped[float]
+    quotas: Mapped[dict[str, Any]]  # those that replace the defaults
+
+
+class Token(Base):
+    __tablename__ = "tokens"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    user: Mapped[str] = mapped_column(ForeignKey("users.name"))
+    created_at: Mapped[float]
+
+
+class Ledger(Base):
+    """The sum of `stored_bytes` over an owner's rows."""
+
+    __tablename__ = "ledgers"
+
+    owner: Mapped[str] = mapped_column(primary_key=True)
+    stored_bytes: Mapped[int] = mapped_column(BigInteger)
+
+
+class DeviceDay(Base):
+    """An owner's device time on one UTC day. Deleting a job does not give it back."""
+
+    __tablename__ = "device_days"
+
+    owner: Mapped[str] = mapped_column(primary_key=True)
+    day: Mapped[int] = mapped_column(primary_key=True)
+    seconds: Mapped[float]
+
+
+class Share(Base):
+    """An owner's standing on one kind of device. `shares` explains the tags."""
+
+    __tablename__ = "shares"
+
+    owner: Mapped[str] = mapped_column(primary_key=True)
+    kind: Mapped[str] = mapped_column(primary_key=True)
+    tag: Mapped[float]
+    picked_tag: Mapped[float]  # as it was when its last turn began
+    job_tag: Mapped[float]  # for its next new job
+
+
+class Installation(Base):
+    """One row."""
+
+    __tablename__ = "installation"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    version: Mapped[str]
+    store_marked: Mapped[bool]

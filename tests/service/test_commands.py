@@ -157,9 +157,9 @@ def test_ctrl_c_cancels_the_job_and_keeps_its_draws(run, server):
 @pytest.mark.parametrize(
     ("arguments", "settings", "cause"),
     [
-        ("serve --host example.invalid", {}, "loopback only"),
+        ("serve --host example.invalid", {}, "Give an IP address"),
         ("serve --port 0", {"threads": 0}, "TILEWALK_THREADS"),
-        ("serve --port 0", {"store_url": "s3://chains"}, "TILEWALK_STORE_URL"),
+        ("serve --port 0", {"store_url": "chains"}, "TILEWALK_STORE_URL"),
         ("worker", {}, "TILEWALK_BROKER_URL"),
     ],
 )

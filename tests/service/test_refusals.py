@@ -122,7 +122,7 @@ def test_a_model_fault_has_its_place(server, route):
     ],
 )
 def test_bad_or_unavailable_queries(server, path):
-    problem(server.http.get(path))
+    problem(server.http.get(path.replace("/jobs/a", f"/jobs/{server.run(line(steps=2))}")))
 
 
 def test_ten_terabytes_of_steps_are_accepted_with_a_time_limit(server):

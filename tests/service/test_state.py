@@ -14,6 +14,7 @@ from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.chains import StoredChain
 from tilewalk_jobs.database import Database
 from tilewalk_jobs.errors import Conflict, SetupError
+from tilewalk_jobs.installation import join
 from tilewalk_jobs.leases import LeaseLost, Leases
 from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.slices import Segment, Slice
@@ -27,7 +28,9 @@ from tests.service.harness import line
 @pytest.fixture
 def catalogue(tmp_path):
     settings = Settings(data_dir=tmp_path)
-    return Catalogue(settings, Database(settings))
+    database = Database(settings)
+    join(settings, database, as_server=True)
+    return Catalogue(settings, database)
 
 
 def submit(catalogue):
@@ -52,10 +55,10 @@ def test_a_slice_is_committed_once(catalogue):
     current = awake.claim()
     assert frozen.claim() is None
     with pytest.raises(LeaseLost):
-        frozen.commit(expired, ten_steps(job, finished=False))
-    awake.commit(current, ten_steps(job, finished=False))
+        frozen.commit(expired, ten_steps(job, finished=False), 1.0)
+    awake.commit(current, ten_steps(job, finished=False), 1.0)
     with pytest.raises(LeaseLost):
-        awake.commit(current, ten_steps(job, finished=False))
+        awake.commit(current, ten_steps(job, finished=False), 1.0)
     assert len(catalogue.chain(job.id)[1]) == 10
 
 
@@ -63,17 +66,17 @@ def test_an_extension_during_the_last_slice_is_not_lost(catalogue):
     job, worker = submit(catalogue), leases(catalogue, "worker")
     lease = worker.claim()
     catalogue.extend(job.id, Extension(steps=20))
-    worker.commit(lease, ten_steps(job, finished=True))
+    worker.commit(lease, ten_steps(job, finished=True), 1.0)
     assert worker.claim().amendments["steps"] == catalogue.get(job.id).sampler["steps"] == 20
 
 
 def test_only_attempts_in_a_row_count(catalogue):
     job, worker = submit(catalogue), leases(catalogue, "worker", max_attempts=2)
     for _ in range(3):
-        worker.give_up(worker.claim())
-        worker.commit(worker.claim(), ten_steps(job, finished=False))
-    worker.give_up(worker.claim())
-    worker.give_up(worker.claim())
+        worker.give_up(worker.claim(), 1.0)
+        worker.commit(worker.claim(), ten_steps(job, finished=False), 1.0)
+    worker.give_up(worker.claim(), 1.0)
+    worker.give_up(worker.claim(), 1.0)
     assert worker.claim() is None
     assert catalogue.get(job.id).error["code"] == "device_crashed"
 
@@ -90,7 +93,7 @@ def test_a_chain_reads_as_one_array_across_segments_and_appends(catalogue):
         for values in (slice(None), slice(1, 2), slice(-1, None), [2, 0]):
             np.testing.assert_array_equal(chain.read(rows, values), draws[rows][:, :, values])
     # Stored jobs must stay readable, so this layout may change only with the format's number.
-    np.testing.assert_array_equal(np.load(folder.path / "3.npy"), draws[1:20].transpose(1, 2, 0, 3))
+    np.testing.assert_array_equal(np.load(folder.file("3.npy")), draws[1:20].transpose(1, 2, 0, 3))
 
 
 def test_the_migrations_give_the_tables_that_the_code_expects(catalogue):
@@ -103,7 +106,7 @@ def test_what_a_later_release_stored_is_refused_and_not_misread(catalogue, tmp_p
     folder = JobFolder(catalogue.settings, submit(catalogue).id)
     with pytest.raises(Conflict, match="Upgrade"):
         StoredChain(folder, (1, 3, 4), [Segment("a.npy", 1, format=2)])
-    (folder.path / "spec.json").write_text('{"format": 2}')
+    folder.file("spec.json").write_text('{"format": 2}')
     with pytest.raises(Conflict, match="Upgrade"):
         folder.read_spec({})
     with closing(sqlite3.connect(tmp_path / "tilewalk.sqlite")) as connection, connection:

@@ -14,11 +14,19 @@ from tilewalk_engine.sampling.plan import make_plan
 from tilewalk_engine.sampling.run import Run
 from tilewalk_jobs.chains import StoredChain
 from tilewalk_jobs.errors import Conflict
+from tilewalk_jobs.logs import configure_logging
 from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.slices import Lease, Segment, Slice
 from tilewalk_jobs.store import JobFolder
 
-from tilewalk_worker.messages import FROM_DEVICE, TO_DEVICE, Order, Outcome, file_names
+from tilewalk_worker.messages import (
+    FROM_DEVICE,
+    STORE_IS_DOWN,
+    TO_DEVICE,
+    Order,
+    Outcome,
+    file_names,
+)
 
 # Jobs that take turns are loaded again for each, so a turn must be worth its loading.
 _SLICE_OVER_LOAD = 4
@@ -37,7 +45,7 @@ class _LoadedJob:
         plan = make_plan(model, spec.sampler, settings)
         draw_shape = (plan.ensembles, len(model.value_names) + 1, plan.walkers)
         self._chain = StoredChain(self._folder, draw_shape, segments)
-        saved = (self._folder.path / lease.checkpoint).read_bytes() if lease.checkpoint else None
+        saved = self._folder.read(lease.checkpoint) if lease.checkpoint else None
         self._load_seconds = time.perf_counter() - begun
         self._run = Run(
             model,
@@ -61,10 +69,11 @@ class _LoadedJob:
         begun = time.perf_counter()
         checkpoint_name, segment_name = file_names(order.lease)
         with self._folder.writing(checkpoint_name) as file:
-            file.write(self._run.checkpoint())
+            checkpoint_bytes = file.write(self._run.checkpoint())
         segment = self._chain.write_segment(segment_name)
         timings = {"load": load_seconds, "store": time.perf_counter() - begun}
-        return Slice(report, checkpoint_name, segment, cancelled, timings)
+        sizes = checkpoint_bytes, self._folder.size(segment_name) if segment else 0
+        return Slice(report, checkpoint_name, segment, cancelled, timings, *sizes)
 
 
 def _explain(error: Exception, job_id: str) -> Notice:
@@ -75,13 +84,15 @@ def _explain(error: Exception, job_id: str) -> Notice:
             return Notice("refused", f"The worker cannot run this job: {error}")
         case MemoryError():
             return Notice("out_of_memory", "The worker ran out of memory. Use fewer walkers.")
+        case ConnectionError():
+            return Notice(STORE_IS_DOWN, str(error))
         case OSError():
             return Notice(
                 "storage",
                 f"The job's files could not be read or written: {error.strerror or error}. "
                 "Once that is mended, extend the job to go on from its draws so far.",
             )
-    logger.error("Job %s met a bug", job_id, exc_info=error)
+    logger.error("The job met a bug", exc_info=error, extra={"job": job_id})
     message = f"Tilewalk has a bug ({type(error).__name__}). The worker's log has the details."
     return Notice("internal", message)
 
@@ -104,6 +115,8 @@ def _listen(pipe: Connection, assignments: SimpleQueue[_Assignment]) -> None:
 def main() -> None:
     pipe = Connection(int(sys.argv[1]))
     settings = Settings.model_validate_json(pipe.recv_bytes())
+    configure_logging(settings)
+    os.nice(5)  # sampling takes every core, and requests must not queue behind it
     assignments: SimpleQueue[_Assignment] = SimpleQueue()
     threading.Thread(target=_listen, args=(pipe, assignments), daemon=True).start()
     warm_up(settings.compile_cache)

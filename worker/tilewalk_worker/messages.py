@@ -22,6 +22,7 @@ class Order(BaseModel):
 # Both end the slice now. After a `pause` the job goes on, and after a `cancel` it does not.
 Interruption = Literal["pause", "cancel"]
 Outcome = Slice | Notice  # a notice is the error that fails the job
+STORE_IS_DOWN = "store_is_down"  # the code of the one notice after which the job waits instead
 
 TO_DEVICE: TypeAdapter[Order | Interruption] = TypeAdapter(Order | Interruption)
 FROM_DEVICE: TypeAdapter[Outcome] = TypeAdapter(Outcome)

@@ -6,21 +6,29 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
-from tilewalk_engine.faults import Notice
+from tilewalk_jobs.database import OUTAGES, cause
 from tilewalk_jobs.leases import LeaseLost, Leases
 from tilewalk_jobs.settings import Settings
-from tilewalk_jobs.slices import Lease
+from tilewalk_jobs.slices import Lease, Slice
 from tilewalk_jobs.store import JobFolder
 
 from tilewalk_worker.device_process import DeviceDied, DeviceProcess
-from tilewalk_worker.messages import Interruption, Order, Outcome, file_names
+from tilewalk_worker.messages import STORE_IS_DOWN, Interruption, Order, Outcome, file_names
 
 _LOOK_SECONDS = 0.1  # between looks at the job's row; a slice's outcome is heard at once
 _GRACE_SECONDS = 10.0  # for an interrupted device to answer, before it is killed
 _RETRY_SLICE_SECONDS = 0.1  # a short first slice proves that a crash was not the job's doing
+_OUTAGE_SECONDS = 0.5  # between tries while the database or the store is down
 
 logger = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+
+class _Abandoned(Exception):
+    """The worker is stopping, and the database is down."""
 
 
 class SliceLoop:
@@ -31,18 +39,21 @@ class SliceLoop:
         device: DeviceProcess,
         on_change: Callable[[], None],
     ) -> None:
+        self.problem: str | None = None  # set while the worker is unfit to take jobs
+        self.stopping = False
         self._settings = settings
         self._leases = leases
         self._device = device
         self._on_change = on_change
         self._loaded: tuple[str, int, str | None] | None = None  # job, extension and checkpoint
-        self._stopping = False
         self._using_device = threading.Lock()
 
     def run(self) -> None:
         """Run slices until no job is left to claim."""
-        with self._using_device:
-            while self._prepare_device() and (lease := self._leases.claim()):
+        with self._using_device, suppress(_Abandoned):
+            while self._prepare_device() and not self.problem:
+                if not (lease := self._despite_outage(self._leases.claim)):
+                    break
                 try:
                     self._run_slice(lease)
                 except BaseException:
@@ -61,20 +72,35 @@ class SliceLoop:
 
     def stop(self) -> None:
         """Commit the slice in hand, and end the device process."""
-        self._stopping = True
+        self.stopping = True
         with self._using_device:
             self._device.close()
 
+    def _despite_outage(self, action: Callable[[], Result]) -> Result:
+        """Wait for the database, so that a finished slice is not thrown away."""
+        is_known = False
+        while True:
+            try:
+                return action()
+            except OUTAGES as error:
+                self._leases.note_outage()
+                if not is_known:
+                    logger.warning("Waiting for the database: %s", cause(error))
+                is_known = True
+            if self.stopping:
+                raise _Abandoned
+            time.sleep(_OUTAGE_SECONDS)
+
     def _prepare_device(self) -> bool:
         """Wait for the device, so that no lease is spent on its start. False means stop."""
-        if not self._stopping and not self._device.is_alive():
+        if not self.stopping and not self._device.is_alive():
             logger.warning("The device process has died, and is started again.")
             self._restart_device()
         # One that cannot start must still take jobs, so that they fail and do not wait in silence.
         with suppress(DeviceDied):
-            while not self._stopping and not self._device.wait_until_ready(_LOOK_SECONDS):
+            while not self.stopping and not self._device.wait_until_ready(_LOOK_SECONDS):
                 pass
-        return not self._stopping
+        return not self.stopping
 
     def _restart_device(self) -> None:
         self._loaded = None
@@ -82,22 +108,41 @@ class SliceLoop:
 
     def _run_slice(self, lease: Lease) -> None:
         folder = JobFolder(self._settings, lease.job_id)
-        unwanted: tuple[str | None, ...] = file_names(lease)
+        begun = time.monotonic()
+        outcome = self._outcome(lease)
+        seconds = time.monotonic() - begun
         try:
-            outcome = self._outcome(lease)
-            if outcome is None:
-                self._leases.give_up(lease)
-            elif isinstance(outcome, Notice):
-                self._leases.fail(lease, outcome)
-            else:
-                self._leases.commit(lease, outcome)
-                unwanted = (lease.checkpoint,)
-                if not outcome.report.finished:
-                    self._loaded = (lease.job_id, lease.extension, outcome.checkpoint)
+            self._despite_outage(lambda: self._record(lease, outcome, seconds))
         except LeaseLost:
-            if not (folder.path / "spec.json").exists():  # deleted while the slice was written
-                folder.remove()
-        folder.remove_files(*unwanted)
+            self._tidy_after_loss(lease, folder)
+            return
+        if isinstance(outcome, Slice):
+            folder.remove_files(lease.checkpoint)
+            if not outcome.report.finished:
+                self._loaded = (lease.job_id, lease.extension, outcome.checkpoint)
+        else:
+            folder.remove_files(*file_names(lease))
+
+    def _record(self, lease: Lease, outcome: Outcome | None, seconds: float) -> None:
+        if outcome is None:
+            self._leases.give_up(lease, seconds)
+        elif isinstance(outcome, Slice):
+            self._leases.commit(lease, outcome, seconds)
+        elif outcome.code == STORE_IS_DOWN:
+            logger.warning("The job waits: %s", outcome.message, extra={"job": lease.job_id})
+            self._leases.hand_back(lease, outcome)
+            time.sleep(_OUTAGE_SECONDS)
+        else:
+            self._leases.fail(lease, outcome, seconds)
+
+    def _tidy_after_loss(self, lease: Lease, folder: JobFolder) -> None:
+        logger.info("The lease has ended, so the slice is dropped", extra={"job": lease.job_id})
+        # The database decides, since a commit whose reply was lost also ends the lease.
+        named = self._despite_outage(lambda: self._leases.named_files(lease))
+        if named is None:
+            folder.remove()
+        else:
+            folder.remove_files(*set(file_names(lease)) - named)
 
     def _outcome(self, lease: Lease) -> Outcome | None:
         """Run one slice. None means that the device died or hung."""
@@ -106,12 +151,12 @@ class SliceLoop:
         seconds = self._settings.slice_seconds
         if lease.attempt > 1:
             seconds = min(seconds, _RETRY_SLICE_SECONDS)
-        segments = None if is_loaded else self._leases.segments(lease)
+        segments = None if is_loaded else self._despite_outage(lambda: self._leases.segments(lease))
         self._device.send(Order(lease=lease, seconds=seconds, segments=segments))
         try:
             return self._supervise(lease, seconds + self._settings.stall_seconds)
         except DeviceDied as death:
-            logger.warning("The device process is lost with job %s: %s.", lease.job_id, death)
+            logger.warning("The device process is lost: %s.", death, extra={"job": lease.job_id})
             self._restart_device()
             return None
 
@@ -119,17 +164,22 @@ class SliceLoop:
         stalled_at, killed_at = time.monotonic() + patience, math.inf
         interval = min(_LOOK_SECONDS, self._settings.lease_seconds / 4)
         while (outcome := self._device.receive(interval)) is None:
-            if interruption := self._interruption(lease):
-                self._device.send(interruption)
-                killed_at = min(killed_at, time.monotonic() + _GRACE_SECONDS)
             if time.monotonic() > min(stalled_at, killed_at):
                 raise DeviceDied("it did not answer in time")
+            try:
+                if interruption := self._interruption(lease):
+                    self._device.send(interruption)
+                    killed_at = min(killed_at, time.monotonic() + _GRACE_SECONDS)
+                elif not lease.cancelling and self._leases.cancellation_waits():
+                    self._device.send("pause")  # with no deadline: this job has done no wrong
+            except OUTAGES:
+                self._leases.note_outage()
         return outcome
 
     def _interruption(self, lease: Lease) -> Interruption | None:
+        if self.stopping:
+            return "pause"
         try:
-            if self._leases.keep(lease):
-                return "cancel"
+            return "cancel" if self._leases.keep(lease) else None
         except LeaseLost:
             return "pause"
-        return "pause" if self._stopping else None

@@ -4,17 +4,22 @@ import logging
 import os
 import socket
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 
-from sqlalchemy.exc import OperationalError
 from tilewalk_jobs.broker import WAKE_TASK, make_celery, queue_name
-from tilewalk_jobs.database import Database
-from tilewalk_jobs.devices import forget_device, record_heartbeat
+from tilewalk_jobs.database import OUTAGES, Database, cause
+from tilewalk_jobs.devices import Heartbeat, forget_device, record_heartbeat
+from tilewalk_jobs.errors import SetupError
+from tilewalk_jobs.installation import check_store, installation_id, version_problem
 from tilewalk_jobs.leases import Leases
 from tilewalk_jobs.settings import Settings
 
 from tilewalk_worker.device_process import DeviceProcess
 from tilewalk_worker.slice_loop import SliceLoop
+
+_LOOK_SECONDS = 0.2  # so that a change of the device's state is told at once
 
 logger = logging.getLogger(__name__)
 
@@ -33,24 +38,27 @@ class Worker:
         self._settings = settings
         self._database = database
         self._device = device
-        leases = Leases(settings, database, device.kind, self.name)
-        self._loop = SliceLoop(settings, leases, device, on_change)
+        self._leases = Leases(settings, database, device.kind, self.name)
+        self._loop = SliceLoop(settings, self._leases, device, on_change)
         self._stopped = threading.Event()
         # Celery takes seconds to stop and holds nothing of value, so it ends with the process.
         self._consumer = threading.Thread(target=self._consume, name="celery", daemon=True)
         self._heart = threading.Thread(target=self._keep_beating, name="heartbeat", daemon=True)
+        # Apart from the heart, since a device may take longer than a lease to start.
+        self._tender = threading.Thread(target=self._keep_tending, name="tender", daemon=True)
 
     def __enter__(self) -> "Worker":
         self._beat()
-        self._consumer.start()
-        self._heart.start()
+        for thread in (self._consumer, self._heart, self._tender):
+            thread.start()
         return self
 
     def __exit__(self, *_exception: object) -> None:
         self._loop.stop()
         self._stopped.set()
         self._heart.join()
-        forget_device(self._database, self.name)
+        with suppress(*OUTAGES):  # it then shows as offline
+            forget_device(self._database, self.name)
 
     def is_ready(self) -> bool:
         return self._device.ready and self._consumer.is_alive()
@@ -69,7 +77,7 @@ class Worker:
         app.task(wake, name=WAKE_TASK, shared=False)
         app.WorkController(
             hostname=self.name,
-            queues=[queue_name(self._device.kind)],
+            queues=[queue_name(self.name)],
             pool="solo",
             concurrency=1,
             without_gossip=True,
@@ -77,15 +85,44 @@ class Worker:
             without_mingle=True,
         ).start()
 
-    def _beat(self) -> None:
-        record_heartbeat(self._database, self.name, self._device.kind, self._settings.lease_seconds)
+    def _heartbeat(self) -> Heartbeat:
+        device, loop = self._device, self._loop
+        return Heartbeat(self.name, device.kind, device.ready, loop.stopping, loop.problem)
+
+    def _find_problem(self) -> str | None:
+        with self._database.reading() as session:
+            if problem := version_problem(session):
+                return problem
+            identity = installation_id(session)
+        try:
+            check_store(self._settings, identity)
+        except (OSError, SetupError) as error:
+            return str(error)
+        return None
+
+    def _beat(self) -> Heartbeat:
+        problem = self._find_problem()
+        if problem and not self._loop.problem:
+            logger.error("This worker takes no work: %s", problem)
+        self._loop.problem = problem
+        beat = self._heartbeat()
+        record_heartbeat(self._database, beat, self._settings.lease_seconds)
+        return beat
 
     def _keep_beating(self) -> None:
-        while True:
-            self._loop.tend_device()
+        told, due = None, 0.0
+        while not self._stopped.wait(_LOOK_SECONDS):
+            if told == self._heartbeat() and time.monotonic() < due:
+                continue
+            due = time.monotonic() + self._settings.lease_seconds / 3
             try:
-                self._beat()
-            except OperationalError as error:
-                logger.warning("Could not record a heartbeat: %s", error.orig)
-            if self._stopped.wait(self._settings.lease_seconds / 3):
-                return
+                told = self._beat()
+            except OUTAGES as error:
+                told = self._heartbeat()
+                self._leases.note_outage()
+                logger.warning("Could not record a heartbeat: %s", cause(error))
+
+    def _keep_tending(self) -> None:
+        while not self._stopped.is_set():
+            self._loop.tend_device()
+            self._stopped.wait(1)

@@ -1,21 +1,27 @@
 """Submitting, following and ending jobs."""
 
 import hashlib
+from functools import partial
 from typing import Annotated
 
+import orjson
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, ConfigDict, Field
+from tilewalk_jobs.accounts import Caller
+from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.spec import Extension, JobSpec, Label
-from tilewalk_jobs.tables import Status
+from tilewalk_jobs.tables import ACTIVE, Job, Status
 
-from tilewalk_api.bodies import JSON, JsonRoute, exact_json, json_response
+from tilewalk_api.access import CallerDependency, JobDependency
+from tilewalk_api.bodies import JSON, exact_json
+from tilewalk_api.posted import Posted, PostedDependency, body_of
 from tilewalk_api.service import Service, ServiceDependency
 from tilewalk_api.views import JobPage, JobView, view
 
 _CANCEL_WAIT_SECONDS = 2.0
 
-router = APIRouter(prefix="/v1/jobs", tags=["jobs"], route_class=JsonRoute)
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
 Wait = Annotated[
     float, Query(ge=0, le=86_400, description="Hold the reply until the job ends, so long at most.")
@@ -32,47 +38,61 @@ class ListQuery(BaseModel):
     cursor: int | None = Field(None, ge=0, lt=2**63, description="The last page's `next`.")
 
 
-async def _after_waiting(service: Service, job_id: str, seconds: float) -> JobView:
-    await service.waiters.until_ended(job_id, seconds)
-    return view(await run_in_threadpool(service.catalogue.get, job_id))
+async def _after_waiting(service: Service, job: Job, seconds: float) -> JobView:
+    if seconds and job.status in ACTIVE:
+        await service.waiters.until_ended(job.id, seconds)
+        job = await run_in_threadpool(service.catalogue.get, job.id)
+    if job.status != Status.QUEUED:
+        return view(job)
+    return view(job, (await run_in_threadpool(service.catalogue.places, [job])).get(job.id))
 
 
-@router.post("", status_code=202)
+def _submit(posted: Posted, key: str | None, caller: Caller, catalogue: Catalogue) -> Job:
+    return catalogue.submit(posted.parse(JobSpec), posted.read(), key, caller, posted.is_large)
+
+
+@router.post("", status_code=202, openapi_extra=body_of(JobSpec))
 async def submit_job(
-    spec: JobSpec,
+    posted: PostedDependency,
     request: Request,
     response: Response,
     service: ServiceDependency,
+    caller: CallerDependency,
     wait: Wait = 0,
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
 ) -> JobView:
     """Check a job and queue it. Sent again with the same `Idempotency-Key`, it is the same job."""
-    posted = await request.body()
-    job = await service.run_heavy(lambda: service.catalogue.submit(spec, posted, idempotency_key))
+    job = await service.run_by_size(
+        posted.is_large, partial(_submit, posted, idempotency_key, caller)
+    )
     service.dispatcher.wake()
+    request.scope["job"] = job.id  # for the log
     response.headers["Location"] = f"{router.prefix}/{job.id}"
-    return await _after_waiting(service, job.id, wait) if wait else view(job)
+    return await _after_waiting(service, job, wait)
 
 
 @router.get("")
-def list_jobs(query: Annotated[ListQuery, Query()], service: ServiceDependency) -> JobPage:
-    """List jobs, newest first."""
+def list_jobs(
+    query: Annotated[ListQuery, Query()], service: ServiceDependency, caller: CallerDependency
+) -> JobPage:
+    """List your jobs, newest first. An admin sees everyone's."""
     equal = query.model_dump(include={"status", "group", "owner"}, exclude_none=True)
-    found = service.catalogue.page(equal, query.cursor, query.limit + 1)
+    found = service.catalogue.page(caller, equal, query.cursor, query.limit + 1)
     jobs = found[: query.limit]
     cursor = str(jobs[-1].number) if len(found) > len(jobs) else None
-    return JobPage(jobs=[view(job) for job in jobs], next=cursor)
+    places = service.catalogue.places(jobs)
+    return JobPage(jobs=[view(job, places.get(job.id)) for job in jobs], next=cursor)
 
 
 @router.get("/{job_id}", response_model=JobView, responses={304: {"description": "Unchanged"}})
 async def get_job(
-    job_id: str,
+    job: JobDependency,
     service: ServiceDependency,
     wait: Wait = 0,
     if_none_match: Annotated[str, Header()] = "",
 ) -> Response:
     """Get a job's status, progress, warnings and timings."""
-    body = (await _after_waiting(service, job_id, wait)).model_dump_json().encode()
+    body = (await _after_waiting(service, job, wait)).model_dump_json().encode()
     tag = f'"{hashlib.blake2b(body, digest_size=12).hexdigest()}"'
     headers = {"ETag": tag, "Cache-Control": "no-cache"}
     if tag in if_none_match or if_none_match == "*":
@@ -80,33 +100,40 @@ async def get_job(
     return Response(body, media_type=JSON, headers=headers)
 
 
+def _spec_json(job_id: str, catalogue: Catalogue) -> bytes:
+    spec = catalogue.spec(job_id)
+    return orjson.dumps(exact_json(dict(spec) | {"sampler": dict(spec.sampler)}))
+
+
 @router.get("/{job_id}/spec", response_model=JobSpec)
-async def get_spec(job_id: str, service: ServiceDependency) -> Response:
+async def get_spec(job: JobDependency, service: ServiceDependency) -> Response:
     """Get the spec with its data and seed. Posted again, it gives the same chain."""
-
-    def read() -> Response:
-        spec = service.catalogue.spec(job_id)
-        return json_response(exact_json(dict(spec) | {"sampler": dict(spec.sampler)}))
-
-    return await service.run_heavy(read)
+    body = await service.run_by_size(job.is_large, partial(_spec_json, job.id))
+    return Response(body, media_type=JSON)
 
 
 @router.post("/{job_id}/cancel")
-async def cancel_job(job_id: str, service: ServiceDependency) -> JobView:
+async def cancel_job(job: JobDependency, service: ServiceDependency) -> JobView:
     """Stop a job, and keep its draws so far."""
-    await run_in_threadpool(service.catalogue.cancel, job_id)
+    job = await run_in_threadpool(service.catalogue.cancel, job.id)
     service.dispatcher.wake()
-    return await _after_waiting(service, job_id, _CANCEL_WAIT_SECONDS)
+    service.waiters.notify()
+    return await _after_waiting(service, job, _CANCEL_WAIT_SECONDS)
 
 
-@router.post("/{job_id}/extend", status_code=202)
+def _extend(job_id: str, posted: Posted, catalogue: Catalogue) -> Job:
+    return catalogue.extend(job_id, posted.parse(Extension))
+
+
+@router.post("/{job_id}/extend", status_code=202, openapi_extra=body_of(Extension))
 async def extend_job(
-    job_id: str, extension: Extension, service: ServiceDependency, wait: Wait = 0
+    job: JobDependency, posted: PostedDependency, service: ServiceDependency, wait: Wait = 0
 ) -> JobView:
     """Go on from the checkpoint to a new goal. Sent twice, it does nothing more."""
-    job = await service.run_heavy(lambda: service.catalogue.extend(job_id, extension))
+    is_large = job.is_large or posted.is_large
+    job = await service.run_by_size(is_large, partial(_extend, job.id, posted))
     service.dispatcher.wake()
-    return await _after_waiting(service, job_id, wait) if wait else view(job)
+    return await _after_waiting(service, job, wait)
 
 
 @router.delete("/{job_id}", status_code=204)

@@ -1,17 +1,21 @@
 """Checking a model without running it."""
 
 from collections.abc import Iterable
+from functools import partial
 
 from fastapi import APIRouter
 from pydantic import BaseModel
 from tilewalk_engine.faults import Notice
 from tilewalk_engine.model import Quantity
+from tilewalk_jobs.accounts import Caller
+from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.spec import ModelSpec
 
-from tilewalk_api.bodies import JsonRoute
+from tilewalk_api.access import CallerDependency
+from tilewalk_api.posted import Posted, PostedDependency, body_of
 from tilewalk_api.service import ServiceDependency
 
-router = APIRouter(prefix="/v1/models", tags=["models"], route_class=JsonRoute)
+router = APIRouter(prefix="/v1/models", tags=["models"])
 
 
 class QuantityView(BaseModel):
@@ -30,13 +34,19 @@ def _views(quantities: Iterable[Quantity]) -> list[QuantityView]:
     return [QuantityView(name=q.name, shape=list(q.shape)) for q in quantities]
 
 
-@router.post("/check")
-async def check_model(spec: ModelSpec, service: ServiceDependency) -> ModelView:
-    """Get a model's parameters and their shapes, or its faults. No job is made."""
-    model = await service.run_heavy(lambda: spec.compile(service.settings))
+def _check(posted: Posted, caller: Caller, catalogue: Catalogue) -> ModelView:
+    model = posted.parse(ModelSpec).compile(catalogue.settings)
     return ModelView(
         parameters=_views(model.parameters),
         derived=_views(model.derived),
         dimensions=model.dimensions,
         warnings=model.warnings,
     )
+
+
+@router.post("/check", openapi_extra=body_of(ModelSpec))
+async def check_model(
+    posted: PostedDependency, service: ServiceDependency, caller: CallerDependency
+) -> ModelView:
+    """Get a model's parameters and their shapes, or its faults. No job is made."""
+    return await service.run_by_size(posted.is_large, partial(_check, posted, caller))

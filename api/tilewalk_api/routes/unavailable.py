@@ -9,8 +9,6 @@ _INSTEAD = {
     "/v1/datasets/{rest:path}": "Put the values in the job's `data`.",
     "/v1/jobs/{job_id}/plots/{figure}": "Download the chain and plot that.",
     "/v1/summaries": "List the group's jobs, and get each one's summary.",
-    "/v1/usage": "Each job's `timings` has its device time.",
-    "/metrics": "`/v1/devices` and `/v1/jobs` show the service's state.",
 }
 
 router = APIRouter(include_in_schema=False)

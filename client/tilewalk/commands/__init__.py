@@ -4,10 +4,11 @@ import click
 
 from tilewalk.commands.run import run
 from tilewalk.commands.serve import serve
+from tilewalk.commands.users import users
 from tilewalk.commands.worker import worker
 
 
-@click.group(commands=[run, serve, worker])
+@click.group(commands=[run, serve, users, worker])
 @click.version_option(package_name="tilewalk")
 def main() -> None:
     """Fit Bayesian models with compiled ensemble samplers."""

@@ -1,6 +1,5 @@
 """What `serve` and `worker` share, as commands that run the server's code until told to stop."""
 
-import logging
 import signal
 import sys
 from collections.abc import Iterator
@@ -21,7 +20,6 @@ def hosting() -> Iterator[ExitStack]:
     """Unwind the stack on Ctrl-C and SIGTERM, and report a bad set-up without a traceback."""
     from tilewalk_jobs.errors import SetupError
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
         with suppress(KeyboardInterrupt), ExitStack() as stack:

@@ -17,7 +17,7 @@ from tilewalk.commands.hosting import data_dir_option, hosting
 
 
 @click.command()
-@click.option("--host", default="127.0.0.1", show_default=True, help="A loopback address.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen at.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, help="[default: 8000]")
 @data_dir_option
 @click.option("--device", "devices", type=click.Choice(["cpu"]), multiple=True, help="A device.")
@@ -48,16 +48,14 @@ def _listen(host: str, port: int) -> socket.socket:
     try:
         address = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host)
     except ValueError:
-        address = None
-    if address is None or not address.is_loopback:
-        message = "Tilewalk has no accounts yet, so it listens on loopback only. Use 127.0.0.1."
-        raise click.BadParameter(message, param_hint="--host")
+        message = "Give an IP address: 127.0.0.1 for this machine alone, or 0.0.0.0 for any."
+        raise click.BadParameter(message, param_hint="--host") from None
     family = socket.AF_INET6 if address.version == 6 else socket.AF_INET
     try:
         return socket.create_server((str(address), port), family=family)
     except OSError as error:
-        message = f"Cannot use port {port}: {os.strerror(error.errno or 0)}. Try another --port."
-        raise click.ClickException(message) from None
+        message = f"Cannot use port {port} of {address}: {os.strerror(error.errno or 0)}."
+        raise click.ClickException(f"{message} Try another --port or --host.") from None
 
 
 def _stop_with_parent() -> None:
@@ -69,34 +67,48 @@ def _serve(
     stack: ExitStack, listener: socket.socket, data_dir: Path | None, with_worker: bool, quiet: bool
 ) -> None:
     gc.disable()  # what is loaded lives on, and collecting it slows both start and exit
+    from tilewalk_jobs.logs import configure_logging
     from tilewalk_jobs.settings import load_settings
     from tilewalk_worker.device_process import DeviceProcess
 
     settings = load_settings(data_dir)
+    if quiet:  # standard error is the terminal of `tilewalk run`
+        settings = settings.model_copy(update={"log_level": "warning", "log_format": "text"})
+    configure_logging(settings)
     # Started before the heavy imports below, so that both processes load at once.
     device = stack.enter_context(closing(DeviceProcess("cpu", settings))) if with_worker else None
 
+    from tilewalk_api.access import is_loopback
     from tilewalk_api.app import Server
     from tilewalk_api.service import Service
+    from tilewalk_jobs.accounts import has_users
     from tilewalk_jobs.database import Database
+    from tilewalk_jobs.installation import join
     from tilewalk_jobs.ownership import using_data_dir
     from tilewalk_worker.worker import Worker
 
     database = Database(settings)
     stack.enter_context(using_data_dir(settings, database))
-    service = Service(settings, database)
+    join(settings, database, as_server=True)
+    host, port = listener.getsockname()[:2]
+    service = Service(settings, database, is_loopback(host))
+    with database.reading() as session:
+        if not is_loopback(host) and not has_users(session):
+            click.echo("Until `tilewalk users add` makes a user, requests are refused.", err=True)
     if device:
         worker = stack.enter_context(Worker(settings, database, device, service.waiters.notify))
         service.worker_is_ready = worker.is_ready
     elif not settings.broker_url:
         click.echo("With no worker and no TILEWALK_BROKER_URL, jobs will stay queued.", err=True)
     if not quiet:
-        host, port = listener.getsockname()[:2]
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        click.echo(f"Tilewalk is at {url} and keeps its jobs in {settings.data_dir}")
+        click.echo(
+            f"Tilewalk is at {url} and keeps its jobs in {settings.store_url or settings.data_dir}"
+        )
     # Connections inherit this. Without it, each reply waits 40 ms for a delayed ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     server = Server(service)
+    sys.setswitchinterval(0.001)  # so that a thread that compiles lets requests through
     gc.freeze()
     gc.enable()
     server.run([listener])

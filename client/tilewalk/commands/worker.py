@@ -12,7 +12,8 @@ from tilewalk.commands.hosting import data_dir_option, hosting
 @click.option("--device", "kind", default="cpu", show_default=True, help="The device to hold.")
 @data_dir_option
 def worker(kind: str, data_dir: Path | None) -> None:
-    """Run jobs on one device, for a server that has the same broker and data folder."""
+    """Run jobs on one device, for a server that has the same broker, database and store."""
+    from tilewalk_jobs.logs import configure_logging
     from tilewalk_jobs.settings import load_settings
     from tilewalk_worker.device_process import DeviceProcess
 
@@ -23,15 +24,18 @@ def worker(kind: str, data_dir: Path | None) -> None:
                 "A separate worker needs TILEWALK_BROKER_URL, such as redis://127.0.0.1:6379/0. "
                 "`tilewalk serve` has a worker of its own, and needs no broker."
             )
+        configure_logging(settings)
         device = stack.enter_context(closing(DeviceProcess(kind, settings)))
 
         from tilewalk_jobs.database import Database
+        from tilewalk_jobs.installation import join
         from tilewalk_jobs.ownership import using_data_dir
         from tilewalk_worker.worker import Worker
 
-        database = Database(settings)
+        database = Database(settings, upgrade=False)
         stack.enter_context(using_data_dir(settings, database))
+        join(settings, database, as_server=False)
         running = stack.enter_context(Worker(settings, database, device))
-        click.echo(f"Worker {running.name} takes jobs from {settings.data_dir}")
+        click.echo(f"Worker {running.name} takes jobs from {database.url.database}")
         running.wait()
         raise click.ClickException("Celery has stopped. The log above has the cause.")

@@ -1,23 +1,33 @@
-"""Create the tables of jobs, segments and devices."""
+"""Create the tables."""
 
 from alembic import op
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, ForeignKey, Integer, String
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, ForeignKey, Integer, String, text
 
 revision = "0001"
 down_revision = None
 
 
+_SERIAL = BigInteger().with_variant(Integer, "sqlite")
+
+
 def upgrade() -> None:
+    _create_jobs()
+    _create_accounts()
+
+
+def _create_jobs() -> None:
     op.create_table(
         "jobs",
-        Column("number", Integer, primary_key=True),
+        Column("number", _SERIAL, primary_key=True),
         Column("id", String, nullable=False, unique=True),
         Column("name", String),
         Column("group", String),
-        Column("owner", String),
+        Column("owner", String, nullable=False),
+        Column("stored_bytes", BigInteger, nullable=False),
         Column("version", String, nullable=False),
         Column("device", String, nullable=False),
-        Column("idempotency_key", String, unique=True),
+        Column("idempotency_key", String),
+        Column("is_large", Boolean, nullable=False),
         Column("spec_digest", String),
         Column("status", String, nullable=False),
         Column("created_at", Double, nullable=False),
@@ -29,16 +39,19 @@ def upgrade() -> None:
         Column("amendments", JSON, nullable=False),
         Column("turn", Double),
         Column("attempts", Integer, nullable=False),
+        Column("crashes", Integer, nullable=False),
         Column("lease_token", String),
         Column("lease_holder", String),
         Column("lease_ends_at", Double, index=True),
         Column("checkpoint", String),
+        Column("checkpoint_bytes", BigInteger, nullable=False),
         Column("ensembles", Integer, nullable=False),
         Column("walkers", Integer, nullable=False),
         Column("converged", Boolean),
         Column("error", JSON),
         Column("progress", JSON, nullable=False),
         Column("warnings", JSON, nullable=False),
+        Column("service_warnings", JSON, nullable=False),
         Column("sampler", JSON, nullable=False),
         Column("stats", JSON, nullable=False),
         Column("run_timings", JSON, nullable=False),
@@ -49,11 +62,16 @@ def upgrade() -> None:
     )
     op.create_index("jobs_by_status", "jobs", ["status", "number"])
     op.create_index("jobs_by_group", "jobs", ["group", "number"])
-    op.create_index("jobs_by_turn", "jobs", ["turn"])
+    op.create_index("jobs_by_owner", "jobs", ["owner", "number"])
+    op.create_index("jobs_by_owner_and_status", "jobs", ["owner", "status", "number"])
+    op.create_index("jobs_by_key", "jobs", ["owner", "idempotency_key"], unique=True)
+    op.create_index("jobs_by_cancelling", "jobs", ["cancelling"])
+    active, order = text("turn IS NOT NULL"), ["owner", "device", "turn", "number"]
+    op.create_index("jobs_by_turn", "jobs", order, sqlite_where=active, postgresql_where=active)
     job_id = ForeignKey("jobs.id", ondelete="CASCADE")
     op.create_table(
         "segments",
-        Column("number", Integer, primary_key=True),
+        Column("number", _SERIAL, primary_key=True),
         Column("job_id", String, job_id, nullable=False, index=True),
         Column("name", String, nullable=False),
         Column("draws", BigInteger, nullable=False),
@@ -63,5 +81,51 @@ def upgrade() -> None:
         "devices",
         Column("name", String, primary_key=True),
         Column("kind", String, nullable=False),
+        Column("version", String, nullable=False),
         Column("alive_until", Double, nullable=False),
+        Column("ready", Boolean, nullable=False),
+        Column("stopping", Boolean, nullable=False),
+        Column("problem", String),
+        Column("drained", Boolean, nullable=False),
+    )
+    op.create_table(
+        "installation",
+        Column("id", String, primary_key=True),
+        Column("version", String, nullable=False),
+        Column("store_marked", Boolean, nullable=False),
+    )
+
+
+def _create_accounts() -> None:
+    op.create_table(
+        "users",
+        Column("name", String, primary_key=True),
+        Column("admin", Boolean, nullable=False),
+        Column("created_at", Double, nullable=False),
+        Column("quotas", JSON, nullable=False),
+    )
+    op.create_table(
+        "tokens",
+        Column("digest", String, primary_key=True),
+        Column("user", String, ForeignKey("users.name"), nullable=False),
+        Column("created_at", Double, nullable=False),
+    )
+    op.create_table(
+        "ledgers",
+        Column("owner", String, primary_key=True),
+        Column("stored_bytes", BigInteger, nullable=False),
+    )
+    op.create_table(
+        "device_days",
+        Column("owner", String, primary_key=True),
+        Column("day", Integer, primary_key=True),
+        Column("seconds", Double, nullable=False),
+    )
+    op.create_table(
+        "shares",
+        Column("owner", String, primary_key=True),
+        Column("kind", String, primary_key=True),
+        Column("tag", Double, nullable=False),
+        Column("picked_tag", Double, nullable=False),
+        Column("job_tag", Double, nullable=False),
     )

@@ -1,0 +1,81 @@
+"""JSON bodies that may be huge: kept on disk, and read where they stall no other request."""
+
+import codecs
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Depends, Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ValidationError
+
+from tilewalk_api.bodies import JSON, bounded_chunks, parse_json, require_json
+from tilewalk_api.service import ServiceDependency
+
+# Past these, reading or compiling takes tens of milliseconds.
+_LARGE_BYTES = 2**19
+_LARGE_MODEL_CHARACTERS = 4000
+
+Shape = TypeVar("Shape", bound=BaseModel)
+
+documented: dict[str, type[BaseModel]] = {}  # the shapes that the OpenAPI document must define
+
+
+@dataclass(frozen=True)
+class Posted:
+    source: bytes | Path
+    is_large: bool
+
+    def read(self) -> bytes:
+        body = self.source.read_bytes() if isinstance(self.source, Path) else self.source
+        return body.removeprefix(codecs.BOM_UTF8)
+
+    def parse(self, shape: type[Shape]) -> Shape:
+        """An empty body reads as `{}`."""
+        try:
+            return shape.model_validate(parse_json(self.read() or b"{}"))
+        except ValidationError as error:
+            found = error.errors(include_url=False, include_input=False)
+            located = [each | {"loc": ("body", *each["loc"])} for each in found]
+            raise RequestValidationError(located, body=shape) from None
+
+
+def _has_large_model(body: bytes) -> bool:
+    with suppress(Exception):  # the route reports what is wrong with it
+        model = parse_json(Posted(body, False).read())["model"]
+        return len(model) > _LARGE_MODEL_CHARACTERS
+    return False
+
+
+async def _receive(request: Request, service: ServiceDependency) -> AsyncIterator[Posted]:
+    chunks, start = bounded_chunks(request, service.settings.max_body_bytes), bytearray()
+    async for chunk in chunks:
+        start += chunk
+        if len(start) > _LARGE_BYTES:
+            break
+    if start:
+        require_json(request)
+    if len(start) <= _LARGE_BYTES:
+        yield Posted(bytes(start), _has_large_model(bytes(start)))
+        return
+    service.settings.scratch.mkdir(exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=service.settings.scratch) as file:
+        file.write(start)
+        async for chunk in chunks:
+            await run_in_threadpool(file.write, chunk)
+        file.flush()
+        yield Posted(Path(file.name), True)
+
+
+PostedDependency = Annotated[Posted, Depends(_receive)]
+
+
+def body_of(shape: type[BaseModel], required: bool = True) -> dict[str, Any]:
+    """The `openapi_extra` of a route that takes a `PostedDependency`."""
+    documented[shape.__name__] = shape
+    schema = {"$ref": f"#/components/schemas/{shape.__name__}"}
+    return {"requestBody": {"required": required, "content": {JSON: {"schema": schema}}}}
