@@ -121,7 +121,8 @@ def likely_cause(model: Model, chain: Chain, shape: Shape, short: Shortfall) -> 
             "funnel",
             f"The likely cause is a funnel: other parameters' spread varies with {name}. "
             "Write the model non-centred: for `theta ~ normal(mu, tau)`, declare "
-            "`z ~ normal(0, 1)` and set `derived theta = mu + tau * z`.",
+            "`z ~ normal(0, 1)` and set `derived theta = mu + tau * z`. If it is so already, "
+            "give the scales firmer priors.",
         )
     if short.check in ("sd", "tail"):
         name = _names(model, [short.coordinate])

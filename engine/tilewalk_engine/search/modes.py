@@ -15,6 +15,7 @@ from tilewalk_engine.search.climb import Climb, Places
 REAL_SHARE = 0.003  # below the 1% that matters, since a mass is only an estimate
 _MOST_MODES = 64
 _MASS_DRAWS = 128
+_SHALLOW = 7  # a fall in log density that walkers cross unaided
 _HOPELESS = 60  # so far below the best log mass, the Laplace estimate is exact enough
 
 
@@ -24,6 +25,7 @@ class Mode:
     height: float
     log_mass: float
     finds: int  # the climbs that ended here
+    isolated: bool = True  # no shallow way leads to another mode, so only a search can find it
 
     def misfit(self, points: Array) -> Array:
         """Minus the log density of the mode's Gaussian, and infinite well outside it."""
@@ -70,7 +72,21 @@ class Modes:
                 log_mass = height + _log_normaliser(extent)
                 if not self.found or log_mass > self.found[0].log_mass - _HOPELESS:
                     log_mass = _log_mean(_log_weights(posterior, extent, generator), log_mass)
-                self._insert(Mode(extent, height, log_mass, int(finds[climber])))
+                self._connect(posterior, Mode(extent, height, log_mass, int(finds[climber])))
+
+    def _connect(self, posterior: Posterior, new: Mode) -> None:
+        """Insert a peak, in place of any earlier climb that had stalled on its slopes."""
+        distances = [float(new.extent.squared_distance(mode.extent.centre)) for mode in self.found]
+        for mode in [self.found[place] for place in np.argsort(distances, kind="stable")[:3]]:
+            if mode.log_mass < new.log_mass + 1 and _joined(posterior, mode.extent.centre, new):
+                new.finds += mode.finds
+                self.found = [other for other in self.found if other is not mode]
+            elif (
+                _way(posterior, mode.extent.centre, new).min()
+                > max(mode.height, new.height) - _SHALLOW
+            ):
+                mode.isolated = new.isolated = False
+        self._insert(new)
 
     def add_bulk(self, posterior: Posterior, result: Climb, generator: np.random.Generator) -> None:
         """Add a place on the climbers' way that provably holds more mass than all the peaks."""
@@ -115,12 +131,16 @@ class Modes:
         return None
 
 
+def _way(posterior: Posterior, point: Array, mode: Mode) -> Array:
+    """The log density along the straight line from the point to the mode."""
+    return posterior.log_density(np.linspace(point, mode.extent.centre, 32))
+
+
 def _joined(posterior: Posterior, point: Array, mode: Mode) -> bool:
     """Whether the point is near the mode, with no valley on the straight way to it."""
     if not mode.holds(point):
         return False
-    way = np.linspace(0, 1, 9)[:, None]
-    heights = posterior.log_density(point + way * (mode.extent.centre - point))
+    heights = _way(posterior, point, mode)
     return bool(heights.min() > min(heights[0], heights[-1]) - 1)
 
 

@@ -14,7 +14,7 @@ from tilewalk_engine.search.climb import climb, evaluations_of_a_climb
 from tilewalk_engine.search.modes import Modes
 
 _ROUND_WORK = PER_SECOND // 5
-_MOST_ROUNDS = 12
+_LEAST_RUGGED_ROUNDS, _MOST_ROUNDS = 3, 12
 _SURE = 3  # finds of a mode, after which others as easy to find are unlikely to have been missed
 _SCAN_TRIES = 64
 
@@ -23,20 +23,23 @@ _SCAN_TRIES = 64
 class Search:
     modes: Modes = field(default_factory=Modes)
     rounds: int = 0
-    climbs: int = 0
 
     @property
     def finished(self) -> bool:
         if not self.modes.found:
             return False
         rugged = len(self.modes.found) > 1
-        doubtful = any(mode.finds < _SURE for mode in self.modes.real) or self.climbs < 96
+        doubtful = self.rounds < _LEAST_RUGGED_ROUNDS or self._fewest_finds < _SURE
         return self.rounds >= _MOST_ROUNDS or not (rugged and doubtful)
 
     @property
     def incomplete(self) -> bool:
-        """A real mode that only one climb found is a sign of others that none did."""
-        return len(self.modes.found) > 1 and any(mode.finds == 1 for mode in self.modes.real)
+        """An isolated mode that only one climb found is a sign of others that none did."""
+        return len(self.modes.found) > 1 and self._fewest_finds == 1
+
+    @property
+    def _fewest_finds(self) -> int:
+        return min((mode.finds for mode in self.modes.real if mode.isolated), default=_SURE)
 
     def next_round(self, posterior: Posterior, seed: int, given: Array) -> None:
         """`given` holds the user's own starting points, if any."""
@@ -66,4 +69,4 @@ class Search:
             self.modes = modes
         elif self.rounds + 1 == _MOST_ROUNDS and not self.modes.found:
             raise no_start(posterior, pool)
-        self.rounds, self.climbs = self.rounds + 1, self.climbs + len(starts)
+        self.rounds += 1

@@ -55,6 +55,24 @@ y ~ normal(amplitude * sin(omega * t + phase), noise)"""
     assert result["omega"]["sd"] < 0.001
 
 
+def test_cusps_and_shallow_steps_are_not_taken_for_many_modes():
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=(100, 4))
+    data = {"x": x, "y": x @ [1, 0, 0, 2] + generator.laplace(size=100)}
+    cusps = fit("param b[4] ~ laplace(0, 1)\nparam s in (0, inf)\ny ~ laplace(x @ b, s)", data)
+    assert cusps.report.converged
+    assert not cusps.warnings
+
+    t = np.arange(60)
+    y = generator.poisson(np.where(t < 20, 3, 1))
+    logs = np.cumsum(y * np.log(3) - 2)[:-1]  # of each unit interval that holds the change
+    mass, middles = np.exp(logs - logs.max()), t[:-1] + 0.5
+    mean = np.average(middles, weights=mass)
+    sd = np.sqrt(np.average((middles - mean) ** 2, weights=mass) + 1 / 12)
+    steps = fit("param c in (0, 59)\ny ~ poisson(where(t < c, 3, 1))", {"t": t, "y": y})
+    assert_right(steps, {"c": (mean, sd)})
+
+
 def test_a_partial_start_is_kept_and_completed():
     text, data, _ = targets.line()
     first = fit(text, data, init={"m": 3}, init_scale=1e-6, warmup=0, steps=1).samples
