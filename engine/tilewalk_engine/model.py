@@ -1,14 +1,21 @@
 """A compiled model: its parameters, the terms of its density, and the graphs that devices run."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 
-from tilewalk_engine.array_types import Shape
+import numpy as np
+
+from tilewalk_engine.angles import Angles
+from tilewalk_engine.array_types import AnyArray, Array, Shape
 from tilewalk_engine.data import Data
 from tilewalk_engine.faults import Notice
-from tilewalk_engine.graph.node import Node
+from tilewalk_engine.graph import arrays, maths
+from tilewalk_engine.graph.node import Node, as_node, building, constant
+from tilewalk_engine.language.constraints import Constraint, free_shape
 from tilewalk_engine.language.distributions import Distribution
+from tilewalk_engine.limits import Limits
 
 
 @dataclass(frozen=True)
@@ -40,8 +47,22 @@ class Quantity:
 @dataclass(frozen=True)
 class Parameter(Quantity):
     rows: slice  # its place in a position
-    low: Node
+    columns: slice  # and in a draw
+    constraint: Constraint
+    low: Node  # of all its elements; a circle's ends
     high: Node
+
+    @property
+    def free_shape(self) -> Shape:
+        return free_shape(self.constraint, self.shape)
+
+    @property
+    def free_places(self) -> AnyArray:
+        """The elements that have a coordinate, as places in the flattened value."""
+        places = np.arange(self.value.size)
+        return (
+            places.reshape(self.shape)[..., :-1].ravel() if self.constraint == "simplex" else places
+        )
 
 
 @dataclass(frozen=True)
@@ -69,10 +90,35 @@ class Model:
     values: Node  # a draw: all parameters and derived values, as one vector
     density: Node  # [log prior, log likelihood, log Jacobian]
     prior_density: Node = field(repr=False)  # the same, with the likelihood left out
+    totals: tuple[Node, Node, Node] = field(repr=False)  # from which those two are made
+    angles: Angles
+
+    def cut_at(self, cut: Array | None) -> "Model":
+        """The same model, with its angles kept to one turn from `cut`."""
+        if cut is None:
+            return self
+        angles = self.angles.cut_at(cut)
+        with building(Limits()):
+            density, prior_density = densities(*self.totals, self.position, angles)
+        return replace(self, density=density, prior_density=prior_density, angles=angles)
 
     @property
     def dimensions(self) -> int:
         return self.position.size
+
+    @property
+    def parameter_values(self) -> int:
+        """How many of a draw's values are parameters. A simplex has more than coordinates."""
+        return sum(parameter.value.size for parameter in self.parameters)
+
+    @cached_property
+    def columns(self) -> AnyArray:
+        """For each coordinate, the place of its value in a draw."""
+        return np.concatenate([p.columns.start + p.free_places for p in self.parameters])
+
+    @cached_property
+    def coordinate_names(self) -> list[str]:
+        return [self.value_names[column] for column in self.columns]
 
     @cached_property
     def value_names(self) -> list[str]:
@@ -81,3 +127,29 @@ class Model:
     @cached_property
     def value_labels(self) -> list[str | None]:
         return [label for q in (*self.parameters, *self.derived) for label in q.element_labels()]
+
+
+def find_angles(parameters: list[Parameter]) -> Angles:
+    table = [np.zeros((4, 0))]
+    for p in parameters:
+        if p.constraint == "circle":
+            ends = (np.broadcast_to(np.asarray(e.value), p.shape).ravel() for e in (p.low, p.high))
+            table.append(np.array([np.r_[p.rows], np.r_[p.columns], *ends]))
+    rows, columns, low, high = np.concatenate(table, axis=1)
+    return Angles(rows.astype(int), columns.astype(int), low, high - low)
+
+
+def densities(
+    prior: Node, likelihood: Node, jacobian: Node, position: Node, angles: Angles
+) -> tuple[Node, Node]:
+    """Return a model's `density` and `prior_density`."""
+    # Where the prior rules a point out, a NaN further on is no news.
+    outside = maths.equal(jacobian, -math.inf) | maths.equal(prior, -math.inf)
+    if len(angles):
+        turned, (low, high) = arrays.take(position, angles.rows), map(constant, angles.walls)
+        outside |= arrays.reduce("add", (turned < low) | (turned >= high)) > 0
+    prior, jacobian = maths.where(outside, -math.inf, prior), maths.where(outside, 0, jacobian)
+    return (
+        arrays.stack([prior, maths.where(outside, -math.inf, likelihood), jacobian]),
+        arrays.stack([prior, as_node(0), jacobian]),
+    )

@@ -167,17 +167,17 @@ def _read_parameters(
     """Pick points of the chain at random, repeating none until all are used."""
     if not (length := len(chain)):
         raise Fault("no_draws", "The job has stored no draws yet. Wait until it has.", ())
-    columns = slice(0, model.dimensions)
+    columns = slice(0, model.parameter_values)
     ensembles, _, walkers = chain.read(range(1), slice(0, 1))[0].shape
     stored = length * ensembles * walkers
     picks = np.resize(generator.choice(stored, min(draws, stored), replace=False), draws)
     rows, ensemble, walker = np.unravel_index(picks, (length, ensembles, walkers))
-    points: Array = np.empty((draws, model.dimensions))
+    points: Array = np.empty((draws, model.parameter_values))
     order = np.argsort(rows)
     for some in np.split(order, np.flatnonzero(np.diff(rows[order])) + 1):
         row = int(rows[some[0]])
         points[some] = chain.read(range(row, row + 1), columns)[0][ensemble[some], :, walker[some]]
-    return {p.value: points.T[p.rows].reshape(*p.shape, draws) for p in model.parameters}
+    return {p.value: points.T[p.columns].reshape(*p.shape, draws) for p in model.parameters}
 
 
 def _plain(numbers: AnyArray) -> Any:

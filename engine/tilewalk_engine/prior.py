@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from tilewalk_engine.array_types import AnyArray, Array
+from tilewalk_engine.coordinates import own_bounds, whole_value
 from tilewalk_engine.graph.node import Node, Operand
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.language.ancestry import Generation, Share, trace_ancestry
@@ -45,18 +46,34 @@ def draw_positions(
         parameter = generation.parameter
         low, high = _bounds(generation, given, count)
         value = _draw(generation, generator, given, low, high)
-        kept = np.zeros(value.shape, bool)
+        value = _arranged(generation, generator, value)
+        own, kept = parameter.free_places, np.zeros((len(parameter.free_places), count), bool)
         if fixed and parameter.name in fixed:
-            wanted = np.broadcast_to(fixed[parameter.name], (*parameter.shape, count))
-            kept = ~np.isnan(wanted.reshape(value.shape))
-            value[kept] = wanted.reshape(value.shape)[kept]
-        free = unconstrain(value, low, high)
+            wanted = np.broadcast_to(fixed[parameter.name], (*parameter.free_shape, count))
+            kept = ~np.isnan(wanted := wanted.reshape(kept.shape))
+            value[own] = np.where(kept, wanted, value[own])
+        whole = whole_value(parameter, value[own])
+        ends = own_bounds(parameter, whole, low.reshape(whole.shape), high.reshape(whole.shape))
+        free = unconstrain(value[own], *ends)
         drawn = kept | np.isfinite(free)
         positions[parameter.rows][drawn] = free[drawn]
-        if not drawn.all():
-            value[~drawn] = evaluate([parameter.value], given)[0].reshape(value.shape)[~drawn]
-        given[parameter.value] = value.reshape(*parameter.shape, count)
-    return positions
+        if not drawn.all() or parameter.constraint != "bounds":
+            whole = evaluate([parameter.value], given)[0]
+        given[parameter.value] = whole
+    return model.angles.in_window(positions.T).T
+
+
+def _arranged(generation: Generation, generator: Generator, value: Array) -> Array:
+    """Make elements that were drawn one by one meet their parameter's constraint."""
+    parameter = generation.parameter
+    vectors = value.reshape(*parameter.shape, value.shape[-1])
+    if parameter.constraint == "ordered":
+        return np.sort(vectors, axis=-2).reshape(value.shape)
+    if parameter.constraint == "simplex":
+        if not generation.shares:  # these make all weights equally likely
+            vectors = generator.exponential(size=vectors.shape)
+        return np.asarray(vectors / vectors.sum(axis=-2, keepdims=True)).reshape(value.shape)
+    return value
 
 
 def _ancestry(model: Model) -> tuple[Generation, ...]:
@@ -86,7 +103,7 @@ def _shares(
     generation: Generation, given: dict[Node, AnyArray], low: Array, high: Array
 ) -> Iterator[tuple[Share, list[Array], Array, Array]]:
     """Each share, with the values of its arguments and of its two bounds."""
-    for share in generation.shares:
+    for share in (share for share in generation.shares if not share.chained):
         # A `~` on a later line does not cut the bounds to its support, as a `param` line does.
         support = share.distribution.support
         own_low, own_high, *arguments = _values(
@@ -104,11 +121,14 @@ def _draw(
     high: Array,
 ) -> Array:
     """Return one parameter's values. Where none is found, they are NaN or out of bounds."""
-    value, flat = np.empty(low.shape), generation.flat
+    value, flat = np.full(low.shape, np.nan), generation.flat
     fraction = generator.random(low[flat].shape)
     value[flat] = low[flat] * (1 - fraction) + high[flat] * fraction
     for share, arguments, least, most in _shares(generation, given, low, high):
         drawn = share.distribution.draw(generator, least.shape, *arguments)
+        if share.distribution.support.angle:
+            start = np.where(np.isfinite(least), least, np.minimum(most, np.pi) - 2 * np.pi)
+            drawn = start + (drawn - start) % (2 * np.pi)
         redraw = _redraw_each if share.distribution.family.tails else _redraw_together
         redraw(drawn, share.distribution, generator, arguments, least, most)
         value[share.places] = drawn

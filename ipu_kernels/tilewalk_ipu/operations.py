@@ -110,9 +110,11 @@ def _matmul(_: None, left: Tensor, right: Tensor) -> Tensor:
 
 
 def _gather(_: None, vector: Tensor, places: Tensor) -> Tensor:
-    batch = [max(vector.shape[place], places.shape[place]) for place in (-2, -1)]
-    whole = _flat(places).to(torch.int64).expand(-1, *batch)
-    return vector.expand(-1, *batch).gather(0, whole)
+    """Torch's own `gather` needs int64, which an IPU lacks."""
+    _, groups, walkers = vector.shape
+    own = torch.arange(groups * walkers, dtype=torch.int32, device=vector.device)
+    flat = places.to(torch.int32) * (groups * walkers) + own.reshape(groups, walkers)
+    return vector.reshape(-1).index_select(0, flat.reshape(-1)).reshape(flat.shape)
 
 
 def _cholesky(_: None, tall: Tensor) -> Tensor:

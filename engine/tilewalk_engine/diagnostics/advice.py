@@ -62,7 +62,7 @@ def no_draws(ending: str) -> Notice:
 
 
 def free_direction(model: Model, coordinates: list[int]) -> Notice:
-    names = _names(model, coordinates)
+    names = _names(model, model.columns[coordinates].tolist())
     return Notice(
         "free_direction",
         f"The walkers ran away along a free direction in {names}: neither the data nor a prior "
@@ -114,7 +114,9 @@ def likely_cause(model: Model, chain: Chain, shape: Shape, short: Shortfall) -> 
     """For a job that more steps will not help soon."""
     *values, log_prob = for_each_value(normalised, chain, shape, shape[1], 2**14, 1)
     # Down a funnel's neck, the density keeps rising as one parameter falls.
-    links = np.nan_to_num([abs(np.corrcoef(x, log_prob)[0, 1]) for x in values[: model.dimensions]])
+    links = np.nan_to_num(
+        [abs(np.corrcoef(x, log_prob)[0, 1]) for x in values[: model.parameter_values]]
+    )
     if model.dimensions > 1 and links.max() > _FUNNEL_CORRELATION:
         name = _names(model, [int(links.argmax())])
         return Notice(

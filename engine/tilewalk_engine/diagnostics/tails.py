@@ -7,27 +7,27 @@ if it falls no faster than |x|^-3 with the other parameters held, the variance i
 import numpy as np
 
 from tilewalk_engine.array_types import AnyArray, Array
+from tilewalk_engine.coordinates import unbounded
 from tilewalk_engine.cpu.posterior import Posterior
-from tilewalk_engine.search.candidates import unbounded
 
 _REACHES = np.array([20.0, 30.0])  # logarithms of the distance, in widths of the ensemble
 _ROUNDING = 1e-3
 
 
 def without_variance(posterior: Posterior, points: Array) -> AnyArray:
-    """Marks the coordinates. `points` are the rows of a settled ensemble."""
+    """Marks the parameters, as a draw holds them. `points` are the rows of a settled ensemble."""
     dimensions = points.shape[1]
-    each = np.arange(dimensions)
+    each, columns = np.arange(dimensions), posterior.model.columns
     plain = unbounded(posterior.model)
     distances = np.where(
         plain, np.ptp(points, axis=0) * np.exp(_REACHES[:, None]), _REACHES[:, None]
     )
-    heavy = np.zeros(dimensions, bool)
+    heavy = np.zeros(posterior.model.parameter_values, bool)
     for sign in (1, -1):
         far = np.tile(points[0], (len(_REACHES), dimensions, 1))
         far[:, each, each] += sign * distances
         prior, likelihood, _ = posterior.parts(far)
-        (growth,) = np.diff(np.log(np.abs(posterior.values(far)[:, each, each])), axis=0)
+        (growth,) = np.diff(np.log(np.abs(posterior.values(far)[:, each, columns])), axis=0)
         (slope,) = np.diff(prior + likelihood, axis=0) / growth
-        heavy |= (growth > 5) & (slope > -3 - _ROUNDING) & (slope < -1 - _ROUNDING)
+        heavy[columns] |= (growth > 5) & (slope > -3 - _ROUNDING) & (slope < -1 - _ROUNDING)
     return heavy

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewalk_engine.array_types import AnyArray
+from tilewalk_engine.array_types import AnyArray, Shape
+from tilewalk_engine.graph.missing import follow_missing
 from tilewalk_engine.graph.node import Node, in_order
 from tilewalk_engine.language.distributions import Distribution
 from tilewalk_engine.model import Parameter, Term
@@ -24,6 +25,7 @@ class Share:
     distribution: Distribution
     places: AnyArray  # in the flattened parameter, and in the shape of the left side
     parents: frozenset[Node]
+    chained: bool  # its arguments use earlier elements of the parameter, as a random walk does
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ def trace_ancestry(
                 covered.flat[share.places] = True
                 shares.append(share)
         flat = np.flatnonzero(~covered)
+        for share in shares:  # its density repeats without end
+            covered.flat[share.places] = not share.distribution.support.angle
         proper = bool((covered | _has_ends(parameter, bounded)).all())
         return Generation(parameter, tuple(shares), flat, proper)
 
@@ -95,7 +99,36 @@ def _share(term: Term, parameters: dict[Node, Parameter]) -> tuple[Node, Share] 
     if len(distribution.shape) > left.ndim or np.unique(places).size < places.size:
         return None
     parents = _parents(distribution.arguments, parameters)
-    return value, Share(distribution, places, parents)
+    chained = value in parents and _looks_back(distribution, value, places, parameters)
+    return value, Share(distribution, places, parents - {value} if chained else parents, chained)
+
+
+@dataclass
+class _Reach:
+    """Has the last element of a parameter that each element of a node uses, counting from 1."""
+
+    shape: Shape
+    value: AnyArray | None
+    missing: AnyArray | None = None  # it spreads as a missing cell's number does
+
+
+def _looks_back(
+    distribution: Distribution, value: Node, places: AnyArray, parameters: dict[Node, Parameter]
+) -> bool:
+    """Whether each element's distribution uses only elements before it."""
+    if distribution.family.joint:
+        return False
+    reach = {value: _Reach(value.shape, None, 1 + np.arange(value.size).reshape(value.shape))}
+    for node in in_order(distribution.arguments, parameters):
+        if node not in reach:
+            reach[node] = _Reach(node.shape, node.value)
+            parts = [] if node in parameters else [reach[argument] for argument in node.arguments]
+            if any(part.missing is not None for part in parts):
+                if node.operation in ("loop", "isnan"):
+                    return False
+                reach[node].missing = follow_missing(node.operation, node.detail, parts, node.shape)
+    marks = [reach[argument].missing for argument in distribution.arguments]
+    return all(mark is None or bool((mark <= places).all()) for mark in marks)
 
 
 def _bounded(parameters: dict[Node, Parameter]) -> set[Node]:

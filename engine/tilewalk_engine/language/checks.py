@@ -96,6 +96,8 @@ def can_be_finite(total: Node) -> None:
 def cuts_varying_prior(prior: Distribution, low: Node, high: Node) -> bool:
     if all(argument.value is not None for argument in prior.arguments):
         return False
+    if (width := (high - low).value) is not None and prior.support.angle:
+        return not np.allclose(width, 2 * np.pi, rtol=1e-3) and bool(np.isfinite(width).all())
     own_low, own_high = as_node(prior.support.low), as_node(prior.support.high)
     for bound, own, inside in [(low, own_low, low > own_low), (high, own_high, high < own_high)]:
         infinite = bound.value is not None and np.isinf(bound.value).all()

@@ -6,12 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from tilewalk_engine.array_types import Shape
 from tilewalk_engine.data import Data, without_missing_rows
 from tilewalk_engine.faults import Fault, Refusal
-from tilewalk_engine.graph import arrays, maths
-from tilewalk_engine.graph.node import Node, as_node, as_number, building, check_shape, input_node
+from tilewalk_engine.graph import arrays
+from tilewalk_engine.graph.node import Node, as_number, building, check_shape, input_node
 from tilewalk_engine.graph.primitives import ELEMENTWISE
 from tilewalk_engine.language import checks, values
+from tilewalk_engine.language.constraints import constrained, free_shape
+from tilewalk_engine.language.declarations import Range, needs_simplex, whole_range, written_range
 from tilewalk_engine.language.distributions import Distribution
 from tilewalk_engine.language.expressions import Expression
 from tilewalk_engine.language.loops import LoopReader
@@ -28,10 +31,9 @@ from tilewalk_engine.language.statements import (
     names_read,
     parse_block,
 )
-from tilewalk_engine.language.transforms import constrain, tighter
 from tilewalk_engine.limits import Limits
 from tilewalk_engine.linear_algebra import use_one_thread
-from tilewalk_engine.model import Model, Parameter, Quantity, Term
+from tilewalk_engine.model import Model, Parameter, Quantity, Term, densities, find_angles
 
 _MAX_FAULTS = 20
 _DECLARED = re.compile(r"param\s+(\w+)|(?:derived\s+)?(\w+)(?:\[ *\])?\s*=(?!=)")
@@ -136,6 +138,8 @@ class _Compiler:
             checks.continuous(distribution)
             for p in self.parameters:
                 if p.value is left:
+                    if distribution.support.simplex and p.constraint != "simplex":
+                        raise needs_simplex(p.name, distribution)
                     self._warn_if_cut(p.name, distribution, p.low, p.high)
         self._distribute(" ".join(statement.left.text.split()), left, distribution, is_prior)
 
@@ -200,45 +204,39 @@ class _Compiler:
         written = self._expression(statement.shape).value() if statement.shape else values.Items()
         axes = written if isinstance(written, values.Items) else values.Items([written])
         shape = values.sizes(axes)
-        rows = slice(self.position.size, self.position.size + math.prod(shape))
+        prior = self._expression(statement.prior).distribution() if statement.prior else None
+        constraint, low, high = self._range(statement, shape, prior)
+        own_shape = free_shape(constraint, shape)
+        rows = slice(self.position.size, self.position.size + math.prod(own_shape))
         self.limits.check(
             "max_dimensions", rows.stop, "Dimensions of the parameters", f"Make `{name}` smaller."
         )
         check_shape(shape)
-        prior = self._expression(statement.prior).distribution() if statement.prior else None
-        low, high = self._bounds(statement, prior)
         checks.fits_parameter(name, shape, low, high, prior)
         self.position.shape = (rows.stop,)
-        free = arrays.take(self.position, np.arange(rows.start, rows.stop).reshape(shape))
-        value, jacobian = constrain(free, low, high)
+        free = arrays.take(self.position, np.arange(rows.start, rows.stop).reshape(own_shape))
+        value, jacobian = constrained(constraint, free, low, high)
         labels = tuple(values.array(axis).detail for axis in axes)
-        parameter = Parameter(name, self.scope.line, value, labels, rows, low, high)
+        first = self.parameters[-1].columns.stop if self.parameters else 0
+        columns = slice(first, first + value.size)
+        parameter = Parameter(
+            name, self.scope.line, value, labels, rows, columns, constraint, low, high
+        )
         self._store(parameter)
         self.parameters.append(parameter)
-        self.jacobians.append(arrays.total(jacobian))
+        self.jacobians.append(jacobian)
         if prior:
             self._distribute(name, value, prior, is_prior=True)
 
-    def _bounds(self, statement: Declaration, prior: Distribution | None) -> tuple[Node, Node]:
-        low, high = as_node(-math.inf), as_node(math.inf)
+    def _range(self, statement: Declaration, shape: Shape, prior: Distribution | None) -> Range:
+        written = written_range(statement.bounds, prior, self._expression)
         if prior:
             checks.continuous(prior)
-            low, high = as_node(prior.support.low), as_node(prior.support.high)
-        if source := statement.bounds:
-            if re.match(r"(simplex|ordered|circle)\b", source.text):
-                message = f"`in {source.text[:40]}` is not available in this version."
-                raise source.fault("unavailable", message)
-            pair = self._expression(source).value()
-            if not isinstance(pair, tuple) or len(pair) != 2:
-                raise source.fault("bounds", "Write the bounds as `(LOW, HIGH)`; `inf` may be one.")
-            given_low, given_high = (as_number(values.array(bound)) for bound in pair)
-            if prior:
-                self._warn_if_cut(statement.name, prior, given_low, given_high)
-            low = tighter(given_low, low, "maximum")
-            high = tighter(given_high, high, "minimum")
+            self._warn_if_cut(statement.name, prior, *written[1:])
+        constraint, low, high = whole_range(statement.name, shape, written, prior)
         self.scope.refuse_missing(low.missing)
         self.scope.refuse_missing(high.missing)
-        return low, high
+        return constraint, low, high
 
     def _warn_if_cut(self, name: str, prior: Distribution, low: Node, high: Node) -> None:
         if checks.cuts_varying_prior(prior, low, high):
@@ -258,9 +256,8 @@ class _Compiler:
             for wanted in (True, False)
         )
         jacobian = arrays.add_all(self.jacobians)
-        # Where the prior rules a point out, a NaN further on is no news.
-        outside = maths.equal(jacobian, -math.inf) | maths.equal(prior, -math.inf)
-        prior, jacobian = maths.where(outside, -math.inf, prior), maths.where(outside, 0, jacobian)
+        angles = find_angles(self.parameters)
+        density, prior_density = densities(prior, likelihood, jacobian, self.position, angles)
         quantities = (*self.parameters, *self.derived)
         return Model(
             text=text,
@@ -272,6 +269,8 @@ class _Compiler:
             warnings=self.scope.warnings,
             position=self.position,
             values=arrays.concatenate([arrays.flatten(as_number(q.value)) for q in quantities]),
-            density=arrays.stack([prior, maths.where(outside, -math.inf, likelihood), jacobian]),
-            prior_density=arrays.stack([prior, as_node(0), jacobian]),
+            density=density,
+            prior_density=prior_density,
+            totals=(prior, likelihood, jacobian),
+            angles=angles,
         )

@@ -27,6 +27,7 @@ from tilewalk_engine.language.transforms import tighter
 from tilewalk_engine.language.values import Items, Value
 
 _LIMIT = Domain("a number, or `inf`", may_be_infinite=True)
+_DEEPEST = 3
 
 Argument = TypeVar("Argument")
 
@@ -82,6 +83,7 @@ def truncated(dist: Value, low: Node | None = None, high: Node | None = None) ->
         lambda generator, low, high, *rest: draw_between(inner, generator, rest, low, high),
         sides,
         rules=rules,
+        depth=_depth([inner]),
     )
     return Distribution("truncated", family, (*limits, *inner.arguments))
 
@@ -157,6 +159,7 @@ def mixture(weights: Node, components: Value) -> Distribution:
         None if joint else sides,
         rules=rules,
         joint=joint,
+        depth=_depth(parts),
         extra_axes=(*[-joint] * count, *(extra for part in parts for extra in part.extra_axes)),
     )
     return Distribution("mixture", family, (*shares, *(a for p in parts for a in p.arguments)))
@@ -175,6 +178,15 @@ def _components(components: Value) -> list[Distribution]:
         )
         for k in range(components.shape[-1])
     ]
+
+
+def _depth(parts: list[Distribution]) -> int:
+    """Each level asks its parts for their tails several times, so the work multiplies."""
+    depth = 1 + max(part.family.depth for part in parts)
+    if depth > _DEEPEST:
+        message = f"`truncated` and `mixture` may be nested {_DEEPEST} deep. Merge some of them."
+        raise Fault("limit", message)
+    return depth
 
 
 def _named(domains: list[tuple[str, Domain]]) -> dict[str, Domain]:

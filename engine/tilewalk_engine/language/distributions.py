@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 import numpy as np
@@ -91,6 +91,7 @@ class Family:
     rules: Callable[..., list[Breach]] = lambda *_: []  # between the arguments
     joint: bool = False  # the last axis is one variable
     extra_axes: tuple[int, ...] = ()  # see `Distribution.extra_axes`
+    depth: int = 0  # of distributions within it
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,13 @@ class Distribution:
     name: str
     family: Family
     arguments: tuple[Node, ...]
+    support: Domain = field(init=False)
+
+    def __post_init__(self) -> None:  # now, since nodes cannot be made once a model is compiled
+        own = self.family.support
+        object.__setattr__(
+            self, "support", own if isinstance(own, Domain) else own(*self.arguments)
+        )
 
     def given(self, arguments: Sequence[Node]) -> "Distribution":
         return replace(self, arguments=tuple(arguments))
@@ -112,11 +120,6 @@ class Distribution:
         """The shape of one draw."""
         pairs = zip(self.arguments, self.extra_axes, strict=True)
         return broadcast_shape(*((*a.shape, 1)[: a.ndim - extra] for a, extra in pairs))
-
-    @property
-    def support(self) -> Domain:
-        support = self.family.support
-        return support if isinstance(support, Domain) else support(*self.arguments)
 
     @property
     def extent(self) -> Domain:

@@ -8,6 +8,8 @@ import numpy as np
 
 from tilewalk_engine.chain import Chain
 from tilewalk_engine.diagnostics import advice, checks, ranks
+from tilewalk_engine.diagnostics.circular import CentredChain
+from tilewalk_engine.diagnostics.labels import label_switching
 from tilewalk_engine.faults import Notice
 from tilewalk_engine.model import Model
 from tilewalk_engine.prior import improper_parameters
@@ -38,6 +40,9 @@ class Assessment:
         self._tempered = len(state.ensembles[0].heats) > 1
         self.draws = state.record.draws
         self._moments = state.record.stored.moments()
+        if len(model.angles):
+            self._chain = centred = CentredChain(chain, self._shape, model.angles)
+            self._moments = centred.corrected(self._moments)
 
     def _rank(self, samples: int) -> ranks.Ranks:
         return ranks.rank_statistics(
@@ -94,7 +99,7 @@ class Assessment:
         model, record = self._model, self._record
         if self.free_coordinates:
             return [advice.free_direction(model, self.free_coordinates)]
-        found = []
+        found = label_switching(model, self._modes.real)
         if record.crossings and self.crossing_factor > 1:
             missed = int(record.crossings.entries.min(axis=0).argmin())
             found.append(advice.separate_modes(model, self._modes, missed, self._tempered))

@@ -11,7 +11,7 @@ from tilewalk_engine.model import Model
 
 def describe_point(model: Model, point: Array) -> str:
     (values,) = evaluate([model.values], {model.position: point[:, None]})
-    pairs = zip(model.value_names[: model.dimensions], values[:, 0], strict=False)
+    pairs = zip(model.value_names[: model.parameter_values], values[:, 0], strict=False)
     return listing(f"{name} = {value:.6g}" for name, value in pairs)
 
 

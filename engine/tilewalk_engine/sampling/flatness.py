@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilewalk_engine.array_types import Array
+from tilewalk_engine.coordinates import unbounded
 from tilewalk_engine.model import Model
 from tilewalk_engine.prior import improper_parameters
 from tilewalk_engine.sampling.ensemble import Ensemble
-from tilewalk_engine.search.candidates import unbounded
 
 _THINNEST = 1e-11  # of the widest direction; rounding takes over a few digits further on
 _FARTHEST = 1e100

@@ -1,22 +1,23 @@
 """Reads and checks a user's `init`, `init_scale` and `init_walkers`."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tilewalk_engine.array_types import Array, Shape
-from tilewalk_engine.data import element_name
+from tilewalk_engine.coordinates import bounds_at, to_points
 from tilewalk_engine.faults import Fault, listing, suggestion
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.graph.work import PER_SECOND, serial_steps, work_of
-from tilewalk_engine.language.transforms import unconstrain
 from tilewalk_engine.model import Model, Parameter
 from tilewalk_engine.sampling.bad_density import culprit
 from tilewalk_engine.sampling.flatness import flat_coordinates
 from tilewalk_engine.settings import SamplerSettings
 
 LEAST_SCALE_IN_ULPS = 16
+_SUM_TOLERANCE = 0.02  # a third may be typed as 0.33
 _CHECKED_WORK = PER_SECOND // 100  # NumPy is slow; a costlier density is checked by the run
 _CHECKED_STEPS = 50_000  # of loops, which NumPy takes one at a time
 
@@ -60,6 +61,18 @@ def _wrong_shape(field: str, name: str, found: Shape, wanted: str) -> Fault:
     return _fault(field, f"`{name}` has the shape {found} here, but needs {wanted}.", name)
 
 
+def _free_elements(field: str, parameter: Parameter, numbers: Array) -> Array:
+    """Rows of the elements that have a coordinate."""
+    if parameter.constraint == "simplex" and field != "init_scale":
+        sums = numbers.sum(axis=-1)
+        if (wrong := np.abs(sums - 1) > _SUM_TOLERANCE).any():
+            message = f"`{parameter.name}` is a simplex, and must sum to 1, not {sums[wrong][0]:g}."
+            raise _fault(field, message, parameter.name)
+        numbers = numbers / np.nan_to_num(sums, nan=1)[..., None]
+    count = math.prod(numbers.shape[: numbers.ndim - len(parameter.shape)])
+    return numbers.reshape(count, parameter.value.size)[:, parameter.free_places]
+
+
 def _by_dimension(model: Model, field: str, given: dict[str, Any] | float | None) -> Array:
     if not isinstance(given, dict):
         return np.full(model.dimensions, np.nan if given is None else given)
@@ -71,24 +84,9 @@ def _by_dimension(model: Model, field: str, given: dict[str, Any] | float | None
                 f"the shape {parameter.shape}, or one number" if parameter.shape else "a number"
             )
             raise _wrong_shape(field, parameter.name, numbers.shape, wanted)
-        flat[parameter.rows] = numbers.ravel()
+        numbers = np.broadcast_to(numbers, parameter.shape)
+        flat[parameter.rows] = _free_elements(field, parameter, numbers)[0]
     return flat
-
-
-def bounds_at(model: Model, values: Array) -> tuple[Array, Array]:
-    """Each coordinate's bounds, for rows of values on the user's scale."""
-    count = len(values)
-    given = {p.value: values[:, p.rows].T.reshape(*p.shape, count) for p in model.parameters}
-    low, high = np.empty((2, *values.shape))
-    for p in model.parameters:
-        for side, bound in zip((low, high), evaluate([p.low, p.high], given), strict=True):
-            side[:, p.rows] = np.broadcast_to(bound, (*p.shape, count)).reshape(-1, count).T
-    return low, high
-
-
-def to_points(model: Model, values: Array) -> Array:
-    """Unconstrain rows of values. One outside its bounds becomes NaN."""
-    return unconstrain(values, *bounds_at(model, values))
 
 
 def _check_bounds(model: Model, field: str, values: Array) -> None:
@@ -101,8 +99,9 @@ def _check_bounds(model: Model, field: str, values: Array) -> None:
         whose = f" in walker{'s' * (len(walkers) > 1)} {listing(walkers)}" * (field != "init")
         raise _fault(
             field,
-            f"`{model.value_names[coordinate]}` is outside its bounds{whose}: {values[place]:g} is "
-            f"not strictly between {low[place]:g} and {high[place]:g}. Start inside them.",
+            f"`{model.coordinate_names[coordinate]}` is outside its bounds{whose}: "
+            f"{values[place]:g} is not strictly between {low[place]:g} and {high[place]:g}. "
+            "Start inside them.",
         )
 
 
@@ -129,7 +128,7 @@ def lost_scale(model: Model, centre: Array, scale: Array) -> str | None:
     place = int(lost.argmax())
     return (
         f"An `init_scale` of {scale[place]:g} is lost to rounding beside "
-        f"`{model.value_names[place]}` = {centre[place]:g}, so all walkers would start alike. "
+        f"`{model.coordinate_names[place]}` = {centre[place]:g}, so all walkers would start alike. "
         f"Give that parameter a scale above {2 * least[place]:.1g}, or leave `init_scale` out."
     )
 
@@ -147,16 +146,16 @@ def _read_walkers(model: Model, given: dict[str, Any], ensembles: int, walkers: 
         if numbers.shape not in (shape, (ensembles, walkers, *parameter.shape)):
             wanted = f"{shape}: a value for each of {walkers} walkers in {ensembles} ensemble(s)"
             raise _wrong_shape(field, parameter.name, numbers.shape, wanted)
-        values[:, parameter.rows] = numbers.reshape(count, -1)
+        values[:, parameter.rows] = _free_elements(field, parameter, numbers)
     for p in model.parameters:
         if (gaps := np.isnan(values[:, p.rows]).any(axis=0)).any():
-            name = element_name(p.name, p.shape, int(gaps.argmax()))
+            name = model.coordinate_names[p.rows.start + int(gaps.argmax())]
             raise _fault(field, f"`{name}` needs a value for every walker. `init` may be partial.")
     _check_bounds(model, field, values)
     points = to_points(model, values)
     for group in (*np.split(values, ensembles), *np.split(points, ensembles)):
         if flat := flat_coordinates(group):
-            names = listing(f"`{model.value_names[coordinate]}`" for coordinate in flat)
+            names = listing(f"`{model.coordinate_names[coordinate]}`" for coordinate in flat)
             cause = (
                 f"have the same {names}" if len(flat) == 1 else f"lie on a line or plane in {names}"
             )
@@ -179,7 +178,7 @@ def read_start(model: Model, settings: SamplerSettings, ensembles: int, walkers:
         _check_density(model, "init_walkers", points, settings.prior_only)
         return GivenStart(centre, scale, points)
     if (scale <= 0).any():
-        name = model.value_names[int((scale <= 0).argmax())]
+        name = model.coordinate_names[int((scale <= 0).argmax())]
         raise _fault("init_scale", f"The scale of `{name}` must be above 0.")
     if settings.init:
         _check_bounds(model, "init", centre[None])

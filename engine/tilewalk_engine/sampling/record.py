@@ -7,6 +7,7 @@ import numpy as np
 from tilewalk_engine.array_types import AnyArray, Array
 from tilewalk_engine.chain import Chain
 from tilewalk_engine.cpu.walker import Walk, Walker
+from tilewalk_engine.diagnostics.circular import unwrapped
 from tilewalk_engine.diagnostics.crossings import Crossings
 from tilewalk_engine.diagnostics.evidence import Evidence
 from tilewalk_engine.diagnostics.series import Series
@@ -46,19 +47,20 @@ class Record:
     ) -> None:
         kept = slice(None)
         traces = [walk.trace for walk in walks]
-        draws = walker.draws(traces)
+        draws, angles = walker.draws(traces), walker.posterior.model.angles
+        smooth = unwrapped(draws, angles, angles.walls[0])
         if self.gap < self.thin:
             kept = slice((-1 - self.steps) % self.thin, None, self.thin)
             with walker.watch.timing("diagnose"):
-                self.unthinned = _added(self.unthinned, draws)
+                self.unthinned = _added(self.unthinned, smooth)
         self.steps += steps
         if len(draws := np.ascontiguousarray(draws[kept])):
             with walker.watch.timing("diagnose"):
+                self.stored = _added(self.stored, smooth[kept] if len(angles) else draws)
                 self._measure(draws, [trace[kept] for trace in traces], modes)
             chain.append(draws)
 
     def _measure(self, draws: Array, traces: list[Array], modes: list[Mode]) -> None:
-        self.stored = _added(self.stored, draws)
         log_prob = draws[:, :, -1]
         row, ensemble, walker = np.unravel_index(log_prob.argmax(), log_prob.shape)
         if self.best is None or log_prob[row, ensemble, walker] > self.best[-1]:

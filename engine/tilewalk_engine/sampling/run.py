@@ -99,7 +99,7 @@ class Run:
 
     @cached_property
     def _phases(self) -> Phases:
-        model, plan = self._model, self._plan
+        model, plan = self._model.cut_at(self._state.search.cut), self._plan
         with self._watch.timing("compile"):
             plain = model.prior_density if plan.settings.prior_only else model.density
             density = fold(plain, plan.limits) if plan.settings.fold else plain
@@ -138,6 +138,10 @@ class Run:
         return self._seconds_used() >= (self._plan.max_seconds or math.inf)
 
     def _stride(self) -> None:
+        search = self._state.search
+        if len(self._model.angles) and search.finished and search.cut is None:
+            search.cut_angles(self._model.angles)
+            vars(self).pop("_phases", None)
         phases, phase = self._phases, self._state.phase
         with self._watch.timing(phase):
             {"start": phases.start, "warmup": phases.warm_up, "sampling": self._sample}[phase]()

@@ -6,11 +6,12 @@ from collections.abc import Callable
 import numpy as np
 
 from tilewalk_engine.array_types import Array
+from tilewalk_engine.coordinates import to_points
 from tilewalk_engine.cpu.posterior import Posterior
 from tilewalk_engine.faults import RunFailure
 from tilewalk_engine.sampling import streams
 from tilewalk_engine.sampling.bad_density import culprit
-from tilewalk_engine.sampling.given_start import lost_scale, to_points
+from tilewalk_engine.sampling.given_start import lost_scale
 from tilewalk_engine.sampling.plan import Plan
 from tilewalk_engine.search import candidates, curvature
 from tilewalk_engine.search.climb import climb
@@ -25,7 +26,7 @@ def given_points(posterior: Posterior, plan: Plan) -> Array:
     model, start = posterior.model, plan.start
     known = ~np.isnan(start.centre)
     if start.walkers is not None:
-        points = start.walkers
+        points = model.angles.in_window(start.walkers)
     elif not known.any():
         return np.empty((0, model.dimensions))
     elif known.all():
@@ -44,7 +45,7 @@ def given_points(posterior: Posterior, plan: Plan) -> Array:
 def _completed(posterior: Posterior, plan: Plan) -> Array:
     model, centre = posterior.model, plan.start.centre
     generator = streams.generator(plan.seed, streams.Purpose.START, plan.ensembles)
-    fixed = {p.name: centre[p.rows].reshape(p.shape) for p in model.parameters}
+    fixed = {p.name: centre[p.rows].reshape(p.free_shape) for p in model.parameters}
     pool = candidates.draw(model, generator, 1024, fixed)
     heights = posterior.log_density(pool)
     starts = pool[np.argsort(-heights, kind="stable")[: max(1, min(8, np.isfinite(heights).sum()))]]
@@ -52,7 +53,7 @@ def _completed(posterior: Posterior, plan: Plan) -> Array:
         return starts
     ends = climb(posterior, starts, generator, np.isnan(centre)).ends
     # The climb holds the given coordinates, but their values shift if their bounds do.
-    values = posterior.values(ends.points)[:, : model.dimensions]
+    values = posterior.values(ends.points)[:, model.columns]
     points = np.concatenate([to_points(model, np.where(np.isnan(centre), values, centre)), starts])
     best = posterior.log_density(points).argmax()
     return points[best : best + 1]
@@ -104,7 +105,7 @@ def _draw_round(
     """By `init_scale` on the user's scale, and by the curvature where that is not given."""
     model, scale, count = posterior.model, plan.start.scale, plan.walkers
     scaled = ~np.isnan(scale)
-    centre = posterior.values(point)[: model.dimensions]
+    centre = posterior.values(point)[model.columns]
     if message := lost_scale(model, centre, scale):
         raise RunFailure("bad_start", message)
     axes = np.diag(np.maximum(1e-3 * np.abs(point), 1))[None]
@@ -117,7 +118,7 @@ def _draw_round(
         )
         if not scaled.any():
             return points
-        values, outside = posterior.values(points)[:, : model.dimensions], scaled
+        values, outside = posterior.values(points)[:, model.columns], scaled
         # Each value is redrawn alone: in many dimensions, a whole walker rarely fits its bounds.
         for attempt in range(_TRIES):
             normals = generator.standard_normal(points.shape)

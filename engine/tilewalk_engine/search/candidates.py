@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tilewalk_engine.array_types import AnyArray, Array
+from tilewalk_engine.array_types import Array
+from tilewalk_engine.coordinates import unbounded
 from tilewalk_engine.cpu.posterior import Posterior
 from tilewalk_engine.graph.node import in_order
 from tilewalk_engine.model import Model
@@ -10,17 +11,6 @@ from tilewalk_engine.prior import draw_positions
 
 _DECADES = (0.3, 1, 1, 2, 3, 6, 12, 32)  # how far from 1 a candidate's values may lie
 _MOST_SCANNED = 16
-
-
-def unbounded(model: Model) -> AnyArray:
-    """Marks the coordinates that are a parameter's own value, with no transform."""
-    marks = np.zeros(model.dimensions, bool)
-    for parameter in model.parameters:
-        low, high = parameter.low.value, parameter.high.value
-        if low is not None and high is not None:
-            both = np.isinf(low) & np.isinf(high)
-            marks[parameter.rows] = np.broadcast_to(both, parameter.shape).ravel()
-    return marks
 
 
 def _numbers_in(model: Model, generator: np.random.Generator) -> Array:

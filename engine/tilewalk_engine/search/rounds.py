@@ -1,21 +1,23 @@
 """The search, in rounds of climbs. It goes on while its finds suggest that there is more."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from tilewalk_engine.angles import Angles
 from tilewalk_engine.array_types import Array
 from tilewalk_engine.cpu.posterior import Posterior
 from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.sampling import streams
 from tilewalk_engine.sampling.bad_density import no_start
 from tilewalk_engine.search import candidates
-from tilewalk_engine.search.climb import climb, evaluations_of_a_climb
+from tilewalk_engine.search.climb import Climb, climb, evaluations_of_a_climb
 from tilewalk_engine.search.modes import Modes
 
 _ROUND_WORK = PER_SECOND // 5
 _LEAST_RUGGED_ROUNDS, _MOST_ROUNDS = 3, 12
 _SURE = 3  # finds of a mode, after which others as easy to find are unlikely to have been missed
+_OFF_CENTRE = 0.382  # of a turn; symmetry often puts a second peak half a turn from the first
 _SCAN_TRIES = 64
 
 
@@ -23,6 +25,8 @@ _SCAN_TRIES = 64
 class Search:
     modes: Modes = field(default_factory=Modes)
     rounds: int = 0
+    seam: Array | None = None  # where each angle's turn begins, for comparing peaks
+    cut: Array | None = None  # and for sampling, once the search has finished
 
     @property
     def finished(self) -> bool:
@@ -40,6 +44,23 @@ class Search:
     @property
     def _fewest_finds(self) -> int:
         return min((mode.finds for mode in self.modes.real if mode.isolated), default=_SURE)
+
+    def cut_angles(self, angles: Angles) -> None:
+        """Put each angle's window where it parts no mode."""
+        self.cut = angles.widest_gap(np.array([mode.extent.centre for mode in self.modes.real]))
+        for mode in self.modes.found:
+            centre = angles.cut_at(self.cut).in_window(mode.extent.centre)
+            mode.extent = replace(mode.extent, centre=centre)
+
+    def _gather(self, angles: Angles, result: Climb) -> Array:
+        """Turn the climbers' angles into one turn, so that each peak is in one place."""
+        seam = self.seam
+        if seam is None:
+            best = angles.in_window(result.ends.points[result.ends.heights.argmax()])
+            seam = best[angles.rows] - _OFF_CENTRE * angles.period
+        for places in (result.ends, result.fullest):
+            places.points[:] = angles.cut_at(seam).in_window(places.points)
+        return seam
 
     def next_round(self, posterior: Posterior, seed: int, given: Array) -> None:
         """`given` holds the user's own starting points, if any."""
@@ -59,6 +80,7 @@ class Search:
         starts = np.concatenate([given, starts])
         if len(starts):
             result = climb(posterior, starts, generator)
+            seam = self._gather(posterior.model.angles, result)
             finds = np.where(np.arange(len(starts)) < len(given), _SURE, 1)
             # The round changes nothing until it is whole, so an interrupted one can be run again.
             modes = self.modes.copy()
@@ -66,7 +88,7 @@ class Search:
             modes.add_bulk(posterior, result, generator)
             if not modes.found:
                 modes.add_best_guess(posterior, starts)
-            self.modes = modes
+            self.modes, self.seam = modes, seam
         elif self.rounds + 1 == _MOST_ROUNDS and not self.modes.found:
             raise no_start(posterior, pool)
         self.rounds += 1

@@ -88,8 +88,6 @@ FAULTS = [
     ("pair ~ §multi_normal(a, [[1, 2], [2, 1]])", "covariance", "positive definite"),
     ("pair ~ §multi_normal(a, [[1, 0.5], [0, 1]])", "covariance", "symmetric"),
     ("pair ~ §multi_normal(a, pair)", "shapes", "diag(v)"),
-    ("param w[3] in §simplex", "unavailable", "not available"),
-    ("param w in §circle(0, 1)", "unavailable", "not available"),
     ("§import numpy as np", "python", "never run"),
     ("§def log_prob(theta):\n    return -theta**2", "python", "`param NAME`"),
     ("§print(a)", "python", "never run"),

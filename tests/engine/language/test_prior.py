@@ -42,6 +42,11 @@ def draws(text, fixed=None):
         ("param a in (0, 1); param b in (0, 1 - a / 2)", []),
         ("param a in (0, 1); param b in (0, 1 / a)", ["b"]),
         ("param a ~ halfcauchy(1); param b in (0, a)", ["b"]),
+        ("param a[4]; param s in (0, 1); a[0] ~ normal(0, 1); a[1:] ~ normal(a[:-1], s)", []),
+        ("param a[4]; a[1:] ~ normal(a[:-1], 1)", ["a"]),
+        ("param a[4]; a[0] ~ normal(a[3], 1); a[1:] ~ normal(a[:-1], 1)", ["a"]),
+        ("param a[4]; a[0] ~ normal(0, 1); for t in range(1, 4): a[t] ~ normal(a[t - 1], 1)", []),
+        ("param a; a ~ von_mises(0, 1)", ["a"]),
         ("param a[0]; param b in (0, 1)", []),
     ],
 )

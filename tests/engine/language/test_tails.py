@@ -239,6 +239,7 @@ def test_von_mises_and_dirichlet(compute):
         ("y ~ mixture([1], normal(a, 1))", "as a list"),
         ("y ~ dirichlet(a)", "at most 1"),
         ("y / 4 ~ dirichlet(a)", "1 in sum"),
+        (f"y ~ {'truncated(' * 40}normal(a, 1){', 0, 9)' * 40}", "nested 3 deep"),
         ("param b ~ truncated(poisson(3), 1, 5)", "discrete"),
     ],
 )

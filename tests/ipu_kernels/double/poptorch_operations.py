@@ -16,6 +16,7 @@ HANDLED = {
     *("view", "_unsafe_view", "_reshape_alias", "reshape", "expand", "squeeze", "unsqueeze"),
     *("permute", "transpose", "t", "flip", "select", "slice", "index_select", "gather"),
     *("cat", "stack", "constant_pad_nd", "clone", "detach", "copy_", "full_like", "zeros_like"),
+    "arange",
 }
 # PopTorch's tracer deals with these itself: a cast is a `copy_`, and an alias is removed.
 TRACED = {"_to_copy", "alias"}

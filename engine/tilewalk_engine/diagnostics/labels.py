@@ -1,0 +1,56 @@
+"""Finds modes that are one solution, with the components of a mixture in another order."""
+
+import numpy as np
+
+from tilewalk_engine.array_types import AnyArray, Array
+from tilewalk_engine.faults import Notice, listing
+from tilewalk_engine.graph.numpy_reader import evaluate
+from tilewalk_engine.model import Model
+from tilewalk_engine.search.modes import Mode
+
+_COMPARED = 8  # modes
+_CLEARLY_APART, _SAME = 3, 0.5  # in sds
+
+
+def label_switching(model: Model, modes: list[Mode]) -> list[Notice]:
+    """Nothing, or a warning that names the parameter that best tells the components apart."""
+    if len(modes) < 2:
+        return []
+    first, sds = _place(model, modes[0])
+    for mode in modes[1:_COMPARED]:
+        if (swapped := _swapped(first, sds, _place(model, mode)[0])).any():
+            owners = [p for p in model.parameters if swapped[p.columns].any()]
+            best = max(owners, key=lambda p: (p.constraint != "simplex", swapped[p.columns].max()))
+            fix = (
+                f"Declare `{best.name}` with `in ordered`"
+                if best.shape and best.constraint != "simplex"
+                else "Declare the components' locations as one vector, `param mu[2] in ordered`"
+            )
+            message = (
+                f"Modes of the posterior differ only by the order of the components in "
+                f"{listing(f'`{p.name}`' for p in owners)}, so their summaries mix the components "
+                f"up. {fix}, which keeps one order."
+            )
+            return [Notice("label_switching", message)]
+    return []
+
+
+def _place(model: Model, mode: Mode) -> tuple[Array, Array]:
+    """The parameters' values at a mode, and roughly their sds there."""
+    centre = mode.extent.centre[:, None]
+    points = np.concatenate([centre, centre + 0.1 * mode.extent.factor], axis=1)
+    values = evaluate([model.values], {model.position: points})[0][: model.parameter_values]
+    return values[:, 0], 10 * np.linalg.norm(values[:, 1:] - values[:, :1], axis=1)
+
+
+def _swapped(first: Array, sds: Array, second: Array) -> AnyArray:
+    """How many sds each value moved, if all that moved changed places. If not, zeros."""
+    distances = np.abs(second - first) / sds
+    moved = distances > _SAME
+    before, after, slack = first[moved, None], second[moved], _SAME * sds[moved, None]
+    exchanged = np.abs(after - before) < slack
+    mirrored = (np.abs(1 - after - before) < slack).diagonal()  # the weights p and 1 - p
+    # A value that only just moved may have changed places with one that only just did not.
+    placed = (exchanged.any(axis=0) & exchanged.any(axis=1)) | mirrored | (distances[moved] < 1)
+    clear = exchanged.any(axis=1) & (distances[moved] > _CLEARLY_APART)
+    return np.where(moved, distances, 0) * (placed.all() and clear.any())
