@@ -5,7 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 from tilewalk_engine.faults import Notice
-from tilewalk_jobs.tables import Job, Status
+from tilewalk_jobs.placement import stranded
+from tilewalk_jobs.tables import ACTIVE, Job, Status
 
 _TIMINGS = ("queue", "compile", "load", "start", "warmup", "sampling", "store", "diagnose", "total")
 _STATS = ("acceptance", "evaluations", "compile_cache_hit", "folded")
@@ -37,10 +38,12 @@ class JobPage(BaseModel):
     next: str | None
 
 
-def view(job: Job, place: int | None = None) -> JobView:
+def view(job: Job, place: int | None = None, offered: set[str] | None = None) -> JobView:
     fields = {name: getattr(job, name, None) for name in JobView.model_fields}
     fields["owner"], fields["queue_position"] = job.owner or None, place
     fields["warnings"] = job.warnings + job.service_warnings
+    if offered is not None and job.status in ACTIVE and job.device not in offered:
+        fields["warnings"] = [*job.warnings, *job.service_warnings, stranded(job.device)]
     fields["stats"] = dict.fromkeys(_STATS) | job.stats
     fields["timings"] = {
         name: job.run_timings.get(name, 0) + job.service_timings.get(name, 0) for name in _TIMINGS

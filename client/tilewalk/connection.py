@@ -67,8 +67,8 @@ def _plain(value: Any) -> Any:
 class Connection:
     """To the server at `url`, or else to a private one that lasts as long as the connection."""
 
-    def __init__(self, url: str | None, token: str | None = None) -> None:
-        self.private = None if url else PrivateServer()
+    def __init__(self, url: str | None, token: str | None = None, device: str = "auto") -> None:
+        self.private = None if url else PrivateServer(device)
         self.url = self.private.url if self.private else str(url)
         self._has_answered = False
         token = None if self.private else (token or os.environ.get("TILEWALK_TOKEN", "")).strip()

@@ -21,6 +21,7 @@ from tilewalk_jobs.errors import Conflict
 from tilewalk_jobs.extensions import amendments_for
 from tilewalk_jobs.installation import VERSION
 from tilewalk_jobs.leases import committed_segments
+from tilewalk_jobs.placement import choose_kind
 from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.spec import Extension, JobSpec
 from tilewalk_jobs.store import JobFolder
@@ -92,11 +93,11 @@ class Catalogue:
             shares.enqueue(session, job)
 
     def _new_job(self, spec: JobSpec, caller: Caller) -> tuple[Job, Plan]:
-        device = spec.device_kind()
         seed = secrets.randbits(53) if spec.sampler.seed is None else spec.sampler.seed
         amendments = {"seed": seed}
         model = spec.compile(self.settings)
         plan = make_plan(model, spec.amended(amendments).sampler, self.settings)
+        device = choose_kind(spec.device, model, plan, self.offered())
         job = Job(
             id=secrets.token_hex(10),
             name=spec.name,
@@ -129,6 +130,10 @@ class Catalogue:
             query = query.where(Job.number < before)
         with self.database.reading() as session:
             return list(session.scalars(query.order_by(Job.number.desc()).limit(limit)))
+
+    def offered(self) -> set[str]:
+        with self.database.reading() as session:
+            return offered_kinds(session)
 
     def places(self, jobs: list[Job]) -> dict[str, int]:
         with self.database.reading() as session:

@@ -199,6 +199,9 @@ class Leases:
                 _end(session, job, Status.SUCCEEDED)
             else:
                 job.count_time(now(session))
+                if done.next_device:
+                    job.device = done.next_device
+                    shares.move(session, job)
 
     def fail(self, lease: Lease, error: Notice, seconds: float) -> None:
         with self._database.writing() as session:

@@ -31,6 +31,11 @@ def enqueue(session: Session, job: Job) -> None:
     job.status, job.timed_until = Status.QUEUED, now(session)
 
 
+def move(session: Session, job: Job) -> None:
+    """Give a job its turn on the kind of device that it has just been moved to."""
+    job.turn = _share(session, job).job_tag
+
+
 def next_job(session: Session, eligible: ColumnElement[bool]) -> Job | None:
     has_work = exists().where(Job.owner == Share.owner, Job.device == Share.kind, eligible)
     share = session.scalar(select(Share).where(has_work).order_by(Share.tag, Share.owner).limit(1))

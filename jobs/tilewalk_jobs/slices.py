@@ -42,3 +42,4 @@ class Slice:
     timings: dict[str, float]  # beside those in the report
     checkpoint_bytes: int = 0
     segment_bytes: int = 0
+    next_device: str | None = None  # the kind that takes the job over

@@ -14,8 +14,6 @@ from tilewalk_engine.settings import Count, SamplerSettings
 # Not every database can hold a NUL in text.
 Label = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
 
-DEVICE_KINDS = ("cpu",)
-
 
 def unavailable(what: str, fix: str, *location: str) -> Refusal:
     """The refusal of something that the contract names and this version lacks."""
@@ -64,12 +62,6 @@ class JobSpec(ModelSpec):
     group: Label | None = Field(None, description="A label that a batch of jobs shares.")
     device: Literal["auto", "cpu", "cuda", "ipu", "torch-cpu"] = "auto"
     sampler: SamplerSettings = SamplerSettings()
-
-    def device_kind(self) -> str:
-        kind = "cpu" if self.device == "auto" else self.device
-        if kind not in DEVICE_KINDS:
-            raise unavailable(f"The device `{kind}`", "Use `cpu` or `auto`.", "device")
-        return kind
 
     def amended(self, sampler_fields: dict[str, Any]) -> Self:
         """Return the spec with these sampler fields in place of those that were posted."""

@@ -59,7 +59,7 @@ BAD_SPECS = {
     "an unknown move": (line(moves="leap"), ["stretch"]),
     "a start of text": (line(init={"m": "two"}), ["`m`"]),
     "a long name": (line() | {"name": "n" * 201}, ["200"]),
-    "another device": (line() | {"device": "ipu"}, ["`ipu`", "not available"]),
+    "another device": (line() | {"device": "ipu"}, ["`ipu`", "No worker offers"]),
     "data sets": (line() | {"datasets": ["a"]}, ["not available"]),
 }
 

@@ -1,13 +1,19 @@
-"""The program of a CPU device process: it runs slices with the engine, and writes their files."""
+"""The program of a device process: it runs slices with the engine, and writes their files.
+
+Accelerators are held by processes of its own, which take the sampling steps.
+"""
 
 import logging
 import os
+import signal
 import sys
 import threading
 import time
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 
+from tilewalk_engine.accelerator.link import Link
+from tilewalk_engine.accelerator.trouble import DeviceTrouble, Unsuitable
 from tilewalk_engine.cpu.kernel import warm_up
 from tilewalk_engine.faults import Notice, Refusal, RunFailure
 from tilewalk_engine.sampling.plan import make_plan
@@ -19,17 +25,21 @@ from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.slices import Lease, Segment, Slice
 from tilewalk_jobs.store import JobFolder
 
+from tilewalk_worker.accelerators import make_link
+from tilewalk_worker.device_name import DeviceName
 from tilewalk_worker.messages import (
     FROM_DEVICE,
     STORE_IS_DOWN,
     TO_DEVICE,
     Order,
     Outcome,
+    Setback,
     file_names,
 )
 
 # Jobs that take turns are loaded again for each, so a turn must be worth its loading.
 _SLICE_OVER_LOAD = 4
+_LONGEST_TURN_SECONDS = 60
 
 logger = logging.getLogger(__name__)
 
@@ -37,10 +47,13 @@ _Assignment = tuple[Order, set[str]]  # with the interruptions that have come si
 
 
 class _LoadedJob:
-    def __init__(self, settings: Settings, lease: Lease, segments: list[Segment]) -> None:
+    def __init__(
+        self, settings: Settings, lease: Lease, segments: list[Segment], link: Link | None
+    ) -> None:
         begun = time.perf_counter()
         self._folder = JobFolder(settings, lease.job_id)
         spec = self._folder.read_spec(lease.amendments)
+        self._link, self._may_move, self._resumed = link, spec.device == "auto", bool(segments)
         model = spec.compile(settings)
         plan = make_plan(model, spec.sampler, settings)
         draw_shape = (plan.ensembles, len(model.value_names) + 1, plan.walkers)
@@ -55,13 +68,32 @@ class _LoadedJob:
             extension=lease.extension,
             threads=settings.threads,
             cache=settings.compile_cache,
+            link=link,
         )
+
+    def _advance(self, seconds: float, interruptions: set[str]) -> str | None:
+        """Return the kind of device that must take the job over, if this one cannot go on."""
+        link = self._link
+        before = link.loading_seconds if link else 0.0
+        try:
+            self._run.advance(seconds, lambda: bool(interruptions))
+            loading = link.loading_seconds - before if link else 0.0
+            if loading and self._resumed and not interruptions:
+                seconds = min(_SLICE_OVER_LOAD * loading, _LONGEST_TURN_SECONDS)
+                self._run.advance(seconds, lambda: bool(interruptions))
+        except Unsuitable as why:
+            if not self._may_move:
+                raise
+            self._run.leave_device(why)
+            return "cpu"
+        return None
 
     def run_slice(self, order: Order, interruptions: set[str]) -> Slice:
         load_seconds, self._load_seconds = self._load_seconds, 0.0
+        next_device = None
         if not order.lease.cancelling:
             seconds = max(order.seconds, _SLICE_OVER_LOAD * load_seconds)
-            self._run.advance(seconds, lambda: bool(interruptions))
+            next_device = self._advance(seconds, interruptions)
         is_unwanted = order.lease.cancelling or "cancel" in interruptions
         if cancelled := is_unwanted and not self._run.finished:
             self._run.stop()
@@ -73,11 +105,13 @@ class _LoadedJob:
         segment = self._chain.write_segment(segment_name)
         timings = {"load": load_seconds, "store": time.perf_counter() - begun}
         sizes = checkpoint_bytes, self._folder.size(segment_name) if segment else 0
-        return Slice(report, checkpoint_name, segment, cancelled, timings, *sizes)
+        return Slice(report, checkpoint_name, segment, cancelled, timings, *sizes, next_device)
 
 
-def _explain(error: Exception, job_id: str) -> Notice:
+def _explain(error: Exception, job_id: str) -> Notice | Setback:
     match error:
+        case DeviceTrouble():
+            return Setback(trouble=error.code, reason=error.message)
         case RunFailure():
             return Notice(error.code, error.message)
         case Refusal() | Conflict():
@@ -120,7 +154,29 @@ def main() -> None:
     assignments: SimpleQueue[_Assignment] = SimpleQueue()
     threading.Thread(target=_listen, args=(pipe, assignments), daemon=True).start()
     warm_up(settings.compile_cache)
-    pipe.send_bytes(b"")
+    link = make_link(DeviceName.read(sys.argv[2]), settings)
+    if link:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that the link is closed
+    try:
+        pipe.send_bytes(_start(link).encode())
+        _serve(pipe, settings, assignments, link)
+    finally:
+        if link:
+            link.close()
+
+
+def _start(link: Link | None) -> str:
+    try:
+        if link:
+            link.start()
+    except DeviceTrouble as trouble:
+        return trouble.message
+    return ""
+
+
+def _serve(
+    pipe: Connection, settings: Settings, assignments: SimpleQueue[_Assignment], link: Link | None
+) -> None:
     job: _LoadedJob | None = None
     while True:
         order, interruptions = assignments.get()
@@ -128,13 +184,15 @@ def main() -> None:
         try:
             if job is None or order.segments is not None:
                 job = None  # frees the last job's memory first
-                job = _LoadedJob(settings, order.lease, order.segments or [])
+                job = _LoadedJob(settings, order.lease, order.segments or [], link)
             outcome = job.run_slice(order, interruptions)
         except Exception as error:
             outcome = _explain(error, order.lease.job_id)
         pipe.send_bytes(FROM_DEVICE.dump_json(outcome))
-        if isinstance(outcome, Notice) or outcome.report.finished:
+        if not isinstance(outcome, Slice) or outcome.report.finished or outcome.next_device:
             job = None
+            if link:
+                link.release()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The worker's end of a device process, whose crash takes down nothing else."""
 
+import os
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -8,10 +10,11 @@ from multiprocessing import Pipe
 from tilewalk_jobs.errors import SetupError
 from tilewalk_jobs.settings import Settings
 
+from tilewalk_worker.device_name import DeviceName
 from tilewalk_worker.messages import FROM_DEVICE, TO_DEVICE, Interruption, Order, Outcome
 
-# The module that each kind of device runs.
-_PROGRAMS = {"cpu": "tilewalk_worker.cpu_device"}
+_PROGRAM = "tilewalk_worker.cpu_device"
+_RELEASE_SECONDS = 5.0  # for a process to free its accelerators, before it is killed
 
 
 class DeviceDied(Exception):
@@ -21,20 +24,19 @@ class DeviceDied(Exception):
 class DeviceProcess:
     """Starts the process at once, so that it loads while the caller does."""
 
-    def __init__(self, kind: str, settings: Settings) -> None:
-        if kind not in _PROGRAMS:
-            raise SetupError(f"The device `{kind}` is not available in this version. Use `cpu`.")
-        self.kind = kind
+    def __init__(self, name: str, settings: Settings) -> None:
+        held = DeviceName.read(name)
+        self.kind, self.name = held.kind, str(held)
         self._settings = settings
         self._start()
 
     def _start(self) -> None:
-        self.ready = False
+        self.ready, self._problem, self._closed = False, "", False
         self._pipe, far_end = Pipe()
         with far_end:
             self._process = subprocess.Popen(
                 # -P keeps files in the working folder from being imported.
-                [sys.executable, "-P", "-m", _PROGRAMS[self.kind], str(far_end.fileno())],
+                [sys.executable, "-P", "-m", _PROGRAM, str(far_end.fileno()), self.name],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[far_end.fileno()],
                 start_new_session=True,  # Ctrl-C is for the worker, which ends the slice first
@@ -42,6 +44,13 @@ class DeviceProcess:
         self._write(self._settings.model_dump_json().encode())
 
     def close(self) -> None:
+        if self.kind != "cpu" and not self._closed:
+            self._closed = True  # later, its number may be another process's
+            self._process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_RELEASE_SECONDS)
+            with suppress(ProcessLookupError):  # its children may be deep in a compile
+                os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
         self._process.wait()
 
@@ -54,8 +63,19 @@ class DeviceProcess:
         return self._process.poll() is None
 
     def wait_until_ready(self, timeout: float) -> bool:
-        self.ready = self.ready or self._read(timeout) is not None
+        if not self.ready and (greeting := self._read(timeout)) is not None:
+            self.ready, self._problem = True, greeting.decode()
         return self.ready
+
+    def require_accelerators(self) -> None:
+        """Refuse to offer an accelerator whose SDK or hardware is missing."""
+        try:
+            while self.kind != "cpu" and not self.wait_until_ready(1.0):
+                pass
+        except DeviceDied as death:
+            raise SetupError(f"The process for `{self.name}` cannot start: {death}.") from None
+        if self._problem:
+            raise SetupError(self._problem)
 
     def send(self, message: Order | Interruption) -> None:
         self._write(TO_DEVICE.dump_json(message))

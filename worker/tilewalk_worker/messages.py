@@ -1,7 +1,7 @@
 """What passes between a worker and its device process, as JSON.
 
 The worker first sends its settings, and the device answers with an empty message once it is
-ready. Then each `Order` gets one `Outcome`.
+ready, or with the reason why it cannot be. Then each `Order` gets one `Outcome`.
 """
 
 from typing import Literal
@@ -19,9 +19,16 @@ class Order(BaseModel):
     segments: list[Segment] | None  # None: go on with the run that is loaded
 
 
+class Setback(BaseModel):
+    """The device failed the job, which goes on from its checkpoint. See `DeviceTrouble`."""
+
+    trouble: Literal["missing", "busy", "recoverable", "unrecoverable"]
+    reason: str
+
+
 # Both end the slice now. After a `pause` the job goes on, and after a `cancel` it does not.
 Interruption = Literal["pause", "cancel"]
-Outcome = Slice | Notice  # a notice is the error that fails the job
+Outcome = Slice | Notice | Setback  # a notice is the error that fails the job
 STORE_IS_DOWN = "store_is_down"  # the code of the one notice after which the job waits instead
 
 TO_DEVICE: TypeAdapter[Order | Interruption] = TypeAdapter(Order | Interruption)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
+from tilewalk_engine.faults import Notice
 from tilewalk_jobs.database import OUTAGES, cause
 from tilewalk_jobs.leases import LeaseLost, Leases
 from tilewalk_jobs.settings import Settings
@@ -15,7 +16,14 @@ from tilewalk_jobs.slices import Lease, Slice
 from tilewalk_jobs.store import JobFolder
 
 from tilewalk_worker.device_process import DeviceDied, DeviceProcess
-from tilewalk_worker.messages import STORE_IS_DOWN, Interruption, Order, Outcome, file_names
+from tilewalk_worker.messages import (
+    STORE_IS_DOWN,
+    Interruption,
+    Order,
+    Outcome,
+    Setback,
+    file_names,
+)
 
 _LOOK_SECONDS = 0.1  # between looks at the job's row; a slice's outcome is heard at once
 _GRACE_SECONDS = 10.0  # for an interrupted device to answer, before it is killed
@@ -40,7 +48,9 @@ class SliceLoop:
         on_change: Callable[[], None],
     ) -> None:
         self.problem: str | None = None  # set while the worker is unfit to take jobs
+        self.fault: str | None = None  # set once the device is out of service
         self.stopping = False
+        self._resting_until = 0.0
         self._settings = settings
         self._leases = leases
         self._device = device
@@ -51,7 +61,7 @@ class SliceLoop:
     def run(self) -> None:
         """Run slices until no job is left to claim."""
         with self._using_device, suppress(_Abandoned):
-            while self._prepare_device() and not self.problem:
+            while self._takes_jobs() and self._prepare_device():
                 if not (lease := self._despite_outage(self._leases.claim)):
                     break
                 try:
@@ -62,9 +72,12 @@ class SliceLoop:
                 self._on_change()
             self._on_change()  # a claim may have failed a job that had no attempts left
 
+    def _takes_jobs(self) -> bool:
+        return not (self.problem or self.fault) and time.monotonic() >= self._resting_until
+
     def tend_device(self) -> None:
         """While there are no jobs, see that the device is warm for the next."""
-        if self._using_device.acquire(blocking=False):
+        if not self.fault and self._using_device.acquire(blocking=False):
             try:
                 self._prepare_device()
             finally:
@@ -118,7 +131,7 @@ class SliceLoop:
             return
         if isinstance(outcome, Slice):
             folder.remove_files(lease.checkpoint)
-            if not outcome.report.finished:
+            if not outcome.report.finished and not outcome.next_device:
                 self._loaded = (lease.job_id, lease.extension, outcome.checkpoint)
         else:
             folder.remove_files(*file_names(lease))
@@ -128,12 +141,29 @@ class SliceLoop:
             self._leases.give_up(lease, seconds)
         elif isinstance(outcome, Slice):
             self._leases.commit(lease, outcome, seconds)
+        elif isinstance(outcome, Setback):
+            self._set_back(lease, outcome, seconds)
         elif outcome.code == STORE_IS_DOWN:
             logger.warning("The job waits: %s", outcome.message, extra={"job": lease.job_id})
             self._leases.hand_back(lease, outcome)
             time.sleep(_OUTAGE_SECONDS)
         else:
             self._leases.fail(lease, outcome, seconds)
+
+    def _set_back(self, lease: Lease, setback: Setback, seconds: float) -> None:
+        reason = setback.reason.rstrip(".")
+        logger.warning("The device has failed: %s.", reason, extra={"job": lease.job_id})
+        if setback.trouble == "recoverable":  # the walker program starts again with the next slice
+            self._leases.give_up(lease, seconds)
+        elif setback.trouble == "busy":
+            self._resting_until = time.monotonic() + self._settings.lease_seconds
+            message = f"Another program holds the device ({reason}). The job will be tried again."
+            self._leases.hand_back(lease, Notice("device_busy", message))
+        else:
+            self.fault = f"{reason}. Once that is mended, restart its worker."
+            self._device.close()
+            message = f"A device went out of service ({reason}). The job waits for another."
+            self._leases.hand_back(lease, Notice("device_failed", message))
 
     def _tidy_after_loss(self, lease: Lease, folder: JobFolder) -> None:
         logger.info("The lease has ended, so the slice is dropped", extra={"job": lease.job_id})

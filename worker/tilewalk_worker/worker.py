@@ -34,7 +34,7 @@ class Worker:
         device: DeviceProcess,
         on_change: Callable[[], None] = lambda: None,
     ) -> None:
-        self.name = f"{device.kind}@{socket.gethostname()}:{os.getpid()}"
+        self.name = f"{device.name}@{socket.gethostname()}:{os.getpid()}"
         self._settings = settings
         self._database = database
         self._device = device
@@ -87,7 +87,8 @@ class Worker:
 
     def _heartbeat(self) -> Heartbeat:
         device, loop = self._device, self._loop
-        return Heartbeat(self.name, device.kind, device.ready, loop.stopping, loop.problem)
+        problem = loop.problem or loop.fault
+        return Heartbeat(self.name, device.kind, device.ready, loop.stopping, problem)
 
     def _find_problem(self) -> str | None:
         with self._database.reading() as session:

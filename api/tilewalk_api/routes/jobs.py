@@ -1,6 +1,7 @@
 """Submitting, following and ending jobs."""
 
 import hashlib
+import time
 from functools import partial
 from typing import Annotated
 
@@ -42,9 +43,15 @@ async def _after_waiting(service: Service, job: Job, seconds: float) -> JobView:
     if seconds and job.status in ACTIVE:
         await service.waiters.until_ended(job.id, seconds)
         job = await run_in_threadpool(service.catalogue.get, job.id)
-    if job.status != Status.QUEUED:
+    is_held = (job.lease_ends_at or 0) > time.time()
+    if job.status not in ACTIVE or is_held:
         return view(job)
-    return view(job, (await run_in_threadpool(service.catalogue.places, [job])).get(job.id))
+    return (await run_in_threadpool(_views, service.catalogue, [job]))[0]
+
+
+def _views(catalogue: Catalogue, jobs: list[Job]) -> list[JobView]:
+    places, offered = catalogue.places(jobs), catalogue.offered()
+    return [view(job, places.get(job.id), offered) for job in jobs]
 
 
 def _submit(posted: Posted, key: str | None, caller: Caller, catalogue: Catalogue) -> Job:
@@ -80,8 +87,7 @@ def list_jobs(
     found = service.catalogue.page(caller, equal, query.cursor, query.limit + 1)
     jobs = found[: query.limit]
     cursor = str(jobs[-1].number) if len(found) > len(jobs) else None
-    places = service.catalogue.places(jobs)
-    return JobPage(jobs=[view(job, places.get(job.id)) for job in jobs], next=cursor)
+    return JobPage(jobs=_views(service.catalogue, jobs), next=cursor)
 
 
 @router.get("/{job_id}", response_model=JobView, responses={304: {"description": "Unchanged"}})

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import click
 
+DEVICE_HELP = "cpu, cuda:N, ipu:N, ipu:N,M (one job takes both) or torch-cpu."
+
 data_dir_option = click.option(
     "--data-dir",
     type=click.Path(file_okay=False, path_type=Path),

@@ -61,7 +61,7 @@ def run(
         }
         outputs = Outputs(out, None, "png", False)
         outputs.check([model_path, *data_paths])
-        with closing(Connection(server)) as connection:
+        with closing(Connection(server, device=device)) as connection:
             job = _follow(connection, spec)
             try:
                 summary = connection.json("GET", job_path(job["id"], "summary"))

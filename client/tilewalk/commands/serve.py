@@ -13,14 +13,14 @@ from pathlib import Path
 
 import click
 
-from tilewalk.commands.hosting import data_dir_option, hosting
+from tilewalk.commands.hosting import DEVICE_HELP, data_dir_option, hosting
 
 
 @click.command()
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen at.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, help="[default: 8000]")
 @data_dir_option
-@click.option("--device", "devices", type=click.Choice(["cpu"]), multiple=True, help="A device.")
+@click.option("--device", "devices", multiple=True, help=f"A further worker: {DEVICE_HELP}")
 @click.option("--no-worker", is_flag=True, help="Leave the jobs to `tilewalk worker`.")
 @click.option("--private", type=int, hidden=True, help="The listening socket of `tilewalk run`.")
 def serve(
@@ -41,7 +41,8 @@ def serve(
             listener = socket.socket(fileno=private)
             data_dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tilewalk-")))
             threading.Thread(target=_stop_with_parent, daemon=True).start()
-        _serve(stack, listener, data_dir, with_worker=not no_worker, quiet=private is not None)
+        names = () if no_worker else ("cpu", *devices)
+        _serve(stack, listener, data_dir, names, quiet=private is not None)
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -64,11 +65,16 @@ def _stop_with_parent() -> None:
 
 
 def _serve(
-    stack: ExitStack, listener: socket.socket, data_dir: Path | None, with_worker: bool, quiet: bool
+    stack: ExitStack,
+    listener: socket.socket,
+    data_dir: Path | None,
+    names: tuple[str, ...],
+    quiet: bool,
 ) -> None:
     gc.disable()  # what is loaded lives on, and collecting it slows both start and exit
     from tilewalk_jobs.logs import configure_logging
     from tilewalk_jobs.settings import load_settings
+    from tilewalk_worker.device_name import distinct
     from tilewalk_worker.device_process import DeviceProcess
 
     settings = load_settings(data_dir)
@@ -76,7 +82,7 @@ def _serve(
         settings = settings.model_copy(update={"log_level": "warning", "log_format": "text"})
     configure_logging(settings)
     # Started before the heavy imports below, so that both processes load at once.
-    device = stack.enter_context(closing(DeviceProcess("cpu", settings))) if with_worker else None
+    devices = [stack.enter_context(closing(DeviceProcess(n, settings))) for n in distinct(names)]
 
     from tilewalk_api.access import is_loopback
     from tilewalk_api.app import Server
@@ -95,10 +101,12 @@ def _serve(
     with database.reading() as session:
         if not is_loopback(host) and not has_users(session):
             click.echo("Until `tilewalk users add` makes a user, requests are refused.", err=True)
-    if device:
-        worker = stack.enter_context(Worker(settings, database, device, service.waiters.notify))
-        service.worker_is_ready = worker.is_ready
-    elif not settings.broker_url:
+    for device in devices:
+        device.require_accelerators()
+    notify = service.waiters.notify
+    workers = [stack.enter_context(Worker(settings, database, each, notify)) for each in devices]
+    service.worker_is_ready = lambda: all(worker.is_ready() for worker in workers)
+    if not workers and not settings.broker_url:
         click.echo("With no worker and no TILEWALK_BROKER_URL, jobs will stay queued.", err=True)
     if not quiet:
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import click
 
-from tilewalk.commands.hosting import data_dir_option, hosting
+from tilewalk.commands.hosting import DEVICE_HELP, data_dir_option, hosting
 
 
 @click.command()
-@click.option("--device", "kind", default="cpu", show_default=True, help="The device to hold.")
+@click.option("--device", "name", default="cpu", show_default=True, help=DEVICE_HELP)
 @data_dir_option
-def worker(kind: str, data_dir: Path | None) -> None:
+def worker(name: str, data_dir: Path | None) -> None:
     """Run jobs on one device, for a server that has the same broker, database and store."""
     from tilewalk_jobs.logs import configure_logging
     from tilewalk_jobs.settings import load_settings
@@ -25,7 +25,7 @@ def worker(kind: str, data_dir: Path | None) -> None:
                 "`tilewalk serve` has a worker of its own, and needs no broker."
             )
         configure_logging(settings)
-        device = stack.enter_context(closing(DeviceProcess(kind, settings)))
+        device = stack.enter_context(closing(DeviceProcess(name, settings)))
 
         from tilewalk_jobs.database import Database
         from tilewalk_jobs.installation import join
@@ -35,6 +35,7 @@ def worker(kind: str, data_dir: Path | None) -> None:
         database = Database(settings, upgrade=False)
         stack.enter_context(using_data_dir(settings, database))
         join(settings, database, as_server=False)
+        device.require_accelerators()
         running = stack.enter_context(Worker(settings, database, device))
         click.echo(f"Worker {running.name} takes jobs from {database.url.database}")
         running.wait()

@@ -1,0 +1,36 @@
+"""Which kind of device a job goes to, and what it is told when no worker offers that kind."""
+
+from collections.abc import Set
+
+from tilewalk_engine.accelerator.kinds import KINDS, obstacle, worthwhile
+from tilewalk_engine.faults import Fault, Notice, Refusal, listing
+from tilewalk_engine.model import Model
+from tilewalk_engine.sampling.plan import Plan
+
+
+def choose_kind(asked: str, model: Model, plan: Plan, offered: Set[str]) -> str:
+    """A CPU job is always taken, since a CPU worker can be started anywhere."""
+    if asked == "auto" and any(KINDS[kind].compile_seconds for kind in offered & set(KINDS)):
+        return next((kind for kind in worthwhile(model, plan) if kind in offered), "cpu")
+    if asked in ("auto", "cpu"):
+        return "cpu"
+    if reason := obstacle(model, plan):
+        message = f"`{asked}` cannot run this job: {reason}. Use the device `cpu` or `auto`."
+        raise Refusal(Fault("device_unsupported", message, ("device",)))
+    if asked not in offered:
+        others = listing(f"`{kind}`" for kind in sorted({"auto", *offered}))
+        message = f"{_no_worker(asked)} Or choose among {others}."
+        raise Refusal(Fault("no_device", message, ("device",)))
+    return asked
+
+
+def stranded(kind: str) -> Notice:
+    return Notice("no_device", f"{_no_worker(kind)} The job waits until one does.")
+
+
+def _no_worker(kind: str) -> str:
+    name = f"{kind}:0" if kind in ("ipu", "cuda") else kind
+    return (
+        f"No worker offers a working `{kind}` device: see `tilewalk devices`. "
+        f"`tilewalk serve` and `tilewalk worker` take `--device {name}`."
+    )
