@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 from scipy import special, stats
 from tilewalk_engine.accelerator.unrolling import steps_to_unroll, unrolled
+from tilewalk_engine.chain import MemoryChain
 from tilewalk_engine.cpu.lowering import lower
 from tilewalk_engine.cpu.target import host
+from tilewalk_engine.data import read_data
 from tilewalk_engine.graph.node import building
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.graph.work import work_of
 from tilewalk_engine.limits import Limits
+from tilewalk_engine.predictive import predict
 
 from tests.engine.language.models import build, fault
 from tests.engine.language.references import assert_agrees
@@ -183,3 +186,62 @@ def test_a_missing_cell_is_refused_unless_the_loop_steps_round_it():
     assert "`y[1]` is missing" in fault(text.format("a * level + y[t]"), y=y).message
     assert build(text.format("where(isnan(y[t]), level, a * level + y[t])"), y=y)
     assert "`y[1]` is missing" in fault(GARCH, y=y).message
+
+
+def predicted(text, data, new=None, **options):
+    """From a chain that stays at a = 0.5."""
+    model, chain = build(text, **data), MemoryChain()
+    chain.append(np.full((1, 1, model.values.size + 1, 4), 0.5))
+    new = new and read_data(new, Limits())
+    options = {"draws": 3, "seed": 1, "names": None, "limits": Limits()} | options
+    return predict(model, chain, new_data=new, **options)
+
+
+DECAY = """param a
+level = zeros(len(x))
+for t in range(1, len(x)):
+    level[t] = a * level[t - 1] + x[t] - mean(x)
+    y[t] ~ normal(level[t], 1e-9)
+"""
+
+
+def test_a_loop_is_predicted_at_its_data_and_at_new_values():
+    data = {"x": [0, 1, 2], "y": [7, 8, 9]}
+    reply = predicted(DECAY, data)
+    assert reply["values"] == {"level": [[0, 0, 1]] * 3}
+    assert reply["variables"]["y[t]"]["observed"] == [8, 9]
+    assert reply["variables"]["y[t]"]["replicates"][0] == pytest.approx([0, 1], abs=1e-7)
+    reply = predicted(DECAY, data, {"x": [0, 3, 1, 1, 1]})
+    assert reply["values"]["level"][0] == [0, 2, 1, 0.5, 0.25]
+    assert reply["variables"]["y[t]"]["observed"] is None
+    assert reply["variables"]["y[t]"]["replicates"][0] == pytest.approx([2, 1, 0.5, 0.25])
+
+
+def test_a_loop_that_needs_the_old_observations_is_skipped_at_new_values():
+    text = DECAY.replace("level[t - 1]", "y[t - 1]") + "other = a * x"
+    reply = predicted(text, {"x": [0, 1, 2], "y": [7, 8, 9]}, {"x": [0, 3, 1, 1, 1]})
+    assert (list(reply["values"]), reply["variables"]) == (["other"], {})
+    assert all("out of range" in reason for reason in reply["skipped"])
+    assert len(reply["skipped"]) == 2
+
+
+def test_a_filter_with_a_covariance_that_it_carries(read):
+    text = """param a
+    mean = zeros(3)
+    cov = eye(3)
+    for t in range(7):
+        m[t] ~ multi_normal(mean, cov)
+        m[t] ~ mixture([0.4, 0.6], [normal(mean, 1), truncated(cauchy(0, 1), -9 - t)])
+        target += interp(a * t, m[t, 0] + arange(3), mean)
+        mean = a * m[t]
+        cov = 0.5 * cov + mean[:, None] * mean
+    """
+    model, mean, cov, expected = build(text, **DATA), np.zeros(3), np.eye(3), 0
+    for t, row in enumerate(DATA["m"]):
+        cut = stats.cauchy.pdf(row) / stats.cauchy.sf(-9 - t)
+        expected += np.log(0.4 * stats.norm(mean).pdf(row) + 0.6 * cut).sum()
+        expected += stats.multivariate_normal(mean, cov).logpdf(row)
+        expected += np.interp(0.3 * t, row[0] + np.arange(3), mean)
+        mean = 0.3 * row
+        cov = 0.5 * cov + np.outer(mean, mean)
+    assert_agrees(read([model.density], {model.position: np.array([[0.3]])})[0][1, 0], expected)

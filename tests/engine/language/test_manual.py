@@ -1,19 +1,45 @@
-"""The manual of the language stays true to its tables."""
+"""The manual of the language stays true to its tables, and its examples run."""
 
 import re
 from pathlib import Path
 
+import numpy as np
+import pytest
+from tilewalk_engine.graph.numpy_reader import evaluate
+from tilewalk_engine.language.catalogue import DISTRIBUTIONS, signature
+from tilewalk_engine.language.functions import FUNCTIONS
+from tilewalk_engine.prior import draw_positions
+
 from tests.engine.language.models import build
 
-MANUAL = (Path(__file__).parents[3] / "docs" / "language.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[3] / "docs"
+MANUAL, COOKBOOK = (
+    (DOCS / f"{n}.md").read_text(encoding="utf-8") for n in ("language", "cookbook")
+)
+EXAMPLES = re.findall(r"```tw\n(.*?)```", MANUAL + COOKBOOK, re.DOTALL)
+DATA = {
+    **{name: [0.1, 0.4, 0.9] for name in ["x", "y", "yerr", "t", "z", "response"]},
+    **{name: [0, 1, 0] for name in ["limit", "censored", "counts", "template_y"]},
+    "site": ["north", "south", "north"],
+    "energy": [105, 125, 140],
+    "template_x": [0, 1, 2],
+    "cov": np.eye(3),
+}
 
 
 def section(title):
     return MANUAL.split(f"\n## {title}\n")[1].split("\n## ")[0]
 
 
-def test_its_examples_compile_without_warnings():
-    data = {"x": [1, 2], "y": [3, 4], "yerr": [1, 1], "site": ["north", "south"]}
-    examples = re.findall(r"```tw\n(.*?)```", MANUAL, re.DOTALL)
-    assert examples
-    assert [build(text, **data).warnings for text in examples] == [[]] * len(examples)
+def test_it_lists_the_functions_and_distributions():
+    assert set(re.findall(r"`(\w+)[`(]", section("Functions"))) == set(FUNCTIONS)
+    signatures = {f"{name}({', '.join(signature(name).parameters)})" for name in DISTRIBUTIONS}
+    assert set(re.findall(r"`(\w+\(.*?\))`", section("Distributions"))) == signatures
+
+
+@pytest.mark.parametrize("text", EXAMPLES, ids=range(len(EXAMPLES)))
+def test_each_example_compiles_without_warnings_and_has_a_density(text):
+    model, generator = build(text, **DATA), np.random.default_rng(1)
+    assert not model.warnings
+    points = draw_positions(model, generator, 50, generator.normal(size=(model.dimensions, 50)))
+    assert np.isfinite(evaluate([model.density], {model.position: points})[0].sum(axis=0)).any()
