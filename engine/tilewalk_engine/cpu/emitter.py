@@ -111,7 +111,8 @@ class Emitter:
     def allocate(self, elements: int) -> Rows:
         offset = self.entry(("scratch", self.scratch_words), self.scratch_words)
         self.scratch_words += elements * self.code.lanes
-        return Rows(self.code.arguments[2].at(offset), self.code.lanes)
+        with self.code.builder.goto_entry_block():  # a loop's records are read after it
+            return Rows(self.code.arguments[2].at(offset), self.code.lanes)
 
     def row_start(self, row: Node, counter: Node) -> Value:
         """Where this pass's row begins, in an array that has one for each pass."""

@@ -11,6 +11,7 @@ from tilewalk_engine.faults import Fault
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.node import Node, as_number, broadcast_shape, check_passes
 from tilewalk_engine.language import checks, values
+from tilewalk_engine.language.carrying import Carrier
 from tilewalk_engine.language.distributions import Distribution
 from tilewalk_engine.language.expressions import Expression
 from tilewalk_engine.language.frames import Frame, frame_of
@@ -67,6 +68,7 @@ class LoopReader:
     ) -> None:
         self._scope, self._expression, self._assign = scope, expression, assign
         self._passes: Passes | None = None
+        self._finished = False
         self._repeated: list[Repeated] = []
         self._indices: list[tuple[Source, Node]] = []
 
@@ -89,6 +91,7 @@ class LoopReader:
             yield self._repeated
         finally:
             self._passes.recurrences.finish()
+            self._finished = True
 
     def _range(self, loop: Repetition, outer: Frame | None) -> tuple[Frame, Node]:
         written = self._expression(loop.limits).value()
@@ -109,26 +112,18 @@ class LoopReader:
         within = np.arange(frame.passes) - np.repeat(frame.starts[:-1], counts)
         return frame, frame.row(np.repeat(start, counts) + within * 1.0 * np.repeat(step, counts))
 
-    def _repeat(self, loop: Repetition, outer: Frame | None) -> dict[str, Node]:
-        """Return the states that the body reads, by name."""
+    def _repeat(self, loop: Repetition, outer: Frame | None) -> list[str]:
+        """Return the names that a pass hands to the next."""
         scope = self._scope
         frame, variable = self._range(loop, outer)
         if not frame.passes:
-            return {}
+            return []
         self._passes = self._passes or Passes(frame, scope)
-        names = names_assigned([loop])
-        before = {name: scope.deferred(name) for name in names if name in scope.own}
-        before = {name: value for name, value in before.items() if name not in scope.declared}
-        states: dict[str, Node] = {}
-        firsts: dict[str, Node] = {}
-
-        def enter(name: str) -> Node:
-            if name not in states:
-                firsts[name] = values.array(before[name]())
-                states[name] = frame.state_like(firsts[name]) if firsts[name].size else firsts[name]
-            return states[name]
-
-        scope.defer({name: partial(enter, name) for name in before})
+        names = [name for name in names_assigned([loop]) if name not in scope.declared]
+        carrier = Carrier(
+            frame, {name: scope.deferred(name) for name in names if name in scope.own}
+        )
+        scope.defer({name: partial(carrier.enter, name) for name in carrier.before})
         scope.bind(loop.name, variable)
         for statement in loop.body:
             scope.line = statement.source.line
@@ -137,34 +132,20 @@ class LoopReader:
                 self._add(statement, frame)
             self._indices += [(statement.source, index) for index in scope.indices]
             scope.indices.clear()
-        frame.close()
-        after = {name: scope.deferred(name) for name in names if name in scope.own}
-        kept = {}
-        for name in list(states):
-            following = _handed_on(name, states[name], values.array(after[name]()))
-            if following.size:
-                kept[name] = frame.carry(states[name], firsts[name], following).last
+        with loop.source.located():
+            carrier.close({name: scope.deferred(name) for name in names if name in scope.own})
+        leave = carrier.leave if outer else partial(self._result, carrier)
+        scope.defer({name: partial(leave, name) for name in carrier.after})
+        return list(carrier.states)
 
-        def leave(name: str) -> values.Value:
-            if name not in kept:
-                last = values.array(after[name]())
-                if last.loop is not frame.counter and np.diff(frame.starts).all():
-                    return last
-                state = frame.state_like(last)
-                first = arrays.filled(last.shape, np.nan)  # only a run of no passes shows it
-                if outer and name in before and isinstance(earlier := before[name](), Node):
-                    first = earlier if earlier.shape == last.shape else first
-                kept[name] = frame.carry(state, first > 0 if last.boolean else first, last).last
-            if outer:
-                return kept[name]
-            assert self._passes is not None
-            result = self._passes.last(kept[name].detail)
-            if name not in states:  # wanted after the loop's own terms are finished
-                self._passes.recurrences.finish()
-            return result
-
-        scope.defer({name: partial(leave, name) for name in after})
-        return states
+    def _result(self, carrier: Carrier, name: str) -> Node:
+        assert self._passes is not None
+        value = carrier.leave(name)
+        if value.operation == "last":
+            value = self._passes.last(value.detail)
+        if self._finished:  # a later statement reads it, and it gets a loop of its own
+            self._passes.recurrences.finish()
+        return value
 
     def _add(self, statement: Statement, frame: Frame) -> None:
         assert self._passes is not None
@@ -188,17 +169,3 @@ class LoopReader:
                     "`param` and `derived` cannot be inside a loop. Declare a vector before it, or "
                     "fill one with `v[i] = ...` and write `derived NAME = v` after it.",
                 )
-
-
-def _handed_on(name: str, state: Node, following: Node) -> Node:
-    if following.shape != state.shape:
-        raise Fault(
-            "shapes",
-            f"`{name}` enters this loop with the shape {state.shape}, and a pass leaves it with "
-            f"{following.shape}. Start it with the shape that it keeps, as "
-            f"`zeros({following.shape})` has.",
-        )
-    if state.boolean and not following.boolean:
-        message = f"`{name}` enters this loop as true or false, and a pass leaves it a number."
-        raise Fault("type", f"{message} Start it as a number.")
-    return following if state.boolean else as_number(following)
