@@ -15,7 +15,7 @@ from tilewalk_api.access import SignIn, rows_in_path
 from tilewalk_api.document import complete_document
 from tilewalk_api.errors import handle_errors
 from tilewalk_api.monitoring import Observe, make_registry
-from tilewalk_api.routes import jobs, models, results, status, unavailable
+from tilewalk_api.routes import datasets, jobs, models, results, status, summaries
 from tilewalk_api.service import Service
 
 _SHUTDOWN_SECONDS = 5  # for downloads under way
@@ -43,7 +43,7 @@ def create_app(service: Service) -> FastAPI:
         dependencies=[Depends(rows_in_path)],
     )
     app.state.service = service
-    for group in (jobs, results, models, status, unavailable):
+    for group in (jobs, results, summaries, datasets, models, status):
         app.include_router(group.router)
     handle_errors(app)
     complete_document(app)

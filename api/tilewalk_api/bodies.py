@@ -1,33 +1,30 @@
 """JSON in and out: bodies are bounded, and parsed off the event loop."""
 
-import codecs
 import math
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator
 from typing import Any
 
 import jiter
 import orjson
 from fastapi import Request, Response
-from fastapi.concurrency import run_in_threadpool
-from fastapi.routing import APIRoute
 
 from tilewalk_api.errors import http_error
 
 JSON = "application/json"
 
 
-def _check_size(size: int, limit: int) -> None:
+def _check_size(size: int, limit: int, kind: str) -> None:
     if size > limit:
-        message = f"The body is over the limit of {limit:,} bytes (TILEWALK_MAX_BODY_BYTES)."
+        message = f"The body is over the limit of {limit:,} bytes (TILEWALK_MAX_{kind}_BYTES)."
         raise http_error(413, "limit", f"{message} Send only the data that is used.", "body")
 
 
-async def bounded_chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
-    _check_size(int(request.headers.get("content-length", 0)), limit)
+async def bounded_chunks(request: Request, limit: int, kind: str = "BODY") -> AsyncIterator[bytes]:
+    _check_size(int(request.headers.get("content-length", 0)), limit, kind)
     size = 0
     async for chunk in request.stream():
         size += len(chunk)
-        _check_size(size, limit)
+        _check_size(size, limit, kind)
         yield chunk
 
 
@@ -44,29 +41,6 @@ def parse_json(body: bytes) -> Any:
     except ValueError as error:
         message = f"The body cannot be read as JSON: {str(error)[:300]}."
         raise http_error(422, "json_invalid", message, "body") from None
-
-
-class _JsonRequest(Request):
-    async def body(self) -> bytes:
-        if not hasattr(self, "_body"):
-            chunks = bounded_chunks(self, self.app.state.service.settings.max_body_bytes)
-            if body := b"".join([chunk async for chunk in chunks]):
-                require_json(self)
-            self._body = body.removeprefix(codecs.BOM_UTF8)
-        return self._body
-
-    async def json(self) -> Any:
-        return await run_in_threadpool(parse_json, await self.body())
-
-
-class JsonRoute(APIRoute):
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def handle_bounded(request: Request) -> Response:
-            return await handle(_JsonRequest(request.scope, request.receive))
-
-        return handle_bounded
 
 
 def json_response(value: Any) -> Response:

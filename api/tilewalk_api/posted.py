@@ -3,7 +3,6 @@
 import codecs
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -12,13 +11,15 @@ from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
+from tilewalk_jobs.spec import WithData
 
 from tilewalk_api.bodies import JSON, bounded_chunks, parse_json, require_json
-from tilewalk_api.service import ServiceDependency
+from tilewalk_api.service import Service, ServiceDependency
 
 # Past these, reading or compiling takes tens of milliseconds.
 _LARGE_BYTES = 2**19
 _LARGE_MODEL_CHARACTERS = 4000
+_LARGE_DATASET_BYTES = 2**25
 
 Shape = TypeVar("Shape", bound=BaseModel)
 
@@ -44,11 +45,16 @@ class Posted:
             raise RequestValidationError(located, body=shape) from None
 
 
-def _has_large_model(body: bytes) -> bool:
-    with suppress(Exception):  # the route reports what is wrong with it
-        model = parse_json(Posted(body, False).read())["model"]
-        return len(model) > _LARGE_MODEL_CHARACTERS
-    return False
+async def _names_large_input(body: bytes, service: Service) -> bool:
+    try:
+        spec = parse_json(Posted(body, False).read())
+        if len(spec.get("model", "")) > _LARGE_MODEL_CHARACTERS:
+            return True
+        references = WithData(datasets=spec.get("datasets", [])).references()
+    except Exception:  # the route reports what is wrong with it
+        return False
+    ids, size_of = [reference.id for reference in references], service.catalogue.datasets.size
+    return bool(ids) and await run_in_threadpool(size_of, ids) > _LARGE_DATASET_BYTES
 
 
 async def _receive(request: Request, service: ServiceDependency) -> AsyncIterator[Posted]:
@@ -60,7 +66,7 @@ async def _receive(request: Request, service: ServiceDependency) -> AsyncIterato
     if start:
         require_json(request)
     if len(start) <= _LARGE_BYTES:
-        yield Posted(bytes(start), _has_large_model(bytes(start)))
+        yield Posted(bytes(start), await _names_large_input(bytes(start), service))
         return
     service.settings.scratch.mkdir(exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=service.settings.scratch) as file:

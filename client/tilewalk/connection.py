@@ -47,7 +47,7 @@ def _check(reply: httpx.Response) -> None:
     pause = reply.headers.get("Retry-After", "")
     if status in (502, 503, 504) or (status == 429 and pause):
         raise Busy(message, int(pause) if pause.isdecimal() else 0)
-    raise Error(message + " The client takes its token from TILEWALK_TOKEN." * (status == 401))
+    raise Error(message)
 
 
 def _parsed(reply: httpx.Response) -> Any:

@@ -75,6 +75,7 @@ class Term:
     text: str = ""  # the left side of a `~`, as written
     left: Node | None = None
     distribution: Distribution | None = None
+    elements: Node | None = None  # what `total` is the sum of
 
 
 @dataclass(frozen=True, eq=False)

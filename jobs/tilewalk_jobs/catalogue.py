@@ -16,6 +16,7 @@ from tilewalk_jobs import quotas, shares
 from tilewalk_jobs.accounts import ANYONE, Caller, find
 from tilewalk_jobs.chains import StoredChain
 from tilewalk_jobs.database import OUTAGES, Database, now
+from tilewalk_jobs.datasets.library import Library
 from tilewalk_jobs.devices import offered_kinds
 from tilewalk_jobs.errors import Conflict
 from tilewalk_jobs.extensions import amendments_for
@@ -50,6 +51,7 @@ class Catalogue:
     def __init__(self, settings: Settings, database: Database) -> None:
         self.settings = settings
         self.database = database
+        self.datasets = Library(settings, database)
 
     def submit(
         self,
@@ -67,11 +69,12 @@ class Catalogue:
             with self.database.reading() as session:
                 if earlier := _submitted_before(session, caller, key, digest):
                     return earlier
+        self.datasets.attach(spec, caller)
         job, plan = self._new_job(spec, caller)
         job.idempotency_key, job.spec_digest, job.is_large = key, digest, is_large
         folder = JobFolder(self.settings, job.id)
         try:
-            size = folder.create(posted)
+            size = folder.create(posted, spec.used_of_datasets())
             with self.database.writing() as session:
                 if not (earlier := _submitted_before(session, caller, key, digest)):
                     self._admit(session, job, caller, size, _bytes_to_come(plan))

@@ -48,6 +48,8 @@ class Settings(BaseSettings, Limits):
     stall_seconds: Seconds = 1800.0  # past its slice, after which a device process counts as hung
     max_attempts: PositiveInt = 5  # in a row, with no slice committed
     max_body_bytes: PositiveInt = 128 * 2**20
+    max_upload_bytes: PositiveInt = 4 * 2**30
+    max_dataset_bytes: PositiveInt = 2**30  # once unpacked and read, at 8 bytes a number
     ipu_python: str | None = None
     ipu_model: bool = False
     store_cache_bytes: PositiveInt = 20 * 2**30  # of local copies from S3

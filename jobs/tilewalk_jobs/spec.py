@@ -1,8 +1,9 @@
 """What a user asks for, and the way from there to the engine's model."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 from pydantic_core import PydanticCustomError
 from tilewalk_engine.data import read_data
 from tilewalk_engine.faults import Fault, Refusal
@@ -11,25 +12,48 @@ from tilewalk_engine.limits import Limits
 from tilewalk_engine.model import Model
 from tilewalk_engine.settings import Count, SamplerSettings
 
+from tilewalk_jobs.datasets.archive import Contents, as_cells
+from tilewalk_jobs.datasets.joining import CONSTANTS, explain_clashes, joined, mentioned_in
+
 # Not every database can hold a NUL in text.
 Label = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
 
 
-def unavailable(what: str, fix: str, *location: str) -> Refusal:
-    """The refusal of something that the contract names and this version lacks."""
-    message = f"{what} is not available in this version. {fix}"
-    return Refusal(Fault("unavailable", message.strip(), location))
+class DatasetReference(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    id: Label
+    prefix: str | None = Field(
+        None, max_length=100, pattern=r"^[^\W\d]\w*$", description="`a` makes `flux` `a_flux`."
+    )
 
 
 class WithData(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     data: dict[str, Any] = Field({}, description="Numbers, text and nested lists, by name.")
-    datasets: list[Any] = Field([], description="Not available in this version.")
+    datasets: list[Label | DatasetReference] = Field(
+        [], max_length=100, description="Uploaded files, whose variables join the data."
+    )
+    _attached: Contents | None = PrivateAttr(None)
 
-    def refuse_datasets(self) -> None:
-        if self.datasets:
-            raise unavailable("`datasets`", "Put the values in `data`.", "datasets")
+    def references(self) -> list[DatasetReference]:
+        return [DatasetReference(id=d) if isinstance(d, str) else d for d in self.datasets]
+
+    def may_use(self) -> Callable[[str], bool]:
+        """Which variables of the data sets are worth loading."""
+        return lambda _name: True
+
+    def attach(self, contents: Contents) -> None:
+        """Give it the contents of its data sets."""
+        self._attached = contents
+
+    def contents(self, limits: Limits) -> Contents:
+        own = Contents(read_data(self.data, limits))
+        if not self.datasets:
+            return own
+        assert self._attached is not None
+        return joined([("`data`", own), ("a data set", self._attached)])
 
 
 class ModelSpec(WithData):
@@ -38,10 +62,33 @@ class ModelSpec(WithData):
     model: str = Field(description="The model, in the `.tw` language.")
     drop_missing: bool = Field(False, description="Drop rows in which a used column is missing.")
 
+    def may_use(self) -> Callable[[str], bool]:
+        return mentioned_in(self.model)
+
+    def used_of_datasets(self) -> Contents | None:
+        """What a job keeps a copy of, so that its data sets can be deleted."""
+        if self._attached is None:
+            return None
+        is_used = self.may_use()
+        return Contents({name: v for name, v in self._attached.variables.items() if is_used(name)})
+
+    def as_posted_alone(self) -> dict[str, Any]:
+        """The fields of an equal spec that needs no data set."""
+        copied = (self.used_of_datasets() or Contents()).variables
+        data = {name: as_cells(variable) for name, variable in copied.items()} | self.data
+        return dict(self) | {"data": data, "datasets": []}
+
     def compile(self, limits: Limits) -> Model:
-        self.refuse_datasets()
-        data = read_data(self.data, limits)
-        return compile_model(self.model, data, limits, drop_missing=self.drop_missing)
+        contents = self.contents(limits)
+        for name in contents.clashes.keys() & CONSTANTS:  # it would not be undefined
+            if self.may_use()(name):
+                raise Refusal(Fault("clashing_name", contents.clashes[name], ("datasets",)))
+        try:
+            return compile_model(
+                self.model, contents.variables, limits, drop_missing=self.drop_missing
+            )
+        except Refusal as refusal:
+            raise explain_clashes(refusal, contents.clashes) from None
 
 
 class JobSpec(ModelSpec):

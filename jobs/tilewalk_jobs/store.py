@@ -13,6 +13,7 @@ from urllib.request import url2pathname
 
 import jiter
 
+from tilewalk_jobs.datasets.archive import ARCHIVE_NAME, Contents, read_archive, write_archive
 from tilewalk_jobs.errors import Conflict
 from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.spec import JobSpec
@@ -161,13 +162,21 @@ class JobFolder(Folder):
     def __init__(self, settings: Settings, job_id: str) -> None:
         super().__init__(settings, "jobs", job_id)
 
-    def create(self, posted_spec: bytes) -> int:
-        """Store the spec, and return the bytes that it takes."""
+    def create(self, posted_spec: bytes, copied: Contents | None = None) -> int:
+        """Store the spec and what it uses of its data sets, and return the bytes that they take."""
         with self.writing(SPEC_NAME) as file:
             file.writelines([b'{"format": %d, "spec": ' % SPEC_FORMAT, posted_spec, b"}"])
-            return file.tell()
+            size = file.tell()
+        if copied is not None:
+            with self.writing(ARCHIVE_NAME) as file:
+                write_archive(file, copied)
+                size += file.tell()
+        return size
 
     def read_spec(self, amendments: dict[str, Any]) -> JobSpec:
         stored = jiter.from_json(self.read(SPEC_NAME))
         require_format("spec", stored["format"], SPEC_FORMAT)
-        return JobSpec.model_validate(stored["spec"]).amended(amendments)
+        spec = JobSpec.model_validate(stored["spec"]).amended(amendments)
+        if spec.datasets:
+            spec.attach(read_archive(self.file(ARCHIVE_NAME)))
+        return spec

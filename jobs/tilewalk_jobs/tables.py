@@ -129,6 +129,20 @@ class Job(Owned):
         self.count_time(now)
 
 
+class Dataset(Owned):
+    __tablename__ = "datasets"
+    noun = "dataset"
+    __table_args__ = (Index("datasets_by_owner", "owner", "number"), {"sqlite_autoincrement": True})
+
+    number: Mapped[int] = mapped_column(Serial, primary_key=True)
+    filename: Mapped[str]
+    created_at: Mapped[float]
+    variables: Mapped[dict[str, Any]]
+    warnings: Mapped[list[Any]]
+    key_digest: Mapped[str | None] = mapped_column(unique=True)  # of the user and Idempotency-Key
+    upload_digest: Mapped[str]
+
+
 class SegmentRow(Base):
     __tablename__ = "segments"
 

@@ -60,7 +60,6 @@ BAD_SPECS = {
     "a start of text": (line(init={"m": "two"}), ["`m`"]),
     "a long name": (line() | {"name": "n" * 201}, ["200"]),
     "another device": (line() | {"device": "ipu"}, ["`ipu`", "No worker offers"]),
-    "data sets": (line() | {"datasets": ["a"]}, ["not available"]),
 }
 
 
@@ -117,11 +116,11 @@ def test_a_model_fault_has_its_place(server, route):
         "/v1/jobs?cursor=" + "9" * 30,
         "/v1/jobs/a?wait=nan",
         "/v1/jobs/a?wait=-1",
-        "/v1/jobs/a/plots/corner.png",
-        "/v1/datasets",
+        "/v1/jobs/a/plots/corner.gif",
+        "/v1/datasets?limit=0",
     ],
 )
-def test_bad_or_unavailable_queries(server, path):
+def test_bad_queries(server, path):
     problem(server.http.get(path.replace("/jobs/a", f"/jobs/{server.run(line(steps=2))}")))
 
 

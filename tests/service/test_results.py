@@ -82,8 +82,8 @@ def test_discarding_everything_gives_an_empty_chain(server, job_id):
     [
         ("names=undefind", "`undefined`"),
         ("names=b[9", "`b[9`"),
-        ("format=netcdf", "npz"),
-        ("log_likelihood=true", "not available"),
+        ("format=fits", "npz"),
+        ("log_likelihood=true", "netcdf"),
         ("thin=0", "greater than"),
         ("discard=" + "9" * 30, "less than"),
         ("dicard=5", "`dicard`"),
@@ -110,4 +110,4 @@ def test_predictions_at_the_data_and_at_new_values(server):
     assert server.http.post(f"/v1/jobs/{job_id}/predictive").status_code == 200
     assert "`line`" in problem(server.act(job_id, "predictive", names=["lin"]))["msg"]
     problem(server.act(job_id, "predictive", draws=10**12))
-    problem(server.act(job_id, "predictive", datasets=["a"]))
+    problem(server.act(job_id, "predictive", datasets=["a"]), 404)

@@ -1,4 +1,4 @@
-"""The chain's download formats. Each streams a selection in bounded memory."""
+"""The chain's download formats. Each is written in bounded memory."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -11,11 +11,16 @@ from tilewalk_api.exports.selection import Selection
 
 class Format(NamedTuple):
     media_type: str
-    write: Callable[[Selection], Iterator[bytes]]
+    ending: str
+    # HDF5 cannot be streamed as it is written. For it, this names a module, loaded on first use,
+    # whose `build(path, selection, job, catalogue, log_likelihood)` makes a temporary file.
+    write: Callable[[Selection], Iterator[bytes]] | str
 
 
 FORMATS = {
-    "json": Format("application/json", write_json),
-    "npz": Format("application/octet-stream", write_npz),
-    "csv": Format("text/csv", write_csv),
+    "json": Format("application/json", "json", write_json),
+    "npz": Format("application/octet-stream", "npz", write_npz),
+    "csv": Format("text/csv", "csv", write_csv),
+    "netcdf": Format("application/x-netcdf", "nc", f"{__name__}.as_netcdf"),
+    "emcee": Format("application/x-hdf5", "h5", f"{__name__}.as_emcee"),
 }

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from tilewalk_engine.faults import suggestion
+from tilewalk_engine.graph.node import Node
+from tilewalk_engine.model import Model
 from tilewalk_jobs.chains import Draws, StoredChain
 
 from tilewalk_api.errors import http_error
@@ -47,10 +49,31 @@ class Selection:
         """Its place among the stored values."""
         return self.chain.draw_shape[1] - 1
 
+    def block_draws(self, numbers: int) -> int:
+        """The draws in one block, if each walker has so many numbers."""
+        return max(1, _BLOCK_NUMBERS // (self.walkers * numbers))
+
     def blocks(self, values: list[int]) -> Iterator[Draws]:
         """Yield these values a few draws at a time, in the shape (draws, walkers, values)."""
-        draws = max(1, _BLOCK_NUMBERS // (self.walkers * len(values)))
+        draws = self.block_draws(len(values))
         for start in range(0, len(self.rows), draws):
             block = self.chain.read(self.rows[start : start + draws], values)
             by_walker = np.ascontiguousarray(block.transpose(0, 1, 3, 2))
             yield by_walker.reshape(len(block), self.walkers, len(values))
+
+
+def select(
+    names: list[str], chain: StoredChain, asked: list[str], discard: int = 0, thin: int = 1
+) -> Selection:
+    values = choose_values(names, asked)
+    rows = range(discard + thin - 1, len(chain), thin)  # as emcee counts
+    return Selection(chain, rows, values, [names[value] for value in values])
+
+
+def parameter_places(model: Model) -> list[int]:
+    return list(range(model.parameter_values))
+
+
+def as_given(model: Model, points: Draws) -> dict[Node, Draws]:
+    """Points of shape (points, parameter values), as the engine's NumPy reader takes them."""
+    return {p.value: points.T[p.columns].reshape(*p.shape, len(points)) for p in model.parameters}

@@ -108,7 +108,7 @@ async def get_job(
 
 def _spec_json(job_id: str, catalogue: Catalogue) -> bytes:
     spec = catalogue.spec(job_id)
-    return orjson.dumps(exact_json(dict(spec) | {"sampler": dict(spec.sampler)}))
+    return orjson.dumps(exact_json(spec.as_posted_alone() | {"sampler": dict(spec.sampler)}))
 
 
 @router.get("/{job_id}/spec", response_model=JobSpec)

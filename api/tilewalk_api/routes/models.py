@@ -35,7 +35,9 @@ def _views(quantities: Iterable[Quantity]) -> list[QuantityView]:
 
 
 def _check(posted: Posted, caller: Caller, catalogue: Catalogue) -> ModelView:
-    model = posted.parse(ModelSpec).compile(catalogue.settings)
+    spec = posted.parse(ModelSpec)
+    catalogue.datasets.attach(spec, caller)
+    model = spec.compile(catalogue.settings)
     return ModelView(
         parameters=_views(model.parameters),
         derived=_views(model.derived),

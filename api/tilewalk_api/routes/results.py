@@ -1,25 +1,39 @@
-"""What a job has found: its summary, its chain and its predictions."""
+"""What a job has found: its summary, its chain, its predictions and its plots."""
 
 import secrets
-from typing import Annotated, Any
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import IO, Annotated, Any, Literal
 
+import orjson
 from fastapi import APIRouter, Query, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
-from tilewalk_engine.data import read_data
-from tilewalk_engine.faults import listing
+from tilewalk_engine.faults import Fault, Refusal, listing
 from tilewalk_engine.predictive import predict
 from tilewalk_engine.settings import MAX_STEPS
+from tilewalk_jobs.accounts import Caller
+from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.errors import Conflict
-from tilewalk_jobs.spec import WithData
+from tilewalk_jobs.spec import Label, WithData
+from tilewalk_jobs.tables import Job
 
-from tilewalk_api.bodies import JsonRoute, json_response
+from tilewalk_api.access import CallerDependency, JobDependency
+from tilewalk_api.bodies import JSON, json_response
 from tilewalk_api.errors import http_error
 from tilewalk_api.exports import FORMATS
-from tilewalk_api.exports.selection import Selection, choose_values
-from tilewalk_api.service import ServiceDependency
+from tilewalk_api.exports.selection import Selection, select
+from tilewalk_api.posted import Posted, PostedDependency, body_of
+from tilewalk_api.service import Service, ServiceDependency
 
-router = APIRouter(prefix="/v1/jobs/{job_id}", tags=["results"], route_class=JsonRoute)
+_CHUNK_BYTES = 2**20
+_PLOT_TYPES = {"png": "image/png", "pdf": "application/pdf"}
+
+router = APIRouter(prefix="/v1/jobs/{job_id}", tags=["results"])
 
 
 class ChainQuery(BaseModel):
@@ -29,11 +43,18 @@ class ChainQuery(BaseModel):
     names: list[str] = Field([], description="Whole values or elements, such as `m,b[0]`.")
     discard: int = Field(0, ge=0, le=MAX_STEPS, description="Stored draws to leave out first.")
     thin: int = Field(1, ge=1, le=MAX_STEPS, description="Keep every n-th stored draw.")
-    log_likelihood: bool = Field(False, description="Not available in this version.")
+    log_likelihood: bool = Field(False, description="Add the pointwise group to `netcdf`.")
+
+
+class PlotQuery(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    names: list[str] = Field([], description="The values to show; for `fit`, the observations.")
+    x: Label | None = Field(None, description="For `fit`, the data on the horizontal axis.")
 
 
 class PredictiveRequest(WithData):
-    """With `data`, the predictions are at those values in place of the job's own."""
+    """With `data` or `datasets`, the predictions are at those values in place of the job's own."""
 
     draws: int = Field(200, ge=1, le=MAX_STEPS)
     seed: int | None = Field(None, ge=0, lt=2**53)
@@ -47,50 +68,113 @@ def get_summary(job_id: str, service: ServiceDependency) -> Response:
     return json_response(service.catalogue.summary(job_id) or empty)
 
 
+def _selection(job_id: str, query: ChainQuery, catalogue: Catalogue) -> Selection:
+    return select(*catalogue.chain(job_id), query.names, query.discard, query.thin)
+
+
+def _build(module: str, path: Path, job_id: str, query: ChainQuery, catalogue: Catalogue) -> None:
+    selection, job = _selection(job_id, query, catalogue), catalogue.get(job_id)
+    import_module(module).build(path, selection, job, catalogue, query.log_likelihood)
+
+
+async def _built(module: str, job: Job, query: ChainQuery, service: Service) -> IO[bytes]:
+    """The file has no name by the time it is returned, so nothing can leave it behind."""
+    service.settings.scratch.mkdir(exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=service.settings.scratch) as file:
+        is_large = job.is_large or query.log_likelihood
+        await service.run_by_size(is_large, partial(_build, module, Path(file.name), job.id, query))
+        return Path(file.name).open("rb")
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        file.seek(0)
+        yield from iter(partial(file.read, _CHUNK_BYTES), b"")
+
+
 @router.get("/chain", responses={200: {"content": {f.media_type: {} for f in FORMATS.values()}}})
-def get_chain(
-    job_id: str, query: Annotated[ChainQuery, Query()], service: ServiceDependency
+async def get_chain(
+    job: JobDependency, query: Annotated[ChainQuery, Query()], service: ServiceDependency
 ) -> StreamingResponse:
     """Download the draws so far."""
-    names, chain = service.catalogue.chain(job_id)
-    if query.format not in FORMATS:
-        message = f"This version has no format `{query.format[:40]}`. It has {listing(FORMATS)}."
-        raise http_error(422, "unavailable", message, "query", "format")
-    if query.log_likelihood:
-        message = "`log_likelihood` is not available in this version."
-        raise http_error(422, "unavailable", message, "query", "log_likelihood")
-    values = choose_values(names, query.names)
-    rows = range(query.discard + query.thin - 1, len(chain), query.thin)  # as emcee counts
-    export = FORMATS[query.format]
-    return StreamingResponse(
-        export.write(Selection(chain, rows, values, [names[value] for value in values])),
-        media_type=export.media_type,
-        headers={"Content-Disposition": f'attachment; filename="{job_id}.{query.format}"'},
+    if not (export := FORMATS.get(query.format)):
+        message = f"There is no format `{query.format[:40]}`. The formats are {listing(FORMATS)}."
+        raise http_error(422, "unknown_format", message, "query", "format")
+    if query.log_likelihood and query.format != "netcdf":
+        message = "Only the format `netcdf` can hold the log likelihood."
+        raise http_error(422, "unknown_format", message, "query", "log_likelihood")
+    headers = {"Content-Disposition": f'attachment; filename="{job.id}.{export.ending}"'}
+    if isinstance(export.write, str):
+        file = await _built(export.write, job, query, service)
+        headers["Content-Length"] = str(file.seek(0, 2))
+        chunks = _chunks(file)
+    else:
+        chunks = export.write(await run_in_threadpool(_selection, job.id, query, service.catalogue))
+    return StreamingResponse(chunks, media_type=export.media_type, headers=headers)
+
+
+def _predict(job_id: str, posted: Posted, caller: Caller, catalogue: Catalogue) -> bytes:
+    asked, limits = posted.parse(PredictiveRequest), catalogue.settings
+    catalogue.datasets.attach(asked, caller)
+    _, chain = catalogue.chain(job_id)
+    if not len(chain):
+        raise Conflict("This job has no draws to predict from. Wait until it has some.")
+    model, new = catalogue.spec(job_id).compile(limits), asked.contents(limits)
+    for name in new.clashes.keys() & model.data.keys():
+        raise Refusal(Fault("clashing_name", new.clashes[name], ("datasets",)))
+    predictions = predict(
+        model,
+        chain,
+        draws=asked.draws,
+        seed=secrets.randbits(53) if asked.seed is None else asked.seed,
+        names=asked.names,
+        new_data=new.variables or None,
+        limits=limits,
+    )
+    return orjson.dumps(predictions)
+
+
+@router.post(
+    "/predictive",
+    response_model=dict[str, Any],
+    openapi_extra=body_of(PredictiveRequest, required=False),
+)
+async def draw_predictions(
+    job: JobDependency,
+    posted: PostedDependency,
+    service: ServiceDependency,
+    caller: CallerDependency,
+) -> Response:
+    """Replicate the observations, and compute named values, for draws of the posterior."""
+    work = partial(_predict, job.id, posted, caller)
+    return Response(
+        await service.run_by_size(job.is_large or posted.is_large, work), media_type=JSON
     )
 
 
-@router.post("/predictive", response_model=dict[str, Any])
-async def draw_predictions(
-    job_id: str, service: ServiceDependency, request: PredictiveRequest | None = None
+def _render(job_id: str, kind: str, ending: str, query: PlotQuery, catalogue: Catalogue) -> bytes:
+    from tilewalk_api.plots.figures import render  # only the process that draws loads Matplotlib
+
+    return render(job_id, kind, ending, query.names, query.x, catalogue)
+
+
+@router.get(
+    "/plots/{kind}.{ending}",
+    response_class=Response,
+    responses={200: {"content": {media_type: {} for media_type in _PLOT_TYPES.values()}}},
+)
+async def get_plot(
+    job: JobDependency,
+    kind: Literal["corner", "trace", "fit"],
+    ending: Literal["png", "pdf"],
+    query: Annotated[PlotQuery, Query()],
+    service: ServiceDependency,
 ) -> Response:
-    """Replicate the observations, and compute named values, for draws of the posterior."""
-    asked = request or PredictiveRequest()
-    limits = service.settings
-
-    def compute() -> Response:
-        _, chain = service.catalogue.chain(job_id)
-        asked.refuse_datasets()
-        if not len(chain):
-            raise Conflict("This job has no draws to predict from. Wait until it has some.")
-        predictions = predict(
-            service.catalogue.spec(job_id).compile(limits),
-            chain,
-            draws=asked.draws,
-            seed=secrets.randbits(53) if asked.seed is None else asked.seed,
-            names=asked.names,
-            new_data=read_data(asked.data, limits) if asked.data else None,
-            limits=limits,
-        )
-        return json_response(predictions)
-
-    return await service.run_heavy(compute)
+    """Get a figure of the draws so far."""
+    if job.progress["steps"] < (job.sampler["thin"] or 1):
+        raise Conflict("This job has no draws to plot.")
+    if query.x is not None and kind != "fit":
+        raise http_error(422, "unknown_name", "Only the fit plot takes `x`.", "query", "x")
+    figure = await service.run_by_size(True, partial(_render, job.id, kind, ending, query))
+    headers = {"Content-Disposition": f'inline; filename="{job.id}-{kind}.{ending}"'}
+    return Response(figure, media_type=_PLOT_TYPES[ending], headers=headers)

@@ -145,7 +145,7 @@ class _Compiler:
 
     def _increment(self, value: Node) -> None:
         self.scope.refuse_missing(value.missing)
-        self.terms.append(Term(self.scope.line, self._total(value), is_prior=False))
+        self.terms.append(Term(self.scope.line, self._total(value), is_prior=False, elements=value))
         checks.can_be_finite(self.terms[-1].total)
 
     def _total(self, value: Node) -> Node:
@@ -158,7 +158,9 @@ class _Compiler:
         density = distribution.logpdf(left)
         self.scope.refuse_missing(density.missing)
         checks.within_support(text, left, distribution)
-        term = Term(self.scope.line, self._total(density), is_prior, text, left, distribution)
+        term = Term(
+            self.scope.line, self._total(density), is_prior, text, left, distribution, density
+        )
         self.terms.append(term)
 
     def _store(self, quantity: Quantity) -> None:

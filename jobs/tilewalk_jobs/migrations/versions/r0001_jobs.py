@@ -13,6 +13,25 @@ _SERIAL = BigInteger().with_variant(Integer, "sqlite")
 def upgrade() -> None:
     _create_jobs()
     _create_accounts()
+    _create_datasets()
+
+
+def _create_datasets() -> None:
+    op.create_table(
+        "datasets",
+        Column("number", _SERIAL, primary_key=True),
+        Column("id", String, nullable=False, unique=True),
+        Column("owner", String, nullable=False),
+        Column("stored_bytes", BigInteger, nullable=False),
+        Column("filename", String, nullable=False),
+        Column("created_at", Double, nullable=False),
+        Column("variables", JSON, nullable=False),
+        Column("warnings", JSON, nullable=False),
+        Column("key_digest", String, unique=True),
+        Column("upload_digest", String, nullable=False),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("datasets_by_owner", "datasets", ["owner", "number"])
 
 
 def _create_jobs() -> None:

@@ -1,0 +1,127 @@
+"""What the figures share: their look, their labels, and the choice of what to show."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from tilewalk_engine.array_types import Array
+from tilewalk_engine.faults import Fault, Refusal
+from tilewalk_engine.model import Model
+from tilewalk_jobs.catalogue import Catalogue
+from tilewalk_jobs.chains import StoredChain
+from tilewalk_jobs.tables import Job
+
+from tilewalk_api.exports.selection import choose_values
+
+INK, WARNING = "#1f5a96", "#b3261e"
+ENSEMBLE_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")  # Okabe-Ito
+STYLE: Any = {
+    "font.size": 10,
+    "axes.titlesize": 10,
+    "axes.linewidth": 0.8,
+    "axes.formatter.limits": (-4, 6),
+    "axes.formatter.use_mathtext": True,
+    "xtick.direction": "in",
+    "ytick.direction": "in",
+    "xtick.labelsize": 9,
+    "ytick.labelsize": 9,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # text stays text, as journals ask
+}
+
+
+def as_text(text: str, most: int = 30) -> str:
+    """Users' text, with nothing in it that Matplotlib would set as mathematics."""
+    text = "".join(c if c.isprintable() else " " for c in text)
+    return (text if len(text) <= most else text[: most - 1] + "\u2026").replace("$", r"\$")
+
+
+@dataclass
+class Subject:
+    job: Job
+    catalogue: Catalogue
+    value_names: list[str]
+    chain: StoredChain
+    names: list[str]  # as asked for
+    x: str | None
+    notes: list[str] = field(default_factory=list)  # for the foot of the figure
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        return dict((self.catalogue.summary(self.job.id) or {}).get("parameters", {}))
+
+    @cached_property
+    def model(self) -> Model:
+        return self.catalogue.spec(self.job.id).compile(self.catalogue.settings)
+
+    def centred(self, draws: Array, places: list[int]) -> Array:
+        """Each angle within half a turn of its circular mean, as the summary has it."""
+        for column, period in zip(self.model.angles.columns, self.model.angles.period, strict=True):
+            mean = self.summary.get(self.value_names[column], {}).get("mean")
+            if column in places and mean is not None:
+                angle = draws[..., places.index(column)]
+                angle -= period * np.round((angle - mean) / period)
+        return draws
+
+    def values(self, by_default: int, at_most: int) -> list[int]:
+        """The places of the values to show. Where there are too many, single numbers come first."""
+        places = choose_values(self.value_names, self.names)
+        most = at_most if self.names else by_default
+        if len(places) <= most:
+            return places
+        self.notes.append(
+            f"{most} of {len(places):,} values are shown. Choose others with `names`."
+        )
+        if self.names:
+            return places[:most]
+        return sorted(sorted(places, key=lambda place: "[" in self.value_names[place])[:most])
+
+    def label(self, place: int) -> str:
+        name = self.value_names[place]
+        label = self.summary.get(name, {}).get("label")
+        return as_text(f"{name.partition('[')[0]}[{label}]" if label else name)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Takes a large offset and power of ten out of the ticks, and puts them in the label."""
+
+    offset: float = 0.0
+    power: int = 0
+
+    @classmethod
+    def of(cls, low: float, high: float) -> "Scale":
+        if not 0 < (width := high - low) < math.inf:
+            return cls()
+        offset = 0.0
+        if min(abs(low), abs(high)) > 1000 * width:
+            offset = round((low + high) / 2, -math.ceil(math.log10(width)))
+        power = math.floor(math.log10(max(abs(low - offset), abs(high - offset))))
+        return cls(offset, 0 if -3 < power < 5 else power)
+
+    def apply(self, values: Array) -> Array:
+        scaled: Array = (values - self.offset) / 10.0**self.power
+        return scaled
+
+    def label(self, name: str, joint: str = " ") -> str:
+        if self.offset:
+            sign = "\u2212" if self.offset > 0 else "+"
+            name = f"{name} {sign} {abs(self.offset):.15g}"
+        return f"{name}{joint}[$10^{{{self.power}}}$]" if self.power else name
+
+
+def shown_range(values: Array) -> tuple[float, float] | None:
+    """Nearly all of the values, but not the far tails that would squash the rest."""
+    finite = values[np.isfinite(values)]
+    if not len(finite) or finite.min() == finite.max():
+        return None
+    low, inner_low, inner_high, high = np.quantile(finite, [0.0005, 0.05, 0.95, 0.9995])
+    if reach := 2 * (inner_high - inner_low):
+        return max(low, inner_low - reach), min(high, inner_high + reach)
+    return finite.min(), finite.max()
+
+
+def nothing_to_draw(message: str) -> Refusal:
+    return Refusal(Fault("nothing_to_draw", message, ("names",)))

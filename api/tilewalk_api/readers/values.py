@@ -1,0 +1,29 @@
+"""Arrays and nested lists that come with their types, as from JSON and NumPy's files."""
+
+from dataclasses import replace
+from typing import Any
+
+from tilewalk_engine.data import read_data
+from tilewalk_engine.faults import Refusal
+
+from tilewalk_api.readers.reading import Reading, identifier
+
+
+def add_value(heading: str, value: Any, reading: Reading) -> None:
+    """Read as a job's own `data` is, so that both ways of sending it give the same."""
+    name = identifier(heading) or "column"
+    try:
+        (variable,) = read_data({name: value}, reading.limits).values()
+    except Refusal as refusal:
+        raise replace(refusal.faults[0], location=()) from None
+    if variable.labels and any(map(_is_number, variable.labels)):
+        reading.warn("text_among_numbers", f"`{name}` is read as text: {variable.first_text}.")
+    reading.add(heading, variable)
+
+
+def _is_number(label: str) -> bool:
+    try:
+        float(label)
+    except ValueError:
+        return False
+    return True
