@@ -12,6 +12,7 @@ from tilewalk_jobs.housekeeping import Housekeeper
 from tilewalk_jobs.installation import VERSION
 
 from tilewalk_api.access import SignIn, rows_in_path
+from tilewalk_api.conditional import Conditional
 from tilewalk_api.document import complete_document
 from tilewalk_api.errors import handle_errors
 from tilewalk_api.monitoring import Observe, make_registry
@@ -48,6 +49,7 @@ def create_app(service: Service) -> FastAPI:
     handle_errors(app)
     complete_document(app)
     app.state.registry = make_registry(service.database)
+    app.add_middleware(Conditional)
     app.add_middleware(SignIn)
     app.add_middleware(Observe, registry=app.state.registry)
     return app

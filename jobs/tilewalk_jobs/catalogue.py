@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 from tilewalk_engine.faults import Fault, Refusal
 from tilewalk_engine.sampling.plan import Plan, make_plan
@@ -125,10 +125,18 @@ class Catalogue:
             return find(session, Job, job_id)
 
     def page(
-        self, caller: Caller, equal: dict[str, str], before: int | None, limit: int
+        self,
+        caller: Caller,
+        equal: dict[str, Any],
+        before: int | None,
+        limit: int,
+        search: str = "",
     ) -> list[Job]:
         """The newest jobs whose columns have these values, and whose numbers are below `before`."""
         query = select(Job).filter_by(**equal).where(caller.visible(Job))
+        for word in search.split():
+            texts = (column.icontains(word, autoescape=True) for column in (Job.name, Job.group))
+            query = query.where(or_(*texts, Job.id.startswith(word, autoescape=True)))
         if before is not None:
             query = query.where(Job.number < before)
         with self.database.reading() as session:

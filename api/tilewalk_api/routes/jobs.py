@@ -1,6 +1,5 @@
 """Submitting, following and ending jobs."""
 
-import hashlib
 import time
 from functools import partial
 from typing import Annotated
@@ -35,6 +34,8 @@ class ListQuery(BaseModel):
     status: Status | None = None
     group: Label | None = None
     owner: Label | None = None
+    converged: bool | None = None
+    search: Label = Field("", description="Words, each in the name or group, or starting the id.")
     limit: int = Field(50, ge=1, le=1000)
     cursor: int | None = Field(None, ge=0, lt=2**63, description="The last page's `next`.")
 
@@ -83,8 +84,8 @@ def list_jobs(
     query: Annotated[ListQuery, Query()], service: ServiceDependency, caller: CallerDependency
 ) -> JobPage:
     """List your jobs, newest first. An admin sees everyone's."""
-    equal = query.model_dump(include={"status", "group", "owner"}, exclude_none=True)
-    found = service.catalogue.page(caller, equal, query.cursor, query.limit + 1)
+    equal = query.model_dump(include={"status", "group", "owner", "converged"}, exclude_none=True)
+    found = service.catalogue.page(caller, equal, query.cursor, query.limit + 1, query.search)
     jobs = found[: query.limit]
     cursor = str(jobs[-1].number) if len(found) > len(jobs) else None
     return JobPage(jobs=_views(service.catalogue, jobs), next=cursor)
@@ -95,15 +96,10 @@ async def get_job(
     job: JobDependency,
     service: ServiceDependency,
     wait: Wait = 0,
-    if_none_match: Annotated[str, Header()] = "",
 ) -> Response:
-    """Get a job's status, progress, warnings and timings."""
+    """Get a job's status, progress, warnings and timings. Honours `If-None-Match`."""
     body = (await _after_waiting(service, job, wait)).model_dump_json().encode()
-    tag = f'"{hashlib.blake2b(body, digest_size=12).hexdigest()}"'
-    headers = {"ETag": tag, "Cache-Control": "no-cache"}
-    if tag in if_none_match or if_none_match == "*":
-        return Response(status_code=304, headers=headers)
-    return Response(body, media_type=JSON, headers=headers)
+    return Response(body, media_type=JSON)
 
 
 def _spec_json(job_id: str, catalogue: Catalogue) -> bytes:
