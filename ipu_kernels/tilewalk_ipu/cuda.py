@@ -21,9 +21,9 @@ _CALLS_BEFORE_CAPTURE = 3  # libraries make their handles and workspaces on firs
 logger = logging.getLogger(__name__)
 
 
-def fuse(step: Step, backend: str = "inductor") -> Callable[..., Sequence[Tensor]]:
+def fuse(step: Step) -> Callable[..., Sequence[Tensor]]:
     torch._dynamo.reset()  # it would refuse to compile one `forward` for a ninth program
-    return torch.compile(step, fullgraph=True, dynamic=False, backend=backend)
+    return torch.compile(step, fullgraph=True, dynamic=False)
 
 
 class CudaRunner(Runner):

@@ -111,7 +111,7 @@ def _matmul(_: None, left: Tensor, right: Tensor) -> Tensor:
 
 def _gather(_: None, vector: Tensor, places: Tensor) -> Tensor:
     """Torch's own `gather` needs int64, which an IPU lacks."""
-    _, groups, walkers = vector.shape
+    groups, walkers = vector.shape[1:]
     own = torch.arange(groups * walkers, dtype=torch.int32, device=vector.device)
     flat = places.to(torch.int32) * (groups * walkers) + own.reshape(groups, walkers)
     return vector.reshape(-1).index_select(0, flat.reshape(-1)).reshape(flat.shape)

@@ -58,3 +58,11 @@ def ipu_link(request, double_folder):
         link.start()
     with closing(link):
         yield link
+
+
+@pytest.fixture
+def double(tmp_path, monkeypatch):
+    """Processes that start from now on find the double, whose folder is returned."""
+    for name, value in double_environment(tmp_path).items():
+        monkeypatch.setenv(name, value)
+    return tmp_path

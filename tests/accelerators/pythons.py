@@ -4,6 +4,8 @@ import os
 import sys
 from pathlib import Path
 
+from tilewalk_engine.accelerator.link import KEEP_FREED_MEMORY
+
 KERNEL_PYTHON = os.environ.get("KERNEL_PYTHON", sys.executable)  # `make test-kernel` sets it
 SDK_PYTHON = os.environ.get("TILEWALK_IPU_PYTHON")
 SIMULATED = os.environ.get("TILEWALK_IPU_MODEL", "").lower() in ("1", "true")
@@ -11,4 +13,4 @@ SIMULATED = os.environ.get("TILEWALK_IPU_MODEL", "").lower() in ("1", "true")
 
 def double_environment(folder):
     double = Path(__file__).parents[1] / "ipu_kernels" / "double"
-    return {"PYTHONPATH": str(double), "POPTORCH_DOUBLE": str(folder)}
+    return {"PYTHONPATH": str(double), "POPTORCH_DOUBLE": str(folder), **KEEP_FREED_MEMORY}

@@ -1,8 +1,11 @@
 """Whole runs on a device: their answers, their bytes, and where float32 is too coarse."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
-from tilewalk_engine.accelerator.kinds import worthwhile
+from tilewalk_engine.accelerator.kinds import KINDS, worthwhile
+from tilewalk_engine.accelerator.link import Link
 from tilewalk_engine.accelerator.trouble import Unsuitable
 from tilewalk_engine.faults import RunFailure
 from tilewalk_engine.graph import numpy_reader
@@ -11,6 +14,7 @@ from tilewalk_engine.sampling.run import Run
 
 from tests.accelerators import expressions
 from tests.accelerators.comparing import DATA, MODEL, TOO_COARSE
+from tests.accelerators.pythons import KERNEL_PYTHON
 from tests.engine import targets
 from tests.engine.fitting import MemoryChain, errors, finish, prepare
 
@@ -137,6 +141,19 @@ def test_ensembles_spread_over_ipus_and_new_data_compiles_nothing(ipu_link, doub
     assert (first.stats["compile_cache_hit"], second.stats["compile_cache_hit"]) == (False, True)
     assert first.stats["cycles"] == 3 * 1000  # the double's count, for three calls of four steps
     assert second.summary["parameters"]["b"]["mean"] == pytest.approx(6.14, abs=0.1)
+
+
+def test_a_cancel_ends_a_compile_and_frees_the_ipu(double):
+    (double / "fail-compile").write_text("hang")
+    journal = double / "journal"
+    journal.touch()
+    known = targets.line()
+    with closing(Link(KINDS["ipu"], python=KERNEL_PYTHON)) as link:
+        run = Run(*prepare(known.text, known.data), MemoryChain(), link=link)
+        run.advance(600, interrupted=lambda: "hang" in journal.read_text())
+        assert journal.read_text().endswith("attach 0\nhang\ndetach\n")
+    run.stop()
+    assert (run.report().finished, run.report().progress["steps"]) == (True, 0)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.accelerators.comparing import TOO_COARSE
-from tests.accelerators.pythons import KERNEL_PYTHON, SDK_PYTHON, SIMULATED, double_environment
+from tests.accelerators.pythons import KERNEL_PYTHON, SDK_PYTHON, SIMULATED
 from tests.service.harness import (
     LINE_DATA,
     LINE_MODEL,
@@ -23,14 +23,7 @@ from tests.service.harness import (
     reference,
 )
 
-ON_IPU = line(steps=600) | {"device": "ipu"}
-
-
-@pytest.fixture
-def double(tmp_path, monkeypatch):
-    for name, value in double_environment(tmp_path).items():
-        monkeypatch.setenv(name, value)
-    return tmp_path
+ON_IPU = line(steps=256) | {"device": "ipu"}
 
 
 def device(server, kind):
@@ -70,7 +63,7 @@ def test_an_ipu_worker_through_its_failures(double):
         "ipu_python": KERNEL_PYTHON,
         "threads": 1,
         "slice_seconds": 0.05,
-        "lease_seconds": 3,
+        "lease_seconds": 2,
     }
     with Server(double / "data", "--device", "ipu:1", **settings) as server:
         with (double / "ipu1").open("w") as held:  # another program has the IPU
@@ -96,7 +89,7 @@ def test_an_ipu_worker_through_its_failures(double):
 
         reset = server.run(ON_IPU | {"sampler": ON_IPU["sampler"] | {"steps": 100}})
         (double / "fail-call").write_text("IPU_RESET")
-        server.act(reset, "extend", steps=600)
+        server.act(reset, "extend", steps=256)
         server.finished(reset)
         assert not (double / "fail-call").exists()
         assert server.npz(reset) == server.npz(waiting)

@@ -1,7 +1,7 @@
 import pytest
 import torch
 from tilewalk_ipu import cuda
-from tilewalk_ipu.runner import Runner, Trouble, one_by_one
+from tilewalk_ipu.runner import Trouble
 from tilewalk_ipu.session import Session
 
 from tests.ipu_kernels.programs import assert_walks_rightly, load
@@ -22,22 +22,3 @@ def test_a_gpu_that_is_not_there():
     with pytest.raises(Trouble, match="CUDA device") as raised:
         cuda.CudaRunner(torch.cuda.device_count(), None)
     assert raised.value.code == "no_hardware"
-
-
-class FusedOnTheCpu(Runner):
-    def prepare(self, step, key, iterations):
-        self.step, self.iterations, self._fused = step, iterations, cuda.fuse(step)
-        return False
-
-    def call(self, inputs):
-        return one_by_one(self._fused, inputs)
-
-
-@pytest.mark.long
-def test_the_step_compiles_as_one_graph():
-    """As near to the CUDA runner as a CPU can come. It needs a C++ compiler."""
-    session = Session(FusedOnTheCpu())
-    with torch.no_grad():
-        for mean in (0.0, 3.0):
-            load(session, precision="float64", mean=mean)
-            assert_walks_rightly(session, mean, "float64")

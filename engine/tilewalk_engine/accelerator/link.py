@@ -21,7 +21,7 @@ from tilewalk_engine.accelerator.trouble import DeviceTrouble, Unsuitable
 _LOOK_SECONDS = 0.1
 _RELEASE_SECONDS = 2.0  # for a process to free its device, before it is killed
 # Or glibc hands each large temporary back, and page faults take two thirds of a step's time.
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**29)}
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**29)}
 
 _SHRINK = (
     "Its arrays grow with walkers x ensembles x temperatures x rows of data. "
@@ -48,9 +48,7 @@ class _Process:
                 [python, str(program), str(far_end.fileno()), json.dumps(device)],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[far_end.fileno()],
-                env=_KEEP_FREED_MEMORY | dict(os.environ)
-                if device["kind"] == "torch-cpu"
-                else None,
+                env=KEEP_FREED_MEMORY | dict(os.environ) if device["kind"] == "torch-cpu" else None,
             )
         self._answering = False
 

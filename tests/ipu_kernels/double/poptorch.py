@@ -13,6 +13,7 @@ import enum
 import fcntl
 import hashlib
 import os
+import time
 from pathlib import Path
 
 import torch
@@ -58,6 +59,9 @@ def _fail_if_told(moment):
     if order.exists():
         text = order.read_text()
         order.unlink()
+        if text == "hang":
+            _note("hang")
+            time.sleep(600)
         if text.endswith("_RESET"):
             _raise(RecoverableError, "a parity error", recovery_action=text)
         _raise(UnrecoverableError if text == "unrecoverable" else Error, text)
@@ -168,7 +172,7 @@ class _Executor:
         self._acquire()
         try:
             self._build(trace.lines)
-        except Error:
+        except BaseException:
             self._let_go()
             raise
         self._device, self._signature = device, [(t.shape, t.dtype) for t in inputs]
