@@ -38,6 +38,18 @@ def test_scales_that_float32_cannot_hold_side_by_side(link):
     assert max(errors(result, exact | {"seconds": (0, 8.64)})) < 0.06
 
 
+def test_angles_weights_and_order(link):
+    text = """param angle in circle(-pi, pi) ~ von_mises(pi, 100)
+param w[2] in simplex ~ dirichlet([3, 1])
+param cut[2] in ordered ~ normal(0, 1)"""
+    result = fit(link, text)
+    spread = np.sqrt(1 - 1 / np.pi)
+    exact = {"w[0]": (0.75, np.sqrt(3 / 80)), "cut[1]": (np.pi**-0.5, spread)}
+    assert (result.report.converged, max(errors(result, exact)) < 0.06) == (True, True)
+    assert np.cos(result["angle"]["mean"]) < -0.9999
+    assert result["angle"]["sd"] == pytest.approx(0.1, rel=0.06)
+
+
 def test_tempering_gives_the_evidence(link):
     text = "param theta[2] ~ normal(0, 10)\ny ~ normal(theta, 1)"
     result = fit(link, text, {"y": [1, 1]}, temperatures="auto")

@@ -51,6 +51,10 @@ def test_jobs_on_torch_cpu(tmp_path):
         refused = server.job(server.submit({"model": TOO_COARSE, "device": "torch-cpu"}), wait=60)
         assert (refused["status"], refused["error"]["code"]) == ("failed", "float32_too_coarse")
 
+        loop = "param a ~ normal(0, 1)\nv = a\nfor i in range(100000):\n    v = sin(v)\ntarget += v"
+        too_long = server.http.post("/v1/jobs", json={"model": loop, "device": "torch-cpu"})
+        assert problem(too_long)["type"] == "device_unsupported"
+
         unoffered = problem(server.http.post("/v1/jobs", json=line() | {"device": "cuda"}))
         assert (unoffered["type"], unoffered["loc"][-1]) == ("no_device", "device")
         assert "--device cuda:0" in unoffered["msg"]
