@@ -13,7 +13,7 @@ from tilewalk_jobs.settings import Settings
 from tilewalk_worker.device_name import DeviceName
 from tilewalk_worker.messages import FROM_DEVICE, TO_DEVICE, Interruption, Order, Outcome
 
-_PROGRAM = "tilewalk_worker.cpu_device"
+_PROGRAM = "tilewalk_worker.device_program"
 _RELEASE_SECONDS = 5.0  # for a process to free its accelerators, before it is killed
 
 
