@@ -19,6 +19,7 @@ from tilewalk_engine.language.scope import Scope
 
 _LARGEST_STACK = 2**18  # a sum over more elements than this is cheaper one pass at a time
 _STACKABLE = {"row", "index", "places", "reshape", "take", "reduce", "cumsum", "concatenate"}
+_STACKABLE |= {"matmul", "cholesky"}
 
 
 class Passes:
@@ -62,7 +63,9 @@ class Passes:
         return values.whole_numbers(stack, what)
 
     def last(self, carried: Carried) -> Node:
-        """A carried value after the loop. An array that is only filled in needs no loop."""
+        """A carried value after the loop. A sum, or an array that is filled in, needs no loop."""
+        if _increment(carried):
+            return carried.first + arrays.reduce("add", self._increments(carried), 0)
         writes = _writes(carried)
         if not writes or any(part.recurs for put in writes for part in put.arguments[1:]):
             return self.recurrences.result(carried)
@@ -76,6 +79,12 @@ class Passes:
             return self.recurrences.result(carried)
         joined = constant(np.concatenate([values.whole_numbers(p, "An index") for p in places]))
         return arrays.replaced(carried.first, joined, arrays.concatenate(numbers))
+
+    def _increments(self, carried: Carried) -> Node:
+        increment, frame = _increment(carried), frame_of(carried.state)
+        assert increment is not None
+        shape = (frame.passes, *carried.state.shape)
+        return arrays.broadcast_to(self.aligned(increment, frame, carried.state.ndim), shape)
 
     def __contains__(self, node: object) -> bool:
         """Whether stacking a node needs nothing of its arguments."""
@@ -117,6 +126,13 @@ class Passes:
                 product = arrays.matmul(columns, arrays.transpose(left, (1, 0)))
                 return arrays.transpose(product, (0, 2, 1))
             return arrays.matmul(self.every(left, frame), self.aligned(right, frame, 2))
+        if node.operation in ("search", "gather"):
+            vector, each = node.arguments
+            return make(node.operation, (vector, self.every(each, frame)), shape)
+        if node.operation == "state":
+            steps = arrays.along(self._increments(frame.carried[node]), 0, slice(-1))
+            first = arrays.index(frame.carried[node].first, None)
+            return arrays.cumsum(arrays.concatenate([first, steps]), 0)
         parts = [self.every(argument, frame) for argument in node.arguments]
         match node.operation:
             case "index":
@@ -128,6 +144,8 @@ class Passes:
                 return arrays.reshape(parts[0], shape)
             case "reduce":
                 return arrays.reduce(node.detail[0], parts[0], tuple(a + 1 for a in node.detail[1]))
+            case "cholesky":
+                return make("cholesky", (parts[0],), shape)
             case "cumsum":
                 return arrays.cumsum(parts[0], node.detail + 1)
         return arrays.concatenate(parts, node.detail + 1)
@@ -141,6 +159,16 @@ class Passes:
             return arrays.take(x, flat)
         rows = frame.passes_of(frame_of(x)).reshape(-1, *[1] * node.ndim)
         return arrays.take(self._own(x), rows * x.size + flat)
+
+
+def _increment(carried: Carried) -> Node | None:
+    """What each pass of an outermost loop adds to a carried value, if that is all it does."""
+    state, following = carried.state, carried.following
+    if frame_of(state).outer or following.operation != "add" or state not in following.arguments:
+        return None
+    increment = following.arguments[following.arguments[0] is state]
+    is_small = state.size == 1 or state.size * frame_of(state).passes <= _LARGEST_STACK
+    return increment if is_small and not increment.recurs else None
 
 
 def _writes(carried: Carried) -> list[Node] | None:
@@ -162,7 +190,11 @@ def _is_recorded(node: Node) -> bool:
     """Whether a node's values are noted as a loop runs, and not computed from its arguments'."""
     if node.operation in ELEMENTWISE or node.operation in ("counter", "row", "index", "places"):
         return False
-    if node.operation not in _STACKABLE and node.operation != "matmul":
+    if node.operation in ("search", "gather"):
+        return node.arguments[0].loop is not None
+    if node.operation == "state":
+        return _increment(frame_of(node).carried[node]) is None
+    if node.operation not in _STACKABLE:
         return True
     stacked = [argument for argument in node.arguments if argument.loop]
     if any(a.recurs and a.operation != "places" for a in stacked):

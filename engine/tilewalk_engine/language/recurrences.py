@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from tilewalk_engine.array_types import AnyArray
+from tilewalk_engine.faults import Fault
 from tilewalk_engine.graph.loop import Carried, Loop
 from tilewalk_engine.graph.node import Node, check_shape, check_work, constant, reserve
-from tilewalk_engine.graph.numpy_loop import run_loop
+from tilewalk_engine.graph.numpy_loop import Results, run_loop
 from tilewalk_engine.graph.work import loop_elements, loop_steps
 from tilewalk_engine.language.frames import Frame, frame_of
 
 _MOST_FOLDED_STEPS = 1_000_000  # about a second; a longer recurrence on data runs on the device
+_MOST_VISITS = 500_000  # of nodes, since each value that is asked for walks the body again
 _ELEMENTS_PER_STEP = 100  # counts folding's time against the limit on memory
 
 Wanted = Node | Carried  # a node's value in every pass, or a carried value after the last
@@ -26,6 +28,8 @@ class Recurrences:
         self._frame, self._every = frame, every
         self._node = Node("loop", ())
         self._wanted: list[Wanted] = []
+        self._folded: Results = {}
+        self._visits = 0
 
     def result(self, wanted: Wanted) -> Node:
         each = wanted.state if isinstance(wanted, Carried) else wanted
@@ -38,7 +42,9 @@ class Recurrences:
         known = {n: n.value[..., None] for n in loop.outside if n.value is not None}
         if known.keys() >= set(loop.outside) and steps <= _MOST_FOLDED_STEPS:
             reserve(max(steps * _ELEMENTS_PER_STEP, loop_elements(loop) // 10, int(np.prod(shape))))
-            result = constant(run_loop(loop, known)[wanted][..., 0])
+            if wanted not in self._folded:
+                self._folded |= run_loop(loop, known)
+            result = constant(self._folded[wanted][..., 0])
         else:
             result = Node("result", shape, (self._node,), wanted, each.boolean)
             self._wanted.append(wanted)
@@ -66,6 +72,10 @@ class Recurrences:
                 waiting += [carried.first, carried.following]
             else:
                 waiting += [node.detail.state] if node.operation == "last" else visit(node)
+        self._visits += len(found)
+        if self._visits > _MOST_VISITS:
+            message = "This loop has too many statements that build on each other to compile."
+            raise Fault("limit", f"{message} Write repeated ones as an inner loop.")
         return sorted(found, key=lambda node: node.serial)
 
     def _tabulated(self, node: Node) -> tuple[Node, ...]:
@@ -83,7 +93,9 @@ class Recurrences:
         roots = [item.state if isinstance(item, Carried) else item for item in wanted]
         nodes: dict[Frame, list[Node]] = defaultdict(list)
         inner: dict[Frame, set[Frame]] = defaultdict(set)
-        for node in self._needed(roots, self._tabulated):
+        for node in self._needed(
+            roots, lambda n: n.arguments if n in records else self._tabulated(n)
+        ):
             frame = frame_of(node)
             nodes[frame].append(node)
             while frame.outer:

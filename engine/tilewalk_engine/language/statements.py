@@ -14,9 +14,7 @@ _TILDE = re.compile(r"""(?<=[\w.)\]"'])\s*~""")
 _EQUALS = re.compile(r"(?<![=!<>])=(?!=)")
 _LOOP = re.compile(r"for\s")
 _DEEPEST_LOOP = 8
-_PYTHON = re.compile(
-    r"(import|from|def|class|return|if|elif|else|while|with|try|print(?=\s*\())\b(?!\s*[=~])"
-)
+_PYTHON = re.compile(r"(import|from|def|class|return|with|try|print(?=\s*\())\b(?!\s*[=~])")
 
 
 @dataclass(frozen=True)
@@ -88,12 +86,13 @@ def parse_block(block: Sequence[Source], depth: int = 0) -> Statement:
         parts = [[inline], *parts]
     if not parts:
         raise source.fault("syntax", "This loop has no body. Indent the lines that it repeats.")
+    body = []
     for part in parts:
         if part[0].column != parts[0][0].column:
             raise part[0].fault("syntax", "Indent this line as far as the first of its loop.")
-    body = tuple(parse_block(part, depth + 1) for part in parts)
+        body.append(parse_block(part, depth + 1))
     name, limits = (source[slice(*head.span(group))] for group in (1, 2))
-    return Repetition(source, _name(name), limits, body)
+    return Repetition(source, _name(name), limits, tuple(body))
 
 
 def _parse_line(source: Source) -> Statement:
@@ -102,6 +101,12 @@ def _parse_line(source: Source) -> Statement:
         return _declaration(source, source[start.end() :])
     if start := re.match(r"target\s*\+=", outline):
         return Increment(source, source[start.end() :])
+    if word := re.match(r"(if|elif|else|while)\b(?!\s*[=~])|(break|continue)$", outline):
+        message = (
+            f"`{word[0]}` is Python, and a model is never run as Python. To choose between "
+            "values, write `where(condition, a, b)`; a `for` loop takes all its passes."
+        )
+        raise source.fault("python", message)
     if word := _PYTHON.match(outline):
         raise source.fault(
             "python",

@@ -61,6 +61,11 @@ PROGRAMS = {
     "matrices": "r = eye(3)\nfor t in range(4):\n  r = r @ (b[:, None] * m[t]) + a\n"
     "  target += m[:3] @ (b * x[t]) + cumsum(m[t] * a) + concatenate([b[:2], [x[t]]])",
     "unit vectors": "r = 0\nfor k in range(3):\n  e = zeros(3)\n  e[k] = a\n  r = r * 2 + e @ b",
+    "summed": "r = a\nk = 0\nfor t in range(7):\n  target += r * x[k]\n  r = a * x[t] + r\n"
+    "  k = k + 1",
+    "summed vectors": "r = b\nfor t in range(7):\n  target += r * t\n  r = r + a * x[t]",
+    "looked up": "r = a\nfor t in range(7):\n  r = r * interp(x[t], arange(3), m[t])\n"
+    "  target += interp(a * t, arange(3), b) + interp(t / 3, arange(3), m[0])",
     "wide": "r = a\nfor t in range(300):\n  target += logsumexp(sin(a * t * arange(1000)))",
 }
 
@@ -105,7 +110,7 @@ def test_unrolling_for_accelerators_changes_nothing(name):
 
 
 def test_only_a_recurrence_needs_a_loop():
-    for name in ["no recurrence", "mapped", "nested map", "triangle", "filled"]:
+    for name in ["no recurrence", "mapped", "nested map", "triangle", "summed", "filled"]:
         model = build(f"{START}{PROGRAMS[name]}\ntarget += r", **DATA)
         assert bool(steps_to_unroll(model.density)) == (name == "filled")
 
@@ -151,6 +156,7 @@ def test_a_prior_in_a_loop_is_prior():
         ("for t in x:\n  target += a", 3, "for i in range(n):"),
         ("for t in range(3):\ntarget += a", 3, "no body"),
         ("for t in range(3):\n    q = a\n  r = a", 5, "Indent"),
+        ("for t in range(3):\n  if t > 0:\n    target += a", 4, "`where(condition, a, b)`"),
         ("for t in range(a):\n  q = a", 3, "cannot depend on parameters"),
         ("for t in range(2.5):\n  q = a", 3, "whole number"),
         ("for t in range(x):\n  q = a", 3, "len("),
@@ -178,6 +184,11 @@ def test_faults_name_their_line(text, line, words):
     found = fault(START + text, **DATA)
     assert words in found.message
     assert found.line == line
+
+
+def test_a_body_that_would_take_too_long_to_compile_is_refused():
+    body = "  v = v[::-1] * a\n  target += v[0]\n" * 1000
+    assert fault(f"{START}v = b\nfor t in range(3):\n{body}").code == "limit"
 
 
 def test_a_missing_cell_is_refused_unless_the_loop_steps_round_it():

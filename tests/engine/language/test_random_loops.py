@@ -43,7 +43,7 @@ def block(choose, counters):
         scalar = choose([number(), f"sin({number()} - {number()})"])
         yield choose(
             [
-                f"{choose('pq')} = {scalar}",
+                f"{choose('pq')} = {choose(['', '', 'p + '])}{scalar}",
                 f"{choose('uvw')} = {vector()}",
                 *[f"{choose('uvw')}[{index()}] = {scalar}"] * 2,
                 f"target += {choose([scalar, vector()])} * {number()}",
