@@ -13,6 +13,7 @@ from tilewalk_jobs.installation import VERSION
 
 from tilewalk_api.access import SignIn, rows_in_path
 from tilewalk_api.conditional import Conditional
+from tilewalk_api.dashboard import add_dashboard
 from tilewalk_api.document import complete_document
 from tilewalk_api.errors import handle_errors
 from tilewalk_api.monitoring import Observe, make_registry
@@ -44,6 +45,7 @@ def create_app(service: Service) -> FastAPI:
         dependencies=[Depends(rows_in_path)],
     )
     app.state.service = service
+    add_dashboard(app)
     for group in (jobs, results, summaries, datasets, models, status):
         app.include_router(group.router)
     handle_errors(app)

@@ -194,7 +194,7 @@ def test_checking_a_model_makes_no_job(server):
 def test_health_and_documentation(server):
     assert server.get("/healthz").json() == {"status": "ok", "version": version("tilewalk")}
     eventually(lambda: server.http.get("/readyz").status_code == 200)
-    page = server.http.get("/", follow_redirects=True).text
+    page = server.get("/docs").text
     assert "swagger-ui" in page
     assert "https://" not in page
     example = server.get("/openapi.json").json()["components"]["schemas"]["JobSpec"]["examples"][0]

@@ -2,7 +2,7 @@
 
 import kombu.exceptions
 from fastapi import APIRouter, Depends, Request, Response
-from fastapi.responses import PlainTextResponse, RedirectResponse
+from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from tilewalk_jobs.accounts import is_user
 from tilewalk_jobs.database import OUTAGES
@@ -91,8 +91,3 @@ def get_readiness(service: ServiceDependency) -> dict[str, str]:
     if not service.worker_is_ready():
         raise http_error(503, "worker", "The worker's device has not started yet.")
     return {"status": "ready"}
-
-
-@router.get("/", include_in_schema=False)
-async def get_home() -> RedirectResponse:
-    return RedirectResponse("docs")

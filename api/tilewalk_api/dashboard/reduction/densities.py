@@ -1,0 +1,126 @@
+"""Histograms of single values and contours of pairs, from an even sample of the chain."""
+
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from contourpy import contour_generator
+from scipy.ndimage import gaussian_filter, map_coordinates
+from tilewalk_engine.array_types import Array
+from tilewalk_engine.chain import Chain
+
+from tilewalk_api.dashboard.reduction.digits import finite_columns, shortened
+
+_SAMPLED_DRAWS = 40_000
+_LEAST_ROWS = 64  # with many walkers, a few rows would show only a few moments of the run
+_BINS = 40
+_SMOOTHING = 1.0  # in bins
+_MARGIN = 4  # empty bins round the draws, so that every contour closes
+_MASSES = (0.95, 0.68)
+_SHEARED_CORRELATION = 0.8
+_MOST_VERTICES = 400  # of the contours at one level
+
+
+def sample(chain: Chain, all_walkers: int, columns: list[int]) -> Array:
+    """Draws of these values, in the shape (values, draws)."""
+    wanted = max(_LEAST_ROWS, _SAMPLED_DRAWS // all_walkers)
+    rows = range(0, len(chain), -(-len(chain) // wanted) or 1)
+    walkers = slice(None, None, -(-len(rows) * all_walkers // _SAMPLED_DRAWS) or 1)
+    if not rows or not columns:
+        return np.empty((len(columns), 0))
+    reads = (chain.read(rows, slice(column, column + 1)) for column in columns)
+    return np.stack([draws.reshape(len(rows), -1)[:, walkers].ravel() for draws in reads])
+
+
+def _limits(draws: Array) -> tuple[float, float]:
+    """Nearly all the draws, but not so much of a heavy tail that the bulk falls in one bin."""
+    least, low, high, most = np.quantile(draws, [0.0005, 0.025, 0.975, 0.9995])
+    if high > low:
+        least, most = max(least, 2 * low - high), min(most, 2 * high - low)
+    if most - least > 4 * _BINS * np.spacing(max(abs(least), abs(most))):
+        return float(least), float(most)
+    room = abs(least) / 100 or 1  # a constant
+    return float(least - room), float(most + room)
+
+
+def marginal(draws: Array) -> dict[str, Any]:
+    if not (finite := draws[np.isfinite(draws)]).size:
+        return {"low": 0.0, "high": 1.0, "density": [0.0], "quantiles": []}
+    low, high = _limits(finite)
+    counts, _ = np.histogram(finite, _BINS, (low, high))
+    density = counts / len(finite) / (high - low) * _BINS
+    quantiles = shortened(np.quantile(finite, [0.16, 0.5, 0.84]), high - low)
+    return {
+        "low": low,
+        "high": high,
+        "density": shortened(density, density.max() * 10),
+        "quantiles": quantiles,
+    }
+
+
+def _in_bins(draws: Array) -> tuple[Array, float, float]:
+    """Gives the draws as places on the grid, and the value at place 0 and the width of a bin."""
+    low, high = _limits(draws)
+    width = (high - low) / _BINS
+    origin = low - (_MARGIN - 0.5) * width
+    return (draws - origin) / width, origin, width
+
+
+def _correlation(x: Array, y: Array) -> float:
+    x, y = (_in_bins(draws)[0] for draws in (x, y))  # squares of the values themselves may overflow
+    with np.errstate(all="ignore"):
+        return float(np.nan_to_num(np.corrcoef(x, y)[0, 1])) if len(x) > 1 else 0.0
+
+
+def _joined(lines: list[Array]) -> Array:
+    """The longest lines that fit in the reply, as one array with NaN between them."""
+    kept, room = [np.empty((0, 2))], _MOST_VERTICES
+    for line in sorted(lines, key=len, reverse=True):
+        if len(line) <= room or len(kept) == 1:
+            kept += [line, np.full((1, 2), np.nan)]
+            room -= len(line)
+    return np.concatenate(kept)
+
+
+def pair(x: Array, y: Array) -> dict[str, Any]:
+    x, y = finite_columns(np.stack([x, y]))
+    if not len(x) or not np.ptp(x) or not np.ptp(y):
+        return {"correlation": 0.0, "contours": []}
+    correlation = _correlation(x, y)
+    across, x_origin, x_width = _in_bins(x)
+    upright, y_origin, y_width = _in_bins(y)
+    # Smoothing would fatten a thin ridge, so the grid is sheared to lie along it.
+    is_ridge = abs(correlation) > _SHEARED_CORRELATION
+    slope = correlation * upright.std() / across.std() if is_ridge else 0.0
+    up, rest_origin, rest_width = _in_bins(upright - slope * across)
+
+    size = _BINS + 2 * _MARGIN
+    inner = np.arange(_MARGIN, _MARGIN + _BINS + 1) - 0.5
+    counts = np.pad(np.histogram2d(up, across, [inner, inner])[0], _MARGIN)
+    density = gaussian_filter(counts, _SMOOTHING, mode="constant", radius=_MARGIN - 1)
+    # Levels come from the density at the draws, so each contour holds its share of the draws.
+    at_draws = map_coordinates(density, np.clip([up, across], 0, size - 1), order=1)
+    tracer = contour_generator(z=density, line_type="Separate")
+    contours = []
+    for mass in _MASSES:
+        level = max(float(np.quantile(at_draws, 1 - mass)), 1e-9)
+        grid_x, grid_y = _joined([np.asarray(line) for line in tracer.lines(level)]).T
+        line_x = x_origin + x_width * grid_x
+        line_y = y_origin + y_width * (rest_origin + rest_width * grid_y + slope * grid_x)
+        contours.append(
+            {  # Smoothing must not carry a contour past a bound.
+                "mass": mass,
+                "x": shortened(
+                    np.clip(line_x, x.min(), x.max()), x_width * _BINS * (1 if is_ridge else 10)
+                ),
+                "y": shortened(
+                    np.clip(line_y, y.min(), y.max()), y_width * _BINS * (1 if is_ridge else 10)
+                ),
+            }
+        )
+    return {"correlation": round(correlation, 4), "contours": contours}
+
+
+def pairs(draws: Array) -> list[dict[str, Any]]:
+    places = combinations(range(len(draws)), 2)
+    return [{"across": a, "up": b} | pair(draws[a], draws[b]) for a, b in places]

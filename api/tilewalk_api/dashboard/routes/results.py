@@ -1,0 +1,87 @@
+"""One job's results, cut down to what its page shows."""
+
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from tilewalk_jobs.spec import Label
+
+from tilewalk_api.access import JobDependency
+from tilewalk_api.bodies import json_response
+from tilewalk_api.dashboard.outline import outline_of
+from tilewalk_api.dashboard.reduction import densities
+from tilewalk_api.dashboard.reduction.fit import fit_of
+from tilewalk_api.dashboard.reduction.traces import traces
+from tilewalk_api.dashboard.stored import MOST_PLOTTED, Stored
+from tilewalk_api.service import ServiceDependency
+
+router = APIRouter(prefix="/ui/jobs/{job_id}")
+
+Names = Annotated[list[str], Query(default_factory=list, max_length=MOST_PLOTTED)]
+
+
+@router.get("/model")
+async def get_model(job: JobDependency, service: ServiceDependency) -> dict[str, str]:
+    return {"model": (await outline_of(service, job)).text}
+
+
+@router.get("/summary")
+def get_summary_page(
+    job: JobDependency,
+    service: ServiceDependency,
+    search: Label = "",
+    offset: Annotated[int, Query(ge=0)] = 0,
+    limit: Annotated[int, Query(ge=1, le=200)] = 20,
+) -> Response:
+    """The whole summary of a large model is megabytes, which is too much to poll."""
+    summary = service.catalogue.summary(job.id) or {"parameters": {}, "log_evidence": None}
+    rows = summary["parameters"]
+    found = [n for n in rows if search.casefold() in f"{n} {rows[n].get('label', '')}".casefold()]
+    return json_response(
+        {
+            "values": [{"name": name} | rows[name] for name in found[offset : offset + limit]],
+            "matches": len(found),
+            "total": len(rows),
+            "log_evidence": summary["log_evidence"],
+        }
+    )
+
+
+@router.get("/traces")
+async def get_traces(job: JobDependency, service: ServiceDependency, names: Names) -> Response:
+    outline = await outline_of(service, job)
+
+    def reduce() -> Response:
+        stored = Stored(service.catalogue, job, outline)
+        columns = stored.columns(names)
+        reply = traces(stored.chain, stored.all_walkers, columns, job.sampler["thin"] or 1)
+        paths = zip(columns, reply["values"], strict=False)  # there are none before the first draw
+        return json_response(reply | {"values": [stored.title(c) | path for c, path in paths]})
+
+    return await service.run_heavy(reduce)
+
+
+@router.get("/corner")
+async def get_corner(job: JobDependency, service: ServiceDependency, names: Names) -> Response:
+    outline = await outline_of(service, job)
+
+    def reduce() -> Response:
+        stored = Stored(service.catalogue, job, outline)
+        columns = stored.columns(names) if len(stored.chain) else []
+        draws = stored.sample(columns)
+        marginals = zip(columns, map(densities.marginal, draws), strict=True)
+        return json_response(
+            {
+                "values": [stored.title(column) | marginal for column, marginal in marginals],
+                "pairs": densities.pairs(draws),
+                "sampled": draws.shape[1],
+                "draws": len(stored.chain) * stored.all_walkers,
+            }
+        )
+
+    return await service.run_heavy(reduce)
+
+
+@router.get("/fit")
+async def get_fit(job: JobDependency, service: ServiceDependency) -> Response:
+    return json_response(await service.run_by_size(job.is_large, partial(fit_of, job.id)))

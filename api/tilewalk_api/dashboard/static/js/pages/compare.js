@@ -1,0 +1,144 @@
+// Several jobs side by side: their marginals overlaid, and their evidence.
+
+import { rememberQuery, setTitle } from "../core/addresses.js";
+import { address, get } from "../core/api.js";
+import { debounced, element, fill, update } from "../core/dom.js";
+import { MISSING, moment, rounded } from "../core/format.js";
+import { watch } from "../core/polling.js";
+import { figure } from "../plots/figure.js";
+import { marginalPlot } from "../plots/marginals.js";
+import { loadPlotly, seriesName } from "../plots/plotly.js";
+import { isActive, jobLink, jobName, statusBadge, verdictBadge } from "../widgets/job-state.js";
+import { button, card, heading, hint, searchBox, table } from "../widgets/parts.js";
+import { empty, failure, loading, notice, quiet } from "../widgets/states.js";
+import { valuePicker } from "../widgets/value-picker.js";
+
+export const MOST_COMPARED = 8;
+
+const swatch = (place) =>
+  element("span.swatch", { style: { background: `var(--${seriesName(place)})` } });
+const plusMinus = ({ value, error }) => rounded([value, error], error).join(" ± ");
+
+function evidenceCells(evidence, best) {
+  if (!evidence) return [MISSING, MISSING];
+  const difference = {
+    value: evidence.value - best.value,
+    error: Math.hypot(evidence.error, best.error),
+  };
+  return [plusMinus(evidence), evidence === best ? "highest" : plusMinus(difference)];
+}
+
+function jobsTable(entries, remove) {
+  const known = entries.map((entry) => entry.log_evidence).filter(Boolean);
+  const best = known.reduce((one, other) => (other.value > one.value ? other : one), known[0]);
+  const evidence = best ? { "Log evidence": "number", "Log Bayes factor": "number" } : {};
+  const rows = entries.map(({ id, job, log_evidence: own }, place) => {
+    const removal = button("Remove", () => remove(id), "link");
+    removal.ariaLabel = `Remove ${job ? jobName(job) : id}`;
+    const cells = [
+      [swatch(place), job ? jobLink(job) : "No such job"],
+      job && (verdictBadge(job) ?? statusBadge(job)),
+      ...(best ? evidenceCells(own, best) : []),
+      removal,
+    ];
+    return { key: id, cells };
+  });
+  const explanation = best
+    ? "Each Bayes factor is against the highest evidence. It means something only between jobs with the same data, and it depends on the widths of their priors."
+    : "None of these jobs has an evidence. For one, run a model with proper priors and set Temperatures to auto.";
+  return [
+    table("Compared jobs", { Job: "job", Verdict: "", ...evidence, Remove: "choice number" }, rows),
+    entries.some(({ job }) => job && !job.converged) &&
+      notice(
+        "warning",
+        "Not all of these jobs have converged, so a difference between them may not be real.",
+      ),
+    hint(explanation),
+  ];
+}
+
+function jobFinder(signal, ids, add) {
+  const list = element("div.found", {}, loading());
+  let jobs = [];
+  const offer = (job) =>
+    element(
+      "button",
+      { type: "button", "data-key": job.id, onclick: () => add(job.id) },
+      `+ ${jobName(job)}`,
+      element("span.detail", {}, moment(job.created_at)),
+    );
+  function render() {
+    const others = jobs.filter((job) => !ids.includes(job.id)).slice(0, MOST_COMPARED);
+    if (ids.length >= MOST_COMPARED)
+      update(list, hint(`Up to ${MOST_COMPARED} jobs can be compared.`));
+    else update(list, others.length ? others.map(offer) : hint("No other job matches."));
+  }
+  const refresh = watch(signal, {
+    load: () =>
+      get(address("v1/jobs", { search: search.value.trim(), limit: 2 * MOST_COMPARED }), {
+        signal,
+      }),
+    show: (page) => render((jobs = page.jobs)),
+    fail: (error) => update(list, failure(error, refresh)),
+  });
+  const search = searchBox("Find a job", { oninput: debounced(signal, 200, refresh) });
+  return { node: card("Add a job", search, list), render };
+}
+
+export function comparePage({ signal, query }) {
+  setTitle("Compare");
+  const ids = [...new Set(query.getAll("job"))].slice(0, MOST_COMPARED);
+  let [asked, shown] = [query.getAll("value"), []];
+  const [listed, state] = [element("div.stack.tight", {}, loading()), element("div")];
+  const plot = figure(signal, marginalPlot);
+  const picker = valuePicker(signal, {
+    find: (search) => get(address("ui/comparison/values", { job: ids, search }), { signal }),
+    chosen: () => (asked.length ? asked : shown),
+    onchange: (names) => changed((asked = names)),
+  });
+  const marginals = card("Marginals", null, picker, state, plot.node);
+  marginals.hidden = true;
+
+  function changed() {
+    rememberQuery({ job: ids, value: asked });
+    finder.render();
+    refresh();
+  }
+
+  function changeJobs(change) {
+    change();
+    [asked, picker.open] = [[], false];
+    changed();
+  }
+
+  async function load() {
+    if (!ids.length) return { jobs: [], names: [] };
+    const [comparison] = await Promise.all([
+      get(address("ui/comparison", { job: ids, names: asked }), { signal }),
+      loadPlotly(),
+    ]);
+    return comparison;
+  }
+
+  async function show({ jobs: entries, names }) {
+    const remove = (id) => ids.includes(id) && changeJobs(() => ids.splice(ids.indexOf(id), 1));
+    const invitation = empty(
+      "Nothing to compare yet",
+      "Add two or more jobs below, or tick them in the list of jobs.",
+    );
+    update(listed, entries.length ? jobsTable(entries, remove) : invitation);
+    [shown, marginals.hidden, plot.node.hidden] = [names, !entries.length, !names.length];
+    fill(state, !names.length && quiet("No draws have been stored."));
+    const jobs = entries.map(({ job, values }) => ({ name: job ? jobName(job) : "", values }));
+    if (names.length) await plot.show({ names, jobs });
+  }
+
+  const refresh = watch(signal, {
+    load,
+    show,
+    fail: (error) => update(listed, failure(error, refresh)),
+    every: ({ jobs }) => (jobs.some(({ job }) => job && isActive(job)) ? 3000 : null),
+  });
+  const finder = jobFinder(signal, ids, (id) => ids.includes(id) || changeJobs(() => ids.push(id)));
+  return [heading("Compare"), element("div.card", {}, listed), marginals, finder.node];
+}

@@ -1,0 +1,107 @@
+// The job's plots: traces, the corner plot, and the fit against the data.
+
+import { rememberQuery } from "../../core/addresses.js";
+import { address, get } from "../../core/api.js";
+import { element, fill } from "../../core/dom.js";
+import { count, counted } from "../../core/format.js";
+import { cornerPlot } from "../../plots/corner.js";
+import { figure } from "../../plots/figure.js";
+import { fitCaption, fitPlot } from "../../plots/fit.js";
+import { loadPlotly } from "../../plots/plotly.js";
+import { tracePlot } from "../../plots/traces.js";
+import { card, hint } from "../../widgets/parts.js";
+import { failure, loading, quiet } from "../../widgets/states.js";
+import { valuePicker } from "../../widgets/value-picker.js";
+import { following } from "./following.js";
+
+const PLOTS = {
+  traces: {
+    title: "Traces",
+    compose: tracePlot,
+    milliseconds: 1000,
+    takesNames: true,
+    items: (data) => data.values,
+    caption: ({ walkers, all_walkers: all }) =>
+      `${walkers.length} of the ${count(all)} walkers, over the band that holds 90% of them all. A settled run shows no drift.`,
+  },
+  corner: {
+    title: "Corner plot",
+    compose: cornerPlot,
+    milliseconds: 4000,
+    takesNames: true,
+    items: (data) => data.values,
+    caption: ({ sampled, draws }) =>
+      `From ${sampled < draws ? `${count(sampled)} of ` : "all "}${counted(draws, "draw")}. Contours hold 68% and 95% of them; ` +
+      "lines mark the 16%, 50% and 84% quantiles. Drag to zoom, and double-click to go back.",
+  },
+  fit: {
+    title: "Fit against the data",
+    compose: fitPlot,
+    milliseconds: 10_000,
+    items: (data) => data.panels,
+    caption: fitCaption,
+  },
+};
+
+function plotCard({ id, signal }, kind, names, onshow) {
+  const { title, compose, milliseconds, takesNames, items, caption } = PLOTS[kind];
+  const [plot, state, below] = [
+    figure(signal, compose),
+    element("div", {}, loading()),
+    element("div"),
+  ];
+  const node = card(title, null, state, plot.node, below);
+
+  async function load() {
+    const url = address(`ui/jobs/${id}/${kind}`, takesNames ? { names: names() } : {});
+    const [data] = await Promise.all([get(url, { signal }), loadPlotly()]);
+    return data;
+  }
+
+  async function show(data) {
+    const isEmpty = !items(data).length;
+    const skipped = data.skipped ?? [];
+    plot.node.hidden = isEmpty;
+    fill(state, isEmpty && quiet(skipped.join(" ") || "No draws have been stored."));
+    fill(below, !isEmpty && hint(caption(data)));
+    if (isEmpty) return;
+    onshow?.(data);
+    await plot.show(data);
+  }
+
+  function fail(error) {
+    plot.node.hidden = true;
+    fill(below);
+    fill(state, failure(error, follower.refresh));
+  }
+
+  const follower = following(signal, node, milliseconds, { load, show, fail });
+  return { node, ...follower };
+}
+
+export function plotParts(context) {
+  const { id, signal, query } = context;
+  let asked = query.getAll("value"); // none leaves the choice to the server
+  let shown = [];
+  const names = () => asked;
+  const remember = ({ values }) => (shown = values.map((value) => value.name));
+  const [traces, corner, fit] = Object.keys(PLOTS).map((kind) =>
+    plotCard(context, kind, names, kind === "traces" ? remember : null),
+  );
+  const picker = () =>
+    valuePicker(signal, {
+      find: (search) => get(address(`ui/jobs/${id}/summary`, { search, limit: 40 }), { signal }),
+      chosen: () => (asked.length ? asked : shown),
+      onchange(chosen) {
+        asked = chosen;
+        rememberQuery({ value: chosen });
+        traces.refresh();
+        corner.refresh();
+      },
+    });
+  for (const { node } of [traces, corner]) node.firstChild.after(picker());
+  return {
+    node: element("div.plots", {}, traces.node, corner.node, fit.node),
+    show: (job) => [traces, corner, fit].forEach((part) => part.follow(job)),
+  };
+}

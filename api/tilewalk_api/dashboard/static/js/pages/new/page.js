@@ -1,0 +1,158 @@
+// A new job: from an example, from an earlier job, or from nothing.
+
+import { jobAddress, rememberQuery, setTitle } from "../../core/addresses.js";
+import { get, send } from "../../core/api.js";
+import { element, fill } from "../../core/dom.js";
+import { watch } from "../../core/polling.js";
+import { button, card, field, heading, hint } from "../../widgets/parts.js";
+import { failure, loading, notice } from "../../widgets/states.js";
+import { dataPart } from "./data.js";
+import { blankDraft, forgetDraft, requestBody, savedDraft, saveDraft } from "./draft.js";
+import { modelPart } from "./model.js";
+import { samplerOf, settingLabel, settingsPart, textsOf } from "./settings.js";
+import { upload } from "./upload.js";
+
+// Inline data goes with every check of the model, so more than this is uploaded once.
+const LARGEST_INLINE = 300_000;
+
+const randomKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
+async function draftFrom(url, signal) {
+  const { data: json, variables, sampler, ...fields } = await get(url, { signal });
+  const draft = { ...blankDraft(), ...fields, sampler: textsOf(sampler) };
+  const title = `Data of ${draft.name || "the earlier job"}`;
+  if (json.length > LARGEST_INLINE)
+    draft.datasets = [await upload(new File([json], `${title}.json`), {}, signal)];
+  else if (Object.keys(variables).length) draft.inline = { title, json, variables };
+  return draft;
+}
+
+function refusal({ loc = [], ctx, msg }) {
+  if (ctx?.line) return `Line ${ctx.line}: ${msg}`;
+  return loc[1] === "sampler" && loc[2] ? `${settingLabel(loc[2])}: ${msg}` : msg;
+}
+
+function examplesPart(signal, start) {
+  const list = element("div.examples", {}, loading());
+  const example = ({ id, title, description }) =>
+    element(
+      "button.example",
+      { type: "button", onclick: () => start(`ui/examples/${id}`) },
+      element("strong", {}, title),
+      element("span", {}, description),
+    );
+  const refresh = watch(signal, {
+    load: () => get("ui/examples", { signal }),
+    show: ({ examples }) => fill(list, examples.map(example)),
+    fail: (error) => fill(list, failure(error, refresh)),
+  });
+  return card("Start from an example", null, list);
+}
+
+export function newJobPage({ signal, query }) {
+  setTitle("New job");
+  const draft = savedDraft();
+  let key = randomKey(); // the same draft, sent again after a lost reply, is the same job
+  const changed = () => {
+    key = randomKey();
+    saveDraft(draft);
+    fill(errors);
+  };
+  const [errors, replaced] = [element("div.stack.tight", { role: "alert" }), element("div")];
+  const model = modelPart(signal, draft, changed);
+  const data = dataPart(signal, draft, () => model.check(changed()));
+  const settings = settingsPart(draft, changed);
+  const labels = ["name", "group"].map((name) =>
+    element("input", {
+      type: "text",
+      name,
+      maxlength: 200,
+      placeholder: "optional",
+      oninput: ({ target }) => changed((draft[name] = target.value)),
+    }),
+  );
+
+  function render() {
+    for (const input of labels) input.value = draft[input.name];
+    for (const part of [model, data, settings]) part.render();
+  }
+
+  function replaceDraft(fresh, canUndo = true) {
+    const before = structuredClone(draft);
+    Object.assign(draft, fresh);
+    const hadWork = canUndo && before.model.trim() && before.model !== draft.model;
+    const undo = button("Undo", () => replaceDraft(before, false), "link");
+    fill(
+      replaced,
+      hadWork &&
+        element("div", { role: "status" }, hint("Your earlier draft was replaced. ", undo)),
+    );
+    changed();
+    render();
+  }
+
+  function start(url) {
+    fill(replaced, loading());
+    const retry = watch(signal, {
+      load: () => draftFrom(url, signal),
+      show(fresh) {
+        replaceDraft(fresh);
+        rememberQuery({}); // a reload must keep the edits, and not copy the job again
+      },
+      fail: (error) => fill(replaced, failure(error, retry)),
+    });
+  }
+
+  async function run() {
+    if (submit.ariaBusy) return;
+    submit.ariaBusy = "true";
+    try {
+      await data.uploaded();
+      const { name, group, device, sampler } = draft;
+      const fields = {
+        name: name.trim() || null,
+        group: group.trim() || null,
+        device,
+        sampler: samplerOf(sampler),
+      };
+      const job = await send("POST", "v1/jobs", requestBody(draft, fields), {
+        headers: { "Idempotency-Key": key },
+      });
+      forgetDraft();
+      if (!signal.aborted) location.assign(jobAddress(job.id));
+    } catch (error) {
+      const problems = error.problems ?? [{ msg: error.message }];
+      if (problems.some(({ loc }) => loc?.[1] === "sampler" || loc?.[1] === "device"))
+        settings.reveal();
+      fill(
+        errors,
+        problems.map((problem) => notice("bad", refusal(problem))),
+      );
+      errors.scrollIntoView({ block: "nearest" });
+    }
+    submit.ariaBusy = null;
+  }
+
+  const submit = button("Run", run, "primary");
+  const onkeydown = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && run();
+  render();
+  if (/^\w+$/.test(query.get("from") ?? "")) start(`ui/jobs/${query.get("from")}/draft`);
+  return element(
+    "div.stack",
+    { onkeydown },
+    heading(
+      "New job",
+      button("Clear", () => replaceDraft(blankDraft())),
+    ),
+    examplesPart(signal, start),
+    replaced,
+    element("div.columns.uneven", {}, model.node, data.node),
+    settings.node,
+    element(
+      "div.card.stack.submit",
+      {},
+      errors,
+      element("div.launch", {}, field("Name", labels[0]), field("Group", labels[1]), submit),
+    ),
+  );
+}

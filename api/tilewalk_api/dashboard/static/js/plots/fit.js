@@ -1,0 +1,119 @@
+// Each observation against the model's prediction, with the residuals below.
+
+import { colour } from "../core/theme.js";
+import { axis, axisId, axisKey, band, domain, lineTrace, plain, seriesColour } from "./plotly.js";
+
+const LEAST_WIDTH = 520;
+const PANEL_HEIGHT = 340;
+const RESIDUAL_SHARE = 0.27;
+const GAPS = { across: 80, down: 64 };
+const SHADES = [
+  { low: 0, high: 3, opacity: 0.15 },
+  { low: 1, high: 2, opacity: 0.25 },
+];
+
+const sum = (one, other, sign = 1) =>
+  one.map((value, place) =>
+    value === null || other[place] === null ? null : value + sign * other[place],
+  );
+
+/** Nothing is known between the points of a model with no curve, so each has its own bar. */
+function modelTraces({ curve, points, is_histogram: isHistogram }, isResidual, width, axes) {
+  const { x, centre, offsets } = curve ?? points;
+  const middle = isResidual ? centre.map(() => 0) : centre;
+  const limits = offsets.map((offset) => sum(middle, offset));
+  if (curve || isHistogram) {
+    const shades = SHADES.flatMap(({ low, high, opacity }) =>
+      band(x, limits[low], limits[high], seriesColour(0, opacity), axes),
+    );
+    const traces = [...shades, lineTrace(x, middle, seriesColour(0), 1.5, axes)];
+    return traces.map((trace) => ({
+      ...trace,
+      line: { ...trace.line, shape: curve ? "linear" : "hvh" },
+    }));
+  }
+  const thickness = Math.min(12, Math.max(1, (0.5 * width) / x.length));
+  const bars = SHADES.map(({ low, high, opacity }) =>
+    lineTrace(
+      x.flatMap((place) => [place, place, null]),
+      x.flatMap((_, point) => [limits[low][point], limits[high][point], null]),
+      seriesColour(0, opacity),
+      thickness,
+      axes,
+    ),
+  );
+  const marker = {
+    symbol: "line-ew-open",
+    size: Math.max(thickness, 3),
+    color: seriesColour(0),
+    line: { width: 1.5 },
+  };
+  return [...bars, { x, y: middle, mode: "markers", marker, hoverinfo: "skip", ...axes }];
+}
+
+function dataTrace({ points, observed, errors, x_label: across, y_label: up }, isResidual, axes) {
+  const isCrowded = observed.length > 150;
+  return {
+    x: points.x,
+    y: isResidual ? sum(observed, points.centre, -1) : observed,
+    mode: "markers",
+    marker: { size: isCrowded ? 3 : 5, color: colour("text", 0.85) },
+    error_y: errors
+      ? { array: errors, width: 0, thickness: 1, color: colour("text", isCrowded ? 0.2 : 0.5) }
+      : undefined,
+    hovertemplate: `${plain(across)} = %{x}<br>${isResidual ? "residual" : plain(up)} = %{y}<extra></extra>`,
+    ...axes,
+  };
+}
+
+export function fitPlot({ panels }, width) {
+  const columns = Math.min(panels.length, width >= 2 * LEAST_WIDTH ? 2 : 1);
+  const rows = Math.ceil(panels.length / columns);
+  const height = rows * (PANEL_HEIGHT + GAPS.down) - GAPS.down;
+  const layout = { height: height + 52, uirevision: "fit" };
+  const traces = panels.flatMap((panel, place) => {
+    const xaxis = axisId("x", place);
+    const [bottom, top] = domain(rows - 1 - Math.floor(place / columns), rows, GAPS.down / height);
+    const split = bottom + RESIDUAL_SHARE * (top - bottom);
+    const across = domain(place % columns, columns, GAPS.across / width);
+    layout[axisKey("x", place)] = axis(panel.x_label, {
+      domain: across,
+      anchor: axisId("y", 2 * place + 1),
+      showgrid: false,
+    });
+    layout[axisKey("y", 2 * place)] = axis(panel.y_label, {
+      domain: [split + 12 / height, top],
+      anchor: xaxis,
+    });
+    layout[axisKey("y", 2 * place + 1)] = axis("residual", {
+      domain: [bottom, split],
+      anchor: xaxis,
+      nticks: 4,
+    });
+    return [false, true].flatMap((isResidual) => {
+      const axes = { xaxis, yaxis: axisId("y", 2 * place + isResidual) };
+      return [
+        ...modelTraces(panel, isResidual, width / columns, axes),
+        dataTrace(panel, isResidual, axes),
+      ];
+    });
+  });
+  return {
+    traces,
+    layout,
+    description: `The fit of ${panels.map((panel) => panel.name).join(", ")}, with residuals`,
+  };
+}
+
+export function fitCaption({ panels, observations }) {
+  const errors = [...new Set(panels.map((panel) => panel.error_name).filter(Boolean))];
+  return [
+    "The points are the data. The shades are where the model expects 68% and 95% of them.",
+    errors.length > 0 && `Error bars are ${errors.join(", ")}.`,
+    panels.some((panel) => panel.is_thinned) && "Only an even sample of the points is drawn.",
+    observations > panels.length &&
+      `These are the first ${panels.length} of ${observations} observations.`,
+  ]
+    .filter(Boolean)
+    .join(" ");
+}

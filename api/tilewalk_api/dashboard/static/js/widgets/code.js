@@ -1,0 +1,45 @@
+// A model's text, line by line, with its words coloured and its faults marked.
+
+import { element } from "../core/dom.js";
+
+const TOKENS = new RegExp(
+  [
+    /(?<comment>#.*)/,
+    /(?<text>"[^"]*"|'[^']*')/,
+    /(?<keyword>^\s*(?:param|derived|for)(?=\s+[\p{L}_])|^\s*target(?=\s*\+=)|\bin\b|~)/u,
+    /(?<call>[\p{L}_][\p{L}\p{N}_]*(?=\())/u,
+    /(?<name>[\p{L}_][\p{L}\p{N}_]*)/u,
+    /(?<number>\d[\d_]*\.?\d*(?:[eE][-+]?\d+)?)/,
+    /(?<other>\s+|.)/,
+  ]
+    .map((part) => part.source)
+    .join("|"),
+  "gsu",
+);
+
+/** The place in a line of a fault's column, which counts characters and not UTF-16 units. */
+export const offsetOf = (line, column) => [...line].slice(0, column - 1).join("").length;
+
+function tokens(line, faults) {
+  const offsets = faults.map(({ ctx }) =>
+    Math.min(offsetOf(line, ctx.column ?? 1), line.length - 1),
+  );
+  return [...line.matchAll(TOKENS)].map(({ 0: text, index, groups }) => {
+    if (offsets.some((offset) => offset >= index && offset < index + text.length)) {
+      return element("mark", {}, text);
+    }
+    const kind = Object.keys(groups).find((name) => groups[name] !== undefined);
+    return kind === "name" || kind === "other" ? text : element(`span.${kind}`, {}, text);
+  });
+}
+
+export const linesOf = (text) => text.split(/\r\n?|\n/);
+
+export function codeLines(text, faults = []) {
+  return linesOf(text).map((line, place) => {
+    const own = faults.filter((fault) => fault.ctx?.line === place + 1);
+    const row = element(own.length ? "div.line.faulty" : "div.line");
+    for (const token of tokens(line, own)) row.append(token);
+    return row;
+  });
+}

@@ -1,0 +1,34 @@
+// A job's name, status, verdict and progress, the same wherever it is listed.
+
+import { jobAddress } from "../core/addresses.js";
+import { element } from "../core/dom.js";
+import { capitalised, count, counted, duration, percent } from "../core/format.js";
+import { badge } from "./parts.js";
+
+const PHASES = { queued: "Starting", start: "Finding a start", warmup: "Warming up" };
+const TONES = { running: "busy", failed: "bad" };
+
+export const isActive = (job) => job.status === "queued" || job.status === "running";
+export const jobName = (job) => job.name?.trim() || `Job ${job.id.slice(0, 8)}`;
+export const jobLink = (job) => element("a.name", { href: jobAddress(job.id) }, jobName(job));
+export const statusBadge = (job) => badge(TONES[job.status] ?? "neutral", capitalised(job.status));
+
+export function verdictBadge(job) {
+  if (job.converged === null) return null;
+  return job.converged ? badge("good", "Converged") : badge("warning", "Not converged");
+}
+
+export function progressText(job) {
+  const { phase, steps, fraction, eta_seconds: left } = job.progress;
+  const place = job.queue_position;
+  if (job.status === "queued")
+    return place ? `Number ${count(place)} in the queue` : "Waiting for a device";
+  if (!isActive(job)) return `${counted(steps, "step")} in ${duration(job.timings.total)}`;
+  if (!steps || fraction === null) return PHASES[phase] ?? "Sampling";
+  return percent(fraction) + (left === null ? "" : ` · about ${duration(Math.max(left, 1))} left`);
+}
+
+export function progressBar(job) {
+  const value = job.progress.steps ? job.progress.fraction : null;
+  return job.status === "running" && element("progress", { value, "aria-label": "Progress" });
+}

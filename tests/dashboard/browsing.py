@@ -1,0 +1,80 @@
+"""The machine's own Chromium, driven by Playwright, and what each of its tabs did."""
+
+import shutil
+from contextlib import contextmanager
+
+from playwright.sync_api import expect, sync_playwright
+
+DESKTOP = {"width": 1280, "height": 900}
+PHONE = {"width": 375, "height": 740}
+_OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+expect.set_options(timeout=30_000)
+
+
+def find_chromium():
+    return next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
+
+
+@contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=find_chromium(), args=_OFFLINE)
+        yield browser
+        browser.close()
+
+
+class Tab:
+    """A first visit: a page with nothing stored or cached."""
+
+    def __init__(self, browser, url, viewport=DESKTOP, **options):
+        self.url = url.rstrip("/")
+        self.context = browser.new_context(viewport=viewport, **options)
+        self.page = self.context.new_page()
+        self.errors, self.requests, self.replies = [], [], []
+        self.context.on("request", lambda request: self.requests.append(request))
+        self.context.on("response", lambda reply: self.replies.append(reply))
+        self.page.on("pageerror", lambda error: self.errors.append(str(error)))
+        self.page.on("console", self._log)
+
+    def _log(self, message):
+        if message.type in ("error", "warning"):
+            self.errors.append(message.text)
+
+    def open(self, address=""):
+        self.page.goto(f"{self.url}/#/{address}")
+        return self.page
+
+    def sign_in(self, token):
+        self.page.get_by_label("Token").fill(token)
+        self.page.keyboard.press("Enter")
+
+    def part(self, title):
+        return self.page.get_by_role("region", name=title, exact=True)
+
+    def press(self, text, inside=None):
+        (inside or self.page).get_by_role("button", name=text, exact=True).click()
+
+    def plot(self, title):
+        """The plot under this title, once it has been drawn."""
+        figure = self.part(title).get_by_role("img")
+        expect(figure.locator(".trace").first).to_be_attached()
+        return figure
+
+    def plotted(self, title):
+        """The traces that Plotly holds."""
+        return self.plot(title).locator(".plot").evaluate("plot => plot.data")
+
+    def excuse(self, *texts):
+        """Chromium logs each request that fails, though the page may have expected it."""
+        self.errors = [error for error in self.errors if not any(text in error for text in texts)]
+
+    def close(self):
+        self.context.close()
