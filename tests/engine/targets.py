@@ -92,3 +92,19 @@ y ~ normal(theta, sigma)"""
 def banana():
     text = "param a\nparam b\n0 ~ normal(a, 1)\n0 ~ normal(b - 2 * a**2, 0.5)"
     return Known(text, {}, {"a": (0, 1), "b": (2, np.sqrt(8.25))})
+
+
+def bent_arm():
+    """A Gaussian core, and a thin arm that bends away from it with a third of the mass."""
+    text = """param a
+param b
+target += -0.5 * a**2 * (a < 1.3) + (0.4 * (1.3 - a) - 0.845) * (a >= 1.3)
+0 ~ normal(b - maximum(a - 1, 0)**0.5 * 3 * tanh(maximum(a - 1, 0)), 0.1)"""
+    a = np.linspace(-10, 80, 900_001)
+    mass = np.exp(np.where(a < 1.3, -0.5 * a**2, 0.4 * (1.3 - a) - 0.845))
+    past = np.maximum(a - 1, 0)
+    exact = {}
+    for name, x, noise in [("a", a, 0), ("b", 3 * np.sqrt(past) * np.tanh(past), 0.1)]:
+        mean = np.average(x, weights=mass)
+        exact[name] = (mean, np.sqrt(np.average((x - mean) ** 2, weights=mass) + noise**2))
+    return Known(text, {}, exact)

@@ -8,7 +8,9 @@ from tilewalk_engine.array_types import Shape
 from tilewalk_engine.chain import Chain
 from tilewalk_engine.diagnostics.checks import Shortfall
 from tilewalk_engine.diagnostics.ranks import for_each_value, normalised
+from tilewalk_engine.diagnostics.series import Moments
 from tilewalk_engine.faults import Notice, listing
+from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model import Model
 from tilewalk_engine.sampling.bad_density import describe_point
 from tilewalk_engine.search.modes import Modes
@@ -28,6 +30,7 @@ _ENDINGS = {
     "storage": "The job filled its storage (TILEWALK_MAX_STORED_BYTES) before it converged",
     "hopeless": "The job stopped early, since it was far from converging",
 }
+_NOTABLE_WIDENING = 0.1
 _MANY_DIMENSIONS = 40
 _FUNNEL_CORRELATION = 0.5
 
@@ -100,6 +103,27 @@ def several_modes(modes: Modes) -> Notice:
         f"The posterior has {len(modes.real)} modes, and the draws cover them all. A mean may lie "
         "between them, so look at the draws or the quantiles.",
     )
+
+
+def far_side_mode(model: Model, modes: Modes, moments: Moments, own: int) -> list[Notice]:
+    """A mode too light to be sampled may still lie far enough away to widen an sd."""
+    minor = slice(len(modes.real), None)
+    if not (sides := modes.found[minor]):
+        return []
+    centres = np.array([mode.extent.centre for mode in sides])
+    (values,) = evaluate([model.values], {model.position: centres.T})
+    distances = (values.T - moments.mean)[:, :own] / moments.sd[:own]
+    shares = modes.shares[minor] * [mode.isolated for mode in sides]
+    growth = np.nan_to_num(np.sqrt(1 + shares[:, None] * distances**2) - 1, posinf=0)
+    side, value = np.unravel_index(growth.argmax(), growth.shape)
+    if growth[side, value] < _NOTABLE_WIDENING:
+        return []
+    message = (
+        f"The draws leave out a side mode at {describe_point(model, centres[side])}. It holds "
+        f"about {shares[side]:.1g} of the mass, so the quantiles stand, but it would make the sd "
+        f"of {_names(model, [int(value)])} {1 + growth[side, value]:.2g} times as large."
+    )
+    return [Notice("side_mode", message)]
 
 
 def no_variance(model: Model, coordinates: list[int]) -> Notice:

@@ -13,7 +13,9 @@ from tilewalk_engine.settings import DEFAULT_TARGET_ESS
 MAX_RHAT = 1.01
 _SD_ERROR = 0.02
 _TAIL_ESS = 2000
-_LEAST_TAUS = 10  # in a shorter chain the autocorrelation time itself is not known
+# In a chain of fewer than ten autocorrelation times, that time itself is not known. Far from a
+# Gaussian it can keep growing for longer, so there the chain goes on while steps are cheap.
+_LEAST_TAUS, _SAFE_TAUS = 10, 100
 # Where a slow chain has a long tail, the part not visited yet is missing from the sd and from its
 # error alike. With 2%, the widths of a banana were up to 9% too small when the job stopped.
 _SLOW_TAU, _LONG_TAIL_KURTOSIS, _LONG_TAIL_SD_ERROR = 20, 5, 0.008
@@ -42,6 +44,7 @@ def shortfall(
     target_ess: float,
     draws: int,
     thin: int,
+    spare_steps: int,
     walkers: int,
     heavy: AnyArray,
     moments: Moments,
@@ -54,19 +57,19 @@ def shortfall(
     ess = np.where(exempt, np.inf if ranks is None else ranks.bulk_ess[own], moments.ess[own])
     sd_error = np.where(exempt, 0, moments.sd_error[own])
     most_error = np.full(len(heavy), _SD_ERROR / ease**0.5)
+    tau = thin * draws * walkers / ess
+    least_taus = np.clip(ease * spare_steps / tau, _LEAST_TAUS, max(_LEAST_TAUS, ease * _SAFE_TAUS))
     checks: list[tuple[str, Any, Any, Any]] = []  # name, found, wanted, factor
     if ranks is not None:
-        slow = thin * draws * walkers / ess > _SLOW_TAU
-        most_error[slow & (ranks.kurtosis[own] > _LONG_TAIL_KURTOSIS)] *= (
-            _LONG_TAIL_SD_ERROR / _SD_ERROR
-        )
+        risky = (tau > _SLOW_TAU) & (ranks.kurtosis[own] > _LONG_TAIL_KURTOSIS)
+        most_error[risky] *= _LONG_TAIL_SD_ERROR / _SD_ERROR
         rhat, tail_ess, least = ranks.rhat[own], ranks.tail_ess[own], _TAIL_ESS * ease
         checks.append(("rhat", rhat, MAX_RHAT, (rhat - 1) / (MAX_RHAT - 1)))
         checks.append(("tail", tail_ess, least, least / tail_ess))
     checks += [
         ("ess", ess, target_ess, target_ess / ess),
         ("sd", sd_error, most_error, (sd_error / most_error) ** 2),
-        ("length", ess / walkers, _LEAST_TAUS, _LEAST_TAUS * walkers / ess),
+        ("length", ess / walkers, least_taus, least_taus * walkers / ess),
         ("draws", [draws], LEAST_DRAWS, LEAST_DRAWS / draws),
     ]
     worst = []

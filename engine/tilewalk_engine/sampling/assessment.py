@@ -52,17 +52,14 @@ class Assessment:
     @cached_property
     def _ranks(self) -> ranks.Ranks:
         samples = _RANKED_SAMPLES
-        if (
-            self._record.heavy.any()
-        ):  # then ranks give the ESS, which must be able to reach its target
+        if self._record.heavy.any():  # then ranks give the ESS, which must reach its target
             samples = max(samples, min(2**22, int(8 * self._plan.settings.target_ess)))
         return self._rank(samples)
 
     def _shortfall(self, ranked: ranks.Ranks | None) -> checks.Shortfall:
-        target, thin, heavy = self._plan.settings.target_ess, self._record.thin, self._record.heavy
-        return checks.shortfall(
-            target, self.draws, thin, self._walkers, heavy, self._moments, ranked
-        )
+        target, record = self._plan.settings.target_ess, self._record
+        sizes = self.draws, record.thin, record.spare_steps, self._walkers
+        return checks.shortfall(target, *sizes, record.heavy, self._moments, ranked)
 
     @cached_property
     def shortfall(self) -> checks.Shortfall:
@@ -111,6 +108,8 @@ class Assessment:
                 found.append(advice.likely_cause(model, self._chain, self._shape, self.shortfall))
         else:
             found += [advice.several_modes(self._modes)] if record.crossings else []
+            if not self._tempered:
+                found += advice.far_side_mode(model, self._modes, self._moments, len(record.heavy))
             found += [advice.ONE_ENSEMBLE] * (self._plan.ensembles == 1)
         if (heavy := checks.by_quantiles(record.heavy, self._moments, self._ranks)).any():
             found.append(advice.no_variance(model, np.flatnonzero(heavy).tolist()))

@@ -21,6 +21,7 @@ from tilewalk_engine.sampling.rescue import strays
 from tilewalk_engine.sampling.state import State
 
 _STRIDE_WORK = PER_SECOND // 10
+_SPARE_WORK = 4 * PER_SECOND
 _STRIDE_NUMBERS = 2**19
 _STORING_WORK = 800  # to write one number, and read and sort it for the summary
 _STRETCH_TAU = 10  # for each dimension, roughly
@@ -97,6 +98,9 @@ class Phases:
             heavy=without_variance(self._posterior, state.ensembles[0].points),
             crossings=Crossings.none(plan.ensembles, plan.walkers, modes) if modes > 1 else None,
             evidence=evidence,
+            spare_steps=state.warmup.far_from_gaussian
+            * _SPARE_WORK
+            // self._walker.step_work(state.ensembles),
         )
 
     def sample(self, until: int) -> None:

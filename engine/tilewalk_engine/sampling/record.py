@@ -23,6 +23,7 @@ class Record:
     heavy: AnyArray  # marks the parameters that have no variance
     crossings: Crossings | None  # with several modes
     evidence: Evidence | None
+    spare_steps: int  # to be taken for safety, where the posterior is far from Gaussian
     steps: int = 0
     stored: Series | None = None
     # Stored draws cannot show an autocorrelation time below `thin`, so the first steps are all

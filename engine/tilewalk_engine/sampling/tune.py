@@ -11,6 +11,7 @@ from tilewalk_engine.search.modes import Mode
 
 _MOST_COMPONENTS = 32
 _DE_ACCEPTANCE = 0.22
+_GAUSSIAN_ACCEPTANCE = 0.6  # of `fitted`, which gets above 0.7 on a Gaussian of any size
 WARMUP_SHARES = {name: move.warmup_share for name, move in MOVES.items()}
 
 
@@ -37,12 +38,21 @@ def memory_and_drift(trace: Array) -> tuple[float, bool]:
     return float(np.nan_to_num(memory).max()) - 1 / len(trace), bool(drifts.any())
 
 
+def _acceptance(ensemble: Ensemble, move: str, rung: int) -> float | None:
+    steps = ensemble.steps_taken.get(move)
+    return ensemble.tallies[move][rung, -1] / (steps * ensemble.state.shape[-1]) if steps else None
+
+
+def is_far_from_gaussian(ensembles: list[Ensemble]) -> bool:
+    acceptances = [_acceptance(ensemble, "fitted", 0) or 0 for ensemble in ensembles]
+    return bool(np.median(acceptances) < _GAUSSIAN_ACCEPTANCE)
+
+
 def tune(ensemble: Ensemble, trace: Array) -> None:
     """`trace` has the shape (records, rungs, dimensions + 3, walkers)."""
     for rung, tuning in enumerate(ensemble.tunings):
         refit(tuning, trace[:, rung, :-3].swapaxes(1, 2))
-        if steps := ensemble.steps_taken.get("de"):
-            acceptance = ensemble.tallies["de"][rung, -1] / (steps * ensemble.state.shape[-1])
+        if (acceptance := _acceptance(ensemble, "de", rung)) is not None:
             change = np.clip(np.sqrt(acceptance / _DE_ACCEPTANCE), 0.5, 1.5)
             tuning.de_scale = float(np.clip(tuning.de_scale * change, 0.05, 1.2))
     if len(ensemble.heats) > 2:

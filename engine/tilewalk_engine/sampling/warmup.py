@@ -21,6 +21,8 @@ _FIRST_WINDOW = 16
 _LEAST_STEPS, _LEAST_TEMPERED_STEPS = 48, 240
 _ASSURED_STEPS, _MOST_STEPS = 1_008, 65_520  # between these, the work decides when to go on
 _MOST_WORK = 8 * PER_SECOND
+# Walkers can look settled round the peak of a bent ridge long before any has found its far arm.
+_EXPLORING_STEPS, _EXPLORING_WORK = 4_080, PER_SECOND // 4
 _RECORDS = (16, 128)
 _TRACE_NUMBERS = 2**19
 _TRACED_WALKERS = 256
@@ -36,6 +38,7 @@ class Warmup:
     strays: AnyArray | None = None  # at the end of the window before
     moved_walkers: int = 0
     tau: float = 0.0
+    far_from_gaussian: bool = True  # until it is measured
     finished: bool = False
 
     def open_window(self, plan: Plan) -> None:
@@ -72,6 +75,7 @@ class Warmup:
                 settled &= memory < _SETTLED_MEMORY and not drifts
                 memories.append(memory)
                 tune.tune(ensemble, trace[len(trace) // 2 :] if drifts else trace)
+        self.far_from_gaussian = tune.is_far_from_gaussian(ensembles)
         self.tau = float(np.median(memories)) * (self.steps - self.window_start)
         if self._is_over(walker, plan, ensembles, settled):
             for ensemble, trace in zip(ensembles, traces, strict=True):
@@ -89,6 +93,10 @@ class Warmup:
             return self.steps >= plan.settings.warmup
         if self.steps < (_LEAST_STEPS if len(ensembles[0].heats) == 1 else _LEAST_TEMPERED_STEPS):
             return False
+        if self.far_from_gaussian:
+            settled &= self.steps >= min(
+                _EXPLORING_STEPS, _EXPLORING_WORK // walker.step_work(ensembles)
+            )
         affordable = _MOST_WORK // (2 * walker.step_work(ensembles))
         return (
             settled

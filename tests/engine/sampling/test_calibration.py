@@ -59,6 +59,7 @@ HARD = {
     "centred schools": (targets.centred_schools, 0),
     "funnel": (targets.funnel, 0),
     "banana": (targets.banana, 0),
+    "bent arm": (targets.bent_arm, 0),
     "100 dimensions": (lambda: targets.correlated(100), 0),
     "50 dimensions": (lambda: targets.correlated(50), 18),
 }

@@ -64,6 +64,17 @@ def test_modes_that_are_never_crossed_are_not_converged(sampler):
     assert "tempering" in result.warnings["separate_modes"]
 
 
+def test_a_light_mode_that_would_widen_an_sd_is_named():
+    text = """param x in (-100, 100)
+target += logaddexp(logpdf(normal(0, 0.1), x), log(1e-4) + logpdf(normal(50, 0.1), x))"""
+    result = fit(text, moves="stretch")
+    assert result.report.converged
+    said = re.search(
+        r"x = (\S+)\. .* (\S+) of the mass.* (\S+) times", result.warnings["side_mode"]
+    )
+    assert list(map(float, said.groups())) == pytest.approx([50, 1e-4, 26**0.5], rel=0.05)
+
+
 def test_more_modes_than_the_search_can_find_are_not_converged():
     result = fit(
         "param x[12] ~ normal(0, 5)\ny ~ normal(x**2, 0.3)", {"y": 9}, warmup=48, steps=500
@@ -92,6 +103,12 @@ def test_a_funnel_is_given_up_early_and_named():
     assert "stopped early" in result.warnings["not_converged"]
     assert "with `v`" in result.warnings["funnel"]
     assert "heavy_tail" not in result.warnings
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_run_does_not_stop_before_it_has_found_a_ridges_far_arm(seed):
+    text, data, exact = targets.bent_arm()
+    assert_right(fit(text, data, seed=seed), exact)
 
 
 def test_fifty_correlated_dimensions_converge():
