@@ -1,21 +1,29 @@
-# This image has not been built: no Docker engine was at hand.
+# This image has not been built: no Docker engine was at hand. A test runs its install step.
 FROM python:3.11-slim
 
-COPY pyproject.toml constraints.txt README.md LICENSE /source/
-COPY api /source/api
-COPY client /source/client
-COPY engine /source/engine
-COPY ipu_kernels /source/ipu_kernels
-COPY jobs /source/jobs
-COPY worker /source/worker
-RUN pip install --no-cache-dir --constraint /source/constraints.txt /source \
-    && useradd --create-home tilewalk \
-    && install --directory --owner tilewalk /data
+# For a device's libraries: `[torch]`.
+ARG EXTRAS=""
 
-USER tilewalk
+WORKDIR /source
+COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY api api
+COPY client client
+COPY engine engine
+COPY examples examples
+COPY ipu_kernels ipu_kernels
+COPY jobs jobs
+COPY worker worker
+RUN python3 -m pip install --no-cache-dir --constraint constraints.txt ".${EXTRAS}"
+RUN useradd --create-home --uid 10001 tilewalk && install --directory --owner tilewalk /data
+
+USER 10001
+WORKDIR /data
 ENV TILEWALK_DATA_DIR=/data
 VOLUME /data
+EXPOSE 8000
 
-# The server listens on loopback only, so run the container with `--network host`.
+# For the server. A worker has no port, and shows its health in /v1/devices.
+HEALTHCHECK --interval=15s --timeout=10s --start-period=60s \
+    CMD ["python3", "-c", "import httpx; httpx.get('http://127.0.0.1:8000/readyz', trust_env=False).raise_for_status()"]
 ENTRYPOINT ["tilewalk"]
-CMD ["serve"]
+CMD ["serve", "--host", "0.0.0.0"]

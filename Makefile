@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KERNEL_ENV ?= .venv-kernel
 
-.PHONY: run serve test test-kernel test-long bench lint
+.PHONY: run serve test test-kernel test-long bench bench-service lint
 
 run: $(VENV)/.base
 	$(BIN)/tilewalk run examples/line/model.tw --data examples/line/data.json
@@ -27,6 +27,11 @@ test-long: $(VENV)/.extra-test
 # Where these two are set, they hold NumPy to an older kernel, which would be unfair to the peers.
 bench: $(VENV)/.extra-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks.throughput
+
+# Needs redis-server and PostgreSQL.
+bench-service: $(VENV)/.extra-test
+	$(BIN)/python -m benchmarks.service
+	$(BIN)/python -m benchmarks.large_chain
 
 lint: $(VENV)/.extra-test
 	$(BIN)/ruff check .

@@ -1,34 +1,89 @@
-# The API, Redis and one CPU worker. This file has not been run: no Docker engine was at hand.
-# With no accounts, Tilewalk listens on loopback only, so the services share the host's network.
+# A lab on one machine. docs/operating.md has the steps. The images have not been built.
+name: tilewalk
+
+x-settings: &settings
+  TILEWALK_BROKER_URL: redis://redis:6379/0
+  TILEWALK_DATABASE_URL: postgresql://tilewalk@postgres:5432/tilewalk
+  # Apart from the URL, so that it may hold any character.
+  PGPASSWORD: ${POSTGRES_PASSWORD:?Put POSTGRES_PASSWORD in .env}
+
 x-tilewalk: &tilewalk
   build: .
-  network_mode: host
   restart: unless-stopped
   init: true
-  depends_on: [redis]
-  environment:
-    TILEWALK_BROKER_URL: redis://127.0.0.1:6380/0
+  environment: *settings
+  env_file:
+    - path: tilewalk.env # any other TILEWALK_ settings
+      required: false
   volumes:
     - data:/data
+  depends_on:
+    postgres: { condition: service_healthy }
+    redis: { condition: service_healthy }
+  stop_grace_period: 30s # to commit the slice in hand
+
+x-worker: &worker
+  <<: *tilewalk
+  healthcheck: { disable: true } # it has no port; /v1/devices shows its state
 
 services:
   api:
     <<: *tilewalk
-    command: [serve, --no-worker]
-    healthcheck:
-      test: [CMD, python, -c, "import httpx; httpx.get('http://127.0.0.1:8000/readyz').raise_for_status()"]
+    command: [serve, --host, 0.0.0.0, --no-worker]
+    ports:
+      - ${TILEWALK_PUBLISH:-127.0.0.1:8000}:8000
 
   worker:
-    <<: *tilewalk
+    <<: *worker
     command: [worker, --device, cpu]
-    stop_grace_period: 20s
+
+  cuda-worker:
+    <<: *worker
+    profiles: [cuda]
+    build:
+      context: .
+      args: { EXTRAS: "[torch]" }
+    command: [worker, --device, "cuda:0"]
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - { driver: nvidia, count: 1, capabilities: [gpu] }
+
+  ipu-worker:
+    <<: *worker
+    profiles: [ipu]
+    build:
+      context: .
+      dockerfile: Dockerfile.ipu
+    command: [worker, --device, "ipu:0"]
+    # For a PCIe card. A Pod needs the host's network, and so a worker started apart from this file.
+    devices:
+      - ${IPU_DEVICE:-/dev/ipu0}
+    cap_add: [IPC_LOCK]
+    ulimits: { memlock: -1 }
 
   redis:
     image: redis:7-alpine
-    network_mode: host
     restart: unless-stopped
     # Messages only wake workers, so nothing needs saving.
-    command: [redis-server, --bind, 127.0.0.1, --port, "6380", --save, ""]
+    command: [redis-server, --save, ""]
+    healthcheck:
+      test: [CMD, redis-cli, ping]
+      interval: 5s
+
+  postgres:
+    image: postgres:15-alpine
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: tilewalk
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?Put POSTGRES_PASSWORD in .env}
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    healthcheck:
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, tilewalk]
+      interval: 5s
 
 volumes:
   data:
+  postgres:

@@ -16,7 +16,7 @@ from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.database import Database
 from tilewalk_jobs.settings import Settings
 
-from tilewalk_api.errors import EXPECTED, Problem, describe, http_error
+from tilewalk_api.errors import EXPECTED, Problem, describe, headers_for, http_error
 
 Result = TypeVar("Result")
 Work = Callable[[Catalogue], Result]
@@ -28,6 +28,7 @@ class _Failure:
 
     status: int
     problems: list[Problem]
+    headers: dict[str, str]
 
 
 @cache
@@ -42,7 +43,7 @@ def _run(settings_json: str, work: Work[Result]) -> Result | _Failure:
     try:
         return work(_catalogue(settings_json))
     except EXPECTED as error:
-        return _Failure(*describe(error))
+        return _Failure(*describe(error), headers_for(error))
 
 
 async def run_apart(settings: Settings, work: Work[Result], limiter: CapacityLimiter) -> Result:
@@ -54,5 +55,5 @@ async def run_apart(settings: Settings, work: Work[Result], limiter: CapacityLim
         message = "The process that read this request died, perhaps for want of memory. Send less."
         raise http_error(503, "out_of_memory", message, "body") from None
     if isinstance(result, _Failure):
-        raise HTTPException(result.status, result.problems)
+        raise HTTPException(result.status, result.problems, result.headers)
     return result

@@ -1,6 +1,7 @@
 """The web application, and the server that runs it."""
 
 import asyncio
+import logging
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -57,6 +58,11 @@ def create_app(service: Service) -> FastAPI:
     return app
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """`Observe` breaks off a download whose job is deleted, and has said so."""
+    return record.msg != "ASGI callable returned without completing response."
+
+
 class Server(uvicorn.Server):
     def __init__(self, service: Service) -> None:
         config = uvicorn.Config(
@@ -68,6 +74,7 @@ class Server(uvicorn.Server):
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )
         super().__init__(config)
+        logging.getLogger("uvicorn.error").addFilter(_is_news)
         self._service = service
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

@@ -84,9 +84,15 @@ def describe(error: Exception) -> tuple[int, list[Problem]]:
     return 503, [_problem("storage", message, [])]
 
 
+def headers_for(error: Exception) -> dict[str, str]:
+    if isinstance(error, OverQuota) and error.retry_seconds:
+        return {"Retry-After": str(error.retry_seconds)}
+    return dict(error.headers or {}) if isinstance(error, HTTPException) else {}
+
+
 async def reply_to(_request: Request, error: Exception) -> JSONResponse:
     status, problems = describe(error)
-    return JSONResponse({"detail": problems}, status, getattr(error, "headers", None))
+    return JSONResponse({"detail": problems}, status, headers_for(error))
 
 
 def handle_errors(app: FastAPI) -> None:

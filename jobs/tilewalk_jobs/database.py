@@ -83,7 +83,7 @@ class Database:
     """Opening it makes its tables if it has none, and with `upgrade` brings them up to date."""
 
     def __init__(self, settings: Settings, *, upgrade: bool = True) -> None:
-        default = URL.create("sqlite", database=str(settings.data_dir / "tilewalk.sqlite"))
+        default = URL.create("sqlite", database=str(settings.default_database))
         self.url = make_url(settings.database_url or default)
         self._engine, for_writers = _engines(self.url)
         self._readers = sessionmaker(self._engine, expire_on_commit=False)

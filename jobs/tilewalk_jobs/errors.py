@@ -21,6 +21,7 @@ class Conflict(Exception):
 class OverQuota(Exception):
     quota: str
     message: str
+    retry_seconds: int | None = None  # if it will soon pass by itself
 
     def __str__(self) -> str:
         return self.message

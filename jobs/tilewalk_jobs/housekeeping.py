@@ -8,12 +8,11 @@ from itertools import groupby
 from sqlalchemy import select
 
 from tilewalk_jobs.database import Database, cause, now
-from tilewalk_jobs.datasets.archive import ARCHIVE_NAME
 from tilewalk_jobs.installation import check_store, installation_id
-from tilewalk_jobs.leases import named_files
+from tilewalk_jobs.leases import is_slice_file, named_files
 from tilewalk_jobs.quotas import delete_owned
 from tilewalk_jobs.settings import Settings
-from tilewalk_jobs.store import SPEC_NAME, DiskStore, Folder, JobFolder, open_store
+from tilewalk_jobs.store import DiskStore, Folder, JobFolder, open_store
 from tilewalk_jobs.tables import Job, Owned, owned_tables
 
 _BATCH = 50  # jobs deleted in one transaction
@@ -85,7 +84,7 @@ class Housekeeper:
                 return
             # What the lease's holder wrote may yet be committed, however long it was frozen.
             token = session.scalar(select(Job.lease_token).where(Job.id == row_id))
-            unnamed = old - {SPEC_NAME, ARCHIVE_NAME, *(named_files(session, row_id) or ())}
+            unnamed = set(filter(is_slice_file, old)) - (named_files(session, row_id) or set())
         if orphans := [name for name in unnamed if not (token and name.startswith(token))]:
             folder.remove_files(*orphans)
             logger.info("Orphaned files are removed", extra={"job": row_id, "files": len(orphans)})

@@ -1,6 +1,7 @@
 """What workers do with jobs: claim one under a lease, and commit a slice of it exactly once."""
 
 import logging
+import re
 import secrets
 import time
 from dataclasses import asdict
@@ -37,6 +38,11 @@ def committed_segments(session: Session, job_id: str) -> list[Segment]:
     columns = select(SegmentRow.name, SegmentRow.draws, SegmentRow.format)
     query = columns.where(SegmentRow.job_id == job_id).order_by(SegmentRow.number)
     return [Segment(*row) for row in session.execute(query)]
+
+
+def is_slice_file(name: str) -> bool:
+    """A slice's files are named by its lease's token. A job's others come with its row."""
+    return re.match(r"[0-9a-f]{16}\.", name) is not None
 
 
 def named_files(session: Session, job_id: str) -> set[str] | None:

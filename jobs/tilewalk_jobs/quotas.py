@@ -115,6 +115,7 @@ def check_may_queue(session: Session, settings: Settings, owner: str) -> None:
             "queued_jobs",
             f"You have {queued:,} jobs queued or running. Your quota is {limit:,}. "
             f"Wait for some to end, or cancel some, {_ASK}",
+            retry_seconds=1 if limit else None,
         )
 
 

@@ -71,6 +71,10 @@ class Settings(BaseSettings, Limits):
         return path.expanduser().absolute()
 
     @property
+    def default_database(self) -> Path:
+        return self.data_dir / "tilewalk.sqlite"
+
+    @property
     def compile_cache(self) -> Path:
         return self.data_dir / "cache"
 

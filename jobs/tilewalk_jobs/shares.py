@@ -15,8 +15,6 @@ from sqlalchemy.orm import Session
 from tilewalk_jobs.database import now
 from tilewalk_jobs.tables import Job, Share, Status
 
-_HEAD_START_SLICES = 2  # lets a newcomer's small job compile, warm up and finish in one go
-
 
 def _share(session: Session, job: Job) -> Share:
     if not (share := session.get(Share, (job.owner, job.device))):
@@ -49,7 +47,8 @@ def start_turn(session: Session, job: Job, slice_seconds: float) -> None:
     """Charge a whole slice at once, so that devices that claim together pick different users."""
     share = _share(session, job)
     front = session.scalar(select(func.max(Share.picked_tag)).where(Share.kind == job.device)) or 0
-    share.picked_tag = max(share.tag, front - _HEAD_START_SLICES * slice_seconds)
+    # A slice behind the front, a newcomer's small job can compile and finish in one go.
+    share.picked_tag = max(share.tag, front - slice_seconds)
     share.tag = share.picked_tag + slice_seconds
 
 
@@ -58,8 +57,11 @@ def end_turn(session: Session, job: Job, slice_seconds: float, seconds: float) -
     share = _share(session, job)
     share.tag += seconds - slice_seconds
     started = max(job.turn or 0.0, share.job_tag - slice_seconds)
-    # New jobs' tags creep forward too, or a steady stream of them would starve the old ones.
-    share.job_tag = max(started, min(share.job_tag + seconds / 2, started + slice_seconds / 2))
+    if started > share.job_tag:
+        share.job_tag = max(share.job_tag, started - slice_seconds / 2)
+    else:  # new jobs' tags creep forward too, or a steady stream of them would starve the old
+        creep = min(share.job_tag + seconds / 2, started + slice_seconds / 2)
+        share.job_tag = max(share.job_tag, creep)
     job.turn = started + seconds
 
 

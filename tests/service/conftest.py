@@ -1,12 +1,15 @@
 import os
-import shutil
-import socket
-import subprocess
+from contextlib import closing
 
 import pytest
-import redis
+from tilewalk_jobs.catalogue import Catalogue
+from tilewalk_jobs.database import Database
+from tilewalk_jobs.installation import join
+from tilewalk_jobs.settings import Settings
 
-from tests.service.harness import Server, endless, eventually
+from tests.service.harness import STEPS, Server, endless, slow
+from tests.service.lab import Lab
+from tests.service.servers import S3, Postgres, Redis
 
 
 @pytest.fixture(scope="session")
@@ -25,34 +28,50 @@ def running_job(server):
     server.http.delete(f"/v1/jobs/{job_id}")
 
 
-class Redis:
-    def __init__(self, folder):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
-        self.url = f"redis://127.0.0.1:{self.port}/0"
-        self._folder = folder
-
-    def start(self):
-        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
-        self._process = subprocess.Popen(command, cwd=self._folder, stdout=subprocess.DEVNULL)
-        eventually(self._answers)
-
-    def _answers(self):
-        try:
-            return redis.from_url(self.url).ping()
-        except redis.ConnectionError:
-            return False
-
-    def kill(self):
-        self._process.kill()
-        self._process.wait()
-
-
 @pytest.fixture
-def broker(tmp_path):
-    if not shutil.which("redis-server") and not os.environ.get("CI"):
-        pytest.skip("redis-server is not installed")
-    started = Redis(tmp_path)
-    started.start()
-    yield started
-    started.kill()
+def broker():
+    with Redis() as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def s3():
+    with S3() as started, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in started.environment.items():
+            patch.setenv(name, value)
+        yield started
+
+
+@pytest.fixture(scope="session")
+def shared_lab(postgres, tmp_path_factory):
+    """A server on PostgreSQL, as `.api`, with the user `.admin`. Each test adds its own users."""
+    settings = {"database_url": postgres.new_database(), "slice_seconds": 0.1}
+    with Lab(tmp_path_factory.mktemp("lab"), **settings) as lab:
+        lab.api = lab.server()
+        lab.admin = lab.user(lab.api, "admin", admin=True)
+        yield lab
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def catalogue(request, tmp_path):
+    """The jobs of an empty database of each kind, with no process running."""
+    is_local = request.param == "sqlite"
+    url = None if is_local else request.getfixturevalue("postgres").new_database()
+    settings = Settings(data_dir=tmp_path / "data", database_url=url)
+    with closing(Database(settings)) as database:
+        join(settings, database, as_server=True)
+        yield Catalogue(settings, database)
+
+
+@pytest.fixture(scope="session")
+def undisturbed(server):
+    """The chain of `slow(steps=STEPS)` when nothing goes wrong."""
+    return server.npz(server.run(slow(steps=STEPS)))

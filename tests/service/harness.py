@@ -14,6 +14,8 @@ import psutil
 
 TILEWALK = [sys.executable, "-m", "tilewalk"]
 
+STEPS = 8000  # of `slow`: many short slices on a fast machine
+
 LINE_MODEL = "param m\nparam b\ny ~ normal(m * x + b, 0.5)\n"
 LINE_DATA = {"x": list(range(10)), "y": [1 + 2 * x + 0.5 * (-1) ** x for x in range(10)]}
 LINE_POSTERIOR = {"m": (1.9697, 0.0550), "b": (1.1364, 0.2939)}  # exact means and sds
@@ -59,6 +61,11 @@ def has_ended(process):
         return True
 
 
+def is_device(process):
+    with suppress(psutil.NoSuchProcess):
+        return any(word.startswith("tilewalk_worker") for word in process.cmdline())
+
+
 def environment(**settings):
     return os.environ | {f"TILEWALK_{name.upper()}": str(value) for name, value in settings.items()}
 
@@ -75,15 +82,16 @@ class Program:
 
     def device_process(self):
         def living():
-            return [c for c in psutil.Process(self.process.pid).children() if not has_ended(c)]
+            return [c for c in psutil.Process(self.process.pid).children() if is_device(c)]
 
         return eventually(living)[0]
 
     def kill(self):
-        device = self.device_process()
+        children = psutil.Process(self.process.pid).children()
         self.process.kill()
-        with suppress(psutil.NoSuchProcess):
-            device.kill()
+        for child in children:
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
         self.process.wait()
 
     def __enter__(self):

@@ -7,24 +7,16 @@ import psutil
 import pytest
 
 from tests.service.harness import (
+    STEPS,
     TILEWALK,
-    Program,
     Server,
     endless,
     environment,
     eventually,
     has_ended,
     line,
-    problem,
     slow,
 )
-
-STEPS = 8000  # many short slices on a fast machine
-
-
-@pytest.fixture(scope="module")
-def undisturbed(server):
-    return server.npz(server.run(slow(steps=STEPS)))
 
 
 def test_threads_slices_and_neighbours_change_no_byte(server, undisturbed, tmp_path):
@@ -102,37 +94,6 @@ def test_a_job_that_cannot_write_keeps_its_draws_and_can_be_extended(server):
     server.act(job_id, "extend", steps=3000).raise_for_status()
     server.finished(job_id)
     assert server.npz(job_id) == server.npz(server.run(line(steps=3000)))
-
-
-def test_separate_workers_through_redis(broker, undisturbed, tmp_path):
-    settings = {"broker_url": broker.url, "threads": 1, "slice_seconds": 0.01, "lease_seconds": 2}
-
-    def worker():
-        return Program("worker", "--device", "cpu", data_dir=tmp_path, **settings)
-
-    with Server(tmp_path, "--no-worker", **settings) as server:
-        broker.kill()
-        problem(server.http.get("/readyz"), 503)
-        job_id = server.submit(slow(steps=STEPS))
-        broker.start()
-        server.get("/readyz")
-        with worker() as first:
-            server.advanced(job_id)
-            first.kill()
-        assert server.job(job_id)["status"] == "running"
-        with worker() as second:
-            server.finished(job_id)
-            assert server.npz(job_id) == undisturbed
-            broker.kill()
-            broker.start()
-            server.run(line(steps=10))
-            second.process.terminate()
-            assert second.process.wait(30) == 0
-
-        def states():
-            return [device["state"] for device in server.get("/v1/devices").json()["devices"]]
-
-        eventually(lambda: states() == ["offline"])  # the killed one; the other signed off
 
 
 def test_a_data_folder_has_one_server(server):

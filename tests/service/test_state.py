@@ -1,36 +1,25 @@
 """Leases and stored formats, at moments that HTTP cannot arrange."""
 
 import json
-import sqlite3
 import time
-from contextlib import closing
 
 import numpy as np
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import text, update
 from tilewalk_engine.report import Report
-from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.chains import StoredChain
 from tilewalk_jobs.database import Database
 from tilewalk_jobs.errors import Conflict, SetupError
 from tilewalk_jobs.installation import join
 from tilewalk_jobs.leases import LeaseLost, Leases
-from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.slices import Segment, Slice
 from tilewalk_jobs.spec import Extension, JobSpec
 from tilewalk_jobs.store import JobFolder
-from tilewalk_jobs.tables import Base
+from tilewalk_jobs.tables import Base, Installation, Job
 
 from tests.service.harness import line
-
-
-@pytest.fixture
-def catalogue(tmp_path):
-    settings = Settings(data_dir=tmp_path)
-    database = Database(settings)
-    join(settings, database, as_server=True)
-    return Catalogue(settings, database)
 
 
 def submit(catalogue):
@@ -81,6 +70,18 @@ def test_only_attempts_in_a_row_count(catalogue):
     assert catalogue.get(job.id).error["code"] == "device_crashed"
 
 
+def test_a_worker_of_another_version_claims_nothing_and_an_upgrade_is_noted(catalogue):
+    job, worker = submit(catalogue), leases(catalogue, "worker")
+    worker.commit(worker.claim(), ten_steps(job, finished=False), 1.0)
+    with catalogue.database.writing() as session:
+        for table in (Installation, Job):
+            session.execute(update(table).values(version="0.0.1"))
+    assert worker.claim() is None
+    join(catalogue.settings, catalogue.database, as_server=True)
+    worker.commit(worker.claim(), ten_steps(job, finished=True), 1.0)
+    assert [each["code"] for each in catalogue.get(job.id).service_warnings] == ["upgraded"]
+
+
 def test_a_chain_reads_as_one_array_across_segments_and_appends(catalogue):
     folder = JobFolder(catalogue.settings, submit(catalogue).id)
     draws = np.random.default_rng(0).normal(size=(40, 2, 3, 4))
@@ -102,14 +103,14 @@ def test_the_migrations_give_the_tables_that_the_code_expects(catalogue):
         assert compare_metadata(context, Base.metadata) == []
 
 
-def test_what_a_later_release_stored_is_refused_and_not_misread(catalogue, tmp_path):
+def test_what_a_later_release_stored_is_refused_and_not_misread(catalogue):
     folder = JobFolder(catalogue.settings, submit(catalogue).id)
     with pytest.raises(Conflict, match="Upgrade"):
         StoredChain(folder, (1, 3, 4), [Segment("a.npy", 1, format=2)])
     folder.file("spec.json").write_text('{"format": 2}')
     with pytest.raises(Conflict, match="Upgrade"):
         folder.read_spec({})
-    with closing(sqlite3.connect(tmp_path / "tilewalk.sqlite")) as connection, connection:
-        connection.execute("UPDATE alembic_version SET version_num = '9999'")
+    with catalogue.database.writing() as session:
+        session.execute(text("UPDATE alembic_version SET version_num = '9999'"))
     with pytest.raises(SetupError, match="Upgrade"):
         Database(catalogue.settings)

@@ -2,14 +2,17 @@
 
 import click
 
+from tilewalk.commands.backup import backup, restore
+from tilewalk.commands.devices import devices
 from tilewalk.commands.doctor import doctor
 from tilewalk.commands.run import run
 from tilewalk.commands.serve import serve
+from tilewalk.commands.usage import usage
 from tilewalk.commands.users import users
 from tilewalk.commands.worker import worker
 
 
-@click.group(commands=[doctor, run, serve, users, worker])
+@click.group(commands=[backup, devices, doctor, restore, run, serve, usage, users, worker])
 @click.version_option(package_name="tilewalk")
 def main() -> None:
     """Fit Bayesian models with compiled ensemble samplers."""

@@ -1,4 +1,4 @@
-"""What `serve` and `worker` share, as commands that run the server's code until told to stop."""
+"""What the commands that run the server's code share."""
 
 import signal
 import sys
@@ -18,13 +18,19 @@ data_dir_option = click.option(
 
 
 @contextmanager
-def hosting() -> Iterator[ExitStack]:
-    """Unwind the stack on Ctrl-C and SIGTERM, and report a bad set-up without a traceback."""
+def reporting_set_up() -> Iterator[None]:
+    """Report a bad set-up without a traceback."""
     from tilewalk_jobs.errors import SetupError
 
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
-        with suppress(KeyboardInterrupt), ExitStack() as stack:
-            yield stack
+        yield
     except (SetupError, OSError) as error:
         raise click.ClickException(str(error)) from None
+
+
+@contextmanager
+def hosting() -> Iterator[ExitStack]:
+    """Unwind the stack on Ctrl-C and SIGTERM."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with reporting_set_up(), suppress(KeyboardInterrupt), ExitStack() as stack:
+        yield stack

@@ -1,6 +1,5 @@
 """`tilewalk users`: accounts, changed in the server's database and so needing no token."""
 
-import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tilewalk.commands.hosting import data_dir_option, hosting
-from tilewalk.commands.tables import amount, show_table
+from tilewalk.commands.common import json_option
+from tilewalk.commands.hosting import data_dir_option, reporting_set_up
+from tilewalk.commands.usage import amount
+from tilewalk.display import show_json, show_table
 
 if TYPE_CHECKING:
     from tilewalk_jobs.users import Accounts
@@ -25,7 +26,7 @@ def _accounts(data_dir: Path | None) -> Iterator["Accounts"]:
     from tilewalk_jobs.settings import load_settings
     from tilewalk_jobs.users import Accounts
 
-    with hosting():
+    with reporting_set_up():
         settings = load_settings(data_dir)
         yield Accounts(settings, Database(settings, upgrade=False))
 
@@ -80,14 +81,14 @@ def revoke(name: str, data_dir: Path | None) -> None:
 
 
 @users.command("list")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @data_dir_option
 def list_users(as_json: bool, data_dir: Path | None) -> None:
     """List the users, with what each has used."""
     with _accounts(data_dir) as accounts:
         found = accounts.describe()
     if as_json:
-        click.echo(json.dumps({"users": [asdict(account) for account in found]}, indent=2))
+        show_json({"users": [asdict(account) for account in found]})
         return
     rows = [
         [
@@ -98,7 +99,7 @@ def list_users(as_json: bool, data_dir: Path | None) -> None:
         ]
         for each in found
     ]
-    show_table(["name", "role", "tokens", "queued jobs", "stored bytes", "device hours"], rows)
+    show_table(["name", "role", "tokens", "queued jobs", "stored bytes", "device hours"], rows, 2)
 
 
 @users.command()

@@ -1,4 +1,4 @@
-"""Measures the service's latency and memory on Linux: `python -m tests.service.benchmark`."""
+"""Measures a job's latency and a large chain's memory: `python -m benchmarks.large_chain`."""
 
 import re
 import statistics
