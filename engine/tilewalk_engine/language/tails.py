@@ -29,6 +29,7 @@ from tilewalk_engine.graph.node import Node, Operand, as_node, constant, element
 Sides = tuple[Node, Node]
 
 _POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(32)
+_LARGE_SHAPE = 3000  # from here Stirling's series keeps more digits than gammaln
 _NEGLIGIBLE = 36  # a fall in log density after which the rest of an integral does not count
 
 
@@ -89,6 +90,11 @@ def gamma(shape: Node, z: Node, log_z: Node | None = None) -> Sides:
         where(lower, shape - z, z - shape),
     )
     height = shape * (log(z) if log_z is None else log_z) - z - gammaln(shape)
+    if shape.value is None or (shape.value > _LARGE_SHAPE).any():
+        excess = (z - shape) / shape
+        peak = 0.5 * log(shape / (2 * math.pi)) - 1 / (12 * shape)
+        cancels = (shape > _LARGE_SHAPE) & (abs(excess) < 0.5)
+        height = where(cancels, shape * (log1p(excess) - excess) + peak, height)
     tail = where(z >= math.inf, -math.inf, height - log(fraction))
     return _from_tail(lower, tail, complement(tail))
 

@@ -101,6 +101,17 @@ def test_far_tails_agree_with_mpmath(far, compute):
     assert_agrees(sides(compute, name, columns), expected)
 
 
+@pytest.mark.parametrize("rate", [1e4, 1e8])
+def test_the_tail_of_a_large_count_is_the_sum_of_its_terms(rate, compute):
+    counts, expected = np.floor(rate + np.array([-1, 0, 1, 6]) * rate**0.5), []
+    for k in counts:
+        with mpmath.workdps(40):
+            first = float((k + 1) * mpmath.log(rate) - rate - mpmath.loggamma(k + 2))
+        ratios = rate / (k + np.arange(2, 12 * rate**0.5))
+        expected.append(first + np.log1p(np.cumprod(ratios).sum()))
+    assert_agrees(compute(["logsf(poisson(r), k)"], {"k": counts}, r=rate)[0], expected)
+
+
 def test_limits_of_families_are_reached(compute):
     x = np.array([-30, -2, 0.3, 8.0])
     found = compute(
