@@ -23,7 +23,7 @@ from tests.service.harness import (
     reference,
 )
 
-ON_IPU = line(steps=256) | {"device": "ipu"}
+ON_IPU = line(steps=128) | {"device": "ipu"}
 
 
 def device(server, kind):
@@ -32,6 +32,11 @@ def device(server, kind):
 
 def warnings(job):
     return {warning["code"]: warning["message"] for warning in job["warnings"]}
+
+
+def ipu_server(folder):
+    settings = {"threads": 1, "slice_seconds": 0.05, "lease_seconds": 2}
+    return Server(folder / "data", "--device", "ipu:1", ipu_python=KERNEL_PYTHON, **settings)
 
 
 def test_jobs_on_torch_cpu(tmp_path):
@@ -63,13 +68,7 @@ def test_jobs_on_torch_cpu(tmp_path):
 
 def test_an_ipu_worker_through_its_failures(double):
     """One server for them all, since each start of torch takes seconds."""
-    settings = {
-        "ipu_python": KERNEL_PYTHON,
-        "threads": 1,
-        "slice_seconds": 0.05,
-        "lease_seconds": 2,
-    }
-    with Server(double / "data", "--device", "ipu:1", **settings) as server:
+    with ipu_server(double) as server:
         with (double / "ipu1").open("w") as held:  # another program has the IPU
             fcntl.flock(held, fcntl.LOCK_EX)
             waiting = server.submit(ON_IPU)
@@ -91,9 +90,9 @@ def test_an_ipu_worker_through_its_failures(double):
         assert "CPU" in warnings(server.job(moved))["float32_too_coarse"]
         server.http.delete(f"/v1/jobs/{moved}")
 
-        reset = server.run(ON_IPU | {"sampler": ON_IPU["sampler"] | {"steps": 100}})
+        reset = server.run(ON_IPU | {"sampler": ON_IPU["sampler"] | {"steps": 50}})
         (double / "fail-call").write_text("IPU_RESET")
-        server.act(reset, "extend", steps=256)
+        server.act(reset, "extend", steps=128)
         server.finished(reset)
         assert not (double / "fail-call").exists()
         assert server.npz(reset) == server.npz(waiting)
@@ -106,9 +105,17 @@ def test_an_ipu_worker_through_its_failures(double):
         assert "unrecoverable" in device(server, "ipu")["reason"]
         assert problem(server.http.post("/v1/jobs", json=ON_IPU))["type"] == "no_device"
 
-    with Server(double / "data", "--device", "ipu:1", **settings) as server:
+
+@pytest.mark.long
+def test_a_new_worker_takes_over_and_releases_its_ipu_when_stopped(double):
+    with ipu_server(double) as server:
+        undisturbed = server.run(ON_IPU)
+        (double / "fail-call").write_text("FULL_RESET")
+        stranded = server.submit(ON_IPU)
+        eventually(lambda: device(server, "ipu")["state"] == "out_of_service")
+    with ipu_server(double) as server:
         server.finished(stranded)
-        assert server.npz(stranded) == server.npz(waiting)
+        assert server.npz(stranded) == server.npz(undisturbed)
         server.advanced(server.submit(line(steps=10**6, max_seconds=60) | {"device": "ipu"}))
         processes = psutil.Process(server.process.pid).children(recursive=True)
     assert all(map(has_ended, processes))

@@ -83,7 +83,7 @@ class _Process:
 
 
 class Link:
-    """The processes start on first use, and again after any failure."""
+    """The processes start on first use, and again after a failure."""
 
     def __init__(
         self,
@@ -134,8 +134,10 @@ class Link:
             for number, reply in zip(self.numbers, replies, strict=False):
                 if "trouble" in reply:
                     raise self._explained(number, reply["trouble"], reply["message"])
-        except BaseException:
-            self.close()
+        except BaseException as error:
+            # A busy device has spoilt nothing, and its executable is worth keeping.
+            if not (isinstance(error, DeviceTrouble) and error.code == "busy"):
+                self.close()
             raise
         if request != "walk":
             self.loading_seconds += time.perf_counter() - begun
