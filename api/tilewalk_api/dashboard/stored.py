@@ -1,5 +1,6 @@
 """A job's results so far, as the plots read them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from tilewalk_engine.array_types import Array
@@ -13,7 +14,7 @@ from tilewalk_api.dashboard.reduction.densities import sample
 from tilewalk_api.exports.selection import choose_values
 
 MOST_PLOTTED = 8
-PLOTTED_AT_FIRST = 5
+PLOTTED_AT_FIRST = 6
 
 
 class Stored:
@@ -27,14 +28,16 @@ class Stored:
 
     def columns(self, asked: list[str]) -> list[int]:
         """The places of the values to plot. With none asked for, the first few."""
-        return choose_values(self.names, asked)[: MOST_PLOTTED if asked else PLOTTED_AT_FIRST]
+        chosen = choose_values(self.names, asked)[: MOST_PLOTTED if asked else PLOTTED_AT_FIRST]
+        return chosen if len(self.chain) else []
 
-    def title(self, column: int) -> dict[str, Any]:
-        name = self.names[column]
-        return {
-            "name": name,
-            "label": self.summary.get("parameters", {}).get(name, {}).get("label"),
-        }
+    def titled(self, columns: list[int], plots: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Each value's numbers, with its name and label."""
+        rows, names = self.summary.get("parameters", {}), (self.names[c] for c in columns)
+        return [
+            {"name": name, "label": rows.get(name, {}).get("label")} | plot
+            for name, plot in zip(names, plots, strict=True)
+        ]
 
     def sample(self, columns: list[int]) -> Array:
         return sample(self.chain, self.all_walkers, columns)

@@ -9,13 +9,13 @@ from scipy.ndimage import gaussian_filter, map_coordinates
 from tilewalk_engine.array_types import Array
 from tilewalk_engine.chain import Chain
 
-from tilewalk_api.dashboard.reduction.digits import finite_columns, shortened
+from tilewalk_api.dashboard.reduction.digits import finite_columns, offset_of, shortened
 
 _SAMPLED_DRAWS = 40_000
 _LEAST_ROWS = 64  # with many walkers, a few rows would show only a few moments of the run
 _BINS = 40
-_SMOOTHING = 1.0  # in bins
-_MARGIN = 4  # empty bins round the draws, so that every contour closes
+_SMOOTHING = 7.0  # in bins, over the sixth root of the draws, as in Scott's rule
+_MARGIN = 7  # empty bins round the draws, so that every contour closes
 _MASSES = (0.95, 0.68)
 _SHEARED_CORRELATION = 0.8
 _MOST_VERTICES = 400  # of the contours at one level
@@ -97,7 +97,9 @@ def pair(x: Array, y: Array) -> dict[str, Any]:
     size = _BINS + 2 * _MARGIN
     inner = np.arange(_MARGIN, _MARGIN + _BINS + 1) - 0.5
     counts = np.pad(np.histogram2d(up, across, [inner, inner])[0], _MARGIN)
-    density = gaussian_filter(counts, _SMOOTHING, mode="constant", radius=_MARGIN - 1)
+    density = gaussian_filter(
+        counts, _SMOOTHING / len(x) ** (1 / 6), mode="constant", radius=_MARGIN - 1
+    )
     # Levels come from the density at the draws, so each contour holds its share of the draws.
     at_draws = map_coordinates(density, np.clip([up, across], 0, size - 1), order=1)
     tracer = contour_generator(z=density, line_type="Separate")
@@ -121,6 +123,12 @@ def pair(x: Array, y: Array) -> dict[str, Any]:
     return {"correlation": round(correlation, 4), "contours": contours}
 
 
-def pairs(draws: Array) -> list[dict[str, Any]]:
-    places = combinations(range(len(draws)), 2)
-    return [{"across": a, "up": b} | pair(draws[a], draws[b]) for a, b in places]
+def corner(draws: Array) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """The marginal of each row of `draws`, and the contours of each pair, less their offsets."""
+    offsets = [offset_of(row) for row in draws]
+    moved = [row - offset for row, offset in zip(draws, offsets, strict=True)]
+    places = combinations(range(len(moved)), 2)
+    return (
+        [marginal(row) | {"offset": offset} for row, offset in zip(moved, offsets, strict=True)],
+        [{"across": a, "up": b} | pair(moved[a], moved[b]) for a, b in places],
+    )

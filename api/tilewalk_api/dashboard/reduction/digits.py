@@ -26,6 +26,14 @@ def shortened(numbers: AnyArray, width: float) -> list[float]:
     return [round(float(number), decimals) for number in numbers]
 
 
+def offset_of(draws: AnyArray) -> float:
+    """A round number to take from draws whose ticks would otherwise differ only far down."""
+    width = spread(draws)
+    if not width or abs(middle := float(np.median(draws[np.isfinite(draws)]))) < 1000 * width:
+        return 0.0
+    return round(middle, -math.ceil(math.log10(width)) - 1)
+
+
 def rows_within(length: int, most: int) -> range:
     """Evenly spaced rows. The stride is a power of two, so a growing plot keeps its old points."""
     return range(0, length, 2 ** max(0, math.ceil(math.log2(max(length, 1) / most))))

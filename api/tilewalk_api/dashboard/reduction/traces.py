@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from tilewalk_engine.chain import Chain
 
-from tilewalk_api.dashboard.reduction.digits import rows_within, shortened, spread
+from tilewalk_api.dashboard.reduction.digits import offset_of, rows_within, shortened, spread
 
 _ROWS = 256
 _NUMBERS_READ = 2**21
@@ -21,13 +21,13 @@ def traces(chain: Chain, all_walkers: int, columns: list[int], thin: int) -> dic
     # Walkers are stored ensemble by ensemble, so these come from different ensembles.
     walkers = [all_walkers * place // _WALKERS for place in range(_WALKERS)]
     values = []
-    for column in columns if rows else []:
+    for column in columns:
         draws = chain.read(rows, slice(column, column + 1)).reshape(len(rows), all_walkers)
+        draws -= (offset := offset_of(draws[:, walkers]))
         low, high = np.quantile(draws, _BAND, axis=1, method="nearest")
         width = spread(draws[:, walkers]) * 10
         paths = [shortened(draws[:, walker], width) for walker in walkers]
-        values.append(
-            {"low": shortened(low, width), "high": shortened(high, width), "walkers": paths}
-        )
+        band = {"low": shortened(low, width), "high": shortened(high, width)}
+        values.append(band | {"walkers": paths, "offset": offset})
     steps = [(row + 1) * thin for row in rows]
     return {"steps": steps, "walkers": walkers, "all_walkers": all_walkers, "values": values}

@@ -15,12 +15,11 @@ from tilewalk_api.bodies import json_response
 from tilewalk_api.dashboard.outline import outline_of
 from tilewalk_api.dashboard.reduction.densities import marginal
 from tilewalk_api.dashboard.routes.results import Names
-from tilewalk_api.dashboard.stored import Stored
+from tilewalk_api.dashboard.stored import PLOTTED_AT_FIRST, Stored
 from tilewalk_api.service import ServiceDependency
 from tilewalk_api.views import view
 
 _MOST_JOBS = 8
-_COMPARED_AT_FIRST = 6
 _OFFERED = 40
 
 router = APIRouter(prefix="/ui/comparison")
@@ -50,9 +49,8 @@ def _most_shared_first(names_of_jobs: list[list[str]]) -> list[str]:
 
 def _results(stored: Stored, names: list[str]) -> dict[str, Any]:
     columns = [stored.names.index(name) for name in names if name in stored.names]
-    marginals = zip(columns, map(marginal, stored.sample(columns)), strict=True)
     return {
-        "values": [stored.title(column) | histogram for column, histogram in marginals],
+        "values": stored.titled(columns, map(marginal, stored.sample(columns))),
         "log_evidence": stored.summary.get("log_evidence"),
     }
 
@@ -66,7 +64,7 @@ async def compare(jobs: AskedJobs, service: ServiceDependency, names: Names) -> 
         drawn = {job_id: stored for job_id, stored in every.items() if len(stored.chain)}
         known = _most_shared_first([stored.names for stored in drawn.values()])
         chosen = [name for name in dict.fromkeys(names) if name in known]
-        chosen = chosen or known[:_COMPARED_AT_FIRST]
+        chosen = chosen or known[:PLOTTED_AT_FIRST]
         entries = [
             {
                 "id": job_id,

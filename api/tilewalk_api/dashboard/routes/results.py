@@ -55,8 +55,8 @@ async def get_traces(job: JobDependency, service: ServiceDependency, names: Name
         stored = Stored(service.catalogue, job, outline)
         columns = stored.columns(names)
         reply = traces(stored.chain, stored.all_walkers, columns, job.sampler["thin"] or 1)
-        paths = zip(columns, reply["values"], strict=False)  # there are none before the first draw
-        return json_response(reply | {"values": [stored.title(c) | path for c, path in paths]})
+        values = stored.titled(columns, reply["values"])
+        return json_response(reply | {"values": values, "all_values": len(stored.names)})
 
     return await service.run_heavy(reduce)
 
@@ -67,13 +67,14 @@ async def get_corner(job: JobDependency, service: ServiceDependency, names: Name
 
     def reduce() -> Response:
         stored = Stored(service.catalogue, job, outline)
-        columns = stored.columns(names) if len(stored.chain) else []
+        columns = stored.columns(names)
         draws = stored.sample(columns)
-        marginals = zip(columns, map(densities.marginal, draws), strict=True)
+        marginals, pairs = densities.corner(draws)
         return json_response(
             {
-                "values": [stored.title(column) | marginal for column, marginal in marginals],
-                "pairs": densities.pairs(draws),
+                "values": stored.titled(columns, marginals),
+                "all_values": len(stored.names),
+                "pairs": pairs,
                 "sampled": draws.shape[1],
                 "draws": len(stored.chain) * stored.all_walkers,
             }

@@ -7,7 +7,7 @@ import { count } from "../core/format.js";
 import { watch } from "../core/polling.js";
 import { isActive, jobName } from "../widgets/job-state.js";
 import { jobTable } from "../widgets/job-table.js";
-import { button, heading, linkButton, pager, searchBox, select } from "../widgets/parts.js";
+import { button, heading, hint, linkButton, pager, searchBox, select } from "../widgets/parts.js";
 import { empty, failure, loading } from "../widgets/states.js";
 import { MOST_COMPARED } from "./compare.js";
 
@@ -77,7 +77,11 @@ export function jobsPage({ signal, query, session }) {
       pageAddress("compare", { job: [...chosen] }),
     );
     compare.dataset.key = "compare";
-    update(tools, chosen.size > 0 && compare, linkButton("New job", pageAddress("new"), "primary"));
+    update(
+      tools,
+      chosen.size > 0 ? compare : page?.jobs.length > 1 && hint("Tick jobs to compare them"),
+      linkButton("New job", pageAddress("new"), "primary"),
+    );
     const set = ["group", "owner"].filter((name) => filters[name]);
     update(
       chips,

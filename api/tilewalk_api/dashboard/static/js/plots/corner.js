@@ -6,12 +6,12 @@ import {
   axis,
   axisId,
   axisKey,
+  DENSITY_AXIS,
   domain,
   histogramTrace,
-  plain,
   seriesColour,
-  valueTitle,
 } from "./plotly.js";
+import { marginFor, panelTitle, plain, quantity, valueTitle } from "./titles.js";
 
 const LARGEST_PANEL = 240;
 const GAP = 8;
@@ -47,68 +47,76 @@ const quantileLines = (value, xref, yref) =>
     line: { color: colour("muted"), width: 1, dash: place === 1 ? "solid" : "dot" },
   }));
 
+const frame = (xaxis, yaxis) => ({
+  type: "rect",
+  xref: `${xaxis} domain`,
+  yref: `${yaxis} domain`,
+  x0: 0,
+  x1: 1,
+  y0: 0,
+  y1: 1,
+  line: { color: colour("line"), width: 1 },
+  layer: "below",
+});
+
+/** The margins, titles and size of the grid, whose panels are square. */
+function grid(values, width) {
+  const count = values.length;
+  const room = (width - 90) / count;
+  const middle = (place) => (place + 0.5) / count;
+  const below = values.map((value, place) => panelTitle(value, "x", middle(place), room));
+  const beside = values.map((value, place) => panelTitle(value, "y", 1 - middle(place), room));
+  const edge = marginFor(below);
+  const side = Math.min(width - edge - 10, count * LARGEST_PANEL + 120);
+  const spare = (width - edge - 10 - side) / 2;
+  const layout = {
+    height: side + edge,
+    margin: { t: 8, r: 10 + spare, b: edge - 8, l: edge + spare },
+    annotations: [...below, ...beside.slice(1)],
+  };
+  return { side, layout };
+}
+
 export function cornerPlot({ values, pairs }, width) {
   const count = values.length;
-  const side = Math.min(width - 72, count * LARGEST_PANEL + 120);
-  const spare = (width - 72 - side) / 2;
-  const names = values.map(valueTitle);
-  const layout = {
-    height: (count === 1 ? 240 : side) + 68,
-    margin: { t: 8, r: 10 + spare, b: 60, l: 62 + spare },
-    shapes: [],
-    uirevision: names.join(), // a zoom outlasts new draws, but not a new choice of values
+  const { side, layout } = grid(values, width);
+  const ticks = {
+    nticks: side / count > 60 ? 5 : 3,
+    showgrid: false,
+    automargin: false,
+    tickfont: { size: 10 },
   };
-  const traces = [];
-  const isRoomy = side / count > 70;
-  const ticks = { nticks: side / count > 150 ? 6 : 4, showgrid: false, showticklabels: isRoomy };
-  const span = (place) => domain(place, count, GAP / side);
+  const span = (place) => domain(place, count, Math.min(GAP / side, 0.1 / count));
   const range = ({ low, high }) => [low - (high - low) / 50, high + (high - low) / 50];
-  const title = (place) => (isRoomy ? names[place] : values[place].name);
+  const [traces, shapes] = [[], []];
 
   // A column shares its x axis and a row its y axis, so that a zoom moves all their panels.
   values.forEach((value, place) => {
     const [xaxis, yaxis] = [axisId("x", place), axisId("y", count + place)];
-    const rows = { domain: span(count - 1 - place) };
-    layout[axisKey("x", place)] = axis(title(place), {
-      ...ticks,
-      domain: span(place),
-      range: range(value),
-      anchor: "free",
-      position: 0,
+    const [columns, rows] = [span(place), span(count - 1 - place)];
+    const common = { ...ticks, range: range(value), anchor: "free", position: 0 };
+    layout[axisKey("x", place)] = axis(null, {
+      ...common,
+      domain: columns,
       tickangle: side / count > 200 ? 0 : -45,
     });
-    layout[axisKey("y", count + place)] = {
-      ...rows,
-      visible: false,
-      fixedrange: true,
-      rangemode: "tozero",
-    };
-    if (place) {
-      layout[axisKey("y", place)] = axis(title(place), {
-        ...ticks,
-        ...rows,
-        range: range(value),
-        anchor: "x",
-      });
-    }
-    const hovertemplate = `${plain(names[place])} = %{x}<extra></extra>`;
+    if (place)
+      layout[axisKey("y", place)] = axis(null, { ...common, range: range(value), domain: rows });
+    layout[axisKey("y", count + place)] = { ...DENSITY_AXIS, domain: rows };
+    const hovertemplate = `${quantity(value)} = %{x}<extra></extra>`;
     traces.push(histogramTrace(value, 0, { xaxis, yaxis, hovertemplate }));
-    layout.shapes.push(...quantileLines(value, xaxis, yaxis));
+    shapes.push(...quantileLines(value, xaxis, yaxis));
   });
   for (const pair of pairs) {
     const [xaxis, yaxis] = [axisId("x", pair.across), axisId("y", pair.up)];
     traces.push(...contourTraces(pair, values[pair.across], values[pair.up], { xaxis, yaxis }));
-    layout.shapes.push({
-      type: "rect",
-      xref: `${xaxis} domain`,
-      yref: `${yaxis} domain`,
-      x0: 0,
-      x1: 1,
-      y0: 0,
-      y1: 1,
-      line: { color: colour("line"), width: 1 },
-      layer: "below",
-    });
+    shapes.push(frame(xaxis, yaxis));
   }
-  return { traces, layout, description: `Corner plot of ${names.join(", ")}` };
+  const names = values.map(valueTitle).join(", ");
+  // A zoom outlasts new draws, but not a new choice of values.
+  return {
+    traces,
+    layout: { ...layout, shapes, uirevision: names },
+    description: `Corner plot of ${names}`,
+  };
 }

@@ -1,7 +1,17 @@
 // Each observation against the model's prediction, with the residuals below.
 
 import { colour } from "../core/theme.js";
-import { axis, axisId, axisKey, band, domain, lineTrace, plain, seriesColour } from "./plotly.js";
+import {
+  axis,
+  axisId,
+  axisKey,
+  band,
+  domain,
+  exponentFor,
+  lineTrace,
+  seriesColour,
+} from "./plotly.js";
+import { plain } from "./titles.js";
 
 const LEAST_WIDTH = 520;
 const PANEL_HEIGHT = 340;
@@ -77,11 +87,13 @@ export function fitPlot({ panels }, width) {
     const split = bottom + RESIDUAL_SHARE * (top - bottom);
     const across = domain(place % columns, columns, GAPS.across / width);
     layout[axisKey("x", place)] = axis(panel.x_label, {
+      exponentformat: exponentFor(panel.points.x[0]),
       domain: across,
       anchor: axisId("y", 2 * place + 1),
       showgrid: false,
     });
     layout[axisKey("y", 2 * place)] = axis(panel.y_label, {
+      exponentformat: exponentFor(panel.observed[0]),
       domain: [split + 12 / height, top],
       anchor: xaxis,
     });

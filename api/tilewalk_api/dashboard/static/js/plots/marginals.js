@@ -1,6 +1,15 @@
 // One panel for each value, with the histograms of several jobs laid over each other.
 
-import { axis, axisId, axisKey, domain, histogramTrace, plain } from "./plotly.js";
+import {
+  axis,
+  axisId,
+  axisKey,
+  DENSITY_AXIS,
+  domain,
+  exponentFor,
+  histogramTrace,
+} from "./plotly.js";
+import { plain } from "./titles.js";
 
 const LEAST_WIDTH = 300;
 const PANEL_HEIGHT = 170;
@@ -21,7 +30,9 @@ export function marginalPlot({ names, jobs }, width) {
     const [xaxis, yaxis] = [axisId("x", place), axisId("y", place)];
     const across = domain(place % columns, columns, GAPS.across / width);
     const down = domain(rows - 1 - Math.floor(place / columns), rows, GAPS.down / height);
+    const { low } = jobs.flatMap((job) => job.values).find((value) => value.name === name);
     layout[axisKey("x", place)] = axis(name, {
+      exponentformat: exponentFor(low),
       domain: across,
       anchor: yaxis,
       nticks: 6,
@@ -30,9 +41,7 @@ export function marginalPlot({ names, jobs }, width) {
     layout[axisKey("y", place)] = {
       domain: down,
       anchor: xaxis,
-      visible: false,
-      fixedrange: true,
-      rangemode: "tozero",
+      ...DENSITY_AXIS,
     };
     return jobs.flatMap((job, series) => {
       const value = job.values.find((candidate) => candidate.name === name);

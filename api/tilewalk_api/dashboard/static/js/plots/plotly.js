@@ -3,6 +3,7 @@
 import { ApiError } from "../core/api.js";
 import { element } from "../core/dom.js";
 import { colour } from "../core/theme.js";
+import { plain } from "./titles.js";
 
 const CONFIG = {
   displayModeBar: false,
@@ -12,7 +13,6 @@ const CONFIG = {
   showAxisRangeEntryBoxes: false,
 };
 const SERIES_COLOURS = 8;
-const LABEL_CHARACTERS = 28;
 
 const SCRIPT = "static/plotly.min.js";
 
@@ -38,14 +38,9 @@ export function loadPlotly() {
   return loaded;
 }
 
-/** Plotly reads tags, entities and `%{fields}` in its strings, so all users' text comes here. */
-export function plain(text, most = LABEL_CHARACTERS) {
-  const characters = [...text];
-  const short = characters.length > most ? `${characters.slice(0, most - 1).join("")}…` : text;
-  return short.replace(/[&<>%]/g, (character) => `&#${character.charCodeAt(0)};`);
-}
-
-export const valueTitle = ({ name, label }) => (label ? `${name} (${label})` : name);
+/** Plotly would write the date 2459000.5 with an exponent, and hide the digits that vary. */
+export const exponentFor = (number) =>
+  Math.abs(number) > 1e3 && Math.abs(number) < 1e9 ? "none" : "e";
 
 export const seriesName = (place) => `series-${place % SERIES_COLOURS}`;
 export const seriesColour = (place, opacity) => colour(seriesName(place), opacity);
@@ -67,6 +62,8 @@ export function axis(title, options = {}) {
     ...options,
   };
 }
+
+export const DENSITY_AXIS = { visible: false, fixedrange: true, rangemode: "tozero" };
 
 /** The share of a figure that one of `count` panels takes, with `gap` between them. */
 export function domain(place, count, gap) {

@@ -17,7 +17,8 @@ const COLUMNS = {
 
 function title(job, showOwner) {
   const group =
-    job.group && element("a", { href: pageAddress("jobs", { group: job.group }) }, job.group);
+    job.group &&
+    element("a", { href: pageAddress("jobs", { group: job.group }) }, `in ${job.group}`);
   const details = [showOwner && job.owner, group].filter(Boolean);
   return [jobLink(job), details.map((detail) => element("span.detail", {}, detail))];
 }

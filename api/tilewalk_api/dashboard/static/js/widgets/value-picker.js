@@ -3,7 +3,7 @@
 import { debounced, element, update } from "../core/dom.js";
 import { count } from "../core/format.js";
 import { watch } from "../core/polling.js";
-import { valueTitle } from "../plots/plotly.js";
+import { valueTitle } from "../plots/titles.js";
 import { checkbox, hint, searchBox } from "./parts.js";
 import { failure } from "./states.js";
 

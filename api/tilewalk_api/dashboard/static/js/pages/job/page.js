@@ -17,7 +17,8 @@ import { verdictPart } from "./verdict.js";
 
 function title(job) {
   const group =
-    job.group && element("a", { href: pageAddress("jobs", { group: job.group }) }, job.group);
+    job.group &&
+    element("a", { href: pageAddress("jobs", { group: job.group }) }, `in ${job.group}`);
   const details = [
     job.owner,
     group,

@@ -14,6 +14,9 @@ import { failure, loading, quiet } from "../../widgets/states.js";
 import { valuePicker } from "../../widgets/value-picker.js";
 import { following } from "./following.js";
 
+const share = ({ values, all_values: all }) =>
+  values?.length < all && `${values.length} of ${count(all)} values. `;
+
 const PLOTS = {
   traces: {
     title: "Traces",
@@ -63,7 +66,7 @@ function plotCard({ id, signal }, kind, names, onshow) {
     const skipped = data.skipped ?? [];
     plot.node.hidden = isEmpty;
     fill(state, isEmpty && quiet(skipped.join(" ") || "No draws have been stored."));
-    fill(below, !isEmpty && hint(caption(data)));
+    fill(below, !isEmpty && hint(share(data), caption(data)));
     if (isEmpty) return;
     onshow?.(data);
     await plot.show(data);

@@ -20,7 +20,7 @@ const randomKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 async function draftFrom(url, signal) {
   const { data: json, variables, sampler, ...fields } = await get(url, { signal });
   const draft = { ...blankDraft(), ...fields, sampler: textsOf(sampler) };
-  const title = `Data of ${draft.name || "the earlier job"}`;
+  const title = url.includes("examples") ? "The example's data" : "The earlier job's data";
   if (json.length > LARGEST_INLINE)
     draft.datasets = [await upload(new File([json], `${title}.json`), {}, signal)];
   else if (Object.keys(variables).length) draft.inline = { title, json, variables };
