@@ -135,7 +135,8 @@ def test_the_page_recovers_when_the_server_comes_back(new_tab, tmp_path):
     tab.excuse("net::ERR_")
 
 
-JOB_ROUTES = [f"/ui/jobs/{{}}/{part}" for part in ["model", "summary", "traces", "corner", "fit", "draft"]]
+JOB_PARTS = ["model", "summary", "traces", "corner", "fit", "draft"]
+JOB_ROUTES = [f"/ui/jobs/{{}}/{part}" for part in JOB_PARTS]
 OTHER_ROUTES = ["session", "usage", "examples", "examples/line", "comparison?job={}"]
 
 

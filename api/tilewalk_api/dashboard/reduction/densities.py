@@ -103,23 +103,17 @@ def pair(x: Array, y: Array) -> dict[str, Any]:
     # Levels come from the density at the draws, so each contour holds its share of the draws.
     at_draws = map_coordinates(density, np.clip([up, across], 0, size - 1), order=1)
     tracer = contour_generator(z=density, line_type="Separate")
+    detail = 10 * _BINS * min(rest_width, 1)  # a thin ridge needs more digits
     contours = []
     for mass in _MASSES:
         level = max(float(np.quantile(at_draws, 1 - mass)), 1e-9)
         grid_x, grid_y = _joined([np.asarray(line) for line in tracer.lines(level)]).T
         line_x = x_origin + x_width * grid_x
         line_y = y_origin + y_width * (rest_origin + rest_width * grid_y + slope * grid_x)
-        contours.append(
-            {  # Smoothing must not carry a contour past a bound.
-                "mass": mass,
-                "x": shortened(
-                    np.clip(line_x, x.min(), x.max()), x_width * _BINS * (1 if is_ridge else 10)
-                ),
-                "y": shortened(
-                    np.clip(line_y, y.min(), y.max()), y_width * _BINS * (1 if is_ridge else 10)
-                ),
-            }
-        )
+        # Smoothing must not carry a contour past a bound.
+        xs = shortened(np.clip(line_x, x.min(), x.max()), x_width * detail)
+        ys = shortened(np.clip(line_y, y.min(), y.max()), y_width * detail)
+        contours.append({"mass": mass, "x": xs, "y": ys})
     return {"correlation": round(correlation, 4), "contours": contours}
 
 
