@@ -1,5 +1,6 @@
 """A centre and a shape in the unconstrained space: a mode's extent, or a fitted proposal."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,7 +20,7 @@ class Ellipsoid:
     @staticmethod
     def from_axes(centre: Array, axes: Array) -> "Ellipsoid":
         """The ellipsoid of covariance `axes @ axes.T`."""
-        factor = qr(axes.T, mode="r", check_finite=False)[0].T
+        factor = qr(axes.T, mode="r", check_finite=False)[0][: len(centre)].T
         least = np.maximum(1e-15 * np.abs(factor).max(axis=1), 1e-300)  # keeps it invertible
         factor = factor * np.where(factor.diagonal() < 0, -1.0, 1.0)
         np.fill_diagonal(factor, np.maximum(factor.diagonal(), least))
@@ -34,6 +35,11 @@ class Ellipsoid:
     @property
     def log_volume(self) -> float:
         return float(np.log(self.factor.diagonal()).sum())
+
+    @property
+    def log_normaliser(self) -> float:
+        """Of the Gaussian of this shape."""
+        return self.log_volume + 0.5 * len(self.centre) * math.log(2 * math.pi)
 
     def whiten(self, points: Array) -> Array:
         return (points - self.centre) @ self.whitener.T

@@ -108,3 +108,23 @@ target += -0.5 * a**2 * (a < 1.3) + (0.4 * (1.3 - a) - 0.845) * (a >= 1.3)
         mean = np.average(x, weights=mass)
         exact[name] = (mean, np.sqrt(np.average((x - mean) ** 2, weights=mass) + noise**2))
     return Known(text, {}, exact)
+
+
+def saturation():
+    """Six points of a curve that levels off. An arm with 0.1% of the mass widens `a` by 14%."""
+    x, y = np.array([1, 2, 3, 5, 7, 10]), np.array([117, 145, 179, 159, 196, 221])
+    grid = np.linspace(0.5, 999.5, 1000), np.geomspace(0.005, 10, 300), np.geomspace(1, 100, 50)
+    a, k, s = np.ix_(*grid)
+    misfit = sum(
+        (level - a * (1 - np.exp(-k * time))) ** 2 for time, level in zip(x, y, strict=True)
+    )
+    mass = np.exp(-0.5 * misfit / s**2) * s**-5 * k
+    mass[:, -1] /= 2
+    mass[:, :, -1] /= 2
+    mean = np.sum(mass * a) / mass.sum()
+    exact = {"a": (mean, np.sqrt(np.sum(mass * (a - mean) ** 2) / mass.sum()))}
+    text = """param a in (0, 1000)
+param k in (0, 10)
+param s in (0, 100)
+y ~ normal(a * (1 - exp(-k * x)), s)"""
+    return Known(text, {"x": x, "y": y}, exact)

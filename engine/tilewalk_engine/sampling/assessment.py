@@ -107,7 +107,8 @@ class Assessment:
             if ending in ("hopeless", "time", "storage") and 3 < self.shortfall.factor < math.inf:
                 found.append(advice.likely_cause(model, self._chain, self._shape, self.shortfall))
         else:
-            found += [advice.several_modes(self._modes)] if record.crossings else []
+            if record.crossings and any(mode.isolated for mode in self._modes.real):
+                found.append(advice.several_modes(self._modes))
             if not self._tempered:
                 found += advice.far_side_mode(model, self._modes, self._moments, len(record.heavy))
             found += [advice.ONE_ENSEMBLE] * (self._plan.ensembles == 1)

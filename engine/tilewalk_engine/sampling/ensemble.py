@@ -8,6 +8,8 @@ from tilewalk_engine.array_types import AnyArray, Array
 from tilewalk_engine.ellipsoid import Ellipsoid
 from tilewalk_engine.sampling import streams
 
+_ARMS_WEIGHT = 0.3
+
 
 @dataclass
 class Tuning:
@@ -17,6 +19,11 @@ class Tuning:
     de_scale: float
     components: list[Ellipsoid]  # of the fitted proposal
     weights: Array
+    arms: int = 0  # the last components, which are never refitted
+
+    def add_arms(self, arms: list[Ellipsoid], weights: Array) -> None:
+        self.components, self.arms = self.components + arms, len(arms)
+        self.weights = np.append((1 - _ARMS_WEIGHT) * self.weights, _ARMS_WEIGHT * weights)
 
     def arrays(self) -> dict[str, Array]:
         parts = self.components

@@ -18,7 +18,7 @@ _EVEN_WEIGHT = 0.1  # spread over all modes, so that an empty one is still propo
 
 def refit(tuning: Tuning, points: Array) -> None:
     """`points` has the shape (records, walkers, dimensions)."""
-    parts = tuning.components
+    parts = tuning.components[: len(tuning.components) - tuning.arms]
     homes = np.zeros(points.shape[:2], int)
     if len(parts) > 1:
         misfits = [0.5 * part.squared_distance(points) + part.log_volume for part in parts]
@@ -29,9 +29,10 @@ def refit(tuning: Tuning, points: Array) -> None:
             for first in range(_GROUPS)
         ]
         if min(map(len, groups)) >= _LEAST_IN_A_GROUP:
-            parts[number] = _moved(part, groups)
+            tuning.components[number] = _moved(part, groups)
     shares = np.bincount(homes.ravel(), minlength=len(parts)) / homes.size
-    tuning.weights = (1 - _EVEN_WEIGHT) * shares + _EVEN_WEIGHT / len(parts)
+    own = tuning.weights[: len(parts)]
+    own[:] = own.sum() * ((1 - _EVEN_WEIGHT) * shares + _EVEN_WEIGHT / len(parts))
 
 
 def _trusted(estimates: Array, each_alone: bool = True) -> Array:

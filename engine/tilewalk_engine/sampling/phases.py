@@ -78,6 +78,8 @@ class Phases:
         state, warmup = self._state, self._state.warmup
         if warmup.finished:
             state.record = self._empty_record()
+        elif warmup.needs_arms:
+            warmup.add_arms(self._walker, self._plan, state.ensembles, state.search)
         elif warmup.steps == warmup.window_end:
             warmup.close_window(self._walker, self._plan, state.ensembles, state.search)
         else:

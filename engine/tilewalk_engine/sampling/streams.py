@@ -12,6 +12,7 @@ class Purpose(IntEnum):
     SAMPLING = 3
     RESCUE = 4
     PRIOR = 5
+    ARMS = 6
 
 
 def stream(purpose: Purpose, number: int) -> int:

@@ -15,6 +15,7 @@ from tilewalk_engine.sampling.ensemble import Ensemble
 from tilewalk_engine.sampling.flatness import free_coordinates
 from tilewalk_engine.sampling.plan import Plan
 from tilewalk_engine.sampling.rescue import rescue, strays
+from tilewalk_engine.search.arms import find_arms
 from tilewalk_engine.search.rounds import Search
 
 _FIRST_WINDOW = 16
@@ -23,6 +24,7 @@ _ASSURED_STEPS, _MOST_STEPS = 1_008, 65_520  # between these, the work decides w
 _MOST_WORK = 8 * PER_SECOND
 # Walkers can look settled round the peak of a bent ridge long before any has found its far arm.
 _EXPLORING_STEPS, _EXPLORING_WORK = 4_080, PER_SECOND // 4
+_ARMS_STEP = 496
 _RECORDS = (16, 128)
 _TRACE_NUMBERS = 2**19
 _TRACED_WALKERS = 256
@@ -39,6 +41,7 @@ class Warmup:
     moved_walkers: int = 0
     tau: float = 0.0
     far_from_gaussian: bool = True  # until it is measured
+    sought_arms: bool = False
     finished: bool = False
 
     def open_window(self, plan: Plan) -> None:
@@ -85,6 +88,26 @@ class Warmup:
             self.open_window(plan)
         for ensemble in ensembles:
             ensemble.forget()
+
+    @property
+    def needs_arms(self) -> bool:
+        return (
+            self.far_from_gaussian
+            and self.steps == self.window_start >= _ARMS_STEP
+            and not self.sought_arms
+        )
+
+    def add_arms(
+        self, walker: Walker, plan: Plan, ensembles: list[Ensemble], search: Search
+    ) -> None:
+        if len(ensembles[0].heats) == 1:  # hot rungs enter the arms by themselves
+            points = np.concatenate([ensemble.points for ensemble in ensembles])
+            fitted, log_mass = ensembles[0].tunings[0].components, search.modes.found[0].log_mass
+            generator = streams.generator(plan.seed, streams.Purpose.ARMS)
+            arms, weights = find_arms(walker.posterior, points, fitted, log_mass, generator)
+            for ensemble in ensembles if arms else []:
+                ensemble.tunings[0].add_arms(arms, weights)
+        self.sought_arms = True
 
     def _is_over(
         self, walker: Walker, plan: Plan, ensembles: list[Ensemble], settled: bool

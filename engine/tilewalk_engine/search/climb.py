@@ -48,10 +48,11 @@ def climb(
     generator: np.random.Generator,
     moving: AnyArray | None = None,
 ) -> Climb:
-    """`starts` have finite densities. `moving` marks the coordinates that may change."""
+    """`starts` have finite densities. `moving` marks equally many coordinates of each as free."""
     count, dimensions = starts.shape
-    identity = np.eye(dimensions)[:, slice(None) if moving is None else moving]
-    directions = identity.shape[1]
+    marks = np.broadcast_to(True if moving is None else moving, starts.shape)
+    identity = np.eye(dimensions)[marks.nonzero()[1].reshape(count, -1)].swapaxes(1, 2)
+    directions = identity.shape[2]
     axes = np.maximum(1e-3 * np.abs(starts), 1)[:, :, None] * identity
     now = Places(starts.copy(), posterior.log_density(starts), axes)
     fullest = Places(starts.copy(), np.full(count, -np.inf), axes.copy())

@@ -69,7 +69,7 @@ class Modes:
             extent = _extent(posterior, ends, climber)
             # A climb down a funnel's neck ends only when it runs out of digits.
             if extent and np.all(extent.factor.diagonal() > 8 * np.spacing(np.abs(point))):
-                log_mass = height + _log_normaliser(extent)
+                log_mass = height + extent.log_normaliser
                 if not self.found or log_mass > self.found[0].log_mass - _HOPELESS:
                     log_mass = _log_mean(_log_weights(posterior, extent, generator), log_mass)
                 self._connect(posterior, Mode(extent, height, log_mass, int(finds[climber])))
@@ -115,7 +115,7 @@ class Modes:
         heights = posterior.log_density(starts[:1])
         axes = curvature.widened(posterior, starts[:1], heights, identity)[0]
         extent, height = Ellipsoid.from_axes(starts[0], axes), float(heights[0])
-        self._insert(Mode(extent, height, height + _log_normaliser(extent), 0))
+        self._insert(Mode(extent, height, height + extent.log_normaliser, 0))
 
     def _insert(self, mode: Mode) -> None:
         self.found = sorted([*self.found, mode], key=lambda m: -m.log_mass)[:_MOST_MODES]
@@ -150,15 +150,11 @@ def _extent(posterior: Posterior, places: Places, climber: int) -> Ellipsoid | N
     return Ellipsoid.from_axes(places.points[climber], axes[0]) if np.isfinite(axes).all() else None
 
 
-def _log_normaliser(extent: Ellipsoid) -> float:
-    return extent.log_volume + 0.5 * len(extent.centre) * math.log(2 * math.pi)
-
-
 def _log_weights(posterior: Posterior, extent: Ellipsoid, generator: np.random.Generator) -> Array:
     """Importance weights of Gaussian draws. Their mean estimates the mass near `extent`."""
     normals = generator.standard_normal((_MASS_DRAWS, len(extent.centre)))
     heights = posterior.log_density(extent.place(normals))
-    return np.asarray(heights + 0.5 * np.sum(normals**2, axis=1) + _log_normaliser(extent))
+    return np.asarray(heights + 0.5 * np.sum(normals**2, axis=1) + extent.log_normaliser)
 
 
 def _log_mean(log_weights: Array, laplace: float) -> float:

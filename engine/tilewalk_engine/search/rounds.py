@@ -72,10 +72,11 @@ class Search:
         heights = posterior.log_density(pool)
         ranked = pool[np.argsort(-heights, kind="stable")[: np.isfinite(heights).sum()]]
         # The best candidates tend to share a basin, so half of the climbers start elsewhere.
-        others = generator.permutation(ranked[climbers // 2 : max(climbers, len(ranked) // 2)])
+        others = generator.permutation(ranked[climbers // 2 : max(climbers, len(ranked) * 4 // 5)])
         starts = np.concatenate([ranked[: climbers // 2], others])[:climbers]
         if self.rounds and len(starts):
-            starts = candidates.scan(posterior, starts, pool, generator, _SCAN_TRIES)
+            # A scan leads to the highest peak, so the others must stay free to find lower ones.
+            starts[::2] = candidates.scan(posterior, starts[::2], pool, generator, _SCAN_TRIES)
         given = given[: 0 if self.rounds else 4]
         starts = np.concatenate([given, starts])
         if len(starts):

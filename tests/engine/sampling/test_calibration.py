@@ -60,6 +60,7 @@ HARD = {
     "funnel": (targets.funnel, 0),
     "banana": (targets.banana, 0),
     "bent arm": (targets.bent_arm, 0),
+    "saturation": (targets.saturation, 0),
     "100 dimensions": (lambda: targets.correlated(100), 0),
     "50 dimensions": (lambda: targets.correlated(50), 18),
 }

@@ -17,7 +17,7 @@ JOBS = {
         {"walkers": 200, "steps": 300, "thin": 3, "fold": False},
     ),
     "several modes, tempered": (*targets.two_modes()[:2], {"temperatures": 6, "walkers": 22}),
-    "slow and thinned": (*targets.banana()[:2], {"target_ess": 300}),
+    "with arms, and thinned": (*targets.banana()[:2], {"target_ess": 300}),
 }
 
 

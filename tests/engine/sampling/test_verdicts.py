@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from tests.engine import targets
-from tests.engine.fitting import assert_right, fit
+from tests.engine.fitting import assert_right, errors, fit
 
 
 def test_a_short_run_keeps_its_results_and_says_how_many_steps_it_needs():
@@ -64,6 +64,12 @@ def test_modes_that_are_never_crossed_are_not_converged(sampler):
     assert "tempering" in result.warnings["separate_modes"]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_lower_peak_is_found_often_enough_to_be_trusted(seed):
+    text = "param a ~ mixture([0.3, 0.7], [normal(-5, 1), normal(5, 1)])"
+    assert_right(fit(text, prior_only=True, seed=seed), {"a": (2, 22**0.5)})
+
+
 def test_a_light_mode_that_would_widen_an_sd_is_named():
     text = """param x in (-100, 100)
 target += logaddexp(logpdf(normal(0, 0.1), x), log(1e-4) + logpdf(normal(50, 0.1), x))"""
@@ -105,10 +111,13 @@ def test_a_funnel_is_given_up_early_and_named():
     assert "heavy_tail" not in result.warnings
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_run_does_not_stop_before_it_has_found_a_ridges_far_arm(seed):
-    text, data, exact = targets.bent_arm()
-    assert_right(fit(text, data, seed=seed), exact)
+@pytest.mark.parametrize("make", [targets.bent_arm, targets.saturation])
+def test_a_run_does_not_stop_before_it_has_found_a_thin_arm(make):
+    text, data, exact = make()
+    results = [fit(text, data, seed=seed) for seed in range(5)]
+    found = [errors(result, exact) for result in results if result.report.converged]
+    assert len(found) >= 4
+    assert np.max(found) < 0.1
 
 
 def test_fifty_correlated_dimensions_converge():
