@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KERNEL_ENV ?= .venv-kernel
 
-.PHONY: run serve test test-kernel test-long bench bench-service lint
+.PHONY: run serve test test-kernel test-long bench bench-dimensions bench-service lint
 
 run: $(VENV)/.base
 	$(BIN)/tilewalk run examples/line/model.tw --data examples/line/data.json
@@ -25,8 +25,16 @@ test-long: $(VENV)/.extra-test
 	$(BIN)/pytest -m long
 
 # Where these two are set, they hold NumPy to an older kernel, which would be unfair to the peers.
+BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m
+
 bench: $(VENV)/.extra-bench
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks.throughput
+	$(BENCH) benchmarks.throughput
+	$(BENCH) benchmarks.posteriors $(if $(CASES),--cases $(CASES))
+	$(BENCH) benchmarks.scaling
+	$(BENCH) benchmarks.peak
+
+bench-dimensions: $(VENV)/.extra-bench
+	$(BENCH) benchmarks.dimensions
 
 # Needs redis-server and PostgreSQL.
 bench-service: $(VENV)/.extra-test

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-_COLOURS = {"Tilewalk": "#1f6fb2", "Stan": "#b2541f"}
+_COLOURS = {"Tilewalk": "#1f6fb2", "Stan": "#e3a072", "Stan, `fast_math`": "#9c4514"}
 
 
 def draw(rates: dict[str, dict[str, float]], path: Path) -> None:
@@ -14,11 +14,16 @@ def draw(rates: dict[str, dict[str, float]], path: Path) -> None:
     for name in names:
         axes.plot(list(rates[name].values()), [name] * len(rates[name]), color="0.75", zorder=1)
     for sampler, colour in _COLOURS.items():
-        axes.scatter([rates[name][sampler] for name in names], names, color=colour, label=sampler)
+        axes.scatter(
+            [rates[name][sampler] for name in names],
+            names,
+            color=colour,
+            label=sampler.replace("`", ""),
+        )
     axes.set(xscale="log", xlabel="Effective samples a second, of the worst parameter")
     axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.grid(axis="x", color="0.92")
     axes.set_axisbelow(True)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    figure.legend(loc="outside upper right", ncols=3, frameon=False)
     figure.savefig(path, dpi=110)

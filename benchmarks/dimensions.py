@@ -11,13 +11,15 @@ _MODELS = {
 
 def main() -> None:
     columns = ["Model", "Dimensions", "Tilewalk", "Stan", "Metric", "Ratio"]
-    tables.print_head("ESS a second, in a default job of 60 s at most", columns)
+    tables.print_head("ESS a second, in a default job of 30 s at most", columns)
     with fresh_service() as service:
         for name, make in _MODELS.items():
             for dimensions in (10, 30, 100, 300):
                 problem = make(dimensions)
-                mine = ours(service, problem, max_seconds=60)
-                theirs = max(stans(problem, 1_000, ("diag_e", "dense_e")), key=lambda o: o.rate)
+                mine = ours(service, problem, max_seconds=30)
+                theirs = max(
+                    stans(problem, 1_000, False, ("diag_e", "dense_e")), key=lambda o: o.rate
+                )
                 figures = [mine.rate, theirs.rate, theirs.note, mine.rate / theirs.rate]
                 tables.print_row([name + mine.note, dimensions, *figures])
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.judging import ess_of_ensembles
 from benchmarks.problems import Data, Problem
 
 Sample = Callable[[int], Any]  # takes that many steps, and returns (steps, walkers, dimensions)
@@ -129,3 +130,10 @@ def best_rate(
                 steps = max(20, int(best * seconds))
             rates.append((best * walkers, f"{walkers} walkers, {form}"))
     return max(rates)
+
+
+def ess_of_a_walker_step(peer: str, problem: Problem) -> float:
+    """In a run of 3,000 steps, less the first 500. It is the same in every form."""
+    _, sample = next(PEERS[peer](problem, 32))
+    draws = sample(3_000)[500:]
+    return ess_of_ensembles(draws, 1) / draws[..., 0].size

@@ -26,7 +26,7 @@ from tests.service.harness import Server
 class Outcome:
     seconds: float
     ess: float
-    note: str
+    note: str = ""
 
     @property
     def rate(self) -> float:
@@ -59,15 +59,17 @@ def ours(service: httpx.Client, problem: Problem, **sampler: Any) -> Outcome:
     ess = 0.0  # if the time ran out in warm-up
     if job["progress"]["steps"] >= 4 * (job["sampler"]["thin"] or 1):
         parameters = np.load(io.BytesIO(chain.content))["chain"][
-            ..., : compiled(problem).dimensions
+            ..., : compiled(problem).parameter_values
         ]
         ess = judging.ess_of_ensembles(parameters, job["sampler"]["ensembles"])
     service.delete(f"/v1/jobs/{job['id']}")
     return Outcome(seconds, ess, "" if job["converged"] else " (not converged)")
 
 
-def stans(problem: Problem, samples: int, metrics: tuple[str, ...] = stan.METRICS) -> list[Outcome]:
-    fits = stan.fits(problem, samples, metrics)
+def stans(
+    problem: Problem, samples: int, fast_math: bool, metrics: tuple[str, ...] = stan.METRICS
+) -> list[Outcome]:
+    fits = stan.fits(problem, samples, fast_math, metrics)
     return [Outcome(fit.seconds, judging.ess_of_chains(fit.draws), fit.metric) for fit in fits]
 
 
@@ -83,33 +85,41 @@ def _read_cases(folder: Path) -> Iterator[Problem]:
             yield Problem(name or case.name, model.read_text(), data, stan=program)
 
 
+_STANS = {"Stan": False, "Stan, `fast_math`": True}  # which, like Tilewalk, folds some sums
+_RATIOS = ["Ratio", "Ratio to `fast_math`"]
+
+
 def _default_jobs(cases: list[Problem]) -> None:
-    tables.print_head("Seconds for a default job", ["Model", "Tilewalk", "Stan", "Metric", "Ratio"])
+    tables.print_head("Seconds for a default job", ["Model", "Tilewalk", *_STANS, *_RATIOS])
     ratios = []
     with fresh_service() as service:
         for problem in cases:
             mine = ours(service, problem)
-            theirs = min(stans(problem, 1_000), key=lambda outcome: outcome.seconds)
-            ratios.append(theirs.seconds / mine.seconds)
-            row = [problem.name + mine.note, mine.seconds, theirs.seconds, theirs.note, ratios[-1]]
-            tables.print_row(row)
-    tables.print_row(["Geometric mean", "", "", "", geometric_mean(ratios)])
+            theirs = [
+                min(o.seconds for o in stans(problem, 1_000, fast)) for fast in _STANS.values()
+            ]
+            ratios.append([seconds / mine.seconds for seconds in theirs])
+            tables.print_row([problem.name + mine.note, mine.seconds, *theirs, *ratios[-1]])
+    tables.print_row(["Geometric mean", "", "", "", *map(geometric_mean, np.transpose(ratios))])
 
 
 def _long_jobs(cases: list[Problem]) -> dict[str, dict[str, float]]:
-    columns = ["Model", "Tilewalk", "With `fold: false`", "Stan", "Metric", "Ratio"]
-    tables.print_head("ESS a second, to an ESS of 100,000", columns)
-    rates = {}
+    columns = ["Model", "Tilewalk", "Tilewalk, `fold: false`", *_STANS, *_RATIOS]
+    tables.print_head("ESS a second, to an ESS of about 100,000", columns)
+    rates, ratios = {}, []
     with fresh_service() as service, fresh_service() as second_service:
         for problem in cases:
             mine = ours(service, problem, target_ess=100_000)
             plain = ours(second_service, problem, target_ess=100_000, fold=False)
-            theirs = max(stans(problem, 25_000), key=lambda outcome: outcome.rate)
-            rates[problem.name] = {"Tilewalk": mine.rate, "Stan": theirs.rate}
-            figures = [mine.rate, plain.rate, theirs.rate, theirs.note, mine.rate / theirs.rate]
+            theirs = {
+                name: max(o.rate for o in stans(problem, 25_000, fast))
+                for name, fast in _STANS.items()
+            }
+            rates[problem.name] = {"Tilewalk": mine.rate} | theirs
+            ratios.append([mine.rate / rate for rate in theirs.values()])
+            figures = [mine.rate, plain.rate, *theirs.values(), *ratios[-1]]
             tables.print_row([problem.name + mine.note, *figures])
-    mean = geometric_mean(rate["Tilewalk"] / rate["Stan"] for rate in rates.values())
-    tables.print_row(["Geometric mean", "", "", "", "", mean])
+    tables.print_row(["Geometric mean", "", "", "", "", *map(geometric_mean, np.transpose(ratios))])
     return rates
 
 

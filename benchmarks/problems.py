@@ -10,7 +10,7 @@ from scipy.special import expit
 Data = dict[str, Any]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Problem:
     name: str
     model: str

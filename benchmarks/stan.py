@@ -67,7 +67,7 @@ parameters { vector[K] beta; }
 model { beta ~ normal(0, 5); y ~ bernoulli_logit_glm(X, 0, beta); }""",
 }
 METRICS = ("dense_e", "diag_e")
-_PATIENCE = 3  # a metric that takes this many times longer than the other is not waited for
+_PATIENCE = 2  # a metric that takes this many times longer than the other is not waited for
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Fit:
     draws: Any  # (chains, draws, parameters)
 
 
-def _sample(problem: Problem, metric: str, samples: int) -> Fit:
+def _sample(problem: Problem, metric: str, samples: int, fast_math: bool) -> Fit:
     import stanli
 
     data = {name: np.asarray(value).tolist() for name, value in problem.data.items()}
@@ -86,7 +86,7 @@ def _sample(problem: Problem, metric: str, samples: int) -> Fit:
     stanli.Model(stan_code="parameters { real x; } model { x ~ std_normal(); }")  # loads Stan
     begun = time.perf_counter()
     model = stanli.Model(
-        stan_code=problem.stan or PROGRAMS[problem.name], data=data, fast_math=True
+        stan_code=problem.stan or PROGRAMS[problem.name], data=data, fast_math=fast_math
     )
     fit = model.sample(seed=1, samples=samples, metric=metric, refresh=0)
     seconds = time.perf_counter() - begun
@@ -94,12 +94,18 @@ def _sample(problem: Problem, metric: str, samples: int) -> Fit:
     return Fit(seconds, metric, np.concatenate([a.reshape(4, samples, -1) for a in arrays], axis=2))
 
 
-def fits(problem: Problem, samples: int, metrics: tuple[str, ...] = METRICS) -> list[Fit]:
+def fits(
+    problem: Problem, samples: int, fast_math: bool, metrics: tuple[str, ...] = METRICS
+) -> list[Fit]:
     """Four chains after 1,000 steps of warm-up, with each metric that ends in good time."""
     done: list[Fit] = []
     for metric in metrics:
         with get_context("spawn").Pool(1) as process:
             patience = 2 + _PATIENCE * done[0].seconds if done else None
             with suppress(TimeoutError):
-                done.append(process.apply_async(_sample, (problem, metric, samples)).get(patience))
+                done.append(
+                    process.apply_async(_sample, (problem, metric, samples, fast_math)).get(
+                        patience
+                    )
+                )
     return done
