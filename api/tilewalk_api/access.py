@@ -52,11 +52,9 @@ def _check_is_local(request: Request, service: Service) -> None:
 def _identify(request: Request, service: Service) -> Caller:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     token = token.strip() if scheme.lower() == "bearer" else ""
-    with service.database.reading() as session:
-        if token and (caller := token_owner(session, token)):
-            return caller
-        is_open = not has_users(session)
-    if is_open:
+    if token and (caller := token_owner(service.database, token)):
+        return caller
+    if not has_users(service.database):
         _check_is_local(request, service)
         return ANYONE
     message = (

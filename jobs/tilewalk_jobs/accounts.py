@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from sqlalchemy import ColumnElement, bindparam, select, true
 from sqlalchemy.orm import Session
 
+from tilewalk_jobs.database import Database
 from tilewalk_jobs.errors import NotFound
 from tilewalk_jobs.tables import NOBODY, Owned, Token, User
 
@@ -51,13 +52,13 @@ def digest_of(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()
 
 
-def token_owner(session: Session, token: str) -> Caller | None:
-    row = session.connection().execute(_TOKEN_OWNER, {"digest": digest_of(token)}).first()
-    return Caller(*row) if row else None
+def token_owner(database: Database, token: str) -> Caller | None:
+    rows = database.query(_TOKEN_OWNER, digest=digest_of(token))
+    return Caller(**rows[0]._mapping) if rows else None
 
 
-def has_users(session: Session) -> bool:
-    return session.connection().scalar(_ANY_USER) is not None
+def has_users(database: Database) -> bool:
+    return bool(database.query(_ANY_USER))
 
 
 def is_user(session: Session, name: str) -> bool:

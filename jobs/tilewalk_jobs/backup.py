@@ -148,13 +148,11 @@ def _copy(source: Settings, target: Settings, upgrade_source: bool) -> Copied:
         closing(Database(source, upgrade=upgrade_source)) as reader,
         closing(Database(target)) as writer,
     ):
-        with writer.reading() as session:
-            ids = (session.scalar(select(table.id).limit(1)) for table in owned_tables())
-            if has_users(session) or any(ids):
-                raise SetupError(
-                    f"{writer.url.database} holds users or jobs, and is left as it is. "
-                    "Restore into an empty database and store."
-                )
+        if has_users(writer) or any(writer.query(select(t.id).limit(1)) for t in owned_tables()):
+            raise SetupError(
+                f"{writer.url.database} holds users or jobs, and is left as it is. "
+                "Restore into an empty database and store."
+            )
         join(source, reader, as_server=False)
         join(target, writer, as_server=True)
         return _Copier(source, reader, target, writer).run()

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import or_, select
+from sqlalchemy import bindparam, or_, select
 from sqlalchemy.orm import Session
 from tilewalk_engine.faults import Fault, Refusal
 from tilewalk_engine.sampling.plan import Plan, make_plan
@@ -27,6 +27,8 @@ from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.spec import Extension, JobSpec
 from tilewalk_jobs.store import JobFolder
 from tilewalk_jobs.tables import ACTIVE, Job, Status
+
+_ACTIVE_AMONG = select(Job.id).where(Job.id.in_(bindparam("ids")), Job.turn.is_not(None))
 
 
 def _submitted_before(
@@ -151,9 +153,7 @@ class Catalogue:
             return shares.places(session, jobs)
 
     def still_active(self, job_ids: Collection[str]) -> set[str]:
-        query = select(Job.id).where(Job.id.in_(job_ids), Job.turn.is_not(None))
-        with self.database.reading() as session:
-            return set(session.scalars(query))
+        return {row.id for row in self.database.query(_ACTIVE_AMONG, ids=list(job_ids))}
 
     def spec(self, job_id: str) -> JobSpec:
         return JobFolder(self.settings, job_id).read_spec(self.get(job_id).amendments)

@@ -3,15 +3,30 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Any
 
+import jiter
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, inspect, make_url, text
+from pydantic_core import to_json
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    Executable,
+    Row,
+    create_engine,
+    event,
+    exc,
+    inspect,
+    make_url,
+    text,
+)
 from sqlalchemy.orm import Session, sessionmaker
 
 from tilewalk_jobs.errors import SetupError
@@ -23,7 +38,8 @@ OUTAGES = (exc.OperationalError, exc.InternalError, exc.InterfaceError, exc.Time
 _CLOCK = "date_part('epoch', clock_timestamp())"
 # The timeout takes the lock from a process that froze while it held it. The key spells "tilewalk".
 _LOCK = text(
-    f"SELECT {_CLOCK}, set_config('idle_in_transaction_session_timeout', :patience, true) "
+    f"SELECT {_CLOCK}, set_config('idle_in_transaction_session_timeout', :patience, true), "
+    "CASE WHEN :hasty THEN set_config('synchronous_commit', 'off', true) END "
     "FROM pg_advisory_xact_lock(8388354994069990507)"
 )
 _POSTGRESQL_OPTIONS = {
@@ -32,6 +48,13 @@ _POSTGRESQL_OPTIONS = {
     "keepalives_idle": "5",
     "keepalives_interval": "2",
     "tcp_user_timeout": "10000",
+}
+_ENGINE_OPTIONS: dict[str, Any] = {
+    "hide_parameters": True,
+    "json_serializer": lambda value: to_json(value, inf_nan_mode="null").decode(),
+    "json_deserializer": lambda text: jiter.from_json(
+        text.encode() if isinstance(text, str) else bytes(text)
+    ),
 }
 
 
@@ -56,27 +79,29 @@ def _configure(connection: sqlite3.Connection, _record: object) -> None:
 
 def _begin(connection: Connection) -> None:
     # SQLite fails a reader that turns writer after another's commit, so writers lock up front.
-    writes = connection.get_execution_options().get("writes")
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+    if care := connection.get_execution_options().get("writes"):
+        connection.exec_driver_sql(f"PRAGMA synchronous={care}")
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if care else "BEGIN")
 
 
-def _engines(url: URL) -> tuple[Engine, Engine]:
-    """One for readers and one for writers, with the same connections."""
+def _engines(url: URL) -> tuple[Engine, Engine, Engine]:
+    """For readers, writers and lone queries, with the same connections."""
     if url.get_backend_name() == "sqlite":
-        engine = create_engine(url, max_overflow=-1, hide_parameters=True)
+        engine = create_engine(url, max_overflow=-1, **_ENGINE_OPTIONS)
         event.listen(engine, "connect", _configure)
         event.listen(engine, "begin", _begin)
-        return engine, engine.execution_options(writes=True)
+        return engine, engine, engine
     engine = create_engine(
         url.set(drivername="postgresql+psycopg", query=_POSTGRESQL_OPTIONS | dict(url.query)),
         isolation_level="REPEATABLE READ",
         pool_size=10,
         max_overflow=0,
         pool_pre_ping=True,
-        hide_parameters=True,
+        **_ENGINE_OPTIONS,
     )
     # A writer must see what was committed while it waited for the lock.
-    return engine, engine.execution_options(isolation_level="READ COMMITTED")
+    for_writers = engine.execution_options(isolation_level="READ COMMITTED")
+    return engine, for_writers, engine.execution_options(isolation_level="AUTOCOMMIT")
 
 
 class Database:
@@ -85,7 +110,7 @@ class Database:
     def __init__(self, settings: Settings, *, upgrade: bool = True) -> None:
         default = URL.create("sqlite", database=str(settings.default_database))
         self.url = make_url(settings.database_url or default)
-        self._engine, for_writers = _engines(self.url)
+        self._engine, for_writers, self._for_queries = _engines(self.url)
         self._readers = sessionmaker(self._engine, expire_on_commit=False)
         self._writers = sessionmaker(for_writers, expire_on_commit=False)
         self._patience = f"{round(1000 * min(max(settings.lease_seconds, 2), 30))}ms"
@@ -103,14 +128,24 @@ class Database:
         """A transaction that sees the database at one moment."""
         return self._readers.begin()
 
+    def query(self, statement: Executable, **values: Any) -> Sequence[Row[Any]]:
+        """Run one query without a session, for those that are asked many times a second."""
+        with self._for_queries.connect() as connection:
+            return connection.execute(statement, values).all()
+
     @contextmanager
-    def writing(self) -> Iterator[Session]:
-        """A transaction that no other writer overlaps. Do nothing slow in it."""
+    def writing(self, *, durable: bool = True) -> Iterator[Session]:
+        """A transaction that no other writer overlaps. Do nothing slow in it.
+
+        One that is not `durable` does not wait for the disk, and a crash may undo it.
+        """
         with self._writer_lock, self._writers.begin() as session:
             if self._engine.dialect.name == "postgresql":
-                session.info["now"] = session.scalar(_LOCK, {"patience": self._patience})
+                session.info["now"] = session.scalar(
+                    _LOCK, {"patience": self._patience, "hasty": not durable}
+                )
             else:
-                session.connection()
+                session.connection(execution_options={"writes": "FULL" if durable else "NORMAL"})
             yield session
 
     def close(self) -> None:

@@ -37,7 +37,7 @@ class Heartbeat:
 
 
 def record_heartbeat(database: Database, beat: Heartbeat, valid_seconds: float) -> None:
-    with database.writing() as session:
+    with database.writing(durable=False) as session:
         forgotten = Device.alive_until < now(session) - _FORGET_AFTER_SECONDS
         session.execute(delete(Device).where(forgotten, Device.name != beat.name))
         until = now(session) + valid_seconds

@@ -98,7 +98,8 @@ class Leases:
 
     def claim(self) -> Lease | None:
         while True:
-            with self._database.writing() as session:
+            # If a crash undoes the claim, its token is gone too, and the slice is not committed.
+            with self._database.writing(durable=False) as session:
                 device = session.get(Device, self._holder)
                 if (device and device.drained) or version_problem(session):
                     return None
@@ -149,6 +150,8 @@ class Leases:
         )
 
     def segments(self, lease: Lease) -> list[Segment]:
+        if lease.checkpoint is None:
+            return []
         with self._database.reading() as session:
             return committed_segments(session, lease.job_id)
 
@@ -163,7 +166,7 @@ class Leases:
             job = _held(session, lease)
             is_due = (job.lease_ends_at or 0) < now(session) + period * 2 / 3
         if is_due:
-            with self._database.writing() as session:
+            with self._database.writing(durable=False) as session:
                 _held(session, lease).lease_ends_at = now(session) + period
         return job.cancelling
 
@@ -183,7 +186,7 @@ class Leases:
 
     def commit(self, lease: Lease, done: Slice, seconds: float) -> None:
         report = done.report
-        with self._database.writing() as session:
+        with self._database.writing() as session, session.no_autoflush:  # one UPDATE of the job
             job = self._settle(session, lease, seconds)
             if done.segment:
                 session.add(SegmentRow(job_id=job.id, **asdict(done.segment)))

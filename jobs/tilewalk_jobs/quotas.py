@@ -42,8 +42,12 @@ def with_defaults(settings: Settings, own: dict[str, Any]) -> Quotas:
 
 
 def _quotas(session: Session, settings: Settings, owner: str) -> Quotas:
-    user = None if owner == NOBODY else session.get(User, owner)
-    return with_defaults(settings, user.quotas) if user else Quotas()
+    key = ("quotas", owner)
+    if key not in session.info:  # one transaction may check several
+        user = None if owner == NOBODY else session.get(User, owner)
+        session.info[key] = with_defaults(settings, user.quotas) if user else Quotas()
+    quotas: Quotas = session.info[key]
+    return quotas
 
 
 def _stored_bytes(session: Session, owner: str) -> int:

@@ -37,6 +37,7 @@ def move(session: Session, job: Job) -> None:
 def next_job(session: Session, eligible: ColumnElement[bool]) -> Job | None:
     has_work = exists().where(Job.owner == Share.owner, Job.device == Share.kind, eligible)
     share = session.scalar(select(Share).where(has_work).order_by(Share.tag, Share.owner).limit(1))
+    session.info["share"] = share  # keeps it loaded for `start_turn`
     if share is None:
         return None
     query = select(Job).where(Job.owner == share.owner, Job.device == share.kind, eligible)

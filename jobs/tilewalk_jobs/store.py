@@ -137,6 +137,10 @@ class Folder:
     def writing(self, name: str) -> AbstractContextManager[BinaryIO]:
         return self._store.writing(f"{self._prefix}/{name}")
 
+    def write(self, name: str, content: bytes) -> None:
+        with self.writing(name) as file:
+            file.write(content)
+
     def file(self, name: str) -> Path:
         return self._store.file(f"{self._prefix}/{name}")
 

@@ -7,17 +7,18 @@ import numpy as np
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import text, update
+from sqlalchemy import insert, select, text, update
 from tilewalk_engine.report import Report
 from tilewalk_jobs.chains import StoredChain
-from tilewalk_jobs.database import Database
+from tilewalk_jobs.database import OUTAGES, Database
 from tilewalk_jobs.errors import Conflict, SetupError
 from tilewalk_jobs.installation import join
 from tilewalk_jobs.leases import LeaseLost, Leases
+from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.slices import Segment, Slice
 from tilewalk_jobs.spec import Extension, JobSpec
 from tilewalk_jobs.store import JobFolder
-from tilewalk_jobs.tables import Base, Installation, Job
+from tilewalk_jobs.tables import Base, Installation, Job, Ledger
 
 from tests.service.harness import line
 
@@ -80,6 +81,22 @@ def test_a_worker_of_another_version_claims_nothing_and_an_upgrade_is_noted(cata
     join(catalogue.settings, catalogue.database, as_server=True)
     worker.commit(worker.claim(), ten_steps(job, finished=True), 1.0)
     assert [each["code"] for each in catalogue.get(job.id).service_warnings] == ["upgraded"]
+
+
+def test_a_writer_that_freezes_loses_the_databases_lock(postgres, tmp_path):
+    settings = Settings(data_dir=tmp_path, database_url=postgres.new_database(), lease_seconds=1)
+    frozen, awake = Database(settings), Database(settings)
+    add = insert(Ledger).values(stored_bytes=0)
+
+    def freeze_while_another_writes():
+        with frozen.writing() as session:
+            session.execute(add.values(owner="frozen"))
+            with awake.writing() as other:
+                other.execute(add.values(owner="awake"))
+
+    with pytest.raises(OUTAGES):
+        freeze_while_another_writes()
+    assert frozen.query(select(Ledger.owner)) == [("awake",)]
 
 
 def test_a_chain_reads_as_one_array_across_segments_and_appends(catalogue):

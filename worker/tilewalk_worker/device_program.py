@@ -3,12 +3,14 @@
 Accelerators are held by processes of its own, which take the sampling steps.
 """
 
+import gc
 import logging
 import os
 import signal
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 
@@ -100,11 +102,13 @@ class _LoadedJob:
         report = self._run.report()
         begun = time.perf_counter()
         checkpoint_name, segment_name = file_names(order.lease)
-        with self._folder.writing(checkpoint_name) as file:
-            checkpoint_bytes = file.write(self._run.checkpoint())
-        segment = self._chain.write_segment(segment_name)
+        checkpoint = self._run.checkpoint()
+        with ThreadPoolExecutor(1) as pool:  # so that both files wait for the store at once
+            saved = pool.submit(self._folder.write, checkpoint_name, checkpoint)
+            segment = self._chain.write_segment(segment_name)
+        saved.result()
         timings = {"load": load_seconds, "store": time.perf_counter() - begun}
-        sizes = checkpoint_bytes, self._folder.size(segment_name) if segment else 0
+        sizes = len(checkpoint), self._folder.size(segment_name) if segment else 0
         return Slice(report, checkpoint_name, segment, cancelled, timings, *sizes, next_device)
 
 
@@ -154,6 +158,7 @@ def main() -> None:
     assignments: SimpleQueue[_Assignment] = SimpleQueue()
     threading.Thread(target=_listen, args=(pipe, assignments), daemon=True).start()
     warm_up(settings.compile_cache)
+    gc.freeze()  # what is loaded lives on, and searching it would slow every small job
     link = make_link(DeviceName.read(sys.argv[2]), settings)
     if link:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that the link is closed

@@ -98,9 +98,8 @@ def _serve(
     join(settings, database, as_server=True)
     host, port = listener.getsockname()[:2]
     service = Service(settings, database, is_loopback(host))
-    with database.reading() as session:
-        if not is_loopback(host) and not has_users(session):
-            click.echo("Until `tilewalk users add` makes a user, requests are refused.", err=True)
+    if not is_loopback(host) and not has_users(database):
+        click.echo("Until `tilewalk users add` makes a user, requests are refused.", err=True)
     for device in devices:
         device.require_accelerators()
     notify = service.waiters.notify

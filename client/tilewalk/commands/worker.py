@@ -1,5 +1,6 @@
 """`tilewalk worker`: one Celery worker, apart from the API."""
 
+import gc
 from contextlib import closing
 from pathlib import Path
 
@@ -38,5 +39,6 @@ def worker(name: str, data_dir: Path | None) -> None:
         device.require_accelerators()
         running = stack.enter_context(Worker(settings, database, device))
         click.echo(f"Worker {running.name} takes jobs from {database.url.database}")
+        gc.freeze()  # what is loaded lives on, and searching it would slow every claim
         running.wait()
         raise click.ClickException("Celery has stopped. The log above has the cause.")
