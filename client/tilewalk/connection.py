@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 import httpx
 
-from tilewalk.errors import Busy, Error, Json, Refused, refusal
+from tilewalk.errors import AtQuota, Busy, Error, Json, Refused, refusal
 from tilewalk.private_server import PrivateServer
 
 ACTIVE = ("queued", "running")
@@ -33,20 +33,22 @@ def _check(reply: httpx.Response) -> None:
     """Raise the error that a reply stands for, if any."""
     if reply.is_success:
         return
-    status = reply.status_code
+    status, kind = reply.status_code, None
     reply.read()
     try:
         problems = reply.json()["detail"]
-        message = problems[0]["msg"]
+        message, kind = problems[0]["msg"], problems[0]["type"]
     except (ValueError, LookupError, TypeError):
         cause = "Is that a Tilewalk server?" if status < 500 else "See the server's log."
         message = f"{reply.url.copy_with(query=None, userinfo=b'')} answered {status}. {cause}"
-    else:
-        if status in (413, 422):
-            raise Refused(problems)
+    if kind and status in (413, 422):
+        raise Refused(problems)
     pause = reply.headers.get("Retry-After", "")
-    if status in (502, 503, 504) or (status == 429 and pause):
-        raise Busy(message, int(pause) if pause.isdecimal() else 0)
+    seconds = int(pause) if pause.isdecimal() else 0
+    if status == 429 and (kind == "queued_jobs" or (pause and seconds < _PATIENCE_SECONDS)):
+        raise AtQuota(message, seconds)
+    if status in (502, 503, 504) and kind != "out_of_memory":
+        raise Busy(message, seconds)
     raise Error(message)
 
 

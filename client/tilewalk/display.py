@@ -13,6 +13,16 @@ from tilewalk.connection import ACTIVE
 from tilewalk.errors import Json, excerpt, field_of, place_in_model, printable
 from tilewalk.summary import Summary, aligned
 
+_FLAGS = {
+    "columns": "--columns",
+    "skip_rows": "--skip-rows",
+    "name": "--array",
+    "decimal": "--decimal",
+    "sheet": "--sheet",
+    "prefix": "--data FILE:prefix=NAME",
+    "drop_missing": "--drop-missing",
+}
+
 
 def say(message: str, label: str = "", style: str = "") -> None:
     """Write a line to standard error, which keeps standard output for the result."""
@@ -44,12 +54,22 @@ def describe(problem: Json, model_path: Path | None) -> str:
     return f"--{field.replace('_', '-')}: {problem['msg']}" if field else str(problem["msg"])
 
 
+def say_flags(problems: list[Json]) -> None:
+    """The server's messages name the options as its routes do."""
+    text = " ".join(problem["msg"] for problem in problems)
+    if flags := [
+        f"`{option}` is {flag}" for option, flag in _FLAGS.items() if f"`{option}`" in text
+    ]:
+        say(f"On the command line, {', '.join(flags)}.")
+
+
 def show_problems(problems: list[Json], model_path: Path | None, model: str) -> None:
     for problem in problems:
         say_error(describe(problem, model_path))
         if place := place_in_model(problem):
             for line in excerpt(model, *place):
                 say(line)
+    say_flags(problems)
 
 
 def verdict(job: Json) -> str:

@@ -59,11 +59,15 @@ class JobFailed(Error):
 
 
 class Busy(Error):
-    """The server asks for the request again later."""
+    """The same request may succeed later: after `seconds`, if the server says so."""
 
-    def __init__(self, message: str, seconds: float = 1.0) -> None:
+    def __init__(self, message: str, seconds: float = 0.0) -> None:
         super().__init__(message)
         self.seconds = seconds
+
+
+class AtQuota(Busy):
+    """At a quota that passes by itself, as jobs end."""
 
 
 class TilewalkWarning(UserWarning):

@@ -121,8 +121,8 @@ def test_unconverged_and_failed_jobs_have_their_exit_codes(run):
         ("--out chain.txt", ".npz"),
         ("--out nowhere/chain.npz", "Cannot write"),
         ("--out data.json", "overwrite"),
-        ("--data data.json", "`x` is in both"),
-        ("--data model.tw", "reads data as JSON"),
+        ("--data data.json", "`y` is in both"),
+        ("--data nothing.csv", "no data file"),
     ],
 )
 def test_refused_input(run, flags, cause):

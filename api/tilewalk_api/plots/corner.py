@@ -61,11 +61,11 @@ def draw(subject: Subject) -> Figure:
         if None not in quantiles:
             for value in scale.apply(np.array(quantiles)):
                 axes.axvline(value, color=INK, linestyle="dashed", linewidth=0.7)
-            axes.set_title(f"{subject.label(place)}\n{_estimate(*quantiles)}")
+            axes.set_title(f"{subject.label(place)}\n{estimate(*quantiles)}")
     return figure
 
 
-def _estimate(low: float, median: float, high: float) -> str:
+def estimate(low: float, median: float, high: float) -> str:
     """The summary's median and 68% interval, down to the second digit of its narrower side."""
     sides = [side for side in (median - low, high - median) if side > 0]
     if not sides:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from tilewalk_api.readers.reading import fault, quoted
+from tilewalk_api.readers.reading import Reading, fault, quoted
 
 MISSING = ["", "NA", "NaN", "nan", "NAN", "null", "NULL", "N/A", "n/a", "#N/A", "<NA>"]
 TRUE, FALSE = ["true", "True", "TRUE"], ["false", "False", "FALSE"]
@@ -58,7 +58,9 @@ class Notation:
         return numbers.scatter(places, mended)
 
 
-def find_notation(columns: list[pl.Series], lines: list[int], separator: str) -> Notation:
+def find_notation(
+    columns: list[pl.Series], lines: list[int], separator: str, reading: Reading
+) -> Notation:
     """From the first rows. A later cell that does not follow them is text, which is reported."""
     cells = pl.concat(columns)
 
@@ -70,10 +72,14 @@ def find_notation(columns: list[pl.Series], lines: list[int], separator: str) ->
             return None
         return f"{quoted(cells[places[0]])} on line {lines[places[0] % len(lines)]}"
 
+    choose = "Set `decimal` to `,` or `.`: the other mark then separates thousands."
     comma = first(f"{_pattern(',', '.')}|{_GROUPED}", ",")
     if not comma:
+        # Semicolons mostly come from places where 1.234 is a whole number.
+        point = separator == ";" and first(_GROUPED, ".")
+        if point and not first(_pattern(".", ","), ".", unless=_GROUPED):
+            reading.warn("thousands", f"The point of {point} is read as a decimal point. {choose}")
         return Notation(".")
-    choose = "Set `decimal` to `,` or `.`: the other mark then separates thousands."
     if point := first(_pattern(".", ",", "") + f"|{_GROUPED}", "."):
         raise fault(f"{comma} has a comma, but {point} has a point. {choose}", "ambiguous")
     if separator != ";" and not first(_pattern(",", "."), ",", unless=_GROUPED):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tilewalk_engine.faults import Fault
 
 from tilewalk_api.readers.cells import MISSING, is_number
-from tilewalk_api.readers.reading import ReadOptions, fault, quoted
+from tilewalk_api.readers.reading import ReadOptions, counted, fault, quoted
 
 RULE = re.compile(r"[-=+|:\s\x1f]*(---|===)[-=+|:\s\x1f]*|\\(hline|(top|mid|bottom)rule)\s*")
 _UNIT = re.compile(r"\[.*\]|\(.*\)|-*")
@@ -145,13 +145,18 @@ class Sample:
 
     def _headerless(self, above: list[Row], first: Row) -> Fault:
         count = self.width - self._first
-        start = f"The numbers start on line {first.line} ({_shown(first)}), in {_columns(count)}"
+        shape = counted(count, "column")
+        start = f"The numbers start on line {first.line} ({_shown(first)}), in {shape}"
         fix = "Name the columns with `columns`, such as `" + ",".join("xyzuvw"[:count]) + "`"
         if not above:
             message = f"{start}, with no header. {fix}, or read them as one array with `name`."
             return fault(f"{message} If that line is the header, `skip_rows` leaves it out.")
         last = above[-1]
-        cause = "is no header" if self._fits(last.cells) else f"has {_filled(last.cells)} cells"
+        cause = (
+            "is no header"
+            if self._fits(last.cells)
+            else f"has {counted(_filled(last.cells), 'cell')}"
+        )
         return fault(
             f"{start}, but line {last.line} ({_shown(last)}) {cause}. Mend that line, or else: "
             f"{fix}, and set `skip_rows` to {first.line - 1}."
@@ -174,15 +179,11 @@ class Sample:
         if not self.width <= len(names) <= self._length:
             row = self._rows[start or 0]
             raise fault(
-                f"`columns` names {_columns(len(names))}, but line {row.line} ({_shown(row)}) has "
-                f"{self.width}. Give a name for each."
+                f"`columns` names {counted(len(names), 'column')}, but line {row.line} "
+                f"({_shown(row)}) has {self.width}. Give a name for each."
             )
         return Layout(names, self._rows[0].line)
 
 
 def _shown(row: Row) -> str:
     return quoted(" | ".join(row.cells[:20]), 50)
-
-
-def _columns(count: int) -> str:
-    return f"{count} column{'s' * (count != 1)}"

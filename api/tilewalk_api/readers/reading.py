@@ -46,6 +46,10 @@ def quoted(text: str, most: int = 40) -> str:
     return "'" + "".join(c if c.isprintable() else " " for c in text[:most]) + "'"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def identifier(heading: str) -> str:
     """The documented rule. It gives nothing for a heading with no letter or digit."""
     name = unicodedata.normalize("NFKC", heading[:_MAX_NAME_CHARACTERS]).strip()

@@ -1,5 +1,6 @@
 """A table's rows as variables, read a block at a time."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -10,13 +11,14 @@ from tilewalk_engine.data import Variable
 
 from tilewalk_api.readers.cells import FALSE, MISSING, TRUE, Notation, find_notation
 from tilewalk_api.readers.layout import RULE, Layout
-from tilewalk_api.readers.reading import Reading, fault, identifier, quoted
+from tilewalk_api.readers.reading import Reading, counted, fault, identifier, quoted
 
 JOINT = "\x1f"  # between the cells of a row, whatever the file has there
 Rows = Iterator[tuple[int, str]]  # each with its line; blank ones and comments are left out
 
 _BLOCK_CHARACTERS, _BLOCK_ROWS = 2**24, 200_000
 _EXACT_INTEGERS = 2.0**53
+_TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|mean|average):?")
 
 
 @dataclass
@@ -77,7 +79,7 @@ def _fill(
     notation = Notation(given, is_given=True) if given else None
     count = 0
     for lines, cells in _blocks(rows, layout):
-        notation = notation or find_notation(cells, lines, separator)
+        notation = notation or find_notation(cells, lines, separator, reading)
         for column, some in zip(columns, cells, strict=True):
             column.add(some, lines, notation, is_first=not count)
         count += len(lines)
@@ -112,10 +114,11 @@ def _without_spare_cells(line: int, text: str, width: int) -> str:
     *cells, spare = text.split(JOINT, width)
     if len(cells) == width and not spare.replace(JOINT, "").strip():
         return JOINT.join(cells)
+    count = text.count(JOINT) + 1
     raise fault(
-        f"Line {line} ({quoted(text.replace(JOINT, ' | ', 20), 50)}) has {text.count(JOINT) + 1} "
-        f"cells, but the table has {width} columns. Write NA for a missing cell, put quotes round "
-        "a cell that holds the separator, or start a line that is no row with #.",
+        f"Line {line} ({quoted(text.replace(JOINT, ' | ', 20), 50)}) has {counted(count, 'cell')}, "
+        f"but the table has {counted(width, 'column')}. Write NA for a missing cell, put quotes "
+        "round a cell that holds the separator, or start a line that is no row with #.",
         "ragged",
     )
 
@@ -156,6 +159,9 @@ def _variable(column: _Column, name: str, reading: Reading) -> Variable:
             f"`{name}` is read as text, since {where} is not a number"
             f" ({column.number_count:,} of its {len(cells):,} cells are). For a gap, write NA.",
         )
+    if _TOTAL.fullmatch(cells[-1]) and (cells == cells[-1]).sum() == 1:
+        message = f"The last row has {quoted(cells[-1])} in `{name}`, and is read as data."
+        reading.warn("total_row", f"{message} If it sums up the others, remove it.")
     cells = cells.str.normalize("NFC").set(is_missing, None)
     labels = cells.drop_nulls().unique().sort()
     codes = cells.cast(pl.Enum(labels)).to_physical().cast(pl.Float64).to_numpy()

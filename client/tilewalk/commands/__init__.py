@@ -5,6 +5,7 @@ import click
 from tilewalk.commands.backup import backup, restore
 from tilewalk.commands.devices import devices
 from tilewalk.commands.doctor import doctor
+from tilewalk.commands.jobs import cancel, download, jobs, show
 from tilewalk.commands.run import run
 from tilewalk.commands.serve import serve
 from tilewalk.commands.usage import usage
@@ -12,7 +13,23 @@ from tilewalk.commands.users import users
 from tilewalk.commands.worker import worker
 
 
-@click.group(commands=[backup, devices, doctor, restore, run, serve, usage, users, worker])
+@click.group(
+    commands=[
+        backup,
+        cancel,
+        devices,
+        doctor,
+        download,
+        jobs,
+        restore,
+        run,
+        serve,
+        show,
+        usage,
+        users,
+        worker,
+    ]
+)
 @click.version_option(package_name="tilewalk")
 def main() -> None:
     """Fit Bayesian models with compiled ensemble samplers."""

@@ -1,6 +1,5 @@
 """`tilewalk run`: from a model file to its posterior."""
 
-import json
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -9,23 +8,37 @@ from typing import Any
 import click
 
 from tilewalk import display, files
-from tilewalk.commands.common import Input, Outputs, exit_status, reporting
+from tilewalk.commands.batch import TABLE_FORMATS, Batch
+from tilewalk.commands.common import FAILED, Input, ModelFile, exit_status, json_option, reporting
+from tilewalk.commands.data_files import (
+    DataFile,
+    data_files,
+    reading_flags,
+    reading_options,
+    uploaded,
+)
+from tilewalk.commands.outputs import Outputs, output_flags
 from tilewalk.commands.sampler_flags import sampler_fields, sampler_flags
 from tilewalk.connection import ACTIVE, Connection, job_path
-from tilewalk.errors import Json, refusal
+from tilewalk.errors import Error, Json, refusal
 from tilewalk.progress import REFRESH_SECONDS, progress_bar
 
 
 @click.command()
 @click.argument("model_path", metavar="MODEL.tw", type=Input)
-@click.option("--data", "data_paths", type=Input, multiple=True, help="A JSON file of variables.")
-@click.option("--drop-missing", is_flag=True, help="Drop rows in which a used column is missing.")
+@click.argument("each_paths", metavar="[--each FILE...]", nargs=-1, type=click.Path(path_type=Path))
 @click.option(
-    "--out",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Save the chain as .npz, .csv or .json.",
+    "--data",
+    metavar="FILE",
+    multiple=True,
+    help="A table, .xlsx, .json, .npy or .npz. Options of its own follow as in cov.txt:array=C.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print the job and its summary as JSON.")
+@reading_flags
+@click.option("--drop-missing", is_flag=True, help="Drop rows in which a used column is missing.")
+@click.option("--each", is_flag=True, help="Fit each FILE alone, and make one table for --out.")
+@click.option("--restart", is_flag=True, help="With --each, fit again what an earlier run did.")
+@output_flags
+@json_option
 @click.option("--server", envvar="TILEWALK_SERVER", metavar="URL", help="[default: a private one]")
 @click.option("--name", help="The job's name.  [default: the model file's]")
 @click.option("--group", help="A label that a batch of jobs shares.")
@@ -33,14 +46,12 @@ from tilewalk.progress import REFRESH_SECONDS, progress_bar
 @sampler_flags
 def run(
     model_path: Path,
-    data_paths: tuple[Path, ...],
-    drop_missing: bool,
-    out: Path | None,
+    each_paths: tuple[Path, ...],
+    data: tuple[str, ...],
+    each: bool,
+    restart: bool,
     as_json: bool,
     server: str | None,
-    name: str | None,
-    group: str | None,
-    device: str,
     **flags: Any,
 ) -> None:
     """Fit a model, and print its posterior.
@@ -48,51 +59,95 @@ def run(
     The exit status is 0 on success, 1 on failure, 2 for refused input, and 3 when a job without
     --steps ends unconverged.
     """
+    outputs, options = Outputs.taken_from(flags), reading_options(flags)
     with reporting(as_json) as model:
         model.path, model.text = model_path, files.read_text(model_path)
-        spec = {
-            "name": name or click.format_filename(model_path.stem)[:200],
-            "group": group,
-            "model": model.text,
-            "data": _read_data(data_paths),
-            "drop_missing": drop_missing,
-            "device": device,
-            "sampler": sampler_fields(flags),
-        }
-        outputs = Outputs(out, None, "png", False)
-        outputs.check([model_path, *data_paths])
-        with closing(Connection(server, device=device)) as connection:
-            job = _follow(connection, spec)
-            try:
-                summary = connection.json("GET", job_path(job["id"], "summary"))
-                display.show_job(job, summary, as_json)
-            finally:  # a closed pipe, as after `| head`, must not cost the chain
-                if job["progress"]["steps"]:
-                    outputs.save(connection, job["id"])
-    sys.exit(exit_status(job))
+        spec = {field: flags.pop(field) for field in ("name", "group", "device", "drop_missing")}
+        spec |= {"model": model.text, "sampler": sampler_fields(flags)}
+        if each != bool(each_paths) or (restart and not each):
+            raise refusal("Write --data FILE for one job, or --each FILE... for a job of each.")
+        given = data_files(data, {} if each else options)
+        inputs = [model_path, *each_paths, *(file.path for file in given)]
+        if each:
+            _check_batch(outputs, spec, inputs)
+        else:
+            outputs.check(inputs)
+        with closing(Connection(server, device=spec["device"])) as connection:
+            if each:
+                batch = Batch(connection, model, spec, given, options, restart)
+                status = batch.run(list(dict.fromkeys(each_paths)), outputs.out, as_json)
+            else:
+                status = _run_one(connection, model, spec, given, outputs, as_json)
+    sys.exit(status)
 
 
-def _read_data(paths: tuple[Path, ...]) -> Json:
-    data: Json = {}
-    for path in paths:
-        try:
-            values = dict(json.loads(files.read_text(path)))
-        except (ValueError, TypeError):
-            raise refusal(f"This version reads data as JSON, which {path} is not.") from None
-        if twice := data.keys() & values.keys():
-            raise refusal(f"`{min(twice)}` is in both {path} and an earlier file. Rename one.")
-        data |= values
-    return data
+def _check_batch(outputs: Outputs, spec: Json, inputs: list[Path]) -> None:
+    if outputs.plots or outputs.log_likelihood or spec["name"]:
+        raise refusal("--each makes one table, and takes no --plots, --log-likelihood or --name.")
+    if outputs.out:
+        files.check_destination(outputs.out, TABLE_FORMATS, inputs)
 
 
-def _follow(connection: Connection, spec: Json) -> Json:
-    """Submit a job, and return it once it has ended. Ctrl-C cancels it and keeps its draws."""
-    with progress_bar() as bar:
-        job: Json = connection.json("POST", "v1/jobs", spec)
-        while job["status"] in ACTIVE:
-            try:
-                bar.show_job(job)
-                job = connection.json("GET", job_path(job["id"]), wait=REFRESH_SECONDS)
-            except KeyboardInterrupt:
-                job = connection.json("POST", job_path(job["id"], "cancel"))
+def _run_one(
+    connection: Connection,
+    model: ModelFile,
+    spec: Json,
+    given: list[DataFile],
+    outputs: Outputs,
+    as_json: bool,
+) -> int:
+    name = spec["name"] or files.shown_name(Path((model.path or Path()).stem))[:200]
+    job: Json = {}
+    try:
+        with uploaded(connection, given) as (datasets, _):
+            job = connection.json("POST", "v1/jobs", spec | {"name": name, "datasets": datasets})
+    except KeyboardInterrupt:
+        if not job:
+            made = (
+                ""
+                if connection.private
+                else " If it had the job already, `tilewalk jobs` lists it."
+            )
+            display.say(f"Stopped before the server had answered.{made}")
+            return FAILED
+        job = _cancel(connection, job)
+    job = _follow(connection, job)
+    try:
+        display.show_job(job, connection.json("GET", job_path(job["id"], "summary")), as_json)
+    finally:  # a closed pipe, as after `| head`, must not cost the chain
+        if job["progress"]["steps"] >= (job["sampler"]["thin"] or 1):
+            outputs.save(connection, job["id"])
+        elif outputs.out or outputs.plots:
+            display.say("The job has no draws, so no file is written.")
+    if not connection.private and not as_json:
+        click.echo(f"It is job {job['id']} on the server.")
+    return exit_status(job)
+
+
+def _follow(connection: Connection, job: Json) -> Json:
+    """Return the job once it has ended. Ctrl-C cancels it and keeps its draws."""
+    is_cancelled = False
+    try:
+        with progress_bar() as bar:
+            while job["status"] in ACTIVE:
+                try:
+                    bar.show_job(job)
+                    job = connection.json("GET", job_path(job["id"]), wait=REFRESH_SECONDS)
+                except KeyboardInterrupt:
+                    if is_cancelled:
+                        raise
+                    is_cancelled, job = True, _cancel(connection, job)
+    except (KeyboardInterrupt, Error) as error:
+        fate = (
+            "The job and its draws are gone with the private server."
+            if connection.private
+            else f"Job {job['id']} is still on the server: see `tilewalk show {job['id']}`."
+        )
+        raise Error(f"{str(error).rstrip('.') or 'Stopped waiting'}. {fate}") from None
     return job
+
+
+def _cancel(connection: Connection, job: Json) -> Json:
+    display.say(f"Cancelling job {job['id']}. Its draws so far are kept.")
+    cancelled: Json = connection.json("POST", job_path(job["id"], "cancel"))
+    return cancelled

@@ -1,0 +1,112 @@
+"""The figures, and the numbers that they show."""
+
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+from tilewalk_api.plots.corner import estimate
+from tilewalk_api.plots.fit_numbers import fit_panels
+from tilewalk_api.plots.style import Scale
+from tilewalk_engine.limits import Limits
+from tilewalk_jobs.spec import ModelSpec
+
+from tests.service.harness import LINE_DATA, LINE_MODEL, problem
+
+X = np.arange(10.0)
+
+
+class GivenChain:
+    """One draw, with a walker at each point."""
+
+    def __init__(self, points):
+        self._draws = np.array(points, float).T[None, None]
+        self.draw_shape = self._draws.shape[1:]
+
+    def __len__(self):
+        return 1
+
+    def read(self, rows, values):
+        return self._draws[:, :, values]
+
+
+def panel(model, data, points, x=None):
+    compiled = ModelSpec(model=model, data=data).compile(Limits())
+    return fit_panels(compiled, GivenChain(points), Limits(), [], x)[0][0]
+
+
+def test_a_lines_band_is_the_predictive_one_at_the_median_error():
+    model = "param m\nparam b\nline = m * x + b\ny ~ normal(line, yerr)"
+    found = panel(model, {"x": X[::-1], "y": X, "yerr": 1 + X}, [[2, 1]])
+    assert (found.x_label, found.error_name) == ("x", "yerr")
+    assert np.array_equal([found.observed, found.errors], [X[::-1], 1 + X[::-1]])
+    assert np.allclose(found.points.centre, 2 * X + 1)
+    assert np.allclose(found.curve.centre, 2 * found.curve.x + 1)
+    widths = (found.curve.limits - found.curve.centre).mean(axis=1)
+    assert np.allclose(widths, 6 * np.array([-1.96, -0.994, 0.994, 1.96]), rtol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("line", "x_label", "has_curve"),
+    [
+        ("y ~ poisson_log(a * x / 9)", "x", True),
+        ("y ~ normal(a * (x - mean(x)), 1)", "x", True),
+        ("y ~ normal(a * cumsum(x), 1)", "x", False),
+        ("y[x > 2] ~ normal(a * z[x > 2], 1)", "z", False),
+        ("y ~ normal(a * x + z, 1)", "predicted y", False),
+        ("y ~ normal(a, 1 + z)", "row", False),
+        ("y ~ normal(a, 1)", "y", False),
+    ],
+)
+def test_the_horizontal_axis(line, x_label, has_curve):
+    found = panel(f"param a\n{line}", {"x": X, "y": X, "z": X**2}, [[1]])
+    assert (found.x_label, found.curve is not None) == (x_label, has_curve)
+
+
+def test_values_with_no_predictor_become_a_histogram():
+    found = panel("param a\ny ~ poisson(a)", {"y": np.repeat([0, 1, 2, 3], 25)}, [[1]])
+    assert found.observed[:4].tolist() == [25] * 4
+    assert np.allclose(found.points.centre[:4], 100 / np.e / np.array([1, 1, 2, 6]), rtol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("quantiles", "text"),
+    [
+        ((1.498, 1.535, 1.573), "$1.535^{+0.038}_{-0.037}$"),
+        ((2459000.49989, 2459000.5, 2459000.50012), "$2459000.50000^{+0.00012}_{-0.00011}$"),
+        ((1.88e30, 2e30, 2.13e30), r"$2.00^{+0.13}_{-0.12}\times10^{30}$"),
+        ((-1350.0, 20.0, 1250.0), "$0^{+1200}_{-1400}$"),
+    ],
+)
+def test_a_title_is_rounded_to_its_interval(quantiles, text):
+    assert estimate(*quantiles) == text
+
+
+def test_offsets_and_powers_go_into_the_label():
+    assert Scale.of(2459000.4996, 2459000.5004).label("t") == "t \u2212 2459000.5 [$10^{-4}$]"
+    assert Scale.of(-3, 40) == Scale()
+
+
+@pytest.mark.parametrize("kind", ["corner", "trace", "fit"])
+def test_each_figure_in_each_format(server, line_result, kind):
+    path = f"/v1/jobs/{line_result.info['id']}/plots/{kind}"
+    picture = Image.open(io.BytesIO(server.get(f"{path}.png").content)).convert("L")
+    assert min(picture.size) > 500
+    assert 0.02 < (np.asarray(picture) < 250).mean() < 0.6
+    assert server.get(f"{path}.pdf").content.startswith(b"%PDF")
+    assert "`q`" in problem(server.http.get(f"{path}.png?names=q"))["msg"]
+
+
+def test_awkward_values_and_labels_are_drawn(client, server):
+    model = "param a[levels(s)] ~ normal(0, 1)\nderived fixed = 2\nderived gaps = log(a[0])"
+    job = client.submit(model, {"s": ["$\\nothing{$", "\\$ \u661f"]}, steps=1)
+    path = f"/v1/jobs/{server.finished(job.id)['id']}/plots"
+    for figure in ("corner.png", "trace.png"):
+        assert server.get(f"{path}/{figure}").content.startswith(b"\x89PNG")
+    assert "never vary" in problem(server.http.get(f"{path}/corner.png?names=fixed"))["msg"]
+    assert "no `~`" in problem(server.http.get(f"{path}/fit.png"))["msg"]
+
+
+def test_a_job_with_no_draws_has_no_figure(client, server):
+    job = client.submit(LINE_MODEL, LINE_DATA, warmup=10**8).cancel()
+    problem(server.http.get(f"/v1/jobs/{job.id}/plots/trace.png"), 409)
