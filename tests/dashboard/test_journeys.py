@@ -225,7 +225,7 @@ def test_two_models_are_compared_by_their_evidence(tab, server):
     page = tab.open(f"compare?job={wide}")
     page.get_by_role("button", name="+ narrow prior").click()
     expect(page.get_by_role("row").filter(has_text="narrow prior")).to_contain_text("highest")
-    factor = page.get_by_role("row").filter(has_text="wide prior").get_by_role("cell").nth(3)
+    factor = page.get_by_role("row").filter(has_text="wide prior").get_by_role("cell").nth(1)
     value, error = map(float, factor.inner_text().replace("\N{MINUS SIGN}", "-").split("±"))
     exact = -0.5 * (np.log(101 / 2) + 1 / 101 - 1 / 2)
     assert abs(value - exact) < 4 * error < 0.5

@@ -1,5 +1,6 @@
 """What the plots need to know of a job's model, kept so that polling does not read its data."""
 
+import asyncio
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,7 +19,8 @@ class Outline:
     angles: Angles | None
 
 
-_kept: dict[str, Outline] = {}  # a job's model never changes, and its id is never used again
+# A job's model never changes, and its id is never used again.
+_kept: dict[str, asyncio.Task[Outline]] = {}
 
 
 def _read(job_id: str, catalogue: Catalogue) -> Outline:
@@ -28,10 +30,15 @@ def _read(job_id: str, catalogue: Catalogue) -> Outline:
 
 
 async def outline_of(service: Service, job: Job) -> Outline:
-    outline = _kept.pop(job.id, None) or await service.run_by_size(
-        job.is_large, partial(_read, job.id)
+    # The page asks for several plots at once, and they share one reading.
+    reading = _kept.pop(job.id, None) or asyncio.create_task(
+        service.run_by_size(job.is_large, partial(_read, job.id))
     )
-    _kept[job.id] = outline
+    _kept[job.id] = reading
     if len(_kept) > _KEPT:
         del _kept[next(iter(_kept))]
-    return outline
+    try:
+        return await asyncio.shield(reading)
+    except Exception:
+        _kept.pop(job.id, None)
+        raise

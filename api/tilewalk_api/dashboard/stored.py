@@ -26,9 +26,9 @@ class Stored:
         if outline.angles and len(stored):  # or an angle near its cut would seem to have two modes
             self.chain = CentredChain(stored, stored.draw_shape, outline.angles)
 
-    def columns(self, asked: list[str]) -> list[int]:
-        """The places of the values to plot. With none asked for, the first few."""
-        chosen = choose_values(self.names, asked)[: MOST_PLOTTED if asked else PLOTTED_AT_FIRST]
+    def columns(self, asked: list[str], first: int) -> list[int]:
+        """The places of the values to plot. With none asked for, so many of the first."""
+        chosen = choose_values(self.names, asked)[: MOST_PLOTTED if asked else first]
         return chosen if len(self.chain) else []
 
     def titled(self, columns: list[int], plots: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -12,12 +12,13 @@ from tilewalk_api.dashboard.outline import outline_of
 from tilewalk_api.dashboard.reduction import densities
 from tilewalk_api.dashboard.reduction.fit import fit_of
 from tilewalk_api.dashboard.reduction.traces import traces
-from tilewalk_api.dashboard.stored import MOST_PLOTTED, Stored
+from tilewalk_api.dashboard.stored import MOST_PLOTTED, PLOTTED_AT_FIRST, Stored
 from tilewalk_api.service import ServiceDependency
 
 router = APIRouter(prefix="/ui/jobs/{job_id}")
 
 Names = Annotated[list[str], Query(default_factory=list, max_length=MOST_PLOTTED)]
+_First = Annotated[int, Query(ge=1, le=MOST_PLOTTED)]
 
 
 @router.get("/model")
@@ -48,12 +49,14 @@ def get_summary_page(
 
 
 @router.get("/traces")
-async def get_traces(job: JobDependency, service: ServiceDependency, names: Names) -> Response:
+async def get_traces(
+    job: JobDependency, service: ServiceDependency, names: Names, first: _First = PLOTTED_AT_FIRST
+) -> Response:
     outline = await outline_of(service, job)
 
     def reduce() -> Response:
         stored = Stored(service.catalogue, job, outline)
-        columns = stored.columns(names)
+        columns = stored.columns(names, first)
         reply = traces(stored.chain, stored.all_walkers, columns, job.sampler["thin"] or 1)
         values = stored.titled(columns, reply["values"])
         return json_response(reply | {"values": values, "all_values": len(stored.names)})
@@ -62,12 +65,14 @@ async def get_traces(job: JobDependency, service: ServiceDependency, names: Name
 
 
 @router.get("/corner")
-async def get_corner(job: JobDependency, service: ServiceDependency, names: Names) -> Response:
+async def get_corner(
+    job: JobDependency, service: ServiceDependency, names: Names, first: _First = PLOTTED_AT_FIRST
+) -> Response:
     outline = await outline_of(service, job)
 
     def reduce() -> Response:
         stored = Stored(service.catalogue, job, outline)
-        columns = stored.columns(names)
+        columns = stored.columns(names, first)
         draws = stored.sample(columns)
         marginals, pairs = densities.corner(draws)
         return json_response(

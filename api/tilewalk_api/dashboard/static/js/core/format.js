@@ -24,6 +24,9 @@ function writerFor(numbers, sd) {
   return (number) => (number ? number.toExponential(Math.max(0, place(number) - last)) : "0");
 }
 
+/** An estimate with two digits of its error. */
+export const plusMinus = ({ value, error }) => rounded([value, error], 10 * error).join(" ± ");
+
 export const count = (number) =>
   number == null ? MISSING : Math.round(number).toLocaleString("en");
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;

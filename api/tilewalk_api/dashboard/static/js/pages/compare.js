@@ -3,7 +3,7 @@
 import { rememberQuery, setTitle } from "../core/addresses.js";
 import { address, get } from "../core/api.js";
 import { debounced, element, fill, update } from "../core/dom.js";
-import { MISSING, moment, rounded } from "../core/format.js";
+import { MISSING, moment, plusMinus } from "../core/format.js";
 import { watch } from "../core/polling.js";
 import { figure } from "../plots/figure.js";
 import { marginalPlot } from "../plots/marginals.js";
@@ -17,7 +17,6 @@ export const MOST_COMPARED = 8;
 
 const swatch = (place) =>
   element("span.swatch", { style: { background: `var(--${seriesName(place)})` } });
-const plusMinus = ({ value, error }) => rounded([value, error], error).join(" ± ");
 
 function evidenceCells(evidence, best) {
   if (!evidence) return [MISSING, MISSING];
@@ -25,19 +24,23 @@ function evidenceCells(evidence, best) {
     value: evidence.value - best.value,
     error: Math.hypot(evidence.error, best.error),
   };
-  return [plusMinus(evidence), evidence === best ? "highest" : plusMinus(difference)];
+  return [evidence === best ? "highest" : plusMinus(difference), plusMinus(evidence)];
 }
 
 function jobsTable(entries, remove) {
   const known = entries.map((entry) => entry.log_evidence).filter(Boolean);
   const best = known.reduce((one, other) => (other.value > one.value ? other : one), known[0]);
-  const evidence = best ? { "Log evidence": "number", "Log Bayes factor": "number" } : {};
+  const evidence = best ? { "Log Bayes factor": "number", "Log evidence": "number" } : {};
   const rows = entries.map(({ id, job, log_evidence: own }, place) => {
     const removal = button("Remove", () => remove(id), "link");
     removal.ariaLabel = `Remove ${job ? jobName(job) : id}`;
     const cells = [
-      [swatch(place), job ? jobLink(job) : "No such job"],
-      job && (verdictBadge(job) ?? statusBadge(job)),
+      element(
+        "div.compared",
+        {},
+        element("span", {}, swatch(place), job ? jobLink(job) : "No such job"),
+        job && (verdictBadge(job) ?? statusBadge(job)),
+      ),
       ...(best ? evidenceCells(own, best) : []),
       removal,
     ];
@@ -47,7 +50,7 @@ function jobsTable(entries, remove) {
     ? "Each Bayes factor is against the highest evidence. It means something only between jobs with the same data, and it depends on the widths of their priors."
     : "None of these jobs has an evidence. For one, run a model with proper priors and set Temperatures to auto.";
   return [
-    table("Compared jobs", { Job: "job", Verdict: "", ...evidence, Remove: "choice number" }, rows),
+    table("Compared jobs", { Job: "job", ...evidence, Remove: "choice number" }, rows),
     entries.some(({ job }) => job && !job.converged) &&
       notice(
         "warning",

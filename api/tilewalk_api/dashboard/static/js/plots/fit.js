@@ -121,7 +121,7 @@ export function fitCaption({ panels, observations }) {
   const errors = [...new Set(panels.map((panel) => panel.error_name).filter(Boolean))];
   return [
     "The points are the data. The shades are where the model expects 68% and 95% of them.",
-    errors.length > 0 && `Error bars are ${errors.join(", ")}.`,
+    errors.length > 0 && `The error bars are from \`${errors.join("`, `")}\`.`,
     panels.some((panel) => panel.is_thinned) && "Only an even sample of the points is drawn.",
     observations > panels.length &&
       `These are the first ${panels.length} of ${observations} observations.`,

@@ -106,6 +106,9 @@ export function histogramTrace({ low, high, density }, place, options) {
   };
 }
 
+/** A finger must be able to scroll past a plot. */
+export const canZoom = () => !matchMedia("(pointer: coarse)").matches;
+
 export function draw(node, { traces, layout }, width) {
   const common = {
     width,
@@ -119,8 +122,7 @@ export function draw(node, { traces, layout }, width) {
     },
     margin: { t: 8, r: 10, b: 44, l: 52 },
     showlegend: false,
-    // A finger must be able to scroll past a plot.
-    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
+    dragmode: canZoom() && "zoom",
   };
   return window.Plotly.react(node, traces, { ...common, ...layout }, CONFIG);
 }

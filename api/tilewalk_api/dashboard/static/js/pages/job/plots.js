@@ -7,12 +7,14 @@ import { count, counted } from "../../core/format.js";
 import { cornerPlot } from "../../plots/corner.js";
 import { figure } from "../../plots/figure.js";
 import { fitCaption, fitPlot } from "../../plots/fit.js";
-import { loadPlotly } from "../../plots/plotly.js";
+import { canZoom, loadPlotly } from "../../plots/plotly.js";
 import { tracePlot } from "../../plots/traces.js";
 import { card, hint } from "../../widgets/parts.js";
-import { failure, loading, quiet } from "../../widgets/states.js";
+import { failure, loading, prose, quiet } from "../../widgets/states.js";
 import { valuePicker } from "../../widgets/value-picker.js";
 import { following } from "./following.js";
+
+const FIRST_VALUES = matchMedia("(max-width: 600px)").matches ? 3 : 6;
 
 const share = ({ values, all_values: all }) =>
   values?.length < all && `${values.length} of ${count(all)} values. `;
@@ -35,7 +37,8 @@ const PLOTS = {
     items: (data) => data.values,
     caption: ({ sampled, draws }) =>
       `From ${sampled < draws ? `${count(sampled)} of ` : "all "}${counted(draws, "draw")}. Contours hold 68% and 95% of them; ` +
-      "lines mark the 16%, 50% and 84% quantiles. Drag to zoom, and double-click to go back.",
+      "lines mark the 16%, 50% and 84% quantiles." +
+      (canZoom() ? " Drag to zoom, and double-click to go back." : ""),
   },
   fit: {
     title: "Fit against the data",
@@ -56,7 +59,10 @@ function plotCard({ id, signal }, kind, names, onshow) {
   const node = card(title, null, state, plot.node, below);
 
   async function load() {
-    const url = address(`ui/jobs/${id}/${kind}`, takesNames ? { names: names() } : {});
+    const url = address(
+      `ui/jobs/${id}/${kind}`,
+      takesNames ? { names: names(), first: FIRST_VALUES } : {},
+    );
     const [data] = await Promise.all([get(url, { signal }), loadPlotly()]);
     return data;
   }
@@ -66,7 +72,7 @@ function plotCard({ id, signal }, kind, names, onshow) {
     const skipped = data.skipped ?? [];
     plot.node.hidden = isEmpty;
     fill(state, isEmpty && quiet(skipped.join(" ") || "No draws have been stored."));
-    fill(below, !isEmpty && hint(share(data), caption(data)));
+    fill(below, !isEmpty && hint(share(data), prose(caption(data))));
     if (isEmpty) return;
     onshow?.(data);
     await plot.show(data);

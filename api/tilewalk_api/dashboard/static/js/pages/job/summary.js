@@ -2,7 +2,7 @@
 
 import { address, get } from "../../core/api.js";
 import { debounced, element, update } from "../../core/dom.js";
-import { count, MISSING, rounded } from "../../core/format.js";
+import { count, MISSING, plusMinus, rounded } from "../../core/format.js";
 import { card, hint, pager, searchBox, table } from "../../widgets/parts.js";
 import { failure, loading, quiet } from "../../widgets/states.js";
 import { following } from "./following.js";
@@ -40,14 +40,8 @@ function row(value, targetEss) {
   return { key: name, cells };
 }
 
-function evidenceLine({ value, error }) {
-  return element(
-    "p",
-    {},
-    "Log evidence: ",
-    element("strong", {}, rounded([value, error], error).join(" ± ")),
-  );
-}
+const evidenceLine = (evidence) =>
+  element("p", {}, "Log evidence: ", element("strong", {}, plusMinus(evidence)));
 
 export function summaryPart({ id, signal }) {
   const body = element("div.stack.tight", {}, loading());

@@ -49,7 +49,7 @@ export function modelPart(signal, draft, changed) {
     return element(
       "div.notice.bad",
       { "data-key": key },
-      element("p", {}, jump, jump && " ", prose(msg)),
+      element("p", {}, jump, jump && ": ", prose(msg)),
     );
   }
 
