@@ -135,14 +135,18 @@ class Catalogue:
         search: str = "",
     ) -> list[Job]:
         """The newest jobs whose columns have these values, and whose numbers are below `before`."""
-        query = select(Job).filter_by(**equal).where(caller.visible(Job))
+        query = select(Job.number).filter_by(**equal).where(caller.visible(Job))
         for word in search.split():
             texts = (column.icontains(word, autoescape=True) for column in (Job.name, Job.group))
             query = query.where(or_(*texts, Job.id.startswith(word, autoescape=True)))
         if before is not None:
             query = query.where(Job.number < before)
+        newest = Job.number.desc()
+        numbers = query.order_by(newest).limit(limit).correlate(None)  # from an index alone
         with self.database.reading() as session:
-            return list(session.scalars(query.order_by(Job.number.desc()).limit(limit)))
+            return list(
+                session.scalars(select(Job).where(Job.number.in_(numbers)).order_by(newest))
+            )
 
     def offered(self) -> set[str]:
         with self.database.reading() as session:

@@ -61,7 +61,9 @@ class Job(Owned):
     __table_args__ = (
         Index("jobs_by_status", "status", "number"),
         Index("jobs_by_group", "group", "number"),
-        Index("jobs_by_owner", "owner", "number"),
+        # These two hold all that a search reads, since a scan of the wide rows is slow.
+        Index("jobs_by_owner", "owner", "number", "converged", "name", "group", "id"),
+        Index("jobs_by_number", "number", "converged", "name", "group", "id"),
         Index("jobs_by_owner_and_status", "owner", "status", "number"),
         Index("jobs_by_key", "owner", "idempotency_key", unique=True),
         _partial_index("jobs_by_turn", "turn IS NOT NULL", "owner", "device", "turn", "number"),

@@ -81,7 +81,9 @@ def _create_jobs() -> None:
     )
     op.create_index("jobs_by_status", "jobs", ["status", "number"])
     op.create_index("jobs_by_group", "jobs", ["group", "number"])
-    op.create_index("jobs_by_owner", "jobs", ["owner", "number"])
+    searched = ["number", "converged", "name", "group", "id"]
+    op.create_index("jobs_by_owner", "jobs", ["owner", *searched])
+    op.create_index("jobs_by_number", "jobs", searched)
     op.create_index("jobs_by_owner_and_status", "jobs", ["owner", "status", "number"])
     op.create_index("jobs_by_key", "jobs", ["owner", "idempotency_key"], unique=True)
     op.create_index("jobs_by_cancelling", "jobs", ["cancelling"])
