@@ -10,17 +10,18 @@ import tempfile
 import time
 
 import numpy as np
-from sqlalchemy import insert, select
+from sqlalchemy import bindparam, insert, select
 from tilewalk_jobs.tables import Job
 
 from benchmarks.tables import print_head, print_machine, print_row
 from tests.dashboard.browsing import Tab, chromium
+from tests.service.harness import line
 from tests.service.lab import Lab
 
 COEFFICIENTS, WALKERS = 24, 256
 LARGE_STEPS = -(-(10**7) // WALKERS)
 JOBS = 100_000
-VISITS, POLLING_SECONDS = 3, 15
+VISITS, POLLING_SECONDS = 3, 10
 
 # Notes the page's own clock when each part first has content.
 _STOPWATCH = """
@@ -90,21 +91,23 @@ def time_job_pages(browser, server):
     assert server.job(large)["status"] == "running"
     print_row(["is running", rate])
     server.http.delete(f"/v1/jobs/{large}")
+    server.http.delete(f"/v1/jobs/{small}")
 
 
 def time_list(lab, server):
+    job_id = server.run(line())
     with lab.database().writing() as session:
-        row = dict(session.execute(select(Job.__table__)).mappings().first())
-        del row["number"]
-        copies = (row | {"id": f"{n:020x}", "name": f"star {n}"} for n in range(JOBS))
-        session.execute(insert(Job.__table__), list(copies))
+        kept = [c for c in Job.__table__.columns if c.name not in ("number", "id", "name")]
+        copy = select(bindparam("copy"), bindparam("title"), *kept).where(Job.id == job_id)
+        names = [{"copy": f"{n:020x}", "title": f"star {n}"} for n in range(JOBS)]
+        session.execute(insert(Job.__table__).from_select(["id", "name", *kept], copy), names)
     print_head(f"A page of 25 from {JOBS:,} jobs; median of 9", ["Page", "Milliseconds"])
     pages = {
         "the first": {},
         "the last": {"cursor": 30},
         "a search with many matches": {"search": "star 9"},
         "a search with none": {"search": "comet"},
-        "a verdict that no job has": {"converged": not row["converged"]},
+        "a verdict that no job has": {"converged": False},
     }
     for title, query in pages.items():
         seconds = []

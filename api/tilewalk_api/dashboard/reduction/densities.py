@@ -66,12 +66,6 @@ def _in_bins(draws: Array) -> tuple[Array, float, float]:
     return (draws - origin) / width, origin, width
 
 
-def _correlation(x: Array, y: Array) -> float:
-    x, y = (_in_bins(draws)[0] for draws in (x, y))  # squares of the values themselves may overflow
-    with np.errstate(all="ignore"):
-        return float(np.nan_to_num(np.corrcoef(x, y)[0, 1])) if len(x) > 1 else 0.0
-
-
 def _joined(lines: list[Array]) -> Array:
     """The longest lines that fit in the reply, as one array with NaN between them."""
     kept, room = [np.empty((0, 2))], _MOST_VERTICES
@@ -86,13 +80,16 @@ def pair(x: Array, y: Array) -> dict[str, Any]:
     x, y = finite_columns(np.stack([x, y]))
     if not len(x) or not np.ptp(x) or not np.ptp(y):
         return {"correlation": 0.0, "contours": []}
-    correlation = _correlation(x, y)
     across, x_origin, x_width = _in_bins(x)
     upright, y_origin, y_width = _in_bins(y)
+    with np.errstate(all="ignore"):
+        correlation = float(np.nan_to_num(np.corrcoef(across, upright)[0, 1]))
     # Smoothing would fatten a thin ridge, so the grid is sheared to lie along it.
     is_ridge = abs(correlation) > _SHEARED_CORRELATION
     slope = correlation * upright.std() / across.std() if is_ridge else 0.0
-    up, rest_origin, rest_width = _in_bins(upright - slope * across)
+    up, rest_origin, rest_width = (
+        _in_bins(upright - slope * across) if is_ridge else (upright, 0, 1)
+    )
 
     size = _BINS + 2 * _MARGIN
     inner = np.arange(_MARGIN, _MARGIN + _BINS + 1) - 0.5

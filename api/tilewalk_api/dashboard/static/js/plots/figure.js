@@ -28,9 +28,10 @@ export function figure(signal, compose) {
 
   return {
     node,
-    show(fresh) {
+    async show(fresh) {
       data = fresh;
-      return redraw();
+      await new Promise((resolve) => setTimeout(resolve)); // a task of its own, so the page answers between plots
+      if (!signal.aborted) await redraw();
     },
   };
 }
