@@ -109,7 +109,13 @@ class Database:
 
     def __init__(self, settings: Settings, *, upgrade: bool = True) -> None:
         default = URL.create("sqlite", database=str(settings.default_database))
-        self.url = make_url(settings.database_url or default)
+        try:
+            self.url = make_url(settings.database_url or default)
+        except (ValueError, exc.ArgumentError):  # their words may quote the password
+            raise SetupError(
+                "TILEWALK_DATABASE_URL must look like postgresql://USER@HOST:PORT/NAME. "
+                "Put the password in PGPASSWORD."
+            ) from None
         self._engine, for_writers, self._for_queries = _engines(self.url)
         self._readers = sessionmaker(self._engine, expire_on_commit=False)
         self._writers = sessionmaker(for_writers, expire_on_commit=False)

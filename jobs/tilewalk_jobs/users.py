@@ -42,6 +42,7 @@ class Accounts:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._settings = settings
         self._database = database
+        self.database_name = database.url.database
 
     def add(self, name: str, admin: bool) -> str:
         """Return the new user's token."""

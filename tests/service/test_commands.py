@@ -160,6 +160,7 @@ def test_ctrl_c_cancels_the_job_and_keeps_its_draws(run, server):
         ("serve --host example.invalid", {}, "Give an IP address"),
         ("serve --port 0", {"threads": 0}, "TILEWALK_THREADS"),
         ("serve --port 0", {"store_url": "chains"}, "TILEWALK_STORE_URL"),
+        ("users list", {"database_url": "postgresql://a:b@127.0.0.1:c/d"}, "PGPASSWORD"),
         ("worker", {}, "TILEWALK_BROKER_URL"),
     ],
 )

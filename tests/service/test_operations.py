@@ -30,7 +30,8 @@ def test_a_backup_of_a_running_lab_restores_elsewhere(
     shared_lab, postgres, undisturbed, tmp_path, store, request
 ):
     user = shared_lab.user(shared_lab.api, f"backed-up-to-{store}", queued_jobs=77)
-    ended = user.run(line(steps=50))
+    upload = user.http.post("/v1/datasets?filename=a.csv", content=b"x,y\n1,3\n2,5\n3,8\n").json()
+    ended = user.run(line(steps=50) | {"data": {}, "datasets": [upload["id"]]})
     running = user.submit(slow(steps=10**6, max_seconds=120))
     user.advanced(running)
     done = shared_lab.command("backup", tmp_path / "backup")
@@ -47,6 +48,8 @@ def test_a_backup_of_a_running_lab_restores_elsewhere(
         back = lab.signed_in(lab.server(), user.token)
         assert back.job(ended) == user.job(ended)
         assert (back.npz(ended), back.summary(ended)) == (user.npz(ended), user.summary(ended))
+        for path in (f"/v1/datasets/{upload['id']}/values", f"/v1/jobs/{ended}/spec"):
+            assert back.get(path).json() == user.get(path).json()
         back.advanced(running, back.job(running)["progress"]["steps"])
         back.act(running, "cancel")
         if back.job(running, wait=60)["progress"]["steps"] < STEPS:

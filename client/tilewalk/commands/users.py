@@ -59,6 +59,8 @@ def add(name: str, admin: bool, data_dir: Path | None) -> None:
     """Add a user, and print their token. It cannot be shown again."""
     with _accounts(data_dir) as accounts:
         click.echo(accounts.add(name, admin))
+        # With other settings than the server's, the server would stay open to anyone.
+        click.echo(f"{name} is now a user in {accounts.database_name}.", err=True)
 
 
 @users.command()
