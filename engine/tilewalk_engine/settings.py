@@ -49,4 +49,7 @@ class SamplerSettings(BaseModel):
     )
     temperatures: Count | Literal["auto"] = Field(1, description="Rungs of parallel tempering.")
     prior_only: bool = Field(False, description="Sample the prior.")
+    evidence: bool = Field(
+        True, description="False withholds the evidence, as where `target` holds priors too."
+    )
     fold: bool = Field(True, description="Let the compiler reduce sums over the data once.")

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from functools import partial
+from typing import Any
 
 from fastapi import APIRouter
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from tilewalk_engine.faults import Notice
+from tilewalk_engine.given_points import log_densities
 from tilewalk_engine.model import Quantity
 from tilewalk_jobs.accounts import Caller
 from tilewalk_jobs.catalogue import Catalogue
@@ -18,6 +20,12 @@ from tilewalk_api.service import ServiceDependency
 router = APIRouter(prefix="/v1/models", tags=["models"])
 
 
+class CheckRequest(ModelSpec):
+    """A model and its data, and any points at which to compute its log density."""
+
+    points: dict[str, Any] | None = Field(None, description="`{name: [a value for each point]}`.")
+
+
 class QuantityView(BaseModel):
     name: str
     shape: list[int]
@@ -28,6 +36,7 @@ class ModelView(BaseModel):
     derived: list[QuantityView]
     dimensions: int
     warnings: list[Notice]
+    log_prob: list[float | None] = Field([], description="At `points`; null where not finite.")
 
 
 def _views(quantities: Iterable[Quantity]) -> list[QuantityView]:
@@ -35,18 +44,21 @@ def _views(quantities: Iterable[Quantity]) -> list[QuantityView]:
 
 
 def _check(posted: Posted, caller: Caller, catalogue: Catalogue) -> ModelView:
-    spec = posted.parse(ModelSpec)
+    spec = posted.parse(CheckRequest)
     catalogue.datasets.attach(spec, caller)
     model = spec.compile(catalogue.settings)
-    return ModelView(
+    view = ModelView(
         parameters=_views(model.parameters),
         derived=_views(model.derived),
         dimensions=model.dimensions,
         warnings=model.warnings,
     )
+    if spec.points is not None:
+        view.log_prob = log_densities(model, spec.points)
+    return view
 
 
-@router.post("/check", openapi_extra=body_of(ModelSpec))
+@router.post("/check", openapi_extra=body_of(CheckRequest), response_model_exclude_unset=True)
 async def check_model(
     posted: PostedDependency, service: ServiceDependency, caller: CallerDependency
 ) -> ModelView:

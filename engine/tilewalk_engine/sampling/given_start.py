@@ -138,19 +138,27 @@ def count_given_walkers(settings: SamplerSettings) -> int | None:
     return len(lists[0]) if lists else None
 
 
-def _read_walkers(model: Model, given: dict[str, Any], ensembles: int, walkers: int) -> Array:
-    field, count = "init_walkers", ensembles * walkers
-    values = np.full((count, model.dimensions), np.nan)
+def read_rows(
+    model: Model, field: str, given: dict[str, Any], layouts: list[Shape], each: str
+) -> Array:
+    """A row of coordinates for each point. `layouts` are the leading axes that values may have."""
+    values = np.full((math.prod(layouts[0]), model.dimensions), np.nan)
     for parameter, value in _parameters(model, field, given):
-        numbers, shape = _numbers(field, parameter.name, value), (count, *parameter.shape)
-        if numbers.shape not in (shape, (ensembles, walkers, *parameter.shape)):
-            wanted = f"{shape}: a value for each of {walkers} walkers in {ensembles} ensemble(s)"
-            raise _wrong_shape(field, parameter.name, numbers.shape, wanted)
+        numbers = _numbers(field, parameter.name, value)
+        shapes = [(*layout, *parameter.shape) for layout in layouts]
+        if numbers.shape not in shapes:
+            raise _wrong_shape(field, parameter.name, numbers.shape, f"{shapes[0]}: {each}")
         values[:, parameter.rows] = _free_elements(field, parameter, numbers)
-    for p in model.parameters:
-        if (gaps := np.isnan(values[:, p.rows]).any(axis=0)).any():
-            name = model.coordinate_names[p.rows.start + int(gaps.argmax())]
-            raise _fault(field, f"`{name}` needs a value for every walker. `init` may be partial.")
+    if (gaps := np.isnan(values).any(axis=0)).any():
+        name = model.coordinate_names[int(gaps.argmax())]
+        fix = " `init` may be partial." * (field == "init_walkers")
+        raise _fault(field, f"`{name}` needs {each}.{fix}")
+    return values
+
+
+def _read_walkers(model: Model, given: dict[str, Any], ensembles: int, walkers: int) -> Array:
+    field, each = "init_walkers", f"a value for every walker ({walkers} in {ensembles} ensemble(s))"
+    values = read_rows(model, field, given, [(ensembles * walkers,), (ensembles, walkers)], each)
     _check_bounds(model, field, values)
     points = to_points(model, values)
     for group in (*np.split(values, ensembles), *np.split(points, ensembles)):

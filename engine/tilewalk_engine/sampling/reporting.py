@@ -34,6 +34,9 @@ def make_report(
     if state.device.left:
         warnings.append(state.device.left)
     summary = assessment.summary(final=bool(state.ending)) if assessment else None
+    if summary and not plan.settings.evidence:
+        summary["log_evidence"] = None
+        warnings = [warning for warning in warnings if warning.code != "no_evidence"]
     return Report(
         finished=bool(state.ending),
         progress=_progress(plan, state, watch.total()),
