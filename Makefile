@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KERNEL_ENV ?= .venv-kernel
 
-.PHONY: run serve test test-kernel test-long bench bench-dimensions bench-service lint
+.PHONY: run serve test test-kernel test-long bench bench-dimensions bench-emcee bench-service lint
 
 run: $(VENV)/.base
 	$(BIN)/tilewalk run examples/line/model.tw --data examples/line/data.json
@@ -35,6 +35,9 @@ bench: $(VENV)/.extra-bench
 
 bench-dimensions: $(VENV)/.extra-bench
 	$(BENCH) benchmarks.dimensions
+
+bench-emcee: $(VENV)/.extra-bench
+	$(BENCH) benchmarks.emcee_script
 
 # Needs redis-server and PostgreSQL.
 bench-service: $(VENV)/.extra-test

@@ -5,21 +5,35 @@ import typing as _typing
 
 if _typing.TYPE_CHECKING:
     from tilewalk.client import Client
+    from tilewalk.ensemble.sampler import EnsembleSampler
     from tilewalk.errors import Error, JobFailed, Refused, TilewalkWarning
     from tilewalk.job import Job
     from tilewalk.result import Result
+    from tilewalk.tracing.tracer import trace
 
-__all__ = ["Client", "Error", "Job", "JobFailed", "Refused", "Result", "TilewalkWarning"]
+__all__ = [
+    "Client",
+    "EnsembleSampler",
+    "Error",
+    "Job",
+    "JobFailed",
+    "Refused",
+    "Result",
+    "TilewalkWarning",
+    "trace",
+]
 
 # Loaded on first use, so that the command line and the server start without what they do not need.
 _MODULES = {
     "Client": "client",
+    "EnsembleSampler": "ensemble.sampler",
     "Error": "errors",
     "Job": "job",
     "JobFailed": "errors",
     "Refused": "errors",
     "Result": "result",
     "TilewalkWarning": "errors",
+    "trace": "tracing.tracer",
 }
 
 if not _typing.TYPE_CHECKING:  # or a type checker would accept any name

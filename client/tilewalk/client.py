@@ -9,10 +9,11 @@ from typing import Any, Self
 
 from tilewalk.connection import Connection, job_path
 from tilewalk.data import Datasets, sent, upload_any
-from tilewalk.errors import Json, Refused
+from tilewalk.errors import Json, Refused, refusal
 from tilewalk.files import read_text
 from tilewalk.job import Job
 from tilewalk.result import Result
+from tilewalk.tracing.traced import Traced
 
 
 class Client:
@@ -33,7 +34,7 @@ class Client:
 
     def submit(
         self,
-        model: str | os.PathLike[str],
+        model: str | os.PathLike[str] | Traced,
         data: Any = None,
         *,
         datasets: Datasets = (),
@@ -45,10 +46,15 @@ class Client:
     ) -> Job:
         """Check and queue a job, or raise `Refused`.
 
-        `model` is its text, or the path of a `.tw` file. `data` is a dict of arrays, a data frame,
-        a file's path, or a list of those. Other keywords are the spec's `sampler` fields, such as
-        `seed`, `steps` and `walkers`.
+        `model` is its text, the path of a `.tw` file, or what `tilewalk.trace` gave. `data` is a
+        dict of arrays, a data frame, a file's path, or a list of those. Other keywords are the
+        spec's `sampler` fields, such as `seed`, `steps` and `walkers`.
         """
+        traced = None
+        if isinstance(model, Traced):
+            sampler = model._sampler(sampler)
+            self.check(model, data, datasets=datasets, drop_missing=drop_missing)
+            traced, data, model = model, model.data, model.model
         spec = {
             "name": name,
             "group": group,
@@ -56,17 +62,24 @@ class Client:
             "drop_missing": drop_missing,
             "sampler": {field: value for field, value in sampler.items() if value is not None},
         }
-        return self._job(self._post("v1/jobs", model, data, datasets, spec))
+        return self._job(self._post("v1/jobs", model, data, datasets, spec), traced)
 
     def check(
         self,
-        model: str | os.PathLike[str],
+        model: str | os.PathLike[str] | Traced,
         data: Any = None,
         *,
         datasets: Datasets = (),
         drop_missing: bool = False,
     ) -> dict[str, Any]:
         """Return a model's parameters and their shapes, or raise `Refused`. No job is made."""
+        if isinstance(model, Traced):
+            if data is not None or datasets or drop_missing:
+                raise refusal("A traced model brings its own data. For other data, trace it again.")
+            points = {"points": model._points()}
+            reply = self._post("v1/models/check", model.model, model.data, (), points)
+            model._check_server(reply.pop("log_prob"))
+            return reply
         return self._post("v1/models/check", model, data, datasets, {"drop_missing": drop_missing})
 
     def upload(
@@ -116,8 +129,8 @@ class Client:
     def __repr__(self) -> str:
         return f"<tilewalk.Client of {self.url}>"
 
-    def _job(self, info: Json) -> Job:
-        return Job(self._connection, info, self._results)
+    def _job(self, info: Json, traced: Traced | None = None) -> Job:
+        return Job(self._connection, info, self._results, traced)
 
     def _post(
         self, path: str, model: str | os.PathLike[str], data: Any, datasets: Datasets, rest: Json

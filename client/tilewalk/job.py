@@ -8,7 +8,8 @@ from typing import Any, Self
 from tilewalk.connection import ACTIVE, Connection, job_path
 from tilewalk.errors import JobFailed, Json, warn
 from tilewalk.progress import REFRESH_SECONDS, progress_bar
-from tilewalk.result import Result
+from tilewalk.result import Result, download_chain
+from tilewalk.tracing.traced import Traced
 
 _LONG_POLL_SECONDS = 30.0  # below the time-outs that proxies come with
 
@@ -17,9 +18,14 @@ class Job:
     """Made by `Client.submit` and `Client.job`."""
 
     def __init__(
-        self, connection: Connection, info: Json, results: weakref.WeakSet[Result]
+        self,
+        connection: Connection,
+        info: Json,
+        results: weakref.WeakSet[Result],
+        traced: Traced | None = None,
     ) -> None:
         self._connection, self._info, self._results = connection, info, results
+        self._traced = traced
 
     @property
     def id(self) -> str:
@@ -97,6 +103,10 @@ class Job:
                     bar.show_job(self._info)
 
     def _result(self) -> Result:
+        stored = self._info["progress"]["steps"] // (self._info["sampler"]["thin"] or 1)
+        if self._traced and stored:
+            some = download_chain(self._connection, self.id, thin=max(1, stored // 8))
+            self._traced._check_draws(*some, self._info)
         summary = self._connection.json("GET", job_path(self.id, "summary"))
         result = Result(self._connection, self._info, summary)
         self._results.add(result)

@@ -130,13 +130,18 @@ class Result:
 
     def _fetch_chain(self) -> _Chain:
         if self._chain is None:
-            with tempfile.TemporaryFile() as file:
-                self._connection.download(job_path(self._id, "chain"), file, format="npz")
-                arrays = np.load(file)
-                # The job may have gone on since, and the draws must be those of the summary.
-                stored = self._info["progress"]["steps"] // (self._info["sampler"]["thin"] or 1)
-                self._chain = _Chain(arrays["chain"][:stored], arrays["log_prob"][:stored])
+            values, log_prob = download_chain(self._connection, self._id)
+            # The job may have gone on since, and the draws must be those of the summary.
+            stored = self._info["progress"]["steps"] // (self._info["sampler"]["thin"] or 1)
+            self._chain = _Chain(values[:stored], log_prob[:stored])
         return self._chain
+
+
+def download_chain(connection: Connection, job_id: str, **query: int) -> _Chain:
+    with tempfile.TemporaryFile() as file:
+        connection.download(job_path(job_id, "chain"), file, format="npz", **query)
+        arrays = np.load(file)
+        return _Chain(arrays["chain"], arrays["log_prob"])
 
 
 def _part(array: Array, flat: bool, discard: int, thin: int) -> Array:

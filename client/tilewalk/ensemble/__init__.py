@@ -1,0 +1,1 @@
+"""`tilewalk.EnsembleSampler`: emcee 3's interface, on a traced function."""

@@ -1,0 +1,69 @@
+"""The user's function as emcee would call it."""
+
+import functools
+import inspect
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilewalk.tracing.errors import Place, refusal
+from tilewalk.tracing.graph import Array
+
+
+@dataclass(frozen=True)
+class Original:
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    vectorized: bool = False  # it takes rows of points
+    keys: Mapping[str, Any] | None = None  # it takes a dictionary, with these places in a point
+
+    def whole_result(self, point: Any, copy: Callable[[Any], Any] = lambda value: value) -> Any:
+        if self.keys:
+            point = {key: point[places] for key, places in self.keys.items()}
+        given = point[None] if self.vectorized else point
+        result = copy(self.function)(given, *map(copy, self.args), **copy(dict(self.kwargs)))
+        return result[0] if self.vectorized else result
+
+    def on(self, point: Any, copy: Callable[[Any], Any] = lambda value: value) -> Any:
+        """The log probability, without any blobs that follow it."""
+        result = self.whole_result(point, copy)
+        return result[0] if isinstance(result, tuple | list) else result
+
+    def has_blobs(self, point: Array) -> bool:
+        result = self.whole_result(point.copy())
+        return isinstance(result, tuple | list) and len(result) > 1
+
+    def __call__(self, point: Array) -> float:
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            result = np.asarray(self.on(point.copy()))
+        if result.size != 1 or result.dtype.kind not in "biuf":
+            found = f"an array of shape {result.shape}" if result.size != 1 else repr(result.item())
+            raise refusal(
+                f"The function returns {found}, not one real number.",
+                "Return the sum of the log probabilities, or a tuple of that and any blobs.",
+                self.place,
+            )
+        return float(result.item())
+
+    def at(self, point: Array) -> float | None:
+        """None where the function raises, as many do at points that a sampler would not try."""
+        try:
+            value = self(point)
+        except Exception:
+            return None
+        return -math.inf if math.isnan(value) else value
+
+    @property
+    def place(self) -> Place | None:
+        function: Any = self.function
+        while isinstance(function, functools.partial):
+            function = function.func
+        if not inspect.isroutine(function):
+            function = type(function).__call__
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        return code and Place(code.co_filename, code.co_firstlineno, code.co_name)

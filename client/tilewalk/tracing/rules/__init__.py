@@ -1,0 +1,12 @@
+"""What library functions do to symbols. Importing a module here enters its rules."""
+
+from tilewalk.tracing.rules import (
+    elementwise,
+    linear_algebra,
+    numerical,
+    ordering,
+    reductions,
+    shapes,
+)
+
+__all__ = ["elementwise", "linear_algebra", "numerical", "ordering", "reductions", "shapes"]
