@@ -87,6 +87,36 @@ def within_support(text: str, left: Node, distribution: Distribution) -> None:
             )
 
 
+def can_be_met(distribution: Distribution, parameters: Sequence[Parameter]) -> None:
+    """Refuse a free parameter where only exact values will do, since no walker would hit one."""
+    named = zip(distribution.family.arguments.items(), distribution.arguments, strict=True)
+    for (argument, domain), node in named:
+        if domain.whole and (owner := _owner(node, parameters)):
+            raise Fault(
+                "discrete_argument",
+                f"`{distribution.name}`'s `{argument}` must be a whole number, and `{owner.name}` "
+                f"is continuous. Write `floor({owner.name})`, or sum over its values with "
+                "`logsumexp`.",
+            )
+    given = zip(distribution.family.arguments, distribution.arguments, strict=True)
+    weights = [_owner(node, parameters) for name, node in given if name.startswith("weights[")]
+    if weights and all(owner and owner.constraint != "simplex" for owner in weights):
+        raise Fault(
+            "free_weights",
+            "`mixture`'s weights must sum to 1, and these are free. Declare them as "
+            "`param w[K] in simplex`, or write two as `[p, 1 - p]`.",
+        )
+
+
+def _owner(node: Node, parameters: Sequence[Parameter]) -> Parameter | None:
+    """The parameter of which the node is the whole, or some elements."""
+    while not (owners := [parameter for parameter in parameters if parameter.value is node]):
+        if node.operation not in ("take", "reshape"):
+            return None
+        node = node.arguments[0]
+    return owners[0]
+
+
 def can_be_finite(total: Node) -> None:
     if total.value is not None and not np.isfinite(total.value):
         message = f"This adds {total.value} whatever the parameters are. Check the data it uses."

@@ -8,9 +8,9 @@ import numpy as np
 
 from tilewalk_engine.array_types import Shape
 from tilewalk_engine.data import Data, without_missing_rows
-from tilewalk_engine.faults import Fault, Refusal
+from tilewalk_engine.faults import Fault, Notice, Refusal
 from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.node import Node, as_number, building, check_shape, input_node
+from tilewalk_engine.graph.node import Node, as_number, building, check_shape, in_order, input_node
 from tilewalk_engine.graph.primitives import ELEMENTWISE
 from tilewalk_engine.language import checks, values
 from tilewalk_engine.language.constraints import constrained, free_shape
@@ -129,6 +129,12 @@ class _Compiler:
                 with statement.source.located():
                     if isinstance(statement, Distributed):
                         self._observe(statement, term.left(), term.distribution())
+                        if term.repeats_data:
+                            self.scope.warn(
+                                "counted_again",
+                                f"each value of `{statement.left.text[:60]}` counts several times. "
+                                "Index both sides by the loop's variable, or move the line out.",
+                            )
                     else:
                         self._increment(term.left())
 
@@ -141,6 +147,13 @@ class _Compiler:
                     if distribution.support.simplex and p.constraint != "simplex":
                         raise needs_simplex(p.name, distribution)
                     self._warn_if_cut(p.name, distribution, p.low, p.high)
+        earlier = [term.line for term in self.terms if term.left is left]
+        if earlier and left.value is not None and left.uses_data:
+            self.scope.warn(
+                "counted_again",
+                f"`{statement.left.text[:60]}` is observed on line {earlier[0]} too, so it "
+                "counts twice. For a choice between distributions, use `mixture`.",
+            )
         self._distribute(" ".join(statement.left.text.split()), left, distribution, is_prior)
 
     def _increment(self, value: Node) -> None:
@@ -155,6 +168,7 @@ class _Compiler:
         self, text: str, left: Node, distribution: Distribution, is_prior: bool
     ) -> None:
         checks.not_enlarged(text, left, distribution)
+        checks.can_be_met(distribution, self.parameters)
         density = distribution.logpdf(left)
         self.scope.refuse_missing(density.missing)
         checks.within_support(text, left, distribution)
@@ -248,11 +262,30 @@ class _Compiler:
                 "and do not renormalise it. A `truncated` prior is usually what is meant.",
             )
 
+    def _warn_if_ignored(self) -> None:
+        """A likelihood that is only given a name leaves a model that converges, to its prior."""
+        totals, target = [term.total for term in self.terms], self.scope.own.get("target")
+        used = [*totals, *(q.value for q in (*self.parameters, *self.derived))]
+        if isinstance(target, Node) and target.value is None and target not in in_order(used):
+            message = "`target = ...` only names a value. To add it, write `target += ...`."
+            self.scope.warnings.append(Notice("ignored_target", message))
+        elif (
+            self.scope.data
+            and all(term.is_prior for term in self.terms)
+            and not any(node.uses_data for node in totals)
+        ):
+            message = (
+                "The model has no likelihood, so its draws are the prior's, whatever the data. "
+                "Add a line such as `y ~ normal(mu, sigma)` or `target += ...`."
+            )
+            self.scope.warnings.append(Notice("no_likelihood", message))
+
     def model(self, text: str) -> Model:
         if not self.position.size:
             raise Fault("no_parameters", "The model has no parameters. Declare one: `param mu`.")
         if faults := checks.unused_parameters(self.parameters, self.terms):
             raise Refusal(*faults[:_MAX_FAULTS])
+        self._warn_if_ignored()
         prior, likelihood = (
             arrays.add_all([term.total for term in self.terms if term.is_prior is wanted])
             for wanted in (True, False)

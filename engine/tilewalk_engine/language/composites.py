@@ -28,6 +28,8 @@ from tilewalk_engine.language.values import Items, Value
 
 _LIMIT = Domain("a number, or `inf`", may_be_infinite=True)
 _DEEPEST = 3
+# Further out, the log density and log mass cancel to rounding noise, in which a search finds peaks.
+_LEAST_LOG_MASS = -1e12
 
 Argument = TypeVar("Argument")
 
@@ -60,7 +62,7 @@ def truncated(dist: Value, low: Node | None = None, high: Node | None = None) ->
         density = inner.family.log_density(x, *rest)
         if part.support.open_low:
             density = where(x <= part.support.low, -math.inf, density)
-        return where(mass <= -math.inf, -math.inf, density - mass)
+        return where(mass < _LEAST_LOG_MASS, -math.inf, density - mass)
 
     def sides(x: Node, low: Node, high: Node, *rest: Node) -> tails.Sides:
         part = inner.given(rest)

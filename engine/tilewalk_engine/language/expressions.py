@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import reduce
 
 from tilewalk_engine.data import as_label
-from tilewalk_engine.faults import Fault, listing, suggestion
+from tilewalk_engine.faults import Fault, listing
 from tilewalk_engine.graph import arrays, maths
 from tilewalk_engine.graph.node import (
     Node,
@@ -24,6 +24,7 @@ from tilewalk_engine.language.functions import AS_WRITTEN
 from tilewalk_engine.language.indexing import Written, assigned, subscript
 from tilewalk_engine.language.scope import Scope
 from tilewalk_engine.language.source import Source
+from tilewalk_engine.language.synonyms import in_place_of
 from tilewalk_engine.language.values import Items, Text, Value
 from tilewalk_engine.limits import Limits
 
@@ -155,7 +156,7 @@ class Expression:
                 return self._call(name, tree)
             case ast.Call(func=ast.Attribute(attr=name)) | ast.Attribute(attr=name):
                 name = {"T": "transpose", "size": "len", "shape": "len"}.get(name, name)
-                fix = suggestion(name, [*CALLABLE, "pi", "inf"])
+                fix = f" Write `{name}` alone." if name in ("pi", "inf") else in_place_of(name)
                 message = "A model has no modules or methods: write `exp(x)`, not `np.exp(x)`."
                 raise Fault("unsupported", message + fix)
         raise _unsupported(tree.op if isinstance(tree, ast.UnaryOp) else tree)
@@ -217,7 +218,7 @@ class Expression:
 
     def _call(self, name: str, tree: ast.Call) -> Value:
         if name not in CALLABLE:
-            fix = suggestion(name, CALLABLE) or " The language's reference lists them."
+            fix = in_place_of(name) or " The language's reference lists them."
             if name in self._scope.own or name in self._scope.data:
                 fix = " To multiply by it, write `*`; to index it, `[...]`."
             message = f"`{name[:60]}` is not a function or distribution.{fix}"

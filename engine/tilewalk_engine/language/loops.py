@@ -1,5 +1,6 @@
 """Reads a `for` loop. Its body is read once, whatever the number of passes."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -47,6 +48,15 @@ class Repeated:
             subject = arrays.broadcast_to(self.subject, self.each.shape)
             return self.passes.every(subject, self.frame)
         return self.passes.every(self.subject, self.frame)
+
+    @property
+    def repeats_data(self) -> bool:
+        """Whether a `~` counts one observed value several times, as a forgotten index does."""
+        if not self.each or not self.subject.uses_data or self.left().value is None:
+            return False
+        if self.subject.loop is not self.frame.counter:
+            return bool(np.diff(self.frame.starts).max() > 1)
+        return not self.subject.ndim and math.prod(self.each.shape) > 1
 
     def distribution(self) -> Distribution:
         assert self.each is not None

@@ -127,7 +127,8 @@ def test_extremes_agree_with_mpmath(name, compute):
 def test_observations_add_up_and_bad_arguments_rule_a_point_out(name, read):
     arguments, domains = REFERENCES[name][1], FAMILIES[name].arguments.values()
     y = example(name)[1].ppf(np.linspace(0.01, 0.99, 37))
-    words = ", ".join(f"a[{i}]" for i in range(len(arguments)))
+    # A bare parameter would be refused as a binomial's `n`.
+    words = ", ".join(f"minimum(a[{i}], inf)" for i in range(len(arguments)))
     model = build(f"param a[{len(arguments)}]\ny ~ {name}({words})", y=y)
     points, expected = [arguments], [scipy_log_density(name, y, *arguments).sum()]
     for i, domain in enumerate(domains):

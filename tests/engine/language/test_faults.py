@@ -12,6 +12,11 @@ FAULTS = [
     ("y ~ normal(§zzzz, 1)", "unknown_name", "give it in the data"),
     ("y ~ normal(a, §gamma)", "unknown_name", "`param gamma`"),
     ("y ~ §Normal(a, 1)", "unknown_function", "Did you mean `normal`"),
+    ("b = §ln(a)", "unknown_function", "Write `log(x)`"),
+    ("b = §median(x)", "unknown_function", "give it in the data"),
+    ("b = §np.dot(v, x)", "unsupported", "`a @ b`"),
+    ("b = §np.pi", "unsupported", "`pi` alone"),
+    ("target += §normal_lccdf(y, a, 1)", "unknown_function", "`logsf(normal(...), x)`"),
     ("b = §a(x + 1)", "unknown_function", "write `*`"),
     ("b = a §^ 2", "unsupported", "Write `**`"),
     ("b = (a + 1) §^ 2 + unknown", "unsupported", "Write `**`"),
@@ -44,6 +49,9 @@ FAULTS = [
     ("§x ~ normal(a, y)", "outside_support", "`sigma[1]` is -1"),
     ("§target += log(y)", "not_finite", "nan"),
     ("§param k ~ poisson(3)", "discrete_prior", "continuous"),
+    ("§x ~ binomial(a, 0.5)", "discrete_argument", "`floor(a)`"),
+    ("§x[0] ~ binomial_logit(v[1], a)", "discrete_argument", "`floor(v)`"),
+    ("§y ~ mixture(v, normal(x, 1))", "free_weights", "in simplex"),
     ("§a ~ bernoulli(0.5)", "discrete_prior", "continuous"),
     ("§param b", "unused_parameter", "give it a prior"),
     ("§param b in (0, inf)\nderived c = b", "unused_parameter", "`b`"),
@@ -144,12 +152,43 @@ def test_all_faults_are_gathered_but_not_their_consequences():
         ("param b in (0, inf)\nb ~ normal(a, 1)", ["cut_prior"]),
         ("param b in (0, inf) ~ normal(0, 1)", []),
         ("0 ~ gamma(1, exp(a))", []),
+        ("y ~ normal(a, 1)\ny ~ normal(a, 2)", ["counted_again"]),
+        ("y[:1] ~ normal(a, 1)\ny[1:] ~ normal(a, 2)", []),
+        ("0 ~ normal(a, 1)\n0 ~ normal(a, 2)", []),
+        ("for i in range(3):\n  y ~ normal(a * x[i], 1)", ["counted_again"]),
+        ("for i in range(3):\n  y[i] ~ normal(a * x, 1)", ["counted_again"]),
+        ("for i in range(3):\n  for j in range(2):\n    y[i] ~ normal(a, 1)", ["counted_again"]),
+        ("for i in range(3):\n  for j in range(1):\n    y[i] ~ normal(a, 1)", []),
+        ("for i in range(3):\n  y[i] ~ normal(a * x[i], 1)", []),
+        ("for i in range(3):\n  y - a * x[i] ~ normal(0, 1)", []),
         ("param b in (0, inf) ~ lognormal(a, 1)", []),
         ("param b in (0, inf)\nb ~ lognormal(a, 1)", []),
         ("param b in (a, a + 1) ~ uniform(a, a + 1)", []),
     ],
 )
 def test_warnings(statement, codes):
-    warnings = build(f"param a ~ normal(0, 1)\n{statement}", flag=[0, 1, 1], **DATA).warnings
+    text = f"param a ~ normal(0, 1)\n1 ~ normal(a, 1)\n{statement}"
+    warnings = build(text, flag=[0, 1, 1], **DATA).warnings
     assert [warning.code for warning in warnings] == codes
     assert all(warning.message.startswith("Line ") for warning in warnings)
+
+
+@pytest.mark.parametrize(
+    ("statement", "codes"),
+    [
+        ("loglike = -sum((y - a)**2)", ["no_likelihood"]),
+        ("y = normal(a, 1)", ["hidden_data", "no_likelihood"]),
+        ("param b[len(y)] ~ normal(a, 1)", ["no_likelihood"]),
+        ("param b[3] ~ normal(y, 1)", []),
+        ("x ~ normal(a, 1)\ntarget = -sum((y - a)**2)", ["ignored_target"]),
+        ("target = a * x\ny ~ normal(target, 1)", []),
+        ("target = 0\ntarget += -sum((y - a)**2)", []),
+    ],
+)
+def test_a_likelihood_that_is_never_added_draws_a_warning(statement, codes):
+    warnings = build(f"param a ~ normal(0, 1)\n{statement}", **DATA).warnings
+    assert [warning.code for warning in warnings] == codes
+
+
+def test_a_prior_without_data_draws_no_warning():
+    assert not build("param a ~ normal(0, 1)").warnings
