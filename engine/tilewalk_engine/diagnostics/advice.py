@@ -4,10 +4,7 @@ import math
 
 import numpy as np
 
-from tilewalk_engine.array_types import Shape
-from tilewalk_engine.chain import Chain
 from tilewalk_engine.diagnostics.checks import Shortfall
-from tilewalk_engine.diagnostics.ranks import for_each_value, normalised
 from tilewalk_engine.diagnostics.series import Moments
 from tilewalk_engine.faults import Notice, listing
 from tilewalk_engine.graph.numpy_reader import evaluate
@@ -28,11 +25,9 @@ _ENDINGS = {
     "cancel": "The job was cancelled before it converged",
     "time": "The job reached `max_seconds` before it converged",
     "storage": "The job filled its storage (TILEWALK_MAX_STORED_BYTES) before it converged",
-    "hopeless": "The job stopped early, since it was far from converging",
+    "hopeless": "The job stopped early, since converging would take too long",
 }
 _NOTABLE_WIDENING = 0.1
-_MANY_DIMENSIONS = 40
-_FUNNEL_CORRELATION = 0.5
 
 
 def _names(model: Model, coordinates: list[int]) -> str:
@@ -47,7 +42,11 @@ def not_converged(model: Model, ending: str, short: Shortfall, steps: int) -> No
         advice = f"It needs about {more:,} more steps: extend it to {steps + more:,}."
     else:
         finding = f"there are too few distinct draws of `{name}` to judge"
-        advice = "Extend it by many more steps, or leave `steps` out."
+        advice = (
+            "Extend it by many more steps."
+            if ending != "hopeless"
+            else "The posterior may have collapsed to a point, as it does on data with no noise."
+        )
     return Notice("not_converged", f"{_ENDINGS[ending]}: {finding}. {advice}")
 
 
@@ -61,7 +60,9 @@ def cut_short(ending: str, steps: int | None) -> Notice:
 
 def no_draws(ending: str) -> Notice:
     cause = "was cancelled" if ending == "cancel" else "reached `max_seconds`"
-    return Notice("no_draws", f"The job {cause} before it stored a draw. Extend it to go on.")
+    return Notice(
+        "no_draws", f"The job {cause} before it stored a draw. Extend it, or run it with more time."
+    )
 
 
 def free_direction(model: Model, coordinates: list[int]) -> Notice:
@@ -69,8 +70,8 @@ def free_direction(model: Model, coordinates: list[int]) -> Notice:
     return Notice(
         "free_direction",
         f"The walkers ran away along a free direction in {names}: neither the data nor a prior "
-        "holds it, so there is no posterior and these draws mean nothing. Give "
-        f"{names} a proper prior or bounds, or remove what is redundant.",
+        "holds it, or too loosely for float64 to tell. Do not trust these draws. Give "
+        f"{names} a proper prior or bounds, remove what is redundant, or centre the predictors.",
     )
 
 
@@ -134,42 +135,36 @@ def no_variance(model: Model, coordinates: list[int]) -> Notice:
     )
 
 
-def likely_cause(model: Model, chain: Chain, shape: Shape, short: Shortfall) -> Notice:
-    """For a job that more steps will not help soon."""
-    *values, log_prob = for_each_value(normalised, chain, shape, shape[1], 2**14, 1)
-    # Down a funnel's neck, the density keeps rising as one parameter falls.
-    links = np.nan_to_num(
-        [abs(np.corrcoef(x, log_prob)[0, 1]) for x in values[: model.parameter_values]]
+def endless_tail(model: Model, columns: list[int]) -> Notice:
+    return Notice(
+        "improper_posterior",
+        f"Far from the peak, the density stops falling with {_names(model, columns)}, so strictly "
+        "no posterior exists. The draws describe only where the walkers stayed. Give it a prior "
+        "or bounds, or declare an angle `in circle`.",
     )
-    if model.dimensions > 1 and links.max() > _FUNNEL_CORRELATION:
-        name = _names(model, [int(links.argmax())])
-        return Notice(
-            "funnel",
-            f"The likely cause is a funnel: other parameters' spread varies with {name}. "
-            "Write the model non-centred: for `theta ~ normal(mu, tau)`, declare "
-            "`z ~ normal(0, 1)` and set `derived theta = mu + tau * z`. If it is so already, "
-            "give the scales firmer priors.",
-        )
-    if short.check in ("sd", "tail"):
-        name = _names(model, [short.coordinate])
-        cause = f"a long tail in {name}. Give it a firmer prior, or fit its logarithm."
-    elif model.dimensions >= _MANY_DIMENSIONS:
-        cause = (
-            f"the {model.dimensions} dimensions, in which ensemble moves are slow. "
-            "Raise `max_seconds`, or use fewer parameters."
-        )
-    else:
-        cause = (
-            "several modes, or a thin curved ridge. Look at the draws, then try tempering "
-            '(`temperatures: "auto"`) or parameters in which the ridge is straight.'
-        )
-    return Notice("slow_mixing", f"The likely cause is {cause}")
+
+
+def undefined_values(model: Model, columns: list[int]) -> Notice:
+    return Notice(
+        "undefined_value",
+        f"{_names(model, columns)} is NaN or infinite in some draws, so it has no mean or sd. "
+        "Check its `derived` line, or work it out from the chain.",
+    )
+
+
+def lost_mass(model: Model, columns: list[int]) -> Notice:
+    return Notice(
+        "lost_mass",
+        f"Part of the posterior of {_names(model, columns)} is closer to a bound than a float64 "
+        "can be, and is missing from the draws. Use a prior that is less steep at that bound, or "
+        "make the logarithm the parameter.",
+    )
 
 
 ONE_ENSEMBLE = Notice(
     "one_ensemble",
     "With one ensemble, R-hat compares only the two halves of its run, which is a weaker check. "
-    "Set `ensembles` to 4 for a stronger one.",
+    "A job with `ensembles: 4` gets a stronger one.",
 )
 THIN_LADDER = Notice(
     "no_evidence",

@@ -9,6 +9,7 @@ from tilewalk_engine.model import Model
 from tilewalk_engine.search.modes import Mode
 
 _COMPARED = 8  # modes
+_SAME_LIKELIHOOD = 0.2  # the data cannot tell the orders apart, though a prior may shift a peak
 _CLEARLY_APART, _SAME = 3, 0.5  # in sds
 
 
@@ -17,7 +18,11 @@ def label_switching(model: Model, modes: list[Mode]) -> list[Notice]:
     if len(modes) < 2:
         return []
     first, sds = _place(model, modes[0])
-    for mode in modes[1:_COMPARED]:
+    centres = np.array([mode.extent.centre for mode in modes[:_COMPARED]])
+    likelihoods = evaluate([model.density], {model.position: centres.T})[0][1]
+    for mode, likelihood in zip(modes[1:], likelihoods[1:], strict=False):
+        if abs(likelihood - likelihoods[0]) > _SAME_LIKELIHOOD:
+            continue
         if (swapped := _swapped(first, sds, _place(model, mode)[0])).any():
             owners = [p for p in model.parameters if swapped[p.columns].any()]
             best = max(owners, key=lambda p: (p.constraint != "simplex", swapped[p.columns].max()))

@@ -32,6 +32,7 @@ class Ranks:
     tail_ess: Array  # the lesser of the two tails
     bulk_ess: Array
     kurtosis: Array
+    extremes: Array  # (2, values): the 0.1% and 99.9% quantiles
 
 
 def _groups(chain: Chain, shape: Shape, values: int, samples: int) -> Iterator[Array]:
@@ -114,6 +115,7 @@ class _Measured(NamedTuple):
     quantiles: Array
     rhat: float
     kurtosis: float
+    extremes: Array
     averages: list[Array]  # by draw and ensemble: of each tail's indicator, and of the scores
     variances: list[float]  # of the same three
 
@@ -138,6 +140,7 @@ def _measure(x: Array) -> _Measured:
         quantiles,
         float(rhat),
         float(squares @ squares * len(squares) / squares.sum() ** 2),
+        ordered[[len(ordered) // 1000, -1 - len(ordered) // 1000]],
         [*tails, sums[0][0]],
         [*(tail.mean() * (1 - tail.mean()) for tail in tails), sums[0][1].mean()],
     )
@@ -147,8 +150,10 @@ def rank_statistics(
     chain: Chain, shape: Shape, values: int, samples: int, threads: int = 1
 ) -> Ranks:
     measured = for_each_value(_measure, chain, shape, values, samples, threads)
-    quantiles, rhat, kurtosis, averages, variances = map(np.array, zip(*measured, strict=True))
+    quantiles, rhat, kurtosis, extremes, averages, variances = map(
+        np.array, zip(*measured, strict=True)
+    )
     series = np.moveaxis(averages, (0, 1), (2, 3))
     errors = variance_of_mean(series.reshape(*series.shape[:2], -1)).reshape(values, 3)
     low_ess, high_ess, bulk_ess = (variances / errors).T
-    return Ranks(quantiles.T, rhat, np.minimum(low_ess, high_ess), bulk_ess, kurtosis)
+    return Ranks(quantiles.T, rhat, np.minimum(low_ess, high_ess), bulk_ess, kurtosis, extremes.T)

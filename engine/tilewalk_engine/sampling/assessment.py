@@ -8,6 +8,7 @@ import numpy as np
 
 from tilewalk_engine.chain import Chain
 from tilewalk_engine.diagnostics import advice, checks, ranks
+from tilewalk_engine.diagnostics.causes import likely_cause
 from tilewalk_engine.diagnostics.circular import CentredChain
 from tilewalk_engine.diagnostics.labels import label_switching
 from tilewalk_engine.faults import Notice
@@ -19,6 +20,7 @@ from tilewalk_engine.sampling.state import State
 
 _RANKED_SAMPLES = 2**15
 _GLIMPSED_SAMPLES = 2**13  # for the summary of a job that is still running
+_LAST_ULPS, _NEAR_UNDERFLOW = 16, 1e-290
 _RESOLVED_TAU = 3  # in stored draws
 
 
@@ -52,14 +54,14 @@ class Assessment:
     @cached_property
     def _ranks(self) -> ranks.Ranks:
         samples = _RANKED_SAMPLES
-        if self._record.heavy.any():  # then ranks give the ESS, which must reach its target
+        if self._record.tails.heavy.any():  # then ranks give the ESS, which must reach its target
             samples = max(samples, min(2**22, int(8 * self._plan.settings.target_ess)))
         return self._rank(samples)
 
     def _shortfall(self, ranked: ranks.Ranks | None) -> checks.Shortfall:
         target, record = self._plan.settings.target_ess, self._record
         sizes = self.draws, record.thin, record.spare_steps, self._walkers
-        return checks.shortfall(target, *sizes, record.heavy, self._moments, ranked)
+        return checks.shortfall(target, *sizes, record.tails.heavy, self._moments, ranked)
 
     @cached_property
     def shortfall(self) -> checks.Shortfall:
@@ -69,6 +71,19 @@ class Assessment:
     @cached_property
     def free_coordinates(self) -> list[int]:
         return free_coordinates(self._model, self._state.ensembles)
+
+    @cached_property
+    def _on_a_bound(self) -> list[int]:
+        """The parameters with a notable share of their draws in a fixed bound's last digits."""
+        found = []
+        for p in self._model.parameters:
+            for bound, extreme in zip((p.low, p.high), self._ranks.extremes, strict=True):
+                if bound.value is not None and p.constraint != "circle":
+                    edge = np.broadcast_to(bound.value, p.shape).ravel()
+                    near = np.maximum(_LAST_ULPS * np.abs(np.spacing(edge)), _NEAR_UNDERFLOW)
+                    on_it = np.abs(extreme[p.columns] - edge) < near
+                    found += (p.columns.start + np.flatnonzero(on_it)).tolist()
+        return sorted(set(found))
 
     @property
     def crossing_factor(self) -> float:
@@ -90,14 +105,20 @@ class Assessment:
 
     @property
     def converged(self) -> bool:
-        return self.factor <= 1 and not self.free_coordinates and not self.modes_unfound
+        return self.factor <= 1 and not (
+            self.free_coordinates or self.modes_unfound or self._on_a_bound
+        )
 
     def warnings(self, ending: str) -> list[Notice]:
         model, record = self._model, self._record
         if self.free_coordinates:
             return [advice.free_direction(model, self.free_coordinates)]
         found = label_switching(model, self._modes.real)
-        if record.crossings and self.crossing_factor > 1:
+        if endless := np.flatnonzero(record.tails.endless).tolist():
+            found.insert(0, advice.endless_tail(model, endless))
+        if self._on_a_bound:
+            found.append(advice.lost_mass(model, self._on_a_bound))
+        elif record.crossings and self.crossing_factor > 1:
             missed = int(record.crossings.entries.min(axis=0).argmin())
             found.append(advice.separate_modes(model, self._modes, missed, self._tempered))
         elif self.modes_unfound:
@@ -105,15 +126,20 @@ class Assessment:
         elif self.shortfall.factor > 1:
             found.append(advice.not_converged(model, ending, self.shortfall, record.steps))
             if ending in ("hopeless", "time", "storage") and 3 < self.shortfall.factor < math.inf:
-                found.append(advice.likely_cause(model, self._chain, self._shape, self.shortfall))
+                settled = self._state.warmup.settled or self._plan.settings.warmup is None
+                found.append(likely_cause(model, self._chain, self._shape, self.shortfall, settled))
         else:
             if record.crossings and any(mode.isolated for mode in self._modes.real):
                 found.append(advice.several_modes(self._modes))
             if not self._tempered:
-                found += advice.far_side_mode(model, self._modes, self._moments, len(record.heavy))
+                found += advice.far_side_mode(
+                    model, self._modes, self._moments, len(record.tails.heavy)
+                )
             found += [advice.ONE_ENSEMBLE] * (self._plan.ensembles == 1)
-        if (heavy := checks.by_quantiles(record.heavy, self._moments, self._ranks)).any():
+        if (heavy := checks.by_quantiles(record.tails.heavy, self._moments, self._ranks)).any():
             found.append(advice.no_variance(model, np.flatnonzero(heavy).tolist()))
+        if undefined := np.flatnonzero(~np.isfinite(self._moments.mean)).tolist():
+            found.append(advice.undefined_values(model, undefined))
         if self._tempered and not self._evidence:
             names = improper_parameters(model)
             found.append(advice.improper_prior(names) if names else advice.THIN_LADDER)
@@ -133,7 +159,7 @@ class Assessment:
                 self._chain, self._shape, model.values.size, self._threads
             )
         ess = moments.ess.copy()
-        heavy = np.flatnonzero(checks.by_quantiles(record.heavy, moments, ranked))
+        heavy = np.flatnonzero(checks.by_quantiles(record.tails.heavy, moments, ranked))
         ess[heavy] = ranked.bulk_ess[heavy]
         tau = record.thin * self.draws * self._walkers / ess
         if record.unthinned:

@@ -10,7 +10,7 @@ from tilewalk_engine.cpu.posterior import Posterior
 from tilewalk_engine.cpu.walker import Walk, Walker
 from tilewalk_engine.diagnostics.crossings import Crossings
 from tilewalk_engine.diagnostics.evidence import Evidence
-from tilewalk_engine.diagnostics.tails import without_variance
+from tilewalk_engine.diagnostics.tails import probe_tails
 from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.sampling import ladder, start, streams, tune
 from tilewalk_engine.sampling.bad_density import infinite_density
@@ -95,9 +95,15 @@ class Phases:
             likelihoods = np.array([ensemble.state[:, -2] for ensemble in state.ensembles])
             evidence = Evidence.begin(heats, likelihoods)
         step_work = self._walker.step_work(state.ensembles) / (plan.ensembles * plan.walkers)
+        generator = streams.generator(plan.seed, streams.Purpose.TAILS)
         return Record(
             thin=plan.thin or _cheapest_thin(tau, step_work, model.values.size),
-            heavy=without_variance(self._posterior, state.ensembles[0].points),
+            tails=probe_tails(
+                self._posterior,
+                state.ensembles[0].points,
+                generator,
+                state.warmup.far_from_gaussian and state.warmup.steps > 0,
+            ),
             crossings=Crossings.none(plan.ensembles, plan.walkers, modes) if modes > 1 else None,
             evidence=evidence,
             spare_steps=state.warmup.far_from_gaussian

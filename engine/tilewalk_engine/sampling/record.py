@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewalk_engine.array_types import AnyArray, Array
+from tilewalk_engine.array_types import Array
 from tilewalk_engine.chain import Chain
 from tilewalk_engine.cpu.walker import Walk, Walker
 from tilewalk_engine.diagnostics.circular import unwrapped
 from tilewalk_engine.diagnostics.crossings import Crossings
 from tilewalk_engine.diagnostics.evidence import Evidence
 from tilewalk_engine.diagnostics.series import Series
+from tilewalk_engine.diagnostics.tails import Tails
 from tilewalk_engine.search.modes import Mode
 
 _LEAST_UNTHINNED_STEPS = 1024
@@ -20,7 +21,7 @@ _UNTHINNED_DRAWS = 128
 @dataclass
 class Record:
     thin: int
-    heavy: AnyArray  # marks the parameters that have no variance
+    tails: Tails
     crossings: Crossings | None  # with several modes
     evidence: Evidence | None
     spare_steps: int  # to be taken for safety, where the posterior is far from Gaussian

@@ -42,6 +42,7 @@ class Warmup:
     tau: float = 0.0
     far_from_gaussian: bool = True  # until it is measured
     sought_arms: bool = False
+    settled: bool = False  # in the last window
     finished: bool = False
 
     def open_window(self, plan: Plan) -> None:
@@ -79,6 +80,7 @@ class Warmup:
                 memories.append(memory)
                 tune.tune(ensemble, trace[len(trace) // 2 :] if drifts else trace)
         self.far_from_gaussian = tune.is_far_from_gaussian(ensembles)
+        self.settled = bool(settled)
         self.tau = float(np.median(memories)) * (self.steps - self.window_start)
         if self._is_over(walker, plan, ensembles, settled):
             for ensemble, trace in zip(ensembles, traces, strict=True):

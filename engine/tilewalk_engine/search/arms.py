@@ -14,7 +14,7 @@ from tilewalk_engine.array_types import Array
 from tilewalk_engine.cpu.posterior import Posterior
 from tilewalk_engine.ellipsoid import Ellipsoid
 from tilewalk_engine.graph.work import PER_SECOND
-from tilewalk_engine.search.climb import climb, evaluations_of_a_climb
+from tilewalk_engine.search.climb import climb, work_of_a_climb
 
 _STATIONS = 1.3 ** np.arange(16)  # in standard deviations, from 1 to 51
 _MOST_WORK = 2 * PER_SECOND
@@ -34,8 +34,7 @@ def find_arms(
     """Return ellipsoids and their weights. `points` are walkers, and `log_mass` is their mode's."""
     dimensions = points.shape[1]
     shape = (2 * dimensions, len(_STATIONS))
-    work = (posterior.work + 150 * dimensions) * evaluations_of_a_climb(dimensions)
-    if dimensions == 1 or math.prod(shape) * work > _MOST_WORK:
+    if dimensions == 1 or math.prod(shape) * work_of_a_climb(posterior) > _MOST_WORK:
         return [], np.empty(0)
     pinned = np.broadcast_to(
         np.tile(np.eye(dimensions, dtype=bool), (2, 1))[:, None], (*shape, dimensions)

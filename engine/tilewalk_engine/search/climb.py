@@ -37,9 +37,16 @@ class Climb:
     fullest: Places
 
 
-def evaluations_of_a_climb(dimensions: int) -> int:
-    """A typical count, for budgets."""
-    return 25 * (2 * dimensions + 24) + 6 * min(dimensions, _LARGEST_HESSIAN) ** 2
+def work_of_a_point(posterior: Posterior) -> int:
+    """An evaluation, and NumPy's share in preparing it."""
+    return posterior.work + 150 * posterior.model.dimensions
+
+
+def work_of_a_climb(posterior: Posterior) -> int:
+    """A typical figure, for budgets."""
+    dimensions = posterior.model.dimensions
+    evaluations = 25 * (2 * dimensions + 24) + 6 * min(dimensions, _LARGEST_HESSIAN) ** 2
+    return evaluations * work_of_a_point(posterior)
 
 
 def climb(

@@ -11,7 +11,7 @@ from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.sampling import streams
 from tilewalk_engine.sampling.bad_density import no_start
 from tilewalk_engine.search import candidates
-from tilewalk_engine.search.climb import Climb, climb, evaluations_of_a_climb
+from tilewalk_engine.search.climb import Climb, climb, work_of_a_climb, work_of_a_point
 from tilewalk_engine.search.modes import Modes
 
 _ROUND_WORK = PER_SECOND // 5
@@ -65,9 +65,8 @@ class Search:
     def next_round(self, posterior: Posterior, seed: int, given: Array) -> None:
         """`given` holds the user's own starting points, if any."""
         generator = streams.generator(seed, streams.Purpose.SEARCH, self.rounds)
-        dimensions = posterior.model.dimensions
-        affordable = _ROUND_WORK // (posterior.work + 150 * dimensions)
-        climbers = int(np.clip(affordable // evaluations_of_a_climb(dimensions), 4, 32))
+        affordable = _ROUND_WORK // work_of_a_point(posterior)
+        climbers = int(np.clip(_ROUND_WORK // work_of_a_climb(posterior), 4, 32))
         pool = candidates.draw(posterior.model, generator, int(np.clip(affordable // 8, 256, 2048)))
         heights = posterior.log_density(pool)
         ranked = pool[np.argsort(-heights, kind="stable")[: np.isfinite(heights).sum()]]

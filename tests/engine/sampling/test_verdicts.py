@@ -103,6 +103,46 @@ def test_a_tail_with_no_variance_is_judged_by_quantiles():
     assert stats.cauchy.cdf(result["x"]["q84"]) == pytest.approx(0.84, abs=0.025)
 
 
+def test_so_is_one_that_shows_only_when_the_other_parameters_follow():
+    y = np.array([0.3, -1.2, 0.8, 0.1])
+    result = fit("param mu\nparam sigma in (0, inf)\ny ~ normal(mu, sigma)", {"y": y})
+    assert result.report.converged
+    assert result.warnings["heavy_tail"].startswith("The tail of `mu` and `sigma` is")
+    exact = stats.t(2, y.mean(), y.std() / np.sqrt(2))
+    assert exact.cdf(result["mu"]["q84"]) == pytest.approx(0.84, abs=0.025)
+
+
+def test_a_plateau_that_walkers_never_reach_is_still_reported():
+    text = "param m\nparam b\nparam logf\ny ~ normal(m * x + b, sqrt(1 + exp(2 * logf)))"
+    x = np.arange(10)
+    result = fit(text, {"x": x, "y": 2 * x + 3 * (-1) ** x})
+    assert "falling with `logf`, so" in result.warnings["improper_posterior"]
+
+
+@pytest.mark.parametrize("prior", ["beta(0.05, 0.05)", "gamma(0.001, 0.001)"])
+def test_mass_that_rounds_onto_a_bound_is_not_dropped_in_silence(prior):
+    result = fit(f"param t ~ {prior}", steps=5000)
+    assert result.report.converged is False
+    assert "`t` is closer to a bound" in result.warnings["lost_mass"]
+
+
+def test_a_derived_value_that_is_sometimes_nan_is_named():
+    result = fit("param m ~ normal(0.5, 1)\nderived q = log(m)")
+    assert result.report.converged
+    assert result.warnings["undefined_value"].startswith("`q` is NaN")
+
+
+def test_modes_that_the_data_tells_apart_are_not_label_switching():
+    prior = "mixture([0.5, 0.5], [normal(0, 0.001), normal(0, 2)])"
+    result = fit(f"param t[2] ~ {prior}\ny ~ normal(t, 1)", {"y": [2, 1.5]}, steps=40, seed=2)
+    assert "label_switching" not in result.warnings
+
+
+def test_a_start_that_no_warm_up_settled_is_named_as_the_cause():
+    result = fit(*targets.line()[:2], warmup=0, init_scale=100)
+    assert "`warmup`" in result.warnings["slow_mixing"]
+
+
 def test_a_funnel_is_given_up_early_and_named():
     result = fit(*targets.funnel()[:2], warmup=2000, thin=20)
     assert result.report.converged is False

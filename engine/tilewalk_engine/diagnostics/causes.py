@@ -1,0 +1,56 @@
+"""Names the likely cause, for a job that more steps will not help soon."""
+
+import numpy as np
+
+from tilewalk_engine.array_types import Shape
+from tilewalk_engine.chain import Chain
+from tilewalk_engine.diagnostics.checks import Shortfall
+from tilewalk_engine.diagnostics.ranks import for_each_value, normalised
+from tilewalk_engine.faults import Notice
+from tilewalk_engine.model import Model
+
+_MANY_DIMENSIONS = 40
+_FUNNEL_CORRELATION = 0.5
+
+
+def _is_hierarchical(model: Model) -> bool:
+    priors = [term.distribution for term in model.terms if term.is_prior and term.distribution]
+    return any(argument.value is None for prior in priors for argument in prior.arguments)
+
+
+def _funnel(model: Model, chain: Chain, shape: Shape) -> Notice | None:
+    """Down a funnel's neck, the density keeps rising as one parameter falls."""
+    *values, log_prob = for_each_value(normalised, chain, shape, shape[1], 2**14, 1)
+    parameters = values[: model.parameter_values]
+    links = np.nan_to_num([abs(np.corrcoef(x, log_prob)[0, 1]) for x in parameters])
+    if links.max() < _FUNNEL_CORRELATION:
+        return None
+    return Notice(
+        "funnel",
+        "The likely cause is a funnel: other parameters' spread varies with "
+        f"`{model.value_names[links.argmax()]}`. Write the model non-centred: for "
+        "`theta ~ normal(mu, tau)`, declare `z ~ normal(0, 1)` and set "
+        "`derived theta = mu + tau * z`.",
+    )
+
+
+def likely_cause(
+    model: Model, chain: Chain, shape: Shape, short: Shortfall, settled: bool
+) -> Notice:
+    if _is_hierarchical(model) and (funnel := _funnel(model, chain, shape)):
+        return funnel
+    if not settled:
+        cause = "walkers that had not settled when `warmup` ended. Raise it, or leave it out."
+    elif short.check in ("sd", "tail"):
+        cause = f"a long tail in `{model.value_names[short.coordinate]}`. Give it a firmer prior."
+    elif model.dimensions >= _MANY_DIMENSIONS:
+        cause = (
+            f"the {model.dimensions} dimensions, in which ensemble moves are slow. "
+            "Raise `max_seconds`, or use fewer parameters."
+        )
+    else:
+        cause = (
+            "several modes, or a thin curved ridge. Look at the draws, then try tempering "
+            '(`temperatures: "auto"`) or parameters in which the ridge is straight.'
+        )
+    return Notice("slow_mixing", f"The likely cause is {cause}")
