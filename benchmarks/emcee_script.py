@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.tables import print_head, print_machine, print_row
 
-ROUNDS = 5
+ROUNDS = 3
 
 
 def script(package: str) -> str:

@@ -35,12 +35,14 @@ _MODULES = {
     "TilewalkWarning": "errors",
     "trace": "tracing.tracer",
 }
+_KEEP_EMCEE = ". To use emcee's, keep `import emcee`, and write `tilewalk.EnsembleSampler`."
 
 if not _typing.TYPE_CHECKING:  # or a type checker would accept any name
 
     def __getattr__(name):
         if name not in _MODULES:
-            raise AttributeError(f"module 'tilewalk' has no attribute {name!r}")
+            fix = _KEEP_EMCEE if name in ("State", "autocorr", "backends", "moves") else ""
+            raise AttributeError(f"module 'tilewalk' has no attribute {name!r}{fix}")
         return getattr(_importlib.import_module(f"tilewalk.{_MODULES[name]}"), name)
 
 

@@ -1,5 +1,7 @@
 """Compares a traced model, as the engine reads it, with the function, at points of its own."""
 
+import warnings
+
 import numpy as np
 import tilewalk
 from tilewalk_engine.data import read_data
@@ -9,7 +11,7 @@ from tilewalk_engine.limits import Limits
 
 
 def value_at(function, point, args):
-    with np.errstate(all="ignore"):
+    with warnings.catch_warnings(action="ignore"):
         value = function(point.copy(), *args)
     value = np.asarray(value[0] if isinstance(value, tuple) else value).item()
     return value if np.isfinite(value) else -np.inf

@@ -193,6 +193,11 @@ def test_bad_starts(make, start, words):
         make().run_mcmc(start, 10)
 
 
+def test_emcees_other_names_say_what_to_do():
+    with pytest.raises(AttributeError, match="keep `import emcee`"):
+        _ = tilewalk.moves
+
+
 def test_nan_densities_are_reported(make):
     sampler = make(lambda theta: -np.sqrt(theta[0]) - theta @ theta)
     with pytest.warns(tilewalk.TilewalkWarning, match="NaN"):

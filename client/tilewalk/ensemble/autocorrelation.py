@@ -16,8 +16,11 @@ class AutocorrError(Error):
     """The chain is too short for its estimate, which is in `tau`."""
 
     def __init__(self, tau: Array, message: str) -> None:
-        super().__init__(message)
+        super().__init__(tau, message)  # so that it can leave a process pool
         self.tau = tau
+
+    def __str__(self) -> str:
+        return str(self.args[1])
 
 
 def _of_one_parameter(series: Array, c: float) -> float:
