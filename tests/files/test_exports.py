@@ -6,11 +6,13 @@ import tracemalloc
 from types import SimpleNamespace
 
 import arviz
+import corner
 import emcee
 import numpy as np
 import pytest
 import scipy.stats
 import tilewalk
+from matplotlib.figure import Figure
 from tilewalk_api.exports import as_emcee, as_netcdf
 from tilewalk_api.exports.selection import select
 from tilewalk_engine.limits import Limits
@@ -72,6 +74,12 @@ def test_loo_agrees_with_leaving_each_point_out_exactly(line_result):
     exact = scipy.stats.norm.logpdf((y - hat @ y) / kept, 0, 0.5 / np.sqrt(kept)).sum()
     loo = arviz.loo(line_result.to_arviz(log_likelihood=True))
     assert loo.elpd_loo == pytest.approx(exact, abs=0.15)
+
+
+def test_corner_finds_the_summarys_median(line_result):
+    figure = corner.corner(line_result.to_arviz(), var_names=["m"], quantiles=[0.5], fig=Figure())
+    (median,) = figure.axes[0].lines
+    assert median.get_xdata()[0] == pytest.approx(line_result.summary["m"]["q50"], abs=1e-4)
 
 
 def test_part_of_a_chain(result, tmp_path):

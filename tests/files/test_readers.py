@@ -157,6 +157,7 @@ def test_reading_options():
         ("1 2 3\nx y\n1 2\n3 4", "skipped_line"),
         ("site,n\na,1\nb,2\nTotal,3", "total_row"),
         ("a;b\n1.234;5\n999;6", "thousands"),
+        ("site,n\nNorth,1\nnorth.,2", "near_labels"),
     ],
 )
 def test_what_may_not_be_meant_draws_a_warning(text, code):

@@ -61,7 +61,9 @@ def draw(subject: Subject) -> Figure:
         if None not in quantiles:
             for value in scale.apply(np.array(quantiles)):
                 axes.axvline(value, color=INK, linestyle="dashed", linewidth=0.7)
-            axes.set_title(f"{subject.label(place)}\n{estimate(*quantiles)}")
+            label, text = subject.label(place), estimate(*quantiles)
+            is_wide = count > 1 and (len(label) > 18 or len(text) > 36)  # the room is on the right
+            axes.set_title(f"{label}\n{text}", loc="left" if is_wide else "center")
     return figure
 
 

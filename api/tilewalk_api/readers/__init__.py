@@ -2,6 +2,7 @@
 
 from importlib import import_module
 from pathlib import PurePosixPath
+from types import ModuleType
 from typing import IO
 
 from tilewalk_jobs.settings import Settings
@@ -37,13 +38,17 @@ def is_slow(filename: str, size: int) -> bool:
     return size > _SLOW_BYTES[_READERS.get(_ending(filename), "text")]
 
 
+def load_reader(filename: str) -> ModuleType:
+    return import_module(f"{__name__}.{_READERS.get(_ending(filename), 'text')}")
+
+
 def read_file(file: IO[bytes], options: ReadOptions, limits: Settings) -> Reading:
     """Raises a `Fault` that names the line and the cause, if the file cannot be read one way."""
     ending = _ending(options.filename)
     for endings, fix in _UNREAD.items():
         if ending in endings.split():
             raise fault(f"Tilewalk does not read {ending} files. {fix}")
-    reader = import_module(f"{__name__}.{_READERS.get(ending, 'text')}")
+    reader = load_reader(options.filename)
     for option in options.model_dump(exclude={"filename", *reader.OPTIONS}, exclude_none=True):
         raise fault(f"`{option}` does not apply to this kind of file. Leave it out.")
     if options.columns and options.name:

@@ -147,7 +147,7 @@ class Sample:
         count = self.width - self._first
         shape = counted(count, "column")
         start = f"The numbers start on line {first.line} ({_shown(first)}), in {shape}"
-        fix = "Name the columns with `columns`, such as `" + ",".join("xyzuvw"[:count]) + "`"
+        fix = f"Give their names in order in `columns`, as in `{','.join('abcdef'[:count])}`"
         if not above:
             message = f"{start}, with no header. {fix}, or read them as one array with `name`."
             return fault(f"{message} If that line is the header, `skip_rows` leaves it out.")
@@ -158,8 +158,8 @@ class Sample:
             else f"has {counted(_filled(last.cells), 'cell')}"
         )
         return fault(
-            f"{start}, but line {last.line} ({_shown(last)}) {cause}. Mend that line, or else: "
-            f"{fix}, and set `skip_rows` to {first.line - 1}."
+            f"{start}, but line {last.line} ({_shown(last)}) {cause}. "
+            f"{fix}, and set `skip_rows` to {first.line - 1}; or mend that line."
         )
 
     def _without_header(self, options: ReadOptions, start: int | None) -> Layout:

@@ -1,6 +1,7 @@
 """A table's rows as variables, read a block at a time."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -17,6 +18,7 @@ JOINT = "\x1f"  # between the cells of a row, whatever the file has there
 Rows = Iterator[tuple[int, str]]  # each with its line; blank ones and comments are left out
 
 _BLOCK_CHARACTERS, _BLOCK_ROWS = 2**24, 200_000
+_COMPARED_LABELS = 10_000
 _EXACT_INTEGERS = 2.0**53
 _TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|mean|average):?")
 
@@ -53,6 +55,8 @@ class _Column:
 
 def read_table(rows: Callable[[], Rows], layout: Layout, separator: str, reading: Reading) -> None:
     """`rows` reads the file from its top. It is called again if text first shows far down."""
+    if not layout.headings:
+        raise fault("The file holds no data.")
     reading.check_variables(len(layout.headings))
     columns = [_Column(heading) for heading in layout.headings]
     _fill(columns, rows(), layout, separator, reading)
@@ -78,7 +82,10 @@ def _fill(
     given = reading.options.decimal
     notation = Notation(given, is_given=True) if given else None
     count = 0
-    for lines, cells in _blocks(rows, layout):
+    for lines, texts in _blocks(rows, layout):
+        cells = _split(texts)
+        if not notation and separator != ";" and not any("," in text for text in texts):
+            notation = Notation(".")
         notation = notation or find_notation(cells, lines, separator, reading)
         for column, some in zip(columns, cells, strict=True):
             column.add(some, lines, notation, is_first=not count)
@@ -88,7 +95,7 @@ def _fill(
         reading.check_size(8 * count * len(columns) + text_bytes)
 
 
-def _blocks(rows: Rows, layout: Layout) -> Iterator[tuple[list[int], list[pl.Series]]]:
+def _blocks(rows: Rows, layout: Layout) -> Iterator[tuple[list[int], list[str]]]:
     width, first_line = len(layout.headings), layout.first_line
     lines: list[int] = []
     texts: list[str] = []
@@ -104,10 +111,10 @@ def _blocks(rows: Rows, layout: Layout) -> Iterator[tuple[list[int], list[pl.Ser
         texts.append(text)
         size += len(text)
         if size > _BLOCK_CHARACTERS or len(lines) == _BLOCK_ROWS:
-            yield lines, _split(texts)
+            yield lines, texts
             lines, texts, size = [], [], 0
     if lines:
-        yield lines, _split(texts)
+        yield lines, texts
 
 
 def _without_spare_cells(line: int, text: str, width: int) -> str:
@@ -129,7 +136,11 @@ def _split(texts: list[str]) -> list[pl.Series]:
     table = pl.read_csv(
         block, has_header=False, separator=JOINT, quote_char=None, infer_schema=False
     )
-    return [cells.fill_null("").str.strip_chars() for cells in table.get_columns()[1:]]
+    # One call for all columns: each call waits for a thread of polars, and that adds up.
+    cells = pl.all().fill_null("")
+    if not block.isascii() or any(space in block for space in b" \t\v\f"):
+        cells = cells.str.strip_chars()
+    return table.select(cells).get_columns()[1:]
 
 
 def _add_matrix(name: str, columns: list[_Column], reading: Reading) -> None:
@@ -164,5 +175,19 @@ def _variable(column: _Column, name: str, reading: Reading) -> Variable:
         reading.warn("total_row", f"{message} If it sums up the others, remove it.")
     cells = cells.str.normalize("NFC").set(is_missing, None)
     labels = cells.drop_nulls().unique().sort()
+    if not column.number_count:
+        _warn_of_near_labels(labels.head(_COMPARED_LABELS).to_list(), name, reading)
     codes = cells.cast(pl.Enum(labels)).to_physical().cast(pl.Float64).to_numpy()
     return Variable(codes, tuple(labels), f"`{name}` has {where}")
+
+
+def _warn_of_near_labels(labels: list[str], name: str, reading: Reading) -> None:
+    """A slip in typing a label would give its row a group of its own."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        key = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        if len(key) > 2 and key in seen:  # short ones, such as the bands `r` and `R`, may differ
+            message = f"`{name}` has both {quoted(seen[key])} and {quoted(label)}, as two labels."
+            reading.warn("near_labels", f"{message} If they are one, spell them alike.")
+            return
+        seen[key] = label

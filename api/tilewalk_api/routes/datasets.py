@@ -1,12 +1,13 @@
 """Uploading a file once, for many jobs."""
 
+import asyncio
 import hashlib
 import tempfile
 from dataclasses import asdict
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import IO, Annotated, Literal
 
 import orjson
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
@@ -22,7 +23,7 @@ from tilewalk_jobs.tables import Dataset
 from tilewalk_api.access import CallerDependency, rows_in_path
 from tilewalk_api.bodies import JSON, bounded_chunks
 from tilewalk_api.errors import http_error
-from tilewalk_api.readers import is_slow, read_file
+from tilewalk_api.readers import is_slow, load_reader, read_file
 from tilewalk_api.readers.reading import ReadOptions
 from tilewalk_api.service import ServiceDependency
 
@@ -99,6 +100,21 @@ def _add(
     return _view(catalogue.datasets.add(row, reading.contents, caller))
 
 
+async def _receive(request: Request, file: IO[bytes], limit: int) -> None:
+    waiting = bytearray()
+    async for chunk in bounded_chunks(request, limit, "UPLOAD"):
+        waiting += chunk
+        if len(waiting) > _WRITE_BYTES:
+            await run_in_threadpool(file.write, waiting)
+            waiting.clear()
+    file.write(waiting)
+    file.flush()
+
+
+def _get_ready(filename: str, _catalogue: Catalogue) -> None:
+    load_reader(filename)
+
+
 @router.post("", status_code=201, openapi_extra={"requestBody": {"content": _FILE}})
 async def upload_dataset(
     options: Annotated[ReadOptions, Query()],
@@ -112,16 +128,14 @@ async def upload_dataset(
     if request.headers.get("content-type", "").startswith("multipart/"):
         message = "Send the file itself as the body, as `curl --data-binary @FILE` does: no form."
         raise http_error(422, "content_type", message, "header", "content-type")
-    settings, waiting = service.settings, bytearray()
-    settings.scratch.mkdir(exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=settings.scratch) as file:
-        async for chunk in bounded_chunks(request, settings.max_upload_bytes, "UPLOAD"):
-            waiting += chunk
-            if len(waiting) > _WRITE_BYTES:
-                await run_in_threadpool(file.write, waiting)
-                waiting.clear()
-        file.write(waiting)
-        file.flush()
+    service.settings.scratch.mkdir(exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=service.settings.scratch) as file:
+        steps = [_receive(request, file, service.settings.max_upload_bytes)]
+        size = int(request.headers.get("content-length", 0))
+        if is_slow(options.filename, size) and size <= service.settings.max_upload_bytes:
+            # The process that will read the file starts while the file arrives.
+            steps.append(service.run_by_size(True, partial(_get_ready, options.filename)))
+        await asyncio.gather(*steps)
         work = partial(_add, Path(file.name), options, idempotency_key, caller)
         dataset = await service.run_by_size(is_slow(options.filename, file.tell()), work)
     response.headers["Location"] = f"{router.prefix}/{dataset.id}"

@@ -180,6 +180,9 @@ class Batch:
         if not any("ctx" in problem for problem in self._refusals):
             display.say_flags(self._refusals)
         verdicts = Counter(display.verdict(row) for row in firsts)
+        if len(failures) > _SHOWN_FAILURES:
+            more = len(failures) - _SHOWN_FAILURES
+            display.say(f"--out and --json give the causes of the other {more:,} too.")
         counts = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.most_common())
         place = "" if self._connection.private else f" The jobs are in the group {self._group}."
         display.say(f"{len(firsts):,} files: {counts}.{place}")
