@@ -122,5 +122,5 @@ def test_a_time_out_leaves_the_job_running_and_cancel_keeps_its_draws(client, se
     assert "cancelled" in str(warned[0].message)
     assert np.array_equal(result.get_chain(), server.arrays(job.id)["chain"])
     job.delete()
-    with pytest.raises(tilewalk.Error, match="no job"):
+    with pytest.raises(tilewalk.Error, match="no such job"):
         job.refresh()

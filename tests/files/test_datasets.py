@@ -128,7 +128,7 @@ def test_limits_and_housekeeping(tmp_path):
     with Server(tmp_path, "--no-worker", orphan_seconds=0.3, **limits) as server:
         dataset = upload(server, LINE_CSV)["id"]
         job = server.submit(line() | {"data": {}, "datasets": [dataset]})
-        (orphan := tmp_path / "jobs" / job / "orphan").touch()
+        (orphan := tmp_path / "jobs" / job / f"{0:016}.npy").touch()
         assert "MAX_UPLOAD_BYTES" in problem(post(server, b"1\n" * 30_000), 413)["msg"]
         assert "MAX_DATASET_BYTES" in problem(post(server, b"x\n" + b"1\n" * 20_000), 413)["msg"]
         with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
