@@ -10,6 +10,7 @@ import tempfile
 import time
 
 import numpy as np
+import psutil
 from sqlalchemy import bindparam, insert, select
 from tilewalk_jobs.tables import Job
 
@@ -57,11 +58,20 @@ def first_visit(browser, server, job_id):
     return tab
 
 
+def processor_seconds():
+    """Of the server and the browser, by process. Other work on the machine changes it little."""
+    children = psutil.Process().children(recursive=True)
+    times = (child.as_dict(["pid", "cpu_times"]) for child in children if child.is_running())
+    return {each["pid"]: sum(each["cpu_times"][:2]) for each in times if each["cpu_times"]}
+
+
 def opening_seconds(browser, server, job_id):
+    before = processor_seconds()
     tab = first_visit(browser, server, job_id)
+    used = sum(seconds - before.get(pid, 0) for pid, seconds in processor_seconds().items())
     marks = tab.page.evaluate("marks")
     tab.close()
-    return [marks[part] for part in ("table", "traces", "corner", "fit")]
+    return [marks[part] for part in ("table", "traces", "corner", "fit")] + [used]
 
 
 def polling_rate(browser, server, job_id):
@@ -78,7 +88,7 @@ def polling_rate(browser, server, job_id):
 def time_job_pages(browser, server):
     small, large = server.run(regression(40)), server.submit(regression(LARGE_STEPS))
     assert server.job(large, wait=100)["status"] == "succeeded"
-    columns = ["Job", "Verdict and table", "Traces", "Corner plot", "Fit"]
+    columns = ["Job", "Verdict and table", "Traces", "Corner plot", "Fit", "Processor time"]
     print_head(f"Seconds from a first visit, with nothing cached; median of {VISITS}", columns)
     for title, job_id in (("10,240 draws", small), ("10,000,128 draws, 2.1 GB", large)):
         visits = [opening_seconds(browser, server, job_id) for _ in range(VISITS)]

@@ -65,7 +65,7 @@ async def compare(jobs: AskedJobs, service: ServiceDependency, names: Names) -> 
         known = _most_shared_first([stored.names for stored in drawn.values()])
         chosen = [name for name in dict.fromkeys(names) if name in known]
         chosen = chosen or known[:PLOTTED_AT_FIRST]
-        entries = [
+        entries: list[dict[str, Any]] = [
             {
                 "id": job_id,
                 "job": job and view(job).model_dump(),

@@ -1,10 +1,11 @@
 """One job's results, cut down to what its page shows."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
 from tilewalk_jobs.spec import Label
+from tilewalk_jobs.tables import Job
 
 from tilewalk_api.access import JobDependency
 from tilewalk_api.bodies import json_response
@@ -18,7 +19,6 @@ from tilewalk_api.service import ServiceDependency
 router = APIRouter(prefix="/ui/jobs/{job_id}")
 
 Names = Annotated[list[str], Query(default_factory=list, max_length=MOST_PLOTTED)]
-_First = Annotated[int, Query(ge=1, le=MOST_PLOTTED)]
 
 
 @router.get("/model")
@@ -48,46 +48,39 @@ def get_summary_page(
     )
 
 
-@router.get("/traces")
-async def get_traces(
-    job: JobDependency, service: ServiceDependency, names: Names, first: _First = PLOTTED_AT_FIRST
-) -> Response:
-    outline = await outline_of(service, job)
-
-    def reduce() -> Response:
-        stored = Stored(service.catalogue, job, outline)
-        columns = stored.columns(names, first)
-        reply = traces(stored.chain, stored.all_walkers, columns, job.sampler["thin"] or 1)
-        values = stored.titled(columns, reply["values"])
-        return json_response(reply | {"values": values, "all_values": len(stored.names)})
-
-    return await service.run_heavy(reduce)
+def _traces(job: Job, stored: Stored, columns: list[int]) -> dict[str, Any]:
+    return traces(stored.chain, stored.all_walkers, columns, job.sampler["thin"] or 1)
 
 
-@router.get("/corner")
-async def get_corner(
-    job: JobDependency, service: ServiceDependency, names: Names, first: _First = PLOTTED_AT_FIRST
-) -> Response:
-    outline = await outline_of(service, job)
+def _corner(_job: Job, stored: Stored, columns: list[int]) -> dict[str, Any]:
+    draws, all_draws = stored.sample(columns), len(stored.chain) * stored.all_walkers
+    marginals, pairs = densities.corner(draws)
+    return {"values": marginals, "pairs": pairs, "sampled": draws.shape[1], "draws": all_draws}
 
-    def reduce() -> Response:
-        stored = Stored(service.catalogue, job, outline)
-        columns = stored.columns(names, first)
-        draws = stored.sample(columns)
-        marginals, pairs = densities.corner(draws)
-        return json_response(
-            {
-                "values": stored.titled(columns, marginals),
-                "all_values": len(stored.names),
-                "pairs": pairs,
-                "sampled": draws.shape[1],
-                "draws": len(stored.chain) * stored.all_walkers,
-            }
-        )
 
-    return await service.run_heavy(reduce)
+_PLOTS = {"traces": _traces, "corner": _corner}
 
 
 @router.get("/fit")
 async def get_fit(job: JobDependency, service: ServiceDependency) -> Response:
     return json_response(await service.run_by_size(job.is_large, partial(fit_of, job.id)))
+
+
+@router.get("/{kind}")
+async def get_plot_of_values(
+    kind: Literal["traces", "corner"],
+    job: JobDependency,
+    service: ServiceDependency,
+    names: Names,
+    first: Annotated[int, Query(ge=1, le=MOST_PLOTTED)] = PLOTTED_AT_FIRST,
+) -> Response:
+    outline = await outline_of(service, job)
+
+    def reduce() -> Response:
+        stored = Stored(service.catalogue, job, outline)
+        columns = stored.columns(names, first)
+        reply = _PLOTS[kind](job, stored, columns)
+        values = stored.titled(columns, reply["values"])
+        return json_response(reply | {"values": values, "all_values": len(stored.names)})
+
+    return await service.run_heavy(reduce)

@@ -4,7 +4,7 @@ import { colour } from "../core/theme.js";
 import { axis, axisId, axisKey, band, domain, lineTrace, seriesColour } from "./plotly.js";
 import { marginFor, panelTitle, quantity, valueTitle } from "./titles.js";
 
-const PANEL_HEIGHTS = { least: 84, most: 200 };
+const PANEL_HEIGHTS = { least: 84, most: 260 };
 const GAP = 14;
 
 export function tracePlot({ steps, walkers, values }, width) {

@@ -109,8 +109,12 @@ export function plotParts(context) {
       },
     });
   for (const { node } of [traces, corner]) node.firstChild.after(picker());
+  const node = element("div.plots", {}, traces.node, corner.node, fit.node);
   return {
-    node: element("div.plots", {}, traces.node, corner.node, fit.node),
-    show: (job) => [traces, corner, fit].forEach((part) => part.follow(job)),
+    node,
+    show(job) {
+      node.hidden = !job.progress.steps;
+      for (const part of [traces, corner, fit]) part.follow(job);
+    },
   };
 }

@@ -1,7 +1,7 @@
 // Whether the results can be trusted, in plain words, and the job's warnings.
 
 import { element, update } from "../../core/dom.js";
-import { count, counted } from "../../core/format.js";
+import { count, counted, duration } from "../../core/format.js";
 import { progressBar, progressText } from "../../widgets/job-state.js";
 import { notice } from "../../widgets/states.js";
 
@@ -14,7 +14,10 @@ function verdict(job) {
     const goal = job.sampler.steps
       ? `It stops at ${counted(job.sampler.steps, "step")}`
       : "It stops once it has converged";
-    return ["busy", "Running", `${goal}. Until then, everything below is provisional.`];
+    const limit = job.sampler.max_seconds
+      ? `, or after ${duration(job.sampler.max_seconds)} on the device`
+      : "";
+    return ["busy", "Running", `${goal}${limit}. Until then, everything below is provisional.`];
   }
   if (job.status === "failed") return ["bad", "Failed", `${kept}.`];
   if (job.converged) {

@@ -97,6 +97,7 @@ export function newJobPage({ signal, query }) {
       load: () => draftFrom(url, signal),
       show(fresh) {
         replaceDraft(fresh);
+        (replaced.firstChild ? replaced : model.node).scrollIntoView();
         rememberQuery({}); // a reload must keep the edits, and not copy the job again
       },
       fail: (error) => fill(replaced, failure(error, retry)),
@@ -149,7 +150,7 @@ export function newJobPage({ signal, query }) {
     element("div.columns.uneven", {}, model.node, data.node),
     settings.node,
     element(
-      "div.card.stack.submit",
+      "div.card.stack",
       {},
       errors,
       element("div.launch", {}, field("Name", labels[0]), field("Group", labels[1]), submit),
