@@ -1,5 +1,6 @@
 """Takes a sampler's steps on a server, by extending its job for as long as nothing has changed."""
 
+import atexit
 import os
 import weakref
 from contextlib import suppress
@@ -25,7 +26,8 @@ _ABOUT_CONVERGENCE = {"not_converged", "one_ensemble", "slow_mixing", "funnel", 
 @cache
 def _shared_client(url: str | None, process: int) -> Client:
     """A script that makes a sampler for each of many objects starts one private server."""
-    return Client(url)
+    atexit.register((client := Client(url)).close)
+    return client
 
 
 _abandoned: list[Job] = []  # on private servers; they are deleted outside the garbage collector
