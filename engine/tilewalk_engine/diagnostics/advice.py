@@ -39,7 +39,10 @@ def not_converged(model: Model, ending: str, short: Shortfall, steps: int) -> No
     if math.isfinite(short.factor):
         finding = _FINDINGS[short.check].format(name=name, found=short.found, wanted=short.wanted)
         more = math.ceil(float(f"{steps * (1.25 * short.factor - 1):.2g}"))
-        advice = f"It needs about {more:,} more steps: extend it to {steps + more:,}."
+        advice = (
+            f"It needs about {more:,} more steps: extend it to {steps + more:,}, "
+            "or run it again with as many."
+        )
     else:
         finding = f"there are too few distinct draws of `{name}` to judge"
         advice = (

@@ -14,7 +14,7 @@ from tilewalk_engine.diagnostics.autocorrelation import variance_of_mean
 from tilewalk_engine.diagnostics.series import Series
 
 # A ratio that rests on a few lucky draws is too low, and its error with it.
-_LEAST_OVERLAP = 0.01
+_LEAST_OVERLAP = 0.002
 _LEAST_WEIGHTS = 200
 
 

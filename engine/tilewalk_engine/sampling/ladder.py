@@ -44,6 +44,17 @@ def _span(posterior: Posterior, plan: Plan, best: Mode) -> float:
     return math.log(np.clip(np.median(gaps) if len(gaps) else 0, 4, 1e60))
 
 
+def prior_rung(posterior: Posterior, plan: Plan, ensemble: int, fallback: Array) -> Array:
+    """Draws from the prior, since walkers from the posterior might never find all its modes."""
+    generator = streams.generator(plan.seed, streams.Purpose.PRIOR, 1 + ensemble)
+    points = candidates.draw(posterior.model, generator, plan.walkers)
+    prior, likelihood, jacobian = posterior.parts(points)
+    drawn = np.vstack(
+        [points.T, prior, np.where(likelihood < np.inf, likelihood, -np.inf), jacobian]
+    )
+    return np.where(np.isfinite(prior + jacobian), drawn, fallback)
+
+
 def respaced(heats: Array, likelihoods: Array) -> Array:
     """`likelihoods` has the shape (records, rungs, walkers)."""
     # Walkers at one place on neighbouring rungs have just swapped, so pair each with the next.

@@ -19,6 +19,7 @@ from tilewalk_engine.sampling.plan import Plan
 from tilewalk_engine.sampling.record import Record
 from tilewalk_engine.sampling.rescue import strays
 from tilewalk_engine.sampling.state import State
+from tilewalk_engine.search.arms import has_long_tail
 
 _STRIDE_WORK = PER_SECOND // 10
 _SPARE_WORK = 4 * PER_SECOND
@@ -53,6 +54,7 @@ class Phases:
             state.search.next_round(posterior, plan.seed, self._given)
             return
         heats = ladder.first_ladder(posterior, plan, state.search.modes.found[0])
+        state.warmup.long_tailed = has_long_tail(posterior, state.search.modes.found[0])
         state.ensembles = [self._ensemble(number, heats) for number in range(plan.ensembles)]
         state.warmup.strays = strays(state.ensembles, state.search.modes)
         state.warmup.open_window(plan)
@@ -61,10 +63,13 @@ class Phases:
         plan, modes = self._plan, self._state.search.modes.real
         points = start.place_walkers(self._posterior, plan, self._given, modes, number)
         rung = np.concatenate([points.T, self._posterior.parts(points)])
+        # Rolled, so that a first swap does not exchange a walker for its own copy.
+        rungs = np.array([np.roll(rung, shift, axis=1) for shift in range(len(heats))])
+        if heats[-1] == 0:
+            rungs[-1] = ladder.prior_rung(self._posterior, plan, number, rungs[-1])
         return Ensemble(
             number=number,
-            # Rolled, so that a first swap does not exchange a walker for its own copy.
-            state=np.array([np.roll(rung, shift, axis=1) for shift in range(len(heats))]),
+            state=rungs,
             heats=heats.copy(),
             tunings=[tune.first_tuning(modes, plan.settings.stretch_scale) for _ in heats],
             shares=dict(

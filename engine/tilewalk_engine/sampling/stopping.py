@@ -40,7 +40,8 @@ class Stopping:
         assert self.draws_needed is not None
         unit = max(draws_per_target, _LEAST_DRAWS_TO_GIVE_UP / _PATIENCE)
         taken, needed = draws - self.draws_before, self.draws_needed - self.draws_before
-        too_large = taken > _PATIENCE * unit and needed > _ALLOWANCE * unit
+        nearly_there = needed < 3 * min(taken, _ALLOWANCE * unit)
+        too_large = taken > _PATIENCE * unit and needed > _ALLOWANCE * unit and not nearly_there
         too_slow = (
             used > _TIME_PATIENCE * limit and needed * seconds_per_draw > _TIME_EXCESS * limit
         )

@@ -9,7 +9,6 @@ from tilewalk_engine.sampling.fit import refit
 from tilewalk_engine.sampling.moves import MOVES
 from tilewalk_engine.search.modes import Mode
 
-_MOST_COMPONENTS = 32
 _DE_ACCEPTANCE = 0.22
 _GAUSSIAN_ACCEPTANCE = 0.6  # of `fitted`, which gets above 0.7 on a Gaussian of any size
 WARMUP_SHARES = {name: move.warmup_share for name, move in MOVES.items()}
@@ -17,7 +16,6 @@ WARMUP_SHARES = {name: move.warmup_share for name, move in MOVES.items()}
 
 def first_tuning(modes: list[Mode], stretch_scale: float) -> Tuning:
     """The proposal begins as the search's Laplace approximations."""
-    modes = modes[:_MOST_COMPONENTS]
     weights = np.full(len(modes), 1 / len(modes))
     return Tuning(stretch_scale, 1.0, [mode.extent for mode in modes], weights)
 

@@ -40,6 +40,7 @@ class Warmup:
     strays: AnyArray | None = None  # at the end of the window before
     moved_walkers: int = 0
     tau: float = 0.0
+    long_tailed: bool = False  # as the density shows, wherever walkers have been
     far_from_gaussian: bool = True  # until it is measured
     sought_arms: bool = False
     settled: bool = False  # in the last window
@@ -79,7 +80,7 @@ class Warmup:
                 settled &= memory < _SETTLED_MEMORY and not drifts
                 memories.append(memory)
                 tune.tune(ensemble, trace[len(trace) // 2 :] if drifts else trace)
-        self.far_from_gaussian = tune.is_far_from_gaussian(ensembles)
+        self.far_from_gaussian = self.long_tailed or tune.is_far_from_gaussian(ensembles)
         self.settled = bool(settled)
         self.tau = float(np.median(memories)) * (self.steps - self.window_start)
         if self._is_over(walker, plan, ensembles, settled):

@@ -15,13 +15,27 @@ from tilewalk_engine.cpu.posterior import Posterior
 from tilewalk_engine.ellipsoid import Ellipsoid
 from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.search.climb import climb, work_of_a_climb
+from tilewalk_engine.search.modes import Mode
 
-_STATIONS = 1.3 ** np.arange(16)  # in standard deviations, from 1 to 51
+_STATIONS = 1.3 ** np.arange(21)  # in standard deviations, from 1 to 190
 _MOST_WORK = 2 * PER_SECOND
 _MOST_ARMS = 24
 _LEAST_SHARE = 1e-6
+_NOTABLE_VARIANCE = 0.05
 _TRIAL_DRAWS = 16
 _UNCOVERED = 5  # times more posterior than proposal
+
+
+def has_long_tail(posterior: Posterior, mode: Mode) -> bool:
+    """Whether, straight along some coordinate, what lies beyond 10 sd adds to a variance."""
+    widths = 1 / np.linalg.norm(mode.extent.whitener, axis=0)
+    far = _STATIONS[_STATIONS > 10]
+    points = mode.extent.centre + np.hstack([1, -1, far, -far])[:, None, None] * np.diag(widths)
+    values = posterior.values(points)[:, np.arange(len(widths)), posterior.model.columns]
+    distances = (2 * values[2:] - values[0] - values[1]) / (values[0] - values[1])
+    spacings = np.tile(far, 2)[:, None] * math.log(_STATIONS[1]) / math.sqrt(2 * math.pi)
+    masses = spacings * np.exp(posterior.log_density(points[2:]) - mode.height)
+    return bool(np.any(np.nansum(masses * distances**2, axis=0) > _NOTABLE_VARIANCE))
 
 
 def find_arms(
@@ -34,7 +48,7 @@ def find_arms(
     """Return ellipsoids and their weights. `points` are walkers, and `log_mass` is their mode's."""
     dimensions = points.shape[1]
     shape = (2 * dimensions, len(_STATIONS))
-    if dimensions == 1 or math.prod(shape) * work_of_a_climb(posterior) > _MOST_WORK:
+    if math.prod(shape) * work_of_a_climb(posterior) > _MOST_WORK:
         return [], np.empty(0)
     pinned = np.broadcast_to(
         np.tile(np.eye(dimensions, dtype=bool), (2, 1))[:, None], (*shape, dimensions)

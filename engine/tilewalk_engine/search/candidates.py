@@ -8,6 +8,7 @@ from tilewalk_engine.cpu.posterior import Posterior
 from tilewalk_engine.graph.node import in_order
 from tilewalk_engine.model import Model
 from tilewalk_engine.prior import draw_positions
+from tilewalk_engine.search.noise import is_noise
 
 _DECADES = (0.3, 1, 1, 2, 3, 6, 12, 32)  # how far from 1 a candidate's values may lie
 _MOST_SCANNED = 16
@@ -51,5 +52,7 @@ def scan(
     for coordinate in np.tile(generator.permutation(dimensions), 2)[:_MOST_SCANNED]:
         options = np.repeat(starts[:, None], tries, axis=1)
         options[:, 1:, coordinate] = generator.choice(pool[:, coordinate], (count, tries - 1))
-        starts = options[np.arange(count), posterior.log_density(options).argmax(axis=1)]
+        heights = posterior.log_density(options)
+        best = options[np.arange(count), heights.argmax(axis=1)]
+        starts = np.where(is_noise(posterior, best, heights.max(axis=1))[:, None], starts, best)
     return starts

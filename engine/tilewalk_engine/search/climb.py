@@ -12,6 +12,7 @@ import numpy as np
 from tilewalk_engine.array_types import AnyArray, Array
 from tilewalk_engine.cpu.posterior import Posterior
 from tilewalk_engine.search import curvature
+from tilewalk_engine.search.noise import is_noise
 
 _LARGEST_HESSIAN = 256
 _MOST_ITERATIONS = 120
@@ -63,6 +64,8 @@ def climb(
     axes = np.maximum(1e-3 * np.abs(starts), 1)[:, :, None] * identity
     now = Places(starts.copy(), posterior.log_density(starts), axes)
     fullest = Places(starts.copy(), np.full(count, -np.inf), axes.copy())
+    if not directions:
+        return Climb(now, np.ones(count, bool), fullest)
     normals = generator.standard_normal((_SCORE_PAIRS, directions))
     last_step, last_slope = np.zeros((2, count, directions))
     stalls = np.zeros(count, int)
@@ -106,14 +109,21 @@ def _bfgs(step: Array, fall: Array) -> Array:
 
 
 def _line_search(
-    posterior: Posterior, points: Array, heights: Array, direction: Array
+    posterior: Posterior, points: Array, heights: Array, direction: Array, longest: float = np.inf
 ) -> tuple[Array, Array]:
     length, each = np.ones(len(points)), np.arange(len(points))
-    for factors in (_COARSE_LENGTHS, _FINE_LENGTHS):
+    for factors in (_COARSE_LENGTHS[longest >= _COARSE_LENGTHS], _FINE_LENGTHS):
         lengths = length[:, None] * factors
         tried = posterior.log_density(points[:, None] + lengths[..., None] * direction[:, None])
         best = tried.argmax(axis=1)
         length, reached = lengths[each, best], tried[each, best]
+    if (noisy := reached > heights + 1).any():
+        ends = points[noisy] + length[noisy, None] * direction[noisy]
+        noisy[noisy] = is_noise(posterior, ends, reached[noisy])
+        reached[noisy] = -np.inf
+        if noisy.any() and longest > 1:
+            shorter = points[noisy], heights[noisy], direction[noisy]
+            length[noisy], reached[noisy] = _line_search(posterior, *shorter, longest=0.25)
     return np.where(reached > heights, length, 0), np.maximum(reached, heights)
 
 

@@ -11,10 +11,12 @@ from tilewalk_engine.cpu.posterior import Posterior
 from tilewalk_engine.ellipsoid import Ellipsoid
 from tilewalk_engine.search import curvature
 from tilewalk_engine.search.climb import Climb, Places
+from tilewalk_engine.search.noise import is_noise
 
 REAL_SHARE = 0.003  # below the 1% that matters, since a mass is only an estimate
 _MOST_MODES = 64
 _MASS_DRAWS = 128
+_BLOW_UPS, _BASE_DRAWS = 2.0 ** np.arange(24), 16
 _SHALLOW = 7  # a fall in log density that walkers cross unaided
 _HOPELESS = 60  # so far below the best log mass, the Laplace estimate is exact enough
 
@@ -59,8 +61,9 @@ class Modes:
     ) -> None:
         """Add the peaks that the climbers reached. Each counts for its `finds`."""
         ends = result.ends
+        noisy = is_noise(posterior, ends.points, ends.heights)
         for climber in np.argsort(-ends.heights, kind="stable"):
-            if not result.arrived[climber]:
+            if not result.arrived[climber] or noisy[climber]:
                 continue
             point, height = ends.points[climber], float(ends.heights[climber])
             if known := self._containing(posterior, point, height):
@@ -90,24 +93,30 @@ class Modes:
 
     def add_bulk(self, posterior: Posterior, result: Climb, generator: np.random.Generator) -> None:
         """Add a place on the climbers' way that provably holds more mass than all the peaks."""
-        places, best = result.fullest, None
-        for climber in np.argsort(-places.heights, kind="stable")[:4]:
-            if np.isfinite(places.heights[climber]):
-                extent = Ellipsoid.from_axes(places.points[climber], places.axes[climber])
-                weights = _log_weights(posterior, extent, generator)
-                inside = weights[np.isfinite(weights)]
-                if not len(inside):
-                    continue
-                bound = float(inside.mean()) + math.log(len(inside) / len(weights))
-                if best is None or bound > best.log_mass:
-                    best = Mode(extent, float(posterior.log_density(extent.centre)), bound, 0)
+        places = result.fullest
         total = logsumexp([-math.inf, *(mode.log_mass for mode in self.found)])
-        if best and best.log_mass > total + 1:
-            best.finds = len(places.heights)
-            self.found = [
-                mode for mode in self.found if not _joined(posterior, best.extent.centre, mode)
-            ]
+        best = _fullest(posterior, places, generator)
+        if best and best.log_mass > total + 1:  # as in a funnel
+            self.found = [m for m in self.found if not _joined(posterior, best.extent.centre, m)]
             self._insert(best)
+
+    def add_base(self, posterior: Posterior, generator: np.random.Generator) -> None:
+        """Add a broad base under the top peak, which has no peak of its own.
+
+        As the peak's Gaussian is blown up, its bound on the mass falls. A base lifts it again.
+        """
+        top = self.found[0]
+        normals = generator.standard_normal((_BASE_DRAWS, len(top.extent.centre)))
+        heights = posterior.log_density(top.extent.place(_BLOW_UPS[:, None, None] * normals))
+        bounds = np.mean(heights + 0.5 * np.sum(normals**2, axis=1), axis=1)
+        bounds += top.extent.log_normaliser + normals.shape[1] * np.log(_BLOW_UPS)
+        lifted = np.where(bounds > np.minimum.accumulate(bounds) + 1, bounds, -np.inf)
+        if lifted[best := lifted.argmax()] > top.log_mass + math.log(REAL_SHARE):
+            extent = Ellipsoid(top.extent.centre, _BLOW_UPS[best] * top.extent.factor)
+            rim = extent.place(normals)
+            if not any(mode.holds(rim).mean() > 0.5 for mode in self.real):
+                height = float(heights[best].mean()) + normals.shape[1] / 2
+                self._insert(Mode(extent, height, float(lifted[best]), top.finds))
 
     def add_best_guess(self, posterior: Posterior, starts: Array) -> None:
         """With no peak and no bulk, begin anywhere that the density is finite."""
@@ -129,6 +138,20 @@ class Modes:
             ):
                 return mode
         return None
+
+
+def _fullest(posterior: Posterior, places: Places, generator: np.random.Generator) -> Mode | None:
+    """The place with the highest lower bound on its mass."""
+    modes = []
+    order = np.argsort(-places.heights, kind="stable")
+    for climber in order[np.isfinite(places.heights[order])][:4]:
+        extent = Ellipsoid.from_axes(places.points[climber], places.axes[climber])
+        weights = _log_weights(posterior, extent, generator)
+        inside, height = weights[np.isfinite(weights)], posterior.log_density(extent.centre[None])
+        if len(inside) and not is_noise(posterior, extent.centre[None], height)[0]:
+            bound = float(inside.mean()) + math.log(len(inside) / len(weights))
+            modes.append(Mode(extent, float(height[0]), bound, len(order)))
+    return max(modes, key=lambda mode: mode.log_mass, default=None)
 
 
 def _way(posterior: Posterior, point: Array, mode: Mode) -> Array:

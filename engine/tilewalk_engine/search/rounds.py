@@ -13,6 +13,7 @@ from tilewalk_engine.sampling.bad_density import no_start
 from tilewalk_engine.search import candidates
 from tilewalk_engine.search.climb import Climb, climb, work_of_a_climb, work_of_a_point
 from tilewalk_engine.search.modes import Modes
+from tilewalk_engine.search.noise import is_noise
 
 _ROUND_WORK = PER_SECOND // 5
 _LEAST_RUGGED_ROUNDS, _MOST_ROUNDS = 3, 12
@@ -69,6 +70,8 @@ class Search:
         climbers = int(np.clip(_ROUND_WORK // work_of_a_climb(posterior), 4, 32))
         pool = candidates.draw(posterior.model, generator, int(np.clip(affordable // 8, 256, 2048)))
         heights = posterior.log_density(pool)
+        best = np.argsort(-heights, kind="stable")[: 4 * climbers]
+        heights[best[is_noise(posterior, pool[best], heights[best])]] = -np.inf
         ranked = pool[np.argsort(-heights, kind="stable")[: np.isfinite(heights).sum()]]
         # The best candidates tend to share a basin, so half of the climbers start elsewhere.
         others = generator.permutation(ranked[climbers // 2 : max(climbers, len(ranked) * 4 // 5)])
@@ -88,6 +91,7 @@ class Search:
             modes.add_bulk(posterior, result, generator)
             if not modes.found:
                 modes.add_best_guess(posterior, starts)
+            modes.add_base(posterior, generator)
             self.modes, self.seam = modes, seam
         elif self.rounds + 1 == _MOST_ROUNDS and not self.modes.found:
             raise no_start(posterior, pool)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 from tilewalk_engine.faults import RunFailure
 
 from tests.engine import targets
@@ -71,6 +72,39 @@ def test_cusps_and_shallow_steps_are_not_taken_for_many_modes():
     sd = np.sqrt(np.average((middles - mean) ** 2, weights=mass) + 1 / 12)
     steps = fit("param c in (0, 59)\ny ~ poisson(where(t < c, 3, 1))", {"t": t, "y": y})
     assert_right(steps, {"c": (mean, sd)})
+
+
+def moments(x, log_mass):
+    mass = np.exp(log_mass - log_mass.max())
+    mean = np.sum(x * mass) / mass.sum()
+    return mean, np.sqrt(np.sum((x - mean) ** 2 * mass) / mass.sum())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_plateau_with_no_peak_is_not_left_out(seed):
+    u = np.linspace(-20, 5, 50_001)
+    result = fit("param u in (-20, 5)\ny ~ normal(exp(u), 1)", {"y": 4}, seed=seed)
+    assert_right(result, {"u": moments(u, -0.5 * (4 - np.exp(u)) ** 2)})
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_nor_is_a_broad_base_under_a_spike(seed):
+    text = """param t[3]
+target += logaddexp(sum(logpdf(normal(0, 1), t)), sum(logpdf(normal(0, 0.001), t)))"""
+    assert_right(fit(text, seed=seed), {"t[0]": (0, 0.5**0.5)})
+
+
+@pytest.mark.parametrize("start", [{}, {"init": {"a": 2, "b": 3}}])
+def test_rounding_noise_far_out_is_not_taken_for_a_peak(start):
+    k = stats.betabinom(20, 2, 3).rvs(60, random_state=0)
+    text = """param a ~ halfcauchy(5)
+param b ~ halfcauchy(5)
+target += (gammaln(k + a) + gammaln(20 - k + b) - gammaln(20 + a + b)
+           + gammaln(a + b) - gammaln(a) - gammaln(b))"""
+    a, b = np.ix_(*[np.linspace(0.05, 15, 150)] * 2)
+    log_mass = stats.betabinom.logpmf(k[:, None, None], 20, a, b).sum(axis=0)
+    log_mass -= np.log((25 + a**2) * (25 + b**2))
+    assert_right(fit(text, {"k": k}, **start), {"a": moments(a, log_mass)})
 
 
 def test_a_partial_start_is_kept_and_completed():

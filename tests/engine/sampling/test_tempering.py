@@ -16,6 +16,11 @@ EVIDENCES = {
         {"y": 0},
         stats.norm.logpdf(0, 0, np.sqrt(2)),
     ),
+    "prior with two modes": (
+        "param t ~ mixture([0.1, 0.9], [normal(-50, 1), normal(50, 1)])\ny ~ normal(t, 1)",
+        {"y": -50},
+        np.log(0.1) + stats.norm.logpdf(0, 0, np.sqrt(2)),
+    ),
     "data forbids most": (
         "param a ~ uniform(0, 10)\ny ~ uniform(0, a)",
         {"y": 8},
