@@ -92,6 +92,8 @@ HARD_FOR_FLOAT32 = {
     "a share that starts far from 1": ("param p ~ beta(0.5, 0.1)", {}, [1], [-7]),
     "a scale that shrinks a billion times": ("param s ~ gamma(0.1, 1)", {}, [-3], [7]),
 }
+# In these, two terms change by about the root of the total count, and cancel to a few.
+CANCELLING = {"large counts", "a shape"}
 
 
 @pytest.mark.parametrize("case", HARD_FOR_FLOAT32)
@@ -101,7 +103,17 @@ def test_float32_is_fine_enough(case):
     offsets = np.random.default_rng(0).uniform(-3, 1, (model.dimensions, 8)).astype(np.float32)
     arguments = model.position, np.array(centre, float), np.array(widths), offsets.astype(float)
     ours, theirs = both_ways(model.density, *arguments, in_float32)
-    assert np.all(np.abs(ours.sum(axis=0) - theirs.sum(axis=0)) < START_TOLERANCE)
+    tolerance = START_TOLERANCE if case in CANCELLING else 2e-4
+    assert np.all(np.abs(ours.sum(axis=0) - theirs.sum(axis=0)) < tolerance)
+
+
+@pytest.mark.parametrize("both", ["logaddexp({}, {})", "logsumexp([{}, {}])", "maximum({}, {})"])
+def test_a_mode_far_from_the_centre_keeps_its_digits(both):
+    model = build("param x\ntarget += " + both.format("-1e4 * (x + 5)**2", "-1e4 * (x - 5)**2"))
+    offsets = np.linspace(-10.02, -9.98, 9, dtype=np.float32).astype(float)[None]
+    arguments = model.position, np.array([5.0]), np.ones(1), offsets
+    ours, theirs = both_ways(model.density, *arguments, in_float32)
+    assert np.all(np.abs(ours.sum(axis=0) - theirs.sum(axis=0)) < 2e-4)
 
 
 def test_plain_float32_would_not_be():

@@ -10,7 +10,7 @@ Forms that nothing reads are built too, and fall away when the graph is put in o
 
 import numpy as np
 
-from tilewalk_engine.accelerator.offsets import RULES, Result, Split
+from tilewalk_engine.accelerator.offsets import RULES, Result, Split, finer_sum, is_small
 from tilewalk_engine.array_types import Array
 from tilewalk_engine.graph.maths import (
     isnan,
@@ -55,7 +55,7 @@ def _split(node: Node, parts: list[Split]) -> Split:
         return make(node.operation, tuple(arguments), node.shape, node.detail, node.boolean)
 
     actual, plain = rebuilt([p.actual for p in parts]), rebuilt([p.whole for p in parts])
-    if node.operation == "log1p" and _is_small(node):
+    if node.operation == "log1p" and is_small(node):
         plain = where(parts[0].whole < -0.5, log(_shifted(parts[0], 1, as_node(1))), plain)
     if node.boolean:
         return Split(actual, None, _compared(Result(node, actual, plain), parts), actual)
@@ -73,29 +73,19 @@ def _split(node: Node, parts: list[Split]) -> Split:
     return Split(result.centre, offset, whole, actual, node.operation, tuple(parts))
 
 
-def _is_small(node: Node) -> bool:
-    """Parameters and their priors, on which extra operations cost little."""
-    return node.size == 1 or not node.uses_data
-
-
 def _whole(result: Result, offset: Node, parts: list[Split]) -> Node:
     """Where the plain form may cancel, centre plus offset keeps more digits."""
     node, summed = result.node, result.centre + offset
     if node.operation not in _CANCELLING:
         return result.plain
-    if node.operation in ("add", "subtract") and _is_small(node):
+    if node.operation in ("add", "subtract") and is_small(node):
         (a, b), sign = parts, 1 if node.operation == "add" else -1
         if b.offset is None:
             return _shifted(a, 1, sign * b.centre)
         if a.offset is None:
             return _shifted(b, sign, a.centre)
-        return _finer_sum(a.whole, sign * b.whole, result.centre, offset)
+        return finer_sum(a.whole, sign * b.whole, result.centre, offset)
     return summed
-
-
-def _finer_sum(a: Node, b: Node, centre: Node, offset: Node) -> Node:
-    """A scale that has shrunk to a millionth of the centre's has no digits left in its offset."""
-    return where(abs(a) + abs(b) < 0.5 * abs(centre), a + b, centre + offset)
 
 
 def _shifted(x: Split, sign: int, shift: Node, depth: int = _DEEPEST_SHIFT) -> Node:
@@ -116,7 +106,7 @@ def _shifted(x: Split, sign: int, shift: Node, depth: int = _DEEPEST_SHIFT) -> N
                 return _shifted(b, second, sign * a.centre + shift, depth - 1)
             return _shifted(a, sign, second * b.centre + shift, depth - 1)
     signed = (lambda node: node) if sign > 0 else Node.__neg__
-    return _finer_sum(signed(x.whole), shift, signed(x.centre) + shift, signed(x.offset))
+    return finer_sum(signed(x.whole), shift, signed(x.centre) + shift, signed(x.offset))
 
 
 def _compared(result: Result, parts: list[Split]) -> Node:

@@ -66,6 +66,16 @@ class Result:
         return make(node.operation, arguments, node.shape, node.detail, node.boolean)
 
 
+def is_small(node: Node) -> bool:
+    """Parameters and their priors, on which extra operations cost little."""
+    return node.size == 1 or not node.uses_data
+
+
+def finer_sum(a: Node, b: Node, centre: Node, offset: Node) -> Node:
+    """A scale that has shrunk to a millionth of the centre's has no digits left in its offset."""
+    return where(abs(a) + abs(b) < 0.5 * abs(centre), a + b, centre + offset)
+
+
 def _add(_: Result, a: Split, b: Split) -> Node:
     return b.change if a.offset is None else a.offset + b.change
 
@@ -152,7 +162,7 @@ def _reduce(result: Result, x: Split) -> Node | None:
     if operation == "multiply":
         return None
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.whole.shape))
-    return result.again(x.less(arrays.reshape(result.centre, kept)))
+    return result.again(_contender(result, x, arrays.reshape(result.centre, kept)))
 
 
 def _linear(result: Result, *parts: Split) -> Node:
@@ -160,7 +170,14 @@ def _linear(result: Result, *parts: Split) -> Node:
 
 
 def _either(result: Result, a: Split, b: Split) -> Node:
-    return result.again(a.less(result.centre), b.less(result.centre))
+    return result.again(*(_contender(result, part, result.centre) for part in (a, b)))
+
+
+def _contender(result: Result, x: Split, winner: Node) -> Node:
+    """`x` less the central winner. One that wins in a distant mode has a huge offset there."""
+    if x.offset is None or not is_small(result.node):
+        return x.less(winner)
+    return finer_sum(x.whole, -winner, x.centre - winner, x.offset)
 
 
 RULES: dict[str, Callable[..., Node | None]] = {
