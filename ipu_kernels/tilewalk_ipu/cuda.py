@@ -50,11 +50,12 @@ class CudaRunner(Runner):
 
     def prepare(self, step: Step, key: str, iterations: int) -> bool:
         self.close()
-        self.check()
-        self.step, self.iterations = step.to(self._device), iterations
+        self.step, self.iterations = step.to(self._device), 1 if step.reads_values else iterations
         return False
 
     def compile(self) -> None:
+        if self.step.reads_values:  # which CUDA forbids while it captures a graph
+            return
         self._inputs = [idle.to(self._device) for idle in self.step.idle_inputs(self.iterations)]
         try:
             step = fuse(self.step)
@@ -81,6 +82,9 @@ class CudaRunner(Runner):
         torch.cuda.synchronize()
 
     def call(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        if self.step.reads_values:
+            outputs = self.step(*(given.to(self._device) for given in inputs))
+            return [output.cpu() for output in outputs]
         for captured, given in zip(self._inputs, inputs):
             captured.copy_(given)
         self._graph.replay()

@@ -105,11 +105,7 @@ class IpuRunner(Runner):
         return any(folder.iterdir())
 
     def compile(self) -> None:
-        try:
-            self._executor.compile(*self.step.idle_inputs(self.iterations))
-        except self._poptorch.Error as error:
-            message = f"PopTorch could not compile the model ({_message(error)[:500]})"
-            raise self.explain(error) or Trouble("unsupported", message) from None
+        self._executor.compile(*self.step.idle_inputs(self.iterations))
 
     def upload(self) -> None:
         if self._executor.isAttachedToDevice():

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Dict, Tuple
+from typing import Any, Dict, Iterator, Tuple
 
 import numpy as np
 import torch
@@ -17,6 +19,8 @@ from tilewalk_ipu.step import Step
 Message = Tuple[Dict[str, Any], Dict[str, Any]]
 
 INPUTS = ("choices", "uniforms", "partners", "thresholds")
+
+logger = logging.getLogger(__name__)
 
 
 def program_key(program: dict[str, Any]) -> str:
@@ -38,7 +42,21 @@ class Session:
         return self._runner.describe(), {}
 
     def check(self) -> Message:
-        return self._runner.check(), {}
+        with self._unless_explained("unusable", "the device cannot run a trial program"):
+            return self._runner.check(), {}
+
+    @contextmanager
+    def _unless_explained(self, code: str, failure: str) -> Iterator[None]:
+        """Trying these again would only fail again. Tracing raises torch's own errors too."""
+        try:
+            yield
+        except Trouble:
+            raise
+        except Exception as error:
+            if known := self._runner.explain(error):
+                raise known from None
+            logger.exception("In the walker program, %s", failure)
+            raise Trouble(code, f"{failure} ({type(error).__name__}: {error!s:.500})") from None
 
     def prepare(self, program: dict[str, Any], **arrays: Any) -> Message:
         """Take a job's program and buffers, and say whether `compile` will have little to do."""
@@ -47,13 +65,15 @@ class Session:
         if not cached:
             _require_operations(program["density"])
             self._key = None
+            self.check()
             cached = self._runner.prepare(Step(program), self._next_key, program["iterations"])
         self._runner.step.fill(arrays)
         return {"cached": cached}, {}
 
     def compile(self) -> Message:
         if self._key is None:
-            self._runner.compile()
+            with self._unless_explained("unsupported", "the model could not be compiled"):
+                self._runner.compile()
             self._key = self._next_key
         return {}, {}
 

@@ -28,6 +28,10 @@ class Step(torch.nn.Module):
         self._dimensions, self._rungs = program["dimensions"], program["rungs"]
         self._groups, self._half = program["ensembles"] * self._rungs, program["half"]
         self._density = Reader(program["density"], self.dtype)
+        # `series.beta_fraction` asks in float64 whether it may stop, and a trace cannot ask.
+        self.reads_values = self.dtype == torch.float64 and any(
+            node["operation"] == "beta_fraction" for node in program["density"]["nodes"]
+        )
         self._moves = [(Reader(m["graph"], self.dtype), m["uniforms"]) for m in program["moves"]]
         shapes = {name: (*shape, self._groups, 1) for name, shape in program["tuned"].items()}
         for graph in (program["density"], *(move["graph"] for move in program["moves"])):

@@ -33,6 +33,16 @@ DATA = {
     "table": np.linspace(-1, 2, 12).reshape(4, 3).tolist(),
     "picks": [3, 0, 0, 2, 1],
 }
+_START = {"v": [0.5] * 4, "m": [[0.5] * 4] * 3, "s": 0.5}
+TWO_STEPS = {"steps": 2, "warmup": 0, "fold": False, "init": _START, "init_scale": 0.1}
+
+
+def sum_of(texts):
+    """A model whose density depends on each of these expressions."""
+    lines = [f"param {name} ~ normal(0.5, 0.1)" for name in ["v[4]", "m[3, 4]", "s"]]
+    for place, text in enumerate(texts):
+        lines += [f"r{place} = {text}", f"target += where(isnan(r{place}), 0, r{place}) / 100"]
+    return "\n".join(lines)
 
 
 def model_of_all():

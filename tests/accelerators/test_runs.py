@@ -38,6 +38,7 @@ def test_scales_that_float32_cannot_hold_side_by_side(link):
     assert max(errors(result, exact | {"seconds": (0, 8.64)})) < 0.06
 
 
+@pytest.mark.long
 def test_angles_weights_and_order(link):
     text = """param angle in circle(-pi, pi) ~ von_mises(pi, 100)
 param w[2] in simplex ~ dirichlet([3, 1])
@@ -91,10 +92,11 @@ def test_an_infinite_density_fails_the_job(link):
         fit(link, text, steps=2000, warmup=0, init={"x": 0}, init_scale=0.1)
 
 
-def test_too_coarse_a_density_is_refused_before_any_draw(link):
+@pytest.mark.parametrize("text", [TOO_COARSE, TOO_COARSE.replace("1e12", "1e10")])
+def test_too_coarse_a_density_is_refused_before_any_draw(link, text):
     chain = MemoryChain()
     with pytest.raises(Unsuitable, match=r"at x = .*float32 log density is off by .*`cpu`") as why:
-        finish(*prepare(TOO_COARSE), chain, link=link)
+        finish(*prepare(text), chain, link=link)
     assert (why.value.code, len(chain)) == ("float32_too_coarse", 0)
 
 
@@ -127,14 +129,25 @@ def test_a_step_too_large_for_memory_is_refused(link):
         fit(link, known.text, known.data, limits, fold=False, walkers=512, steps=1, warmup=0)
 
 
+def test_a_look_up_counts_as_its_table_times_its_values(link):
+    grid, limits = np.linspace(0, 1, 500), Limits(max_working_bytes=20 * 2**20)
+    text = "param shift in (-0.1, 0.1)\ny ~ normal(interp(y + shift, y, y), 1)"
+    with pytest.raises(Unsuitable, match="TILEWALK_MAX_WORKING_BYTES"):
+        fit(link, text, {"y": grid}, limits, walkers=64, steps=1, warmup=0)
+
+
+def test_narrow_modes_far_apart(link):
+    text = """param x ~ uniform(-10, 10)
+target += logaddexp(log(0.3) + logpdf(normal(-5, 0.01), x), log(0.7) + logpdf(normal(5, 0.1), x))"""
+    result = fit(link, text, temperatures="auto")
+    assert result.report.converged
+    assert np.mean(result.chain.draws[:, :, 0] < 0) == pytest.approx(0.3, abs=0.03)
+
+
 def test_every_primitive_through_poptorch(ipu_link):
     """The run checks each density against the CPU's, and the double audits each operation."""
-    lines = [f"param {name} ~ normal(0.5, 0.1)" for name in ["v[4]", "m[3, 4]", "s"]]
-    for place, text in enumerate(expressions.EXPRESSIONS):
-        lines += [f"r{place} = {text}", f"target += where(isnan(r{place}), 0, r{place}) / 100"]
-    start = {"init": {"v": [0.5] * 4, "m": [[0.5] * 4] * 3, "s": 0.5}, "init_scale": 0.1}
-    text = "\n".join(lines)
-    result = fit(ipu_link, text, expressions.DATA, steps=2, warmup=0, fold=False, **start)
+    text = expressions.sum_of(expressions.EXPRESSIONS)
+    result = fit(ipu_link, text, expressions.DATA, **expressions.TWO_STEPS)
     assert 0 < result.report.stats["density_error"] < 1e-3
 
 
@@ -155,6 +168,7 @@ def test_ensembles_spread_over_ipus_and_new_data_compiles_nothing(ipu_link, doub
     assert second.summary["parameters"]["b"]["mean"] == pytest.approx(6.14, abs=0.1)
 
 
+@pytest.mark.long
 def test_a_cancel_ends_a_compile_and_frees_the_ipu(double):
     (double / "fail-compile").write_text("hang")
     journal = double / "journal"

@@ -134,7 +134,11 @@ def command(folder, *arguments, **settings):
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("ipu:0,0", "twice"), ("cuda:0,1", "Use cpu, torch-cpu"), ("ipu", "TILEWALK_IPU_PYTHON")],
+    [
+        ("ipu:0,0", "twice"),
+        ("cuda:0,1", "Use cpu, torch-cpu"),
+        pytest.param("ipu", "TILEWALK_IPU_PYTHON", marks=pytest.mark.long),
+    ],
 )
 def test_a_device_that_cannot_be_had_stops_the_server(tmp_path, name, words):
     ended = command(tmp_path, "serve", "--port=0", "--device", name, ipu_python=tmp_path / "none")
@@ -145,11 +149,19 @@ def test_a_device_that_cannot_be_had_stops_the_server(tmp_path, name, words):
     )
 
 
+@pytest.mark.long
+def test_an_ipu_number_that_the_host_lacks_stops_the_server(double):
+    ended = command(double, "serve", "--port=0", "--device", "ipu:7", ipu_python=KERNEL_PYTHON)
+    last_line = ended.stderr.splitlines()[-1]
+    assert (ended.returncode, "ipu:7" in last_line, "gc-info" in last_line) == (1, True, True)
+
+
 def test_doctor_on_the_cpu(tmp_path):
     ended = command(tmp_path, "doctor")
     assert (ended.returncode, ended.stdout.count("sd off by")) == (0, 2), ended.stdout
 
 
+@pytest.mark.long
 def test_doctor_with_no_hardware(double):
     (double / "no-hardware").touch()
     ended = command(double, "doctor", "--device", "ipu:0", ipu_python=KERNEL_PYTHON)

@@ -138,6 +138,13 @@ def test_no_hardware(double, tmp_path):
         ipu.IpuRunner(0, False, None)
 
 
+@pytest.mark.parametrize(("request_name", "arguments"), [("check", {}), ("prepare", job())])
+def test_an_ipu_number_that_the_host_lacks(double, request_name, arguments):
+    runner = ipu.IpuRunner(double.IPUS, False, None)
+    found = trouble_of(runner, Session(runner), request_name, **arguments)
+    assert (found["trouble"], "Invalid device id" in found["message"]) == ("unusable", True)
+
+
 def test_a_busy_ipu_can_be_tried_again(double, start, tmp_path):
     runner, session = start(double)
     with (tmp_path / "ipu0").open("w") as held:
@@ -158,6 +165,7 @@ def test_a_busy_ipu_can_be_tried_again(double, start, tmp_path):
         ("Out of memory on tile 7: 700000 bytes used", "device_memory"),
         ("See poptorch_error.log for details", "device_memory"),
         ("Unsupported ops found in compiled model", "unsupported"),
+        ("torch cannot trace this", "unsupported"),
         ("unrecoverable", "unrecoverable"),
     ],
 )

@@ -174,8 +174,10 @@ def _start(link: Link | None) -> str:
     try:
         if link:
             link.start()
+            link.ask_all("check")  # only an attach shows that a device of this number exists
     except DeviceTrouble as trouble:
-        return trouble.message
+        if trouble.code in ("missing", "unrecoverable"):  # the others may pass
+            return trouble.message
     return ""
 
 

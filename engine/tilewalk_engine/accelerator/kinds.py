@@ -47,9 +47,14 @@ KINDS = {
 def working_bytes(kind: Kind, density: Node, walkers: int) -> int:
     """Roughly what a step of `walkers` needs. Half of them move at once."""
     nodes = in_order([density])
-    largest = max(node.size for node in nodes if node.value is None)
+    largest = max(_numbers_held(node) for node in nodes if node.value is None)
     constants = sum(node.size for node in nodes if node.value is not None)
     return kind.item_bytes * (_ARRAYS_AT_ONCE * largest * walkers // 2 + constants)
+
+
+def _numbers_held(node: Node) -> int:
+    """A device's search compares every value with the whole table at once."""
+    return node.size * (node.arguments[0].size if node.operation == "search" else 1)
 
 
 def _density(model: Model, plan: Plan) -> Node:

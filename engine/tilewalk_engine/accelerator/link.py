@@ -150,6 +150,8 @@ class Link:
                 return Unsuitable(code, kind, message, _SHRINK)
             case "unsupported":
                 return Unsuitable("device_unsupported", kind, message)
+            case "unusable":
+                return DeviceTrouble("missing", f"{kind}:{number}: {message}. {_SETUP[kind]}")
             case "busy" | "unrecoverable":
                 return DeviceTrouble(code, f"{kind}:{number}: {message}")
             case "no_sdk" | "no_hardware":

@@ -22,6 +22,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 __version__ = "double"
 CYCLES_IN_A_CALL = 1000
+IPUS = 4
 
 ConnectionType = enum.Enum("ConnectionType", "Always OnDemand Never")
 OutputMode = enum.Enum("OutputMode", "All Final")
@@ -62,6 +63,8 @@ def _fail_if_told(moment):
         if text == "hang":
             _note("hang")
             time.sleep(600)
+        if text.startswith("torch"):  # the tracer lets torch's own errors through
+            raise RuntimeError(text)
         if text.endswith("_RESET"):
             _raise(RecoverableError, "a parity error", recovery_action=text)
         _raise(UnrecoverableError if text == "unrecoverable" else Error, text)
@@ -148,6 +151,7 @@ class _Executor:
 
     def _acquire(self):
         simulated, number = self._options.get("simulated"), self._options.get("id", 0)
+        _require(simulated or number < IPUS, f"Invalid device id {number}")
         lock = (_folder() / f"ipu{number}").open("w")
         try:
             if not simulated:
