@@ -33,11 +33,12 @@ const parts = {
     corner: "[aria-label='Corner plot'] .trace",
     fit: "[aria-label='Fit against the data'] .trace",
 };
-new MutationObserver(() => {
+window.drawn = new Promise((resolve) => new MutationObserver(() => {
     for (const [part, selector] of Object.entries(parts)) {
         if (document.querySelector(selector)) marks[part] ??= performance.now() / 1000;
     }
-}).observe(document, {childList: true, subtree: true});
+    if (Object.keys(marks).length === Object.keys(parts).length) resolve();
+}).observe(document, {childList: true, subtree: true}));
 """
 
 
@@ -54,7 +55,7 @@ def first_visit(browser, server, job_id):
     tab = Tab(browser, server.url, viewport={"width": 1280, "height": 2800})  # all plots in view
     tab.page.add_init_script(_STOPWATCH)
     tab.open(f"jobs/{job_id}")
-    tab.plot("Corner plot"), tab.plot("Traces"), tab.plot("Fit against the data")
+    tab.page.evaluate("drawn")  # a locator would take the page's time with its searches
     return tab
 
 
