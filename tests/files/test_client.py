@@ -68,7 +68,7 @@ def test_draws_have_their_values_shapes(client):
 
 
 def test_the_summary_prints_as_a_table_and_labels_stay_text(client):
-    model = "param a[levels(site)] ~ normal(5, 1)"
+    model = "param a[levels(site)]\n5 ~ normal(a[0], 1)\n6 ~ normal(a[1], 1)"
     summary = client.submit(model, {"site": np.array(["<b>", "\x1b[2J"])}).wait().summary
     heading, *rows = str(summary).splitlines()
     assert heading.split() == ["name", "mean", "sd", "5%", "50%", "95%", "ess", "rhat"]
