@@ -248,6 +248,15 @@ def test_data_changed_after_submitting_is_not_taken_for_a_fault(client):
         assert abs(job.wait().draws["theta"].mean()) < 0.1
 
 
+def test_an_exit_on_a_path_not_taken_does_not_end_the_script():
+    def log_prob(theta):
+        if theta[0] < 0:
+            sys.exit("negative mass")
+        return -theta @ theta
+
+    assert "in (0, inf)" in tilewalk.trace(log_prob, [1.0], names=["mass"]).model
+
+
 def test_a_traced_model_has_no_evidence_and_no_prior(client):
     traced = tilewalk.trace(lambda t: -0.5 * t[0] ** 2 if abs(t[0]) < 9 else -np.inf, [1.0])
     as_text = client.submit(traced.model, temperatures=4, seed=1).wait()

@@ -82,6 +82,18 @@ np.searchsorted(x, np.r_[t, x], "right"); t[np.argsort(-t)]; x[int(t[0] * 9) % 6
 np.percentile(t, 30); sorted(t); np.sort(t); np.median(m[0])
 np.piecewise(x, [x < t[0]], [lambda v: v * t[1], t[2]]); [t[0] ** k for k in range(9)]
 [np.sum(m * v) for v in x]; [(m * v + t[0])[1] for v in x]; sum(m * v**2 + v * t[0] for v in x)
+np.polyfit(x, np.sin(t[0] * x), 2); np.polyfit(x[:3], m, 1, w=x[3:])
+np.linalg.lstsq(A[:, :2], t)[0]; np.linalg.lstsq(A[:, :2], m)[1]
+scipy.integrate.fixed_quad(lambda z: np.exp(t[0] * z), 0, 2)[0]
+scipy.integrate.fixed_quad(lambda z, k: np.cos(k * z), t[1], 2, args=(t[0],), n=8)[0]
+scipy.signal.fftconvolve(t, x, "same"); scipy.signal.convolve(x * t[0], x[:4], "same")
+np.gradient(np.sin(t[0] * x), x**2, edge_order=2); np.gradient(t[:2]); np.gradient(t**2, 0.5)
+scipy.ndimage.gaussian_filter1d(t, 3); scipy.ndimage.gaussian_filter1d(t, 1, mode="wrap", order=1)
+scipy.ndimage.gaussian_filter1d(t, 1, mode="constant", cval=2, truncate=2)
+[scipy.ndimage.gaussian_filter1d(t, 1, mode=mode) for mode in ("mirror", "nearest")]
+scipy.interpolate.RegularGridInterpolator((x[:3], -x[:3]), A, "linear", False, None)(t[:2])
+scipy.interpolate.RegularGridInterpolator((x[::2], x[1::2]), A, "linear", False, 7)((t, t[0]))
+scipy.interpolate.RegularGridInterpolator((x[::2], x[1::2]), A, "linear", False, 7)(m[:, :2])
 math.prod(t[0] + v for v in x); all([t[0] > v - 0.7 for v in x])
 """
 
@@ -91,6 +103,17 @@ math.prod(t[0] + v for v in x); all([t[0] > v - 0.7 for v in x])
 )
 def test_a_rule_means_what_the_library_does(expression):
     check(expression)
+
+
+def test_smoothing_a_long_spectrum_needs_no_matrix():
+    grid = np.linspace(0, 1, 3000)
+
+    def log_prob(t):
+        smooth = scipy.ndimage.gaussian_filter1d(np.sin(t[0] * grid), 3)
+        return -scipy.integrate.simpson(np.gradient(smooth, grid) ** 2, x=grid)
+
+    traced = assert_same_density(log_prob, [0.5], points=8)
+    assert sum(array.size for array in traced.data.values()) < 20 * grid.size
 
 
 SHAPES = {"truncnorm": "t[0] - 2, 4", "binom": "5, t[0]", "nbinom": "1 + t[1], t[0]"}

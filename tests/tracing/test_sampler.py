@@ -101,6 +101,21 @@ def test_new_positions_and_changed_data_are_followed(make):
     assert sampler.get_chain(discard=200)[..., 1].mean() == pytest.approx(51.14, abs=0.1)
 
 
+@pytest.mark.parametrize("raises", [False, True])
+def test_a_bound_widened_between_runs_is_followed(make, raises):
+    limits = {"slope": 2.1}
+
+    def flat(theta):
+        assert not raises or theta[0] < limits["slope"]
+        return -(theta[1] ** 2) if 0 < theta[0] < limits["slope"] else -np.inf
+
+    sampler = make(flat)
+    sampler.run_mcmc(BALL, 10)
+    limits["slope"] = 10
+    sampler.run_mcmc(None, 600)
+    assert sampler.get_chain(discard=200)[..., 0].mean() == pytest.approx(5, abs=1)
+
+
 def test_thinning_and_not_storing(make):
     whole, thinned = make(), make()
     whole.run_mcmc(BALL, 200)

@@ -162,6 +162,8 @@ class EnsembleSampler:
     flatchain = property(lambda self: self.get_chain(flat=True))
     lnprobability = property(lambda self: self.get_log_prob().swapaxes(0, 1))
     flatlnprobability = property(lambda self: self.get_log_prob(flat=True))
+    blobs = property(lambda self: self.get_blobs())
+    flatblobs = property(lambda self: self.get_blobs(flat=True))
 
     def _start(self, given: ArrayLike | State | None) -> Array:
         if given is None and self._previous is None:

@@ -1,6 +1,7 @@
 """Python's built-in functions, as the traced copy of a function sees them."""
 
 import builtins
+import sys
 from functools import partial, reduce
 from typing import Any
 
@@ -117,4 +118,6 @@ BUILTINS: dict[str, Any] = {
     "isinstance": lambda value, classes: isinstance(_example(value), unwrap(classes)),
     "print": lambda *_, **__: None,  # it would show symbols, once for each path
     "open": _open,
+    "exit": sys.exit,  # Python's own would close the standard input first
+    "quit": sys.exit,
 }

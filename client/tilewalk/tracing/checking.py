@@ -53,27 +53,31 @@ class Reference:
     points: Array
     values: list[float]
     leeway: Leeway
-    errors: int  # the points that are left out, since the function raised there
+    errors: list[Array]  # the points that are left out, since the function raised there
 
     @classmethod
     def at(cls, original: Original, points: Array, leeway: Leeway) -> "Reference":
-        deadline, errors = time.monotonic() + _SECONDS, 0
+        deadline = time.monotonic() + _SECONDS
+        errors: list[Array] = []
         found: dict[int, float] = {}
         for place, point in enumerate(points):
             if len(found) >= _LEAST_POINTS and time.monotonic() > deadline:
                 break
             if (value := original.at(point)) is None:
-                errors += 1
+                errors.append(point)
             else:
                 found[place] = value
         values = list(found.values())
         return cls(original, points[list(found)], values, leeway, errors)
 
     def still_holds(self) -> bool:
-        """False once the function, or data that it reads, has been changed."""
-        finite = np.flatnonzero(np.isfinite(self.values))
-        some = finite[:: max(1, len(finite) // 4)]
-        return all(is_same(self.original.at(self.points[i]), self.values[i]) for i in some)
+        """False once the function, or data that it reads, has been changed.
+
+        Every point counts: a widened bound shows only at those that were outside it.
+        """
+        return all(map(is_same, map(self.original.at, self.points), self.values)) and all(
+            self.original.at(point) is None for point in self.errors
+        )
 
     def mismatch(self, found: Iterable[float | None], slack: float = 0.0) -> Mismatch | None:
         """The first of these log densities that is wrong. None is one that is not finite."""

@@ -11,7 +11,7 @@ from tilewalk.tracing.errors import TABULATE
 from tilewalk.tracing.paths import RANDOM, doubt, note_frame, refuse
 from tilewalk.tracing.rules import distributions, numerical
 from tilewalk.tracing.rules.elementwise import where
-from tilewalk.tracing.symbol import call_as_is, dispatch, lift, rule_name, unwrap, varies
+from tilewalk.tracing.symbol import RULES, call_as_is, dispatch, lift, rule_name, unwrap, varies
 
 # Their functions are given arrays, never symbols: each has a rule, or takes fixed values only.
 NUMERICAL = {"numpy", "scipy", "math", "cmath", "random"}
@@ -91,6 +91,8 @@ class Proxy:
             return getattr(Proxy(owner, self.__adapt), original.__name__)(*args, **options)
         if varies((*args, *options.values())) and (call := _object_call(original)):
             return call(*args, **options)
+        if rule_name(original) == "scipy.fixed_quad":  # its integrand may hide the parameters
+            return RULES["scipy.fixed_quad"](*args, **options)
         if any(map(callable, args)) and package_of(original) == "scipy":
             return self._solve(args, options)
         result = dispatch(original, args, options)
@@ -144,6 +146,8 @@ def _object_call(original: Any) -> Callable[..., Any] | None:
     if kind.__name__ == "interp1d" and original._kind == "linear":
         table = original.x, original.y, original.bounds_error, original.fill_value
         return lambda at: numerical.linear_interpolator(*table, at)
+    if kind.__name__ == "RegularGridInterpolator":
+        return lambda at: numerical.grid_interpolator(original, at)
     if kind.__module__.startswith("scipy.interpolate"):
         return lambda at: _spline(original, lift(at))
     return None
@@ -225,8 +229,9 @@ class _Distribution:
             return distributions.univariate(original, method, x, *args, **options)
         name, _, state = type(original).__name__.rpartition("_")
         if name not in _JOINT or method not in ("pdf", "logpdf"):
+            label = name if state in ("gen", "frozen") else type(original).__name__
             refuse(
-                f"`scipy.stats.{name or state}.{method}` cannot be traced.",
+                f"`scipy.stats.{label}.{method}` cannot be traced.",
                 "Write its formula with NumPy and scipy.special.",
             )
         if state == "frozen":

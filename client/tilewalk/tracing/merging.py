@@ -175,7 +175,7 @@ def merged(piece: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
             current.put_off = FALSE
             try:
                 result = piece(*args, **options)
-            except Exception:
+            except (Exception, SystemExit):
                 if not paths.has_forked:
                     raise
                 raise _Unjoinable from None

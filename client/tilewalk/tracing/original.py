@@ -54,7 +54,7 @@ class Original:
         """None where the function raises, as many do at points that a sampler would not try."""
         try:
             value = self(point)
-        except Exception:
+        except (Exception, SystemExit):
             return None
         return -math.inf if math.isnan(value) else value
 

@@ -71,6 +71,8 @@ def _follow(call: Callable[[], Any], current: Recording) -> Node:
             result = graph.as_number(graph.reshape(node_of(call()), ()))
     except Untraceable as problem:
         raise problem.error from None
+    except SystemExit:  # the user's way to raise, on a path that may never be taken
+        result = UNDEFINED
     except Exception as error:
         if not current.refused and not _is_deliberate(error):
             cause = f"This cannot be traced. It raised {type(error).__name__}: {error}"

@@ -80,18 +80,19 @@ class Traced:
     def _check_draws(self, draws: Array, log_prob: Array, job: Json) -> None:
         """Compare the sampler's own log densities, at a sample of its draws."""
         earlier = self._reference
-        if not earlier.still_holds():
-            warn("The function or its data changed after tracing, so the draws were not checked.")
-            return
         picks = np.random.default_rng(0).choice(log_prob.size, min(log_prob.size, _CHECKED_DRAWS))
         points, found = draws.reshape(log_prob.size, -1)[picks], log_prob.ravel()[picks]
         at = dict(zip(map(bytes, points), found.tolist(), strict=True))
         # No draw lies where the density has underflowed.
         later = Reference.at(earlier.original, points, replace(earlier.leeway, underflow=-np.inf))
+        slack = _SLACK if str(job["device"]).startswith("cpu") else _FLOAT32_SLACK
+        mismatch = later.mismatch((at[bytes(point)] for point in later.points), slack)
+        if (mismatch or later.errors) and not earlier.still_holds():
+            warn("The function or its data changed after tracing, so the draws were not checked.")
+            return
         if later.errors:
             warn("The function raises an error at draws of the traced model. Check its bounds.")
-        slack = _SLACK if str(job["device"]).startswith("cpu") else _FLOAT32_SLACK
-        if mismatch := later.mismatch((at[bytes(point)] for point in later.points), slack):
+        if mismatch:
             raise JobFailed(
                 f"The draws are not from the function's posterior: {mismatch}. Trace it again "
                 "with that point as `p0` to look for the cause."

@@ -118,6 +118,22 @@ def solve(a: Any, b: Any) -> Any:
     return _eliminate(a, b)[1] if varies(a) else _matmul(np.linalg.inv(unwrap(a)), b)
 
 
+@rule("lstsq")
+def _lstsq(a: Any, b: Any, rcond: float | None = None) -> Any:
+    if varies(a):
+        refuse(
+            "`lstsq` is traced for a fixed matrix.",
+            "Solve the normal equations: np.linalg.solve(A.T @ A, A.T @ y).",
+        )
+    matrix = np.asarray(unwrap(a), float)
+    _, residuals, rank, singular = np.linalg.lstsq(matrix, np.zeros(len(matrix)), rcond)
+    cutoff = np.finfo(float).eps * max(matrix.shape) if rcond is None else rcond
+    solution = _matmul(np.linalg.pinv(matrix, cutoff), b)
+    if residuals.size:
+        residuals = np.atleast_1d(total((plain(b) - _matmul(matrix, solution)) ** 2, 0))
+    return solution, residuals, rank, singular
+
+
 @rule("scipy.solve")
 def _scipy_solve(a: Any, b: Any, **options: Any) -> Any:
     from scipy import linalg

@@ -13,6 +13,11 @@ from tilewalk.tracing.rules.reductions import total
 from tilewalk.tracing.rules.table import rule
 from tilewalk.tracing.symbol import lift, node_of, plain, unwrap, varies, wrap
 
+_UNITS_AT_ONCE = 64
+# SciPy's names for what lies past an edge, and NumPy's.
+_PADDINGS: dict[str, Any] = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge"}
+_PADDINGS |= {"wrap": "wrap"}
+
 
 @rule("linspace")
 def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, axis: int = 0) -> Any:
@@ -61,37 +66,56 @@ def _cumulative(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1, initial: A
     return running if initial is None else np.insert(running, 0, 0.0, axis)
 
 
-def _linear(function: Any, y: Any, axis: int) -> Any:
-    """Apply a function that is linear in `y`, by what it does to each unit vector."""
-    last = np.moveaxis(y, axis, -1)
-    return last @ function(np.eye(last.shape[-1]))
-
-
 @rule("scipy.simpson")
 def _simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Any:
+    """The weights are what SciPy makes of each unit vector."""
     from scipy.integrate import simpson
 
     if varies(x) or np.ndim(x) > 1:
         refuse("`simpson` is traced on one fixed grid only.", "Give `dx`, or use np.trapezoid.")
-    if x is None:
-        return dx * _linear(simpson, plain(y), axis)
-    return _linear(lambda units: simpson(units, x=unwrap(x)), plain(y), axis)
+    last = np.moveaxis(plain(y), axis, -1)
+    size, grid = last.shape[-1], unwrap(x)
+    blocks = (np.eye(_UNITS_AT_ONCE, size, first) for first in range(0, size, _UNITS_AT_ONCE))
+    area = last @ np.concatenate([simpson(units, x=grid) for units in blocks])[:size]
+    return dx * area if x is None else area
+
+
+@rule("scipy.fixed_quad")
+def _fixed_quad(func: Any, a: Any, b: Any, args: Any = (), n: int = 5) -> Any:
+    nodes, weights = np.polynomial.legendre.leggauss(n)
+    half = (b - a) / 2
+    return half * total(lift(weights) * func(a + half * lift(nodes + 1), *args), -1), None
 
 
 @rule("gradient")
 def _gradient(f: Any, *spacing: Any, **options: Any) -> Any:
-    if varies(spacing) or plain(f).ndim != 1:
+    """A slope uses three neighbours. A comb with a tooth at every third place finds one weight."""
+    if varies(spacing) or (values := plain(f)).ndim != 1:
         refuse("`gradient` is traced for a vector on a fixed grid.", "Use np.diff.")
-    return _linear(lambda units: np.gradient(units, *unwrap(spacing), axis=1, **options), f, 0)
+    places = np.arange(len(values))
+    first = np.clip(places - 1, 0, max(len(values) - 3, 0))
+    return sum(
+        values[first + (tooth - first) % 3]
+        * np.gradient(1.0 * (places % 3 == tooth), *unwrap(spacing), **options)
+        for tooth in range(min(3, len(values)))
+    )
 
 
 @rule("scipy.gaussian_filter1d scipy.gaussian_filter")
-def _gaussian_filter(input: Any, sigma: Any, **options: Any) -> Any:
+def _gaussian_filter(
+    input: Any, sigma: Any, *, mode: str = "reflect", cval: Any = 0.0, **options: Any
+) -> Any:
     from scipy.ndimage import gaussian_filter1d
 
-    if varies(sigma) or plain(input).ndim != 1:
+    if varies(sigma) or (values := plain(input)).ndim != 1:
         refuse("A filter is traced for a vector, at a fixed width.", "Use np.convolve.")
-    return _linear(lambda units: gaussian_filter1d(units, sigma, **options), plain(input), 0)
+    reach = options.get("radius") or int(options.get("truncate", 4.0) * sigma + 0.5)
+    kernel = gaussian_filter1d(np.pad([1.0], reach), sigma, mode="constant", **options)
+    if mode == "constant":
+        padded = np.concatenate([edge := cval * np.ones(reach), values, edge])
+    else:
+        padded = values[np.pad(np.arange(len(values)), reach, _PADDINGS[mode])]
+    return _convolve(padded, kernel, "valid")
 
 
 @rule("scipy.splev")
@@ -152,6 +176,34 @@ def linear_interpolator(x: Any, y: Any, bounds_error: Any, fill_value: Any, at: 
     return interp(at, x, y, *ends)
 
 
+def grid_interpolator(table: Any, at: Any) -> Any:
+    """SciPy's linear `RegularGridInterpolator`. Where that raises, this gives NaN."""
+    if table.method != "linear" or table.values.ndim != len(table.grid):
+        refuse("A grid is traced if it is linear, with one value at each point.", TABULATE)
+    if isinstance(at, tuple):
+        coordinates = list(np.broadcast_arrays(*map(plain, at)))
+    else:
+        points = plain(at).reshape(-1, len(table.grid)) if np.ndim(at) < 2 else plain(at)
+        coordinates = list(np.moveaxis(points, -1, 0))
+    corners: list[tuple[Any, Any]] = [(0.0, 1.0)]  # a place in the flat table, and its weight
+    outside: Any = False
+    for knots, coordinate in zip(table.grid, coordinates, strict=True):
+        numbers = np.arange(len(knots), dtype=float)
+        cell = np.minimum(np.floor(interp(coordinate, knots, numbers)), len(knots) - 2)
+        low = interp(cell, numbers, knots)
+        share = (coordinate - low) / (interp(cell + 1, numbers, knots) - low)
+        corners = [
+            (place * len(knots) + cell + step, weight * part)
+            for place, weight in corners
+            for step, part in enumerate([1 - share, share])
+        ]
+        outside = outside | (coordinate < knots[0]) | (coordinate > knots[-1])
+    flat = np.ravel(table.values)
+    value = sum(weight * interp(place, np.arange(flat.size), flat) for place, weight in corners)
+    fill = np.nan if table.bounds_error else table.fill_value
+    return value if fill is None else where(outside, fill, value)
+
+
 def piecewise_polynomial(knots: Any, coefficients: Any, at: Any) -> Any:
     """A fixed spline. Interpolating a table at whole numbers looks its rows up."""
     if coefficients.ndim != 2:
@@ -165,10 +217,29 @@ def piecewise_polynomial(knots: Any, coefficients: Any, at: Any) -> Any:
     return reduce(lambda value, term: value * offset + term, terms)
 
 
-@rule("convolve scipy.convolve scipy.fftconvolve")
+@rule("convolve")
 def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
     full = wrap(graph.call("convolve", node_of(a), node_of(v)))
     shorter, longer = sorted((len(a), len(v)))
     length = {"full": len(full), "same": longer, "valid": longer - shorter + 1}[mode]
     start = (len(full) - length) // 2
     return full[start : start + length]
+
+
+@rule("scipy.convolve scipy.fftconvolve")
+def _signal_convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    """SciPy's "same" has the length of the first argument, even if that is the shorter."""
+    if mode != "same":
+        return _convolve(in1, in2, mode)
+    start = (len(in2) - 1) // 2
+    return _convolve(in1, in2)[start : start + len(in1)]
+
+
+@rule("polyfit")
+def _polyfit(x: Any, y: Any, deg: int, *, w: Any = None) -> Any:
+    if varies((x, w)):
+        refuse("`polyfit` is traced for fixed `x` and `w`.", "Use np.linalg.solve.")
+    weights = np.ones(len(x)) if w is None else np.asarray(unwrap(w), float)
+    design = np.vander(np.asarray(unwrap(x), float), deg + 1) * weights[:, None]
+    scales = np.linalg.norm(design, axis=0)
+    return lift(np.linalg.pinv(design / scales) / scales[:, None] * weights) @ plain(y)
