@@ -7,6 +7,7 @@ import sys
 import threading
 
 import numpy as np
+import pandas
 import pytest
 import tilewalk
 from scipy import integrate, optimize, special, stats
@@ -95,9 +96,9 @@ def sorted_selection(theta):
     return -np.diff(X[theta[0] < X]).max()  # here
 
 
-def error_turned_into_a_value(theta):  # here
+def error_turned_into_a_value(theta):
     try:
-        return -math.sqrt(theta[0])
+        return -math.sqrt(theta[0])  # here
     except ValueError:
         return -50.0
 
@@ -246,6 +247,30 @@ def test_data_changed_after_submitting_is_not_taken_for_a_fault(client):
     centre += 5
     with pytest.warns(tilewalk.TilewalkWarning, match="were not checked"):
         assert abs(job.wait().draws["theta"].mean()) < 0.1
+
+
+def test_an_error_that_the_function_catches_is_traced_to_its_line():
+    def log_prob(theta):
+        try:
+            return -np.linalg.cholesky([[1, theta[0]], [theta[0], 1]])[1, 1]
+        except np.linalg.LinAlgError:
+            return -3.0
+
+    earlier = sys.gettrace()
+    with pytest.raises(tilewalk.Refused, match=r"an `except` carries on.\n.*\n.*cholesky"):
+        tilewalk.trace(log_prob, [0.5])
+    assert sys.gettrace() is earlier
+
+
+def test_a_missing_cell_that_pandas_skips_is_traced_to_its_line():
+    column = pandas.Series([1.0, np.nan, 2.0])
+
+    def log_prob(theta):
+        residual = column - theta[0]
+        return -np.sum(residual**2)
+
+    with pytest.raises(tilewalk.Refused, match=r"pandas may skip NaN.*\n.*\n.*residual = "):
+        tilewalk.trace(log_prob, [0.5])
 
 
 def test_an_exit_on_a_path_not_taken_does_not_end_the_script():

@@ -94,6 +94,12 @@ scipy.ndimage.gaussian_filter1d(t, 1, mode="constant", cval=2, truncate=2)
 scipy.interpolate.RegularGridInterpolator((x[:3], -x[:3]), A, "linear", False, None)(t[:2])
 scipy.interpolate.RegularGridInterpolator((x[::2], x[1::2]), A, "linear", False, 7)((t, t[0]))
 scipy.interpolate.RegularGridInterpolator((x[::2], x[1::2]), A, "linear", False, 7)(m[:, :2])
+scipy.interpolate.CubicSpline(x[::2], t, bc_type=((1, 2), (2, 0)))(x)
+scipy.interpolate.CubicSpline(x[::2], t)(t)
+scipy.interpolate.InterpolatedUnivariateSpline(x, np.sin(x * t[0]))(x**2)
+scipy.interpolate.interp1d(x, np.sin(x * t[0]), "cubic", bounds_error=False, fill_value=3)(x**2)
+np.fromiter((v * t[0] for v in x), float); np.fromiter(t, float, 2)
+np.array_equal(t, t[:2]); np.array_equal(t > 0.4, [False, True, True])
 math.prod(t[0] + v for v in x); all([t[0] > v - 0.7 for v in x])
 """
 

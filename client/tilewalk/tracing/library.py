@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import GeneratorType, ModuleType
 from typing import Any
 
@@ -19,6 +20,7 @@ NUMERICAL = {"numpy", "scipy", "math", "cmath", "random"}
 OTHER_LIBRARIES = {"pandas", "astropy", "matplotlib", "sklearn", "torch", "jax", "numba", "xarray"}
 OTHER_LIBRARIES |= {"emcee", "tilewalk", "h5py", "pytest", "_pytest", "tqdm"}
 
+_MOST_HEIGHTS = 100  # each has a spline of its own
 _OUTSIDE_MODULES = {"subprocess", "ctypes", "socket", "multiprocessing", "cffi"}
 _OUTSIDE_FUNCTIONS = {"posix.system", "os.popen", "numpy.savetxt", "numpy.save", "numpy.savez"}
 _SOLVER_HINTS = {
@@ -142,7 +144,9 @@ def _object_call(original: Any) -> Callable[..., Any] | None:
         shift, scale = original.mapparms()
         return lambda x: numerical.polyval(original.coef[::-1], shift + scale * lift(x))
     if getattr(original, "__name__", "") == "interp1d":
-        return _interp1d
+        return partial(_interp1d, original)
+    if getattr(original, "__name__", "") in ("CubicSpline", "InterpolatedUnivariateSpline"):
+        return partial(_spline_through, original)
     if kind.__name__ == "interp1d" and original._kind == "linear":
         table = original.x, original.y, original.bounds_error, original.fill_value
         return lambda at: numerical.linear_interpolator(*table, at)
@@ -154,6 +158,7 @@ def _object_call(original: Any) -> Callable[..., Any] | None:
 
 
 def _interp1d(
+    make: Any,
     x: Any,
     y: Any,
     kind: str = "linear",
@@ -163,8 +168,27 @@ def _interp1d(
     **_: Any,
 ) -> Callable[[Any], Any]:
     if kind != "linear":
-        refuse("A spline through points that depend on parameters cannot be traced.", TABULATE)
+        return _spline_through(make, x, y, kind, bounds_error=bounds_error, fill_value=fill_value)
     return lambda at: numerical.linear_interpolator(x, y, bounds_error, fill_value, at)
+
+
+def _spline_through(make: Any, x: Any, y: Any, *args: Any, **options: Any) -> Callable[[Any], Any]:
+    """It is linear in its heights, apart from what fixed slopes or fill values add."""
+    if varies((x, *args, *options.values())) or np.ndim(y) != 1 or len(y) > _MOST_HEIGHTS:
+        refuse(
+            f"A spline is traced through fixed knots, with up to {_MOST_HEIGHTS} heights that "
+            "depend on parameters.",
+            "Use np.interp.",
+        )
+    splines = [
+        call_as_is(make, (x, heights, *args), options) for heights in np.eye(len(y) + 1, len(y), -1)
+    ]
+
+    def evaluate(at: Any) -> Any:
+        flat, *units = (_spline(s, lift(at)) if varies(at) else s(unwrap(at)) for s in splines)
+        return sum((height * (unit - flat) for height, unit in zip(y, units, strict=True)), flat)
+
+    return evaluate
 
 
 def _spline(original: Any, at: Any) -> Any:

@@ -3,15 +3,20 @@
 import functools
 import inspect
 import math
+import sys
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from tilewalk.tracing.errors import Place, refusal
 from tilewalk.tracing.graph import Array
+from tilewalk.tracing.library import is_library
+
+_NUMERICAL_ERRORS = (ArithmeticError, ValueError, RuntimeWarning, np.linalg.LinAlgError)
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,24 @@ class Original:
         except (Exception, SystemExit):
             return None
         return -math.inf if math.isnan(value) else value
+
+    def caught_at(self, point: Array) -> Place | None:
+        """The line of the user's where a numerical error arises that the function then catches."""
+        places: list[Place] = []
+
+        def watch(frame: FrameType, event: str, detail: Any) -> Any:
+            package = str(frame.f_globals.get("__name__")).partition(".")[0]
+            if event == "exception" and issubclass(detail[0], _NUMERICAL_ERRORS):
+                places.append(Place(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
+            return None if is_library(package) else watch
+
+        earlier = sys.gettrace()
+        sys.settrace(watch)
+        try:
+            self.at(point)
+        finally:
+            sys.settrace(earlier)
+        return places[0] if places else None
 
     @property
     def place(self) -> Place | None:

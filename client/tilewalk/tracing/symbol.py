@@ -302,6 +302,8 @@ def node_of(value: Any) -> Node:
             f"A {type(value).__name__} meets a value that depends on parameters.",
             "Pass plain arrays: drop masked rows, and convert to fixed units, beforehand.",
         )
+    if type(value).__module__.startswith("pandas"):
+        doubt("Here pandas may skip NaN or match rows by label, as arrays do not.")
     if isinstance(value, np.ndarray) and value.dtype == object:
         value = value.tolist()
     if isinstance(value, list | tuple) and varies(value):
@@ -309,8 +311,6 @@ def node_of(value: Any) -> Node:
         if not any(part.shape for part in parts):
             return graph.listed(parts)
         return graph.call("concatenate", *(graph.reshape(p, (1, *p.shape)) for p in parts))
-    if isinstance(value, Symbol):
-        return node_of(value)
     array = np.asarray(unwrap(value))
     if array.dtype.kind == "c":
         refuse("Complex numbers cannot be traced.", "Compute the real and imaginary parts apart.")

@@ -71,6 +71,13 @@ def trace_original(original: Original, p0: ArrayLike, names: Sequence[str] | Non
         reference = Reference.at(original, probes(starts, parts, theta), leeway)
     if mismatch := reference.mismatch(map(reader(text, data), reference.points)):
         _refuse_noise(original, mismatch.point, mismatch.expected, theta)
+        if caught := original.caught_at(mismatch.point):
+            raise refusal(
+                f"The traced model differs from the function: {mismatch}. This line raises an "
+                "error there, and an `except` carries on.",
+                "Test for that case with an `if`, or return -np.inf from the `except`.",
+                caught,
+            )
         remark, place = next(iter(found.doubts.items()), ("", original.place))
         raise refusal(
             f"The traced model differs from the function: {mismatch}. {remark}".strip(),

@@ -73,7 +73,8 @@ def _simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Any:
 
     if varies(x) or np.ndim(x) > 1:
         refuse("`simpson` is traced on one fixed grid only.", "Give `dx`, or use np.trapezoid.")
-    last = np.moveaxis(plain(y), axis, -1)
+    heights: Any = plain(y)
+    last = np.moveaxis(heights, axis, -1)
     size, grid = last.shape[-1], unwrap(x)
     blocks = (np.eye(_UNITS_AT_ONCE, size, first) for first in range(0, size, _UNITS_AT_ONCE))
     area = last @ np.concatenate([simpson(units, x=grid) for units in blocks])[:size]
@@ -183,7 +184,7 @@ def grid_interpolator(table: Any, at: Any) -> Any:
     if isinstance(at, tuple):
         coordinates = list(np.broadcast_arrays(*map(plain, at)))
     else:
-        points = plain(at).reshape(-1, len(table.grid)) if np.ndim(at) < 2 else plain(at)
+        points: Any = plain(at).reshape(-1, len(table.grid)) if np.ndim(at) < 2 else plain(at)
         coordinates = list(np.moveaxis(points, -1, 0))
     corners: list[tuple[Any, Any]] = [(0.0, 1.0)]  # a place in the flat table, and its weight
     outside: Any = False
@@ -242,4 +243,4 @@ def _polyfit(x: Any, y: Any, deg: int, *, w: Any = None) -> Any:
     weights = np.ones(len(x)) if w is None else np.asarray(unwrap(w), float)
     design = np.vander(np.asarray(unwrap(x), float), deg + 1) * weights[:, None]
     scales = np.linalg.norm(design, axis=0)
-    return lift(np.linalg.pinv(design / scales) / scales[:, None] * weights) @ plain(y)
+    return (np.linalg.pinv(design / scales) / scales[:, None] * weights) @ plain(y)

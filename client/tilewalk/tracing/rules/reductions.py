@@ -120,6 +120,7 @@ def _variance(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False
 rule("std .std")(lambda *args, **options: np.sqrt(_variance(*args, **options)))
 rule("ptp")(lambda a, axis=None: reduced("max", a, axis) - reduced("min", a, axis))
 rule("allclose")(lambda *args, **options: all_of(np.isclose(*args, **options)))
+rule("array_equal")(lambda a1, a2: np.shape(a1) == np.shape(a2) and all_of(lift(a1) == a2))
 
 
 @rule("scipy.logsumexp")

@@ -56,6 +56,9 @@ def _asarray(a: Any, dtype: Any = None, **_: Any) -> Any:
 
 
 rule("copy .copy")(lambda a, order=None: lift(a).__copy__())
+rule("fromiter")(
+    lambda iter, dtype, count=-1: converted(iter if count < 0 else iter[:count], dtype)
+)
 rule(".item")(lambda a, place=0: plain(a).ravel()[place])
 rule(".tolist")(lambda a: [row.tolist() for row in a] if a.full_shape else a)
 rule(".fill")(lambda a, value: a.__setitem__(..., value))
