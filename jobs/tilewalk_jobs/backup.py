@@ -6,6 +6,7 @@ running, so each job is copied as it stood after one of its slices.
 
 import json
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from sqlalchemy import ColumnElement, Table, delete, func, insert, select
 from sqlalchemy.orm import Session
 
 from tilewalk_jobs.accounts import has_users
-from tilewalk_jobs.database import Database
+from tilewalk_jobs.database import OUTAGES, Database, cause, require_database
 from tilewalk_jobs.errors import SetupError
 from tilewalk_jobs.installation import VERSION, join
 from tilewalk_jobs.leases import is_slice_file
@@ -71,6 +72,8 @@ class _Copier:
         self._result = Copied()
 
     def run(self) -> Copied:
+        # A copy that was cut short must not hold jobs and no users: anyone could read them.
+        self._copy_accounts()
         for table in owned_tables():
             self._result.counts[table.__tablename__] = 0
             whole = self._copy_folders(table)
@@ -79,7 +82,11 @@ class _Copier:
                     _insert(session, table, [row for row, _ in batch])
                     _insert(session, SegmentRow, [row for _, rows in batch for row in rows])
                 self._result.counts[table.__tablename__] += len(batch)
-        with self._reader.reading() as session:  # last, so that every job's owner is there
+        self._copy_accounts()  # again, so that every job's owner is there
+        return self._result
+
+    def _copy_accounts(self) -> None:
+        with self._reader.reading() as session:
             accounts = {model: _rows(session, model) for model in _ACCOUNTS}
         with self._writer.writing() as session:
             for model in (Ledger, *reversed(_ACCOUNTS)):
@@ -88,7 +95,6 @@ class _Copier:
                 _insert(session, model, rows)
             _recount_bytes(session)
         self._result.counts["users"] = len(accounts[User])
-        return self._result
 
     def _copy_folders(self, table: type[Owned]) -> Iterator[tuple[Row, list[Row]]]:
         with self._reader.reading() as session:
@@ -155,14 +161,17 @@ def _copy(source: Settings, target: Settings, upgrade_source: bool) -> Copied:
             )
         join(source, reader, as_server=False)
         join(target, writer, as_server=True)
-        return _Copier(source, reader, target, writer).run()
+        try:
+            return _Copier(source, reader, target, writer).run()
+        except (OSError, *OUTAGES) as error:
+            raise SetupError(
+                f"The copy was cut short: {cause(error)}. What {writer.url.database} holds is "
+                "not whole. Mend the cause, and start again with an empty target."
+            ) from None
 
 
 def back_up(settings: Settings, folder: Path) -> Copied:
-    if not settings.database_url and not settings.default_database.exists():
-        raise SetupError(
-            f"There is no database in {settings.data_dir}. Give the server's settings."
-        )
+    require_database(settings)
     if folder.exists() and any(folder.iterdir()):
         raise SetupError(f"{folder} is not empty. Name a new folder for each backup.")
     copied = _copy(settings, _in_folder(settings, folder), upgrade_source=False)
@@ -177,4 +186,12 @@ def restore(settings: Settings, folder: Path) -> Copied:
         raise SetupError(f"{folder} is not a backup, or its backup did not finish.") from None
     if found != _FORMAT:
         raise SetupError(f"This backup has format {found}, from a later Tilewalk. Upgrade.")
-    return _copy(_in_folder(settings, folder), settings, upgrade_source=True)
+    # Opening a database writes to it, and a backup may be read-only, and must stay as it is.
+    settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=settings.data_dir) as scratch:
+        source = _in_folder(settings, Path(scratch))
+        name = source.default_database.name
+        for path in (folder / name, *folder.glob(f"{name}-wal")):
+            shutil.copyfile(path, source.data_dir / path.name)
+        source = source.model_copy(update={"store_url": folder.absolute().as_uri()})
+        return _copy(source, settings, upgrade_source=True)

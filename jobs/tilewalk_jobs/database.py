@@ -104,6 +104,14 @@ def _engines(url: URL) -> tuple[Engine, Engine, Engine]:
     return engine, for_writers, engine.execution_options(isolation_level="AUTOCOMMIT")
 
 
+def require_database(settings: Settings) -> None:
+    """For commands that would otherwise make an empty one in a mistyped folder, and use that."""
+    if not settings.database_url and not settings.default_database.exists():
+        raise SetupError(
+            f"There is no database in {settings.data_dir}. Give the server's settings."
+        )
+
+
 class Database:
     """Opening it makes its tables if it has none, and with `upgrade` brings them up to date."""
 
@@ -116,6 +124,8 @@ class Database:
                 "TILEWALK_DATABASE_URL must look like postgresql://USER@HOST:PORT/NAME. "
                 "Put the password in PGPASSWORD."
             ) from None
+        if self.url.get_backend_name() == "sqlite" and self.url.database in (None, "", ":memory:"):
+            raise SetupError("TILEWALK_DATABASE_URL must name a file, as in sqlite:////srv/lab.db.")
         self._engine, for_writers, self._for_queries = _engines(self.url)
         self._readers = sessionmaker(self._engine, expire_on_commit=False)
         self._writers = sessionmaker(for_writers, expire_on_commit=False)

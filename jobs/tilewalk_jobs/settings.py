@@ -1,8 +1,10 @@
 """The operator's settings, read from the environment."""
 
 import os
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 from platformdirs import user_data_path
 from pydantic import (
@@ -36,7 +38,9 @@ def _usable_cores() -> int:
 class Settings(BaseSettings, Limits):
     """Each field is set by the environment variable of its name, such as TILEWALK_THREADS."""
 
-    model_config = SettingsConfigDict(env_prefix="TILEWALK_", env_ignore_empty=True)
+    model_config = SettingsConfigDict(
+        env_prefix="TILEWALK_", env_ignore_empty=True, env_parse_none_str="none"
+    )
 
     data_dir: Path = Field(default_factory=lambda: user_data_path("tilewalk"))
     broker_url: str | None = None
@@ -59,10 +63,10 @@ class Settings(BaseSettings, Limits):
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     # Each user's quotas, unless `tilewalk users quota` sets others.
-    user_queued_jobs: NonNegativeInt = 10_000
+    user_queued_jobs: NonNegativeInt | None = 10_000
     user_stored_bytes: ByteSize | None = None
     user_device_hours: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
-    user_requests_per_second: Positive = 500.0
+    user_requests_per_second: Annotated[float, Field(ge=0.001, allow_inf_nan=False)] | None = 500.0
     quota_days: PositiveInt = 30  # over which device hours are counted
 
     @field_validator("data_dir")
@@ -93,7 +97,32 @@ def parse_quota(name: str, text: str) -> float:
         raise ValueError(error.errors()[0]["msg"]) from None
 
 
+def _refuse_misspellings() -> None:
+    """Ignored, a slip would lift a quota, or start a server on a database with no users.
+
+    Names that are like no setting pass, since the client and orchestrators use the prefix too.
+    """
+    known = [name.upper() for name in Settings.model_fields]
+    for variable in os.environ:
+        prefix, _, name = variable.upper().partition("_")
+        is_unknown = prefix == "TILEWALK" and name not in known
+        if is_unknown and (nearest := get_close_matches(name, known, n=1, cutoff=0.85)):
+            raise SetupError(f"{variable} is not a setting. Did you mean TILEWALK_{nearest[0]}?")
+
+
+def _check_broker_url(url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        _ = parts.port, int(parts.path.strip("/") or 0)
+    except ValueError:  # its words may quote the password
+        raise SetupError(
+            "TILEWALK_BROKER_URL must look like redis://:PASSWORD@HOST:PORT/NUMBER. "
+            "Percent-encode any `/`, `?` or `#` in the password."
+        ) from None
+
+
 def load_settings(data_dir: Path | None = None) -> Settings:
+    _refuse_misspellings()
     try:
         settings = Settings(data_dir=data_dir) if data_dir else Settings()
     except ValidationError as error:
@@ -102,4 +131,6 @@ def load_settings(data_dir: Path | None = None) -> Settings:
     for name, schemes in _URL_SCHEMES.items():
         if (url := getattr(settings, name)) and not url.startswith(schemes):
             raise SetupError(f"TILEWALK_{name.upper()} must start with {' or '.join(schemes)}.")
+    if settings.broker_url:
+        _check_broker_url(settings.broker_url)
     return settings

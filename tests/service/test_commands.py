@@ -161,6 +161,7 @@ def test_ctrl_c_cancels_the_job_and_keeps_its_draws(run, server):
         ("serve --port 0", {"threads": 0}, "TILEWALK_THREADS"),
         ("serve --port 0", {"store_url": "chains"}, "TILEWALK_STORE_URL"),
         ("users list", {"database_url": "postgresql://a:b@127.0.0.1:c/d"}, "PGPASSWORD"),
+        ("users list", {}, "There is no database"),
         ("worker", {}, "TILEWALK_BROKER_URL"),
     ],
 )

@@ -10,15 +10,17 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import update
+from tilewalk_jobs.accounts import has_users
 from tilewalk_jobs.backup import back_up, restore
 from tilewalk_jobs.database import Database
 from tilewalk_jobs.errors import NotFound, SetupError
 from tilewalk_jobs.housekeeping import Housekeeper
 from tilewalk_jobs.installation import MARKER, join
 from tilewalk_jobs.quotas import usage_of
-from tilewalk_jobs.settings import Settings
+from tilewalk_jobs.settings import Settings, load_settings
 from tilewalk_jobs.store import JobFolder
 from tilewalk_jobs.tables import Job
+from tilewalk_jobs.users import Accounts
 
 from tests.service.harness import STEPS, line, slow
 from tests.service.lab import Lab
@@ -74,6 +76,54 @@ def test_a_backup_names_what_is_damaged_and_an_unfinished_one_is_refused(catalog
     (tmp_path / "backup" / "backup.json").unlink()
     with pytest.raises(SetupError, match="did not finish"):
         restore(Settings(data_dir=tmp_path / "new"), tmp_path / "backup")
+
+
+def test_a_restore_only_reads_its_backup(catalogue, tmp_path):
+    submit(catalogue)
+    backup = tmp_path / "a backup, 100%"
+    back_up(catalogue.settings, backup)
+    for path in (paths := [backup, *backup.rglob("*")]):
+        os.utime(path, (0, 0))
+    assert restore(Settings(data_dir=tmp_path / "new"), backup).counts["jobs"] == 1
+    assert [path for path in paths if path.stat().st_mtime] == []
+
+
+def test_a_restore_that_is_cut_short_says_so_and_leaves_no_job_open_to_all(catalogue, tmp_path):
+    submit(catalogue)
+    Accounts(catalogue.settings, catalogue.database).add("ada", admin=True)
+    back_up(catalogue.settings, tmp_path / "backup")
+    target = Settings(data_dir=tmp_path / "new")
+    target.data_dir.mkdir()
+    (target.data_dir / "jobs").touch()  # in the way of the folder
+    with pytest.raises(SetupError, match="cut short"):
+        restore(target, tmp_path / "backup")
+    assert has_users(Database(target))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "advice"),
+    [
+        ("DATABSE_URL", "postgresql:///lab", "Did you mean TILEWALK_DATABASE_URL"),
+        ("USER_DEVICE_HOUR", "1", "Did you mean TILEWALK_USER_DEVICE_HOURS"),
+        ("BROKER_URL", "redis://:secret/word@127.0.0.1/0", "Percent-encode"),
+        ("BROKER_URL", "redis://:secret@127.0.0.1/jobs", "PORT/NUMBER"),
+        ("USER_REQUESTS_PER_SECOND", "1e-320", "0.001"),
+        ("DATABASE_URL", "sqlite:///", "must name a file"),
+        ("DATABASE_URL", "sqlite:///:memory:", "must name a file"),
+    ],
+)
+def test_a_slip_in_the_settings_is_refused(tmp_path, monkeypatch, name, value, advice):
+    monkeypatch.setenv(f"TILEWALK_{name}", value)
+    with pytest.raises(SetupError, match=advice) as refusal:
+        Database(load_settings(tmp_path))
+    assert "secret" not in str(refusal.value)
+
+
+def test_a_default_quota_may_be_none_and_others_may_use_the_prefix(tmp_path, monkeypatch):
+    for name in ("SERVER", "TOKEN", "PUBLISH", "SERVICE_HOST", "DATABASE_PORT"):
+        monkeypatch.setenv(f"TILEWALK_{name}", "1")
+    monkeypatch.setenv("TILEWALK_USER_QUEUED_JOBS", "none")
+    assert load_settings(tmp_path).user_queued_jobs is None
 
 
 def test_only_old_files_that_nothing_names_are_removed(catalogue):

@@ -21,13 +21,15 @@ _NO_LIMIT = math.inf
 
 
 @contextmanager
-def _accounts(data_dir: Path | None) -> Iterator["Accounts"]:
-    from tilewalk_jobs.database import Database
+def _accounts(data_dir: Path | None, may_create: bool = False) -> Iterator["Accounts"]:
+    from tilewalk_jobs.database import Database, require_database
     from tilewalk_jobs.settings import load_settings
     from tilewalk_jobs.users import Accounts
 
     with reporting_set_up():
         settings = load_settings(data_dir)
+        if not may_create:
+            require_database(settings)
         yield Accounts(settings, Database(settings, upgrade=False))
 
 
@@ -57,7 +59,7 @@ def users() -> None:
 @data_dir_option
 def add(name: str, admin: bool, data_dir: Path | None) -> None:
     """Add a user, and print their token. It cannot be shown again."""
-    with _accounts(data_dir) as accounts:
+    with _accounts(data_dir, may_create=True) as accounts:
         click.echo(accounts.add(name, admin))
         # With other settings than the server's, the server would stay open to anyone.
         click.echo(f"{name} is now a user in {accounts.database_name}.", err=True)
