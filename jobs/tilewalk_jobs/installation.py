@@ -9,11 +9,10 @@ from sqlalchemy.orm import Session
 from tilewalk_jobs.database import Database
 from tilewalk_jobs.errors import SetupError
 from tilewalk_jobs.settings import Settings
-from tilewalk_jobs.store import open_store
+from tilewalk_jobs.store import MARKER, open_store
 from tilewalk_jobs.tables import Installation
 
 VERSION = version("tilewalk")
-MARKER = "store.id"
 
 
 def join(settings: Settings, database: Database, *, as_server: bool) -> None:

@@ -20,6 +20,7 @@ from tilewalk_jobs.spec import JobSpec
 
 SPEC_FORMAT = 1
 SPEC_NAME = "spec.json"
+MARKER = "store.id"
 
 # A database on the same disk needs room to record a failure, and the deletion that mends it.
 _RESERVE_BYTES, _RESERVE_FRACTION = 64 * 2**20, 0.1
@@ -74,7 +75,7 @@ class DiskStore:
 
     @contextmanager
     def writing(self, key: str) -> Iterator[BinaryIO]:
-        path = self._root / key
+        path = self.file(key)
         _make_folder(path.parent)
         with path.open("xb") as file:
             try:
@@ -111,13 +112,22 @@ class DiskStore:
         shutil.rmtree(self._root / prefix, ignore_errors=True)  # two processes may be at it
 
 
+class SharedFolder(DiskStore):
+    """Unmounted, it is an empty local folder, and what is written there is lost at the mount."""
+
+    def file(self, key: str) -> Path:
+        if key != MARKER and not (self._root / MARKER).exists():
+            raise ConnectionError(f"The shared folder lacks `{MARKER}`, and may not be mounted")
+        return super().file(key)
+
+
 @cache
 def _open_store(url: str | None, data_dir: Path, cache_bytes: int) -> Store:
     if url and url.startswith("s3://"):
         from tilewalk_jobs.s3 import S3Store
 
         return S3Store(url, data_dir / "cache" / "store", cache_bytes)
-    return DiskStore(Path(url2pathname(urlsplit(url).path)) if url else data_dir)
+    return SharedFolder(Path(url2pathname(urlsplit(url).path))) if url else DiskStore(data_dir)
 
 
 def open_store(settings: Settings) -> Store:

@@ -15,10 +15,10 @@ from tilewalk_jobs.backup import back_up, restore
 from tilewalk_jobs.database import Database
 from tilewalk_jobs.errors import NotFound, SetupError
 from tilewalk_jobs.housekeeping import Housekeeper
-from tilewalk_jobs.installation import MARKER, join
+from tilewalk_jobs.installation import join
 from tilewalk_jobs.quotas import usage_of
 from tilewalk_jobs.settings import Settings, load_settings
-from tilewalk_jobs.store import JobFolder
+from tilewalk_jobs.store import MARKER, JobFolder
 from tilewalk_jobs.tables import Job
 from tilewalk_jobs.users import Accounts
 
@@ -170,6 +170,27 @@ def test_a_store_serves_one_database(catalogue, tmp_path):
     (store / MARKER).unlink()
     with pytest.raises(SetupError, match="Mount the shared folder"):
         join(catalogue.settings, catalogue.database, as_server=False)
+
+
+def test_no_work_is_lost_while_the_shared_folder_is_not_mounted(tmp_path, undisturbed):
+    shared, bare, mount_point = (tmp_path / name for name in ("shared", "bare", "mount"))
+
+    def mount(folder):
+        folder.mkdir(exist_ok=True)
+        (tmp_path / "link").symlink_to(folder)
+        (tmp_path / "link").replace(mount_point)
+
+    mount(shared)
+    with Lab(tmp_path / "data", store_url=mount_point.as_uri(), slice_seconds=0.01) as lab:
+        server = lab.server()
+        job_id = server.submit(slow(steps=STEPS))
+        server.advanced(job_id)
+        mount(bare)
+        assert server.http.post("/v1/jobs", json=line()).status_code == 503
+        assert server.job(job_id, wait=1)["status"] == "running"
+        assert list(bare.iterdir()) == []
+        mount(shared)
+        assert server.npz(server.finished(job_id)["id"]) == undisturbed
 
 
 def test_metrics_follow_the_work(shared_lab):
