@@ -10,8 +10,8 @@ import numpy as np
 from tilewalk_engine.accelerator.kinds import Kind
 from tilewalk_engine.accelerator.trouble import Unsuitable
 from tilewalk_engine.array_types import AnyArray, Array
+from tilewalk_engine.bad_density import describe_point
 from tilewalk_engine.cpu.posterior import Posterior
-from tilewalk_engine.sampling.bad_density import describe_point
 
 START_TOLERANCE = 0.01
 # Wider, since a long run looks at many more points, and further out in the tails.

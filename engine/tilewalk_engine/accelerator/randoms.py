@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from llvmlite import ir
 
+from tilewalk_engine import streams
 from tilewalk_engine.array_types import AnyArray, Array
 from tilewalk_engine.cpu import native
 from tilewalk_engine.cpu.code import NOTHING, POINTER, WHOLE, Code, Value
@@ -18,7 +19,6 @@ from tilewalk_engine.cpu.driver import MOST_PARTNERS, OWN_UNIFORMS
 from tilewalk_engine.cpu.kernel import aligned_zeros
 from tilewalk_engine.cpu.random_bits import threefry, to_uniform
 from tilewalk_engine.cpu.target import Target
-from tilewalk_engine.sampling import streams
 from tilewalk_engine.sampling.ensemble import Ensemble
 from tilewalk_engine.sampling.moves import MOVES
 

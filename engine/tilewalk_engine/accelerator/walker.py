@@ -18,8 +18,8 @@ from tilewalk_engine.faults import Notice
 from tilewalk_engine.sampling.ensemble import Ensemble
 from tilewalk_engine.sampling.plan import Plan
 from tilewalk_engine.sampling.state import State
-from tilewalk_engine.sampling.streams import Purpose
 from tilewalk_engine.stopwatch import Stopwatch
+from tilewalk_engine.streams import Purpose
 
 _MOST_STEPS = 256  # in a stride, where overheads and not the work set the pace
 _STRIDE_NUMBERS = 2**20  # of state, which bounds the random inputs too

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tilewalk_engine import streams
 from tilewalk_engine.array_types import AnyArray, Array, Shape
 from tilewalk_engine.cpu import driver
 from tilewalk_engine.cpu.kernel import Kernel, aligned_zeros
@@ -17,7 +18,6 @@ from tilewalk_engine.cpu.threads import run_all
 from tilewalk_engine.graph.node import building, input_node
 from tilewalk_engine.graph.work import PER_SECOND, WORTH_A_THREAD
 from tilewalk_engine.limits import Limits
-from tilewalk_engine.sampling import streams
 from tilewalk_engine.sampling.ensemble import Ensemble
 from tilewalk_engine.sampling.moves import MOVES
 from tilewalk_engine.sampling.moves.move import Given, Move

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilewalk_engine import streams
 from tilewalk_engine.array_types import AnyArray, Array
 from tilewalk_engine.ellipsoid import Ellipsoid
-from tilewalk_engine.sampling import streams
 
 _ARMS_WEIGHT = 0.3
 

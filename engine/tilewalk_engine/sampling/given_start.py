@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from tilewalk_engine.array_types import Array, Shape
+from tilewalk_engine.bad_density import culprit
 from tilewalk_engine.coordinates import bounds_at, to_points
 from tilewalk_engine.faults import Fault, listing, suggestion
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.graph.work import PER_SECOND, serial_steps, work_of
 from tilewalk_engine.model import Model, Parameter
-from tilewalk_engine.sampling.bad_density import culprit
 from tilewalk_engine.sampling.flatness import flat_coordinates
 from tilewalk_engine.settings import SamplerSettings
 

@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 
+from tilewalk_engine import streams
 from tilewalk_engine.array_types import Array
 from tilewalk_engine.cpu.posterior import Posterior
 from tilewalk_engine.prior import improper_parameters
-from tilewalk_engine.sampling import streams
 from tilewalk_engine.sampling.plan import Plan
 from tilewalk_engine.search import candidates
 from tilewalk_engine.search.modes import Mode

@@ -4,7 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
+from tilewalk_engine import streams
 from tilewalk_engine.array_types import Array
+from tilewalk_engine.bad_density import infinite_density
 from tilewalk_engine.chain import Chain
 from tilewalk_engine.cpu.posterior import Posterior
 from tilewalk_engine.cpu.walker import Walk, Walker
@@ -12,8 +14,7 @@ from tilewalk_engine.diagnostics.crossings import Crossings
 from tilewalk_engine.diagnostics.evidence import Evidence
 from tilewalk_engine.diagnostics.tails import probe_tails
 from tilewalk_engine.graph.work import PER_SECOND
-from tilewalk_engine.sampling import ladder, start, streams, tune
-from tilewalk_engine.sampling.bad_density import infinite_density
+from tilewalk_engine.sampling import ladder, start, tune
 from tilewalk_engine.sampling.ensemble import Ensemble
 from tilewalk_engine.sampling.plan import Plan
 from tilewalk_engine.sampling.record import Record

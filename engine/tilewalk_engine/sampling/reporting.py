@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from tilewalk_engine.bad_density import nan_warning
 from tilewalk_engine.diagnostics import advice
 from tilewalk_engine.diagnostics.checks import LEAST_DRAWS
 from tilewalk_engine.model import Model
 from tilewalk_engine.report import Report
 from tilewalk_engine.sampling.assessment import Assessment, number
-from tilewalk_engine.sampling.bad_density import nan_warning
 from tilewalk_engine.sampling.plan import Plan
 from tilewalk_engine.sampling.state import State
 from tilewalk_engine.stopwatch import Stopwatch

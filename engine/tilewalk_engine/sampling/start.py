@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tilewalk_engine import streams
 from tilewalk_engine.array_types import Array
+from tilewalk_engine.bad_density import culprit
 from tilewalk_engine.coordinates import to_points
 from tilewalk_engine.cpu.posterior import Posterior
 from tilewalk_engine.faults import RunFailure
-from tilewalk_engine.sampling import streams
-from tilewalk_engine.sampling.bad_density import culprit
 from tilewalk_engine.sampling.given_start import lost_scale
 from tilewalk_engine.sampling.plan import Plan
 from tilewalk_engine.search import candidates, curvature

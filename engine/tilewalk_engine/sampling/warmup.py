@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tilewalk_engine import streams
 from tilewalk_engine.array_types import AnyArray, Array
 from tilewalk_engine.cpu.walker import Walk, Walker
 from tilewalk_engine.graph.work import PER_SECOND
-from tilewalk_engine.sampling import streams, tune
+from tilewalk_engine.sampling import tune
 from tilewalk_engine.sampling.ensemble import Ensemble
 from tilewalk_engine.sampling.flatness import free_coordinates
 from tilewalk_engine.sampling.plan import Plan
