@@ -153,6 +153,14 @@ def test_reading_options():
         ("x,y\n1,2\n#2,3\n4,5", "commented_row"),
         ("x,y\n1,2\n3,4\nx,y\n5,6", "text_among_numbers"),
         ("id\n5853498713190525697", "rounded"),
+        ("id\n-5853498713190525697", "rounded"),
+        ("x,y,site\n1,2,a\n#2,3,b\n4,5,c", "commented_row"),
+        ("x y site\n1 2 a\n#2 3 b\n4 5 c", "commented_row"),
+        ("x,y\n1,2,\n#2,3,\n4,5,", "commented_row"),
+        ('site,y\na,1\n",2\n",3\nb,4', "joined_rows"),
+        ('y,note\n1,"cloud\n2,clear\n3,seeing 2"\n4,clear', "joined_rows"),
+        ("x,y\n1,-999\n2,3000\n3,NA", "placeholder"),
+        ("x,mag\n1,99.99\n2,21.5", "placeholder"),
         ("x,x\n1,2", "clashing_name"),
         ("1 2 3\nx y\n1 2\n3 4", "skipped_line"),
         ("site,n\na,1\nb,2\nTotal,3", "total_row"),
@@ -162,6 +170,26 @@ def test_reading_options():
 )
 def test_what_may_not_be_meant_draws_a_warning(text, code):
     assert code in codes(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["n\n3\n998\n999", "n\n-999\n-700\n5", "n\n999\n999", "x y z\n1 2 3\n# run 2 starts\n4 5 6"],
+)
+def test_what_is_plainly_meant_draws_none(text):
+    assert codes(text) == []
+
+
+def test_other_formats_warn_as_tables_do():
+    labels = [2**60 + 1, 2**60 + 2]
+    assert codes(saved(np.savez, id=labels), "a.npz") == ["rounded"]
+    assert codes(json.dumps({"id": [None, *labels], "n": labels[0]}), "a.json") == ["rounded"] * 2
+    assert codes(saved(np.savez, mass=[2e30, np.inf], n=[2**60], none=[]), "a.npz") == []
+    assert codes(saved(np.save, [[1, -9999]]), "a.npy") == ["placeholder"]
+    assert codes("1 2\n3 -999", name="C") == ["placeholder"]
+    rows = [["id", "y"], ["a", 1], ["# a note"], ["b", 3]]
+    assert codes(workbook(only=rows), "a.xlsx") == []
+    assert codes(workbook(only=[*rows, ["# 4", 5]]), "a.xlsx") == ["commented_row"]
 
 
 def test_text_that_first_shows_in_a_later_block(monkeypatch):

@@ -11,6 +11,7 @@ from tilewalk_engine.array_types import Array
 from tilewalk_engine.data import Variable
 
 from tilewalk_api.readers.cells import FALSE, MISSING, TRUE, Notation, find_notation
+from tilewalk_api.readers.doubts import warn_of_placeholder, warn_of_rounding
 from tilewalk_api.readers.layout import RULE, Layout
 from tilewalk_api.readers.reading import Reading, counted, fault, identifier, quoted
 
@@ -20,6 +21,7 @@ Rows = Iterator[tuple[int, str]]  # each with its line; blank ones and comments 
 _BLOCK_CHARACTERS, _BLOCK_ROWS = 2**24, 200_000
 _COMPARED_LABELS = 10_000
 _EXACT_INTEGERS = 2.0**53
+_INTEGER = re.compile(r"[-+]?[0-9]{1,29}")
 _TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|mean|average):?")
 
 
@@ -49,7 +51,7 @@ class _Column:
         self.numbers.append(values)
         if not self.long_integer and (large := np.abs(values) > _EXACT_INTEGERS).any():
             some = cells.filter(large).head(100).to_list()
-            exact = (not (c.isdecimal() and len(c) < 30) or int(c) == float(c) for c in some)
+            exact = (not _INTEGER.fullmatch(c) or int(c) == float(c) for c in some)
             self.long_integer = next((c for c, ok in zip(some, exact, strict=True) if not ok), "")
 
 
@@ -149,15 +151,17 @@ def _add_matrix(name: str, columns: list[_Column], reading: Reading) -> None:
             message = f"`name` reads a matrix of numbers, but {column.first_text} is not one."
             raise fault(f"{message} Write NA for a missing cell, or set `skip_rows`.")
     values = np.stack([np.concatenate(column.numbers) for column in columns], axis=1)
+    warn_of_placeholder(name, values, reading)
     reading.add(name, Variable(values))
 
 
 def _variable(column: _Column, name: str, reading: Reading) -> Variable:
     if not column.is_text:
         if column.long_integer:
-            message = f"`{name}` holds {column.long_integer}, which has more digits than a float."
-            reading.warn("rounded", f"{message} If it is a label, put a letter before it.")
-        return Variable(np.concatenate(column.numbers))
+            warn_of_rounding(name, column.long_integer, reading)
+        numbers = np.concatenate(column.numbers)
+        warn_of_placeholder(name, numbers, reading)
+        return Variable(numbers)
     cells = pl.concat(column.texts)
     is_missing = cells.is_in(MISSING)
     if (cells.is_in(TRUE + FALSE) | is_missing).all():

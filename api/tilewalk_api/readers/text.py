@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 
 from tilewalk_engine.faults import Fault
 
-from tilewalk_api.readers.cells import is_number
+from tilewalk_api.readers.doubts import is_like_row
 from tilewalk_api.readers.layout import Layout, Row, Sample
 from tilewalk_api.readers.reading import Reading, fault
 from tilewalk_api.readers.table import JOINT, Rows, read_table
@@ -39,7 +39,11 @@ def read(file: IO[bytes], reading: Reading) -> None:
         lines = partial(_lines, text, reading.options.skip_rows or 0)
         separator, layout = _choose(_top(lines()), reading)
         left_out = _LeftOut(layout, separator)
-        read_table(lambda: _rows(lines(), separator, left_out.note), layout, separator, reading)
+
+        def rows() -> Rows:
+            return _rows(lines(), separator, left_out.note, left_out.note_joined)
+
+        read_table(rows, layout, separator, reading)
     for code, message in left_out.warnings.items():
         reading.warn(code, message)
 
@@ -73,8 +77,13 @@ def _top(lines: Lines) -> list[tuple[int, str]]:
     return top
 
 
-def _rows(lines: Lines, separator: str, on_other: Callable[[int, str], None]) -> Rows:
-    """`on_other` gets the comments and the blank lines."""
+def _rows(
+    lines: Lines,
+    separator: str,
+    on_other: Callable[[int, str], None],
+    on_joined: Callable[[int, str], None] = lambda *_: None,
+) -> Rows:
+    """`on_other` gets comments and blank lines, and `on_joined` lines that end inside quotes."""
     blank = f"{JOINT} \t\n\u00a0"
     for number, line in lines:
         if line.lstrip()[:1] in _COMMENT_STARTS and (line.isspace() or _COMMENT.match(line)):
@@ -82,6 +91,9 @@ def _rows(lines: Lines, separator: str, on_other: Callable[[int, str], None]) ->
             continue
         if '"' in line:
             text = _unquoted(number, line, lines, separator)
+            if "\n" in text:
+                on_joined(number, line)
+                text = text.replace("\n", " ")
             if not text:  # one column, and its cell is missing
                 yield number, text
         elif separator == _SPACES:
@@ -106,7 +118,7 @@ def _unquoted(number: int, line: str, more: Lines, separator: str) -> str:
         cells = []
     if not cells or next(ran_out, None) is None:
         raise fault(f"A quote that opens on line {number} does not close. Close it, or remove it.")
-    return JOINT.join(cells).replace("\n", " ")
+    return JOINT.join(cells)
 
 
 def _sample(top: list[tuple[int, str]], separator: str) -> Sample:
@@ -177,18 +189,29 @@ def _choose(top: list[tuple[int, str]], reading: Reading) -> tuple[str, Layout]:
 
 
 class _LeftOut:
-    """Watches for comments that may have been meant as rows."""
+    """Watches for lines that may have been meant as rows of their own."""
 
     def __init__(self, layout: Layout, separator: str) -> None:
         self._layout, self._separator = layout, None if separator == _SPACES else separator
         self.warnings: dict[str, str] = {}
 
     def note(self, number: int, line: str) -> None:
-        if self.warnings or line.isspace():
+        if "commented_row" in self.warnings or line.isspace():
             return
-        cells = [cell.strip() for cell in line.lstrip(" #%/").split(self._separator)]
-        if len(cells) == len(self._layout.headings) and is_number(cells[-1]):
+        if self._is_like_row(line.lstrip(" #%/")):
             self.warnings["commented_row"] = (
                 f"Line {number} looks like a row, but starts as a comment does, so it is left out, "
                 "with any others like it. To keep it, put its first cell in quotes."
             )
+
+    def note_joined(self, number: int, line: str) -> None:
+        """Two ditto marks, or two quotes left open, make one cell of all the rows between."""
+        if "joined_rows" not in self.warnings and self._is_like_row(line):
+            self.warnings["joined_rows"] = (
+                f"A quote that opens on line {number} closes on a later line, so those lines are "
+                "read as one row. If they are rows of their own, remove the quotes."
+            )
+
+    def _is_like_row(self, line: str) -> bool:
+        cells = [cell.strip() for cell in line.split(self._separator)]
+        return is_like_row(cells, len(self._layout.headings), is_prose=not self._separator)

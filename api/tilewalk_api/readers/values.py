@@ -3,9 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from tilewalk_engine.data import read_data
 from tilewalk_engine.faults import Refusal
 
+from tilewalk_api.readers.doubts import warn_of_placeholder, warn_of_rounding
 from tilewalk_api.readers.reading import Reading, identifier
 
 
@@ -18,6 +20,13 @@ def add_value(heading: str, value: Any, reading: Reading) -> None:
         raise replace(refusal.faults[0], location=()) from None
     if variable.labels and any(map(_is_number, variable.labels)):
         reading.warn("text_among_numbers", f"`{name}` is read as text: {variable.first_text}.")
+    if variable.labels is None:
+        warn_of_placeholder(name, variable.values, reading)
+        if (large := np.abs(variable.values) >= 2.0**53).any():
+            cells = np.asarray(value, object if isinstance(value, list) else None)[large]
+            rounded = (c for c in cells[:100].tolist() if isinstance(c, int) and c != float(c))
+            if integer := next(rounded, None):
+                warn_of_rounding(name, str(integer), reading)
     reading.add(heading, variable)
 
 

@@ -10,6 +10,7 @@ from zipfile import ZipFile
 import openpyxl
 from tilewalk_engine.faults import Fault, listing
 
+from tilewalk_api.readers.doubts import is_like_row
 from tilewalk_api.readers.layout import Row, Sample
 from tilewalk_api.readers.reading import Reading, fault, quoted
 from tilewalk_api.readers.table import JOINT, Rows, read_table
@@ -47,12 +48,20 @@ def read(file: IO[bytes], reading: Reading) -> None:
         comments = [_padded(_uncommented(row), width) for row in top if _is_comment(row)]
         layout = Sample(rows, comments).layout(reading.options)
 
+        left_out: list[int] = []
+
         def joined() -> Rows:
+            count = len(layout.headings)
             for row in _cells(sheet, reading):
                 if not _is_comment(row):
-                    yield row.line, JOINT.join(_padded(row, len(layout.headings)).cells)
+                    yield row.line, JOINT.join(_padded(row, count).cells)
+                elif not left_out and is_like_row(_padded(_uncommented(row), count).cells, count):
+                    left_out.append(row.line)
 
         read_table(joined, layout, JOINT, reading)
+    for line in left_out:
+        message = f"Row {line} has numbers, but starts with # as a comment does, so it is left out"
+        reading.warn("commented_row", f"{message}, with any others like it.")
 
 
 def _sheet(sheets: list[Any], reading: Reading) -> Any:
