@@ -55,6 +55,10 @@ def check_destination(path: Path, endings: Iterable[str], inputs: Iterable[Path]
     check_ending(path, endings)
     if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
         raise refusal(f"--out would overwrite the input {path}. Choose another name.")
+    _check_folder(path)
+
+
+def _check_folder(path: Path) -> None:
     try:
         tempfile.TemporaryFile(dir=path.parent).close()
     except OSError as error:
@@ -64,6 +68,7 @@ def check_destination(path: Path, endings: Iterable[str], inputs: Iterable[Path]
 @contextmanager
 def writing_whole(path: Path) -> Iterator[IO[bytes]]:
     """An earlier file of that name is replaced only by a complete one."""
+    _check_folder(path)
     with tempfile.TemporaryDirectory(prefix=".tilewalk-", dir=path.parent) as folder:
         partial = Path(folder, path.name)
         with partial.open("wb") as file:

@@ -109,6 +109,11 @@ def test_an_export_with_no_draws(line_result, tmp_path, name):
         assert emcee.backends.HDFBackend(tmp_path / name).iteration == 0
 
 
+def test_a_folder_that_is_not_there_is_named(line_result, tmp_path):
+    with pytest.raises(tilewalk.Refused, match=r"Cannot write in .*absent: No such"):
+        line_result.save(tmp_path / "absent" / "chain.nc")
+
+
 def test_a_log_likelihood_that_cannot_be_given(client, line_result, tmp_path):
     with pytest.raises(tilewalk.Refused, match="netcdf"):
         line_result.save(tmp_path / "chain.npz", log_likelihood=True)
