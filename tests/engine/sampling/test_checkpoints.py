@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tilewalk_engine.faults import RunFailure
+from tilewalk_engine.sampling.state import FORMAT_VERSION, decode
 
 from tests.engine import targets
 from tests.engine.fitting import MemoryChain, assert_right, finish, prepare
-from tilewalk_engine.faults import RunFailure
-from tilewalk_engine.sampling.state import FORMAT_VERSION, decode
 
 # Each holds the checkpoints of this job in warm-up and in sampling, with the draws so far.
 STORED = Path(__file__).with_name("checkpoints")
