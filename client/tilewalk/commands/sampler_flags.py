@@ -35,6 +35,7 @@ def sampler_flags(command: Command) -> Command:
         *(click.option(f"--{f}", metavar=kind, help=text) for f, (kind, text) in _FIELDS.items()),
         click.option("--prior-only", is_flag=True, default=None, help="Sample the prior."),
         click.option("--fold/--no-fold", default=None, help="Reduce sums over the data once."),
+        click.option("--evidence/--no-evidence", default=None, help="Report a tempered evidence."),
     ]
     for option in reversed(options):
         command = option(command)

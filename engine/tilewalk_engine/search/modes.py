@@ -114,7 +114,8 @@ class Modes:
         if lifted[best := lifted.argmax()] > top.log_mass + math.log(REAL_SHARE):
             extent = Ellipsoid(top.extent.centre, _BLOW_UPS[best] * top.extent.factor)
             rim = extent.place(normals)
-            if not any(mode.holds(rim).mean() > 0.5 for mode in self.real):
+            known = any(mode.holds(rim).mean() > 0.5 for mode in self.real)
+            if not known and not is_noise(posterior, rim, heights[best]).any():
                 height = float(heights[best].mean()) + normals.shape[1] / 2
                 self._insert(Mode(extent, height, float(lifted[best]), top.finds))
 
