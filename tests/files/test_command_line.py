@@ -116,6 +116,7 @@ def test_a_fault_of_the_model_itself_stops_a_batch(tilewalk):
     assert (done.exit_code, done.stdout, done.stderr.count("error")) == (2, "", 1)
 
 
+@pytest.mark.long
 def test_a_batch_waits_out_a_quota_and_goes_on_after_ctrl_c(tilewalk, tmp_path, monkeypatch):
     names = [write_line(f"{shift}.csv", shift) for shift in range(6)]
     command = f"run model.tw --each {' '.join(names)} --steps 20 --group resumed --json"

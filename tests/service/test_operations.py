@@ -172,6 +172,7 @@ def test_a_store_serves_one_database(catalogue, tmp_path):
         join(catalogue.settings, catalogue.database, as_server=False)
 
 
+@pytest.mark.long
 def test_no_work_is_lost_while_the_shared_folder_is_not_mounted(tmp_path, undisturbed):
     shared, bare, mount_point = (tmp_path / name for name in ("shared", "bare", "mount"))
 

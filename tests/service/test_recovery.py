@@ -64,6 +64,7 @@ def test_stopping_the_server_commits_the_slice_in_hand(tmp_path):
         assert len(server.arrays(job_id)["chain"]) == job["progress"]["steps"] > 0
 
 
+@pytest.mark.long
 def test_a_job_that_keeps_losing_its_device_fails_and_can_be_extended(undisturbed, tmp_path):
     with Server(tmp_path, slice_seconds=0.01, max_attempts=1, stall_seconds=3) as server:
         job_id = server.submit(slow(steps=STEPS))

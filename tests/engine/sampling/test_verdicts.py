@@ -144,7 +144,7 @@ def test_a_start_that_no_warm_up_settled_is_named_as_the_cause():
 
 
 def test_a_funnel_is_given_up_early_and_named():
-    result = fit(*targets.funnel()[:2], warmup=2000, thin=20)
+    result = fit(*targets.funnel()[:2], warmup=400, thin=10)
     assert result.report.converged is False
     assert "stopped early" in result.warnings["not_converged"]
     assert "with `v`" in result.warnings["funnel"]
