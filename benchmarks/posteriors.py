@@ -38,7 +38,7 @@ def fresh_service() -> Iterator[httpx.Client]:
     """A server that has run one other job, and has compiled none of the benchmark's models."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        Server(Path(folder)) as server,
+        Server(Path(folder), log_level="warning") as server,
         httpx.Client(base_url=server.url, timeout=600) as service,
     ):
         ours(service, Problem("other", "param other[4] ~ laplace(0, 1)", {}))

@@ -17,6 +17,7 @@ from tilewalk_engine.array_types import AnyArray
 from tilewalk_engine.cpu import accumulators
 from tilewalk_engine.cpu.code import Value
 from tilewalk_engine.cpu.tiles import every_tile
+from tilewalk_engine.graph.maths import square_in_log1p
 from tilewalk_engine.graph.node import Node
 from tilewalk_engine.graph.primitives import COMPARISONS
 
@@ -77,6 +78,8 @@ class Sum:
                     return [
                         replace(part, node=scaled[1], kind=accumulators.Squares, factors=factors)
                     ]
+            case "multiply", _ if square := square_in_log1p(node):
+                return [replace(part, node=square, kind=accumulators.LogarithmsOfOnePlus)]
             case "multiply", _ if scaled := self._scaled(node):
                 return self._split(
                     replace(part, node=scaled[1], factors=(*part.factors, scaled[0]))

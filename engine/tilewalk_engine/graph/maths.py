@@ -12,6 +12,7 @@ from tilewalk_engine.graph.node import (
     as_number,
     broadcast_shape,
     elementwise,
+    is_literal,
     make,
 )
 
@@ -109,6 +110,25 @@ def logaddexp(x: Node, y: Node) -> Node:
 
 def clip(x: Node, low: Node, high: Node) -> Node:
     return minimum(maximum(x, low), high)
+
+
+def log1p_square(z: Node) -> Node:
+    far = abs(z) > 1e18  # beyond this the square could overflow, in float32 too
+    return log1p(where(far, abs(z), square(z))) * (1 + far)
+
+
+def square_in_log1p(node: Node) -> Node | None:
+    """The square, if `log1p_square` made this node. A sum has its own guard against overflow."""
+    match node:
+        case Node("multiply", _, (Node("log1p", _, (choice,)), Node("add", _, (one, flag)))):
+            match choice:
+                case Node("where", _, (far, Node("abs", _, (z,)) as size, squared)):
+                    is_square = squared.operation == "multiply" and squared.arguments == (z, z)
+                    is_far = far.operation == "less" and is_literal(far.arguments[0], 1e18)
+                    doubled = is_literal(one, 1) and flag.arguments == (far,)
+                    if is_square and is_far and far.arguments[1] is size and doubled:
+                        return squared
+    return None
 
 
 def xlogy(x: Node, y: Node) -> Node:

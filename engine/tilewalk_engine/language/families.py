@@ -13,6 +13,7 @@ from tilewalk_engine.graph.maths import (
     gammaln,
     log,
     log1p,
+    log1p_square,
     log_rising,
     logit,
     maximum,
@@ -61,16 +62,11 @@ def _normal(x: Node, mu: Node | float, sigma: Node) -> Node:
 
 def _student_t(x: Node, nu: Node, mu: Node, sigma: Node) -> Node:
     height = log_rising(0.5 * nu, 0.5) - 0.5 * log(math.pi * nu) - log(sigma)
-    return height - 0.5 * (nu + 1) * _log1p_square((x - mu) * (1 / (sigma * sqrt(nu))))
-
-
-def _log1p_square(z: Node) -> Node:
-    far = abs(z) > 1e18  # beyond this the square could overflow, in float32 too
-    return log1p(where(far, abs(z), square(z))) * (1 + far)
+    return height - 0.5 * (nu + 1) * log1p_square((x - mu) * (1 / (sigma * sqrt(nu))))
 
 
 def _cauchy(x: Node, mu: Node | float, s: Node) -> Node:
-    return -_log1p_square((x - mu) * (1 / s)) - log(math.pi * s)
+    return -log1p_square((x - mu) * (1 / s)) - log(math.pi * s)
 
 
 def _loguniform(x: Node, a: Node, b: Node) -> Node:

@@ -5,6 +5,8 @@ import itertools
 import numpy as np
 import pytest
 from tilewalk_engine.cpu.kernel import Kernel
+from tilewalk_engine.cpu.lowering import lower
+from tilewalk_engine.cpu.target import host
 from tilewalk_engine.graph.numpy_reader import evaluate
 
 from tests.engine.cpu.instruction_sets import TARGETS
@@ -50,3 +52,9 @@ def check(statement, target):
     # A lane's result is its own, whichever neighbours needed the plain sum.
     order = generator.permutation(points.shape[1])
     np.testing.assert_array_equal(kernel(points[:, order]), found[:, order])
+
+
+@pytest.mark.parametrize("family", ["student_t(4, a, s)", "cauchy(a, s)"])
+def test_heavy_tailed_likelihoods_take_no_logarithm_for_each_row(family):
+    model = prepare(f"param a\nparam s in (0, 9)\ny ~ {family}", {"y": [1, 2, 4]})[0]
+    assert "inline.vector.log" not in lower([model.position], [model.density], host(), 8).text
