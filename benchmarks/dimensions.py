@@ -10,17 +10,16 @@ _MODELS = {
 
 
 def main() -> None:
-    columns = ["Model", "Dimensions", "Tilewalk", "Stan", "Metric", "Ratio"]
-    tables.print_head("ESS a second, in a default job of 30 s at most", columns)
+    columns = ["Model", "Dimensions", "Tilewalk", "Stan", "Ratio"]
+    tables.print_head("ESS a second, in a default job of 20 s at most", columns)
     with fresh_service() as service:
-        for name, make in _MODELS.items():
-            for dimensions in (10, 30, 100, 300):
+        for dimensions in (10, 30, 100, 300):
+            for name, make in _MODELS.items():
                 problem = make(dimensions)
-                mine = ours(service, problem, max_seconds=30)
-                theirs = max(
-                    stans(problem, 1_000, False, ("diag_e", "dense_e")), key=lambda o: o.rate
-                )
-                figures = [mine.rate, theirs.rate, theirs.note, mine.rate / theirs.rate]
+                mine = ours(service, problem, max_seconds=20)
+                # These posteriors are hardly correlated, so a dense metric would only cost time.
+                (theirs,) = stans(problem, 1_000, True, ("diag_e",))
+                figures = [mine.rate, theirs.rate, mine.rate / theirs.rate]
                 tables.print_row([name + mine.note, dimensions, *figures])
 
 

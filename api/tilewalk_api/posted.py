@@ -17,7 +17,7 @@ from tilewalk_api.bodies import JSON, bounded_chunks, parse_json, require_json
 from tilewalk_api.service import Service, ServiceDependency
 
 # Past these, reading or compiling takes tens of milliseconds.
-_LARGE_BYTES = 2**19
+_LARGE_BYTES = 2**22  # less is read in tens of milliseconds, and a process takes seconds to start
 _LARGE_MODEL_CHARACTERS = 4000
 _LARGE_DATASET_BYTES = 2**25
 
