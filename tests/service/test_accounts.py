@@ -182,7 +182,7 @@ def test_the_rate_limit_holds_one_user_alone(new_user):
 def test_large_specs_are_read_apart_and_behave_the_same(shared_lab, new_user):
     user, small = new_user("user"), line(steps=20)
     large = small | {"model": small["model"] + "# a long comment\n" * 1000}
-    large["data"] = small["data"] | {"unused": list(range(200_000))}
+    large["data"] = small["data"] | {"unused": list(range(800_000))}
     job_id = user.run(large)
     user.act(job_id, "extend", steps=30).raise_for_status()
     assert user.npz(user.finished(job_id)["id"]) == user.npz(user.run(line(steps=30)))

@@ -42,8 +42,9 @@ def rescue(
     modes.add_peaks(posterior, climb(posterior, starts, generator), np.ones(len(starts)), generator)
     stuck = np.zeros_like(suspects)
     for mode, share in zip(modes.found, modes.shares, strict=True):
-        if share < _NEGLIGIBLE_SHARE:
-            stuck |= mode.holds(points)
+        inside = mode.holds(points)
+        if share < _NEGLIGIBLE_SHARE and inside.any() and modes.is_a_trap(posterior, mode):
+            stuck |= inside
     lowest = min(mode.height for mode in modes.real) - 20 * depth(points.shape[1])
     stuck[suspects] |= posterior.log_density(points[suspects]) < lowest
     stuck &= suspects & strays(ensembles, modes)

@@ -53,6 +53,10 @@ class Modes:
     def real(self) -> list[Mode]:
         return self.found[: int(np.sum(self.shares >= REAL_SHARE))] if self.found else []
 
+    def is_a_trap(self, posterior: Posterior, mode: Mode) -> bool:
+        """Whether a valley cuts it off from the top mode. If not, a climb only stalled there."""
+        return bool(_way(posterior, mode.extent.centre, self.found[0]).min() < mode.height - 1)
+
     def copy(self) -> "Modes":
         return Modes([replace(mode) for mode in self.found])
 
