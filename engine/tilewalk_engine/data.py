@@ -102,7 +102,7 @@ def _read_text(name: str, shape: Shape, cells: list[Any]) -> Variable:
     labels = tuple(sorted({text for text in texts if text is not None}))
     codes: dict[str | None, float] = {label: code for code, label in enumerate(labels)}
     places = [place for place, cell in enumerate(cells) if isinstance(cell, str)]
-    place = next((place for place in places if not _spells_number(cells[place])), places[0])
+    place = next((place for place in places if not spells_number(cells[place])), places[0])
     first_text = f"`{element_name(name, shape, place)}` is {cells[place][:40]!r}"
     values = np.array([codes.get(text, math.nan) for text in texts], np.float64)
     return Variable(values.reshape(shape), labels, first_text)
@@ -115,7 +115,7 @@ def as_label(cell: str | float) -> str:
     return str(cell).removesuffix(".0")
 
 
-def _spells_number(text: str) -> bool:
+def spells_number(text: str) -> bool:
     try:
         float(text)
     except ValueError:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from tilewalk_engine.data import read_data
+from tilewalk_engine.data import read_data, spells_number
 from tilewalk_engine.faults import Refusal
 
 from tilewalk_api.readers.doubts import warn_of_placeholder, warn_of_rounding
@@ -18,7 +18,7 @@ def add_value(heading: str, value: Any, reading: Reading) -> None:
         (variable,) = read_data({name: value}, reading.limits).values()
     except Refusal as refusal:
         raise replace(refusal.faults[0], location=()) from None
-    if variable.labels and any(map(_is_number, variable.labels)):
+    if variable.labels and any(map(spells_number, variable.labels)):
         reading.warn("text_among_numbers", f"`{name}` is read as text: {variable.first_text}.")
     if variable.labels is None:
         warn_of_placeholder(name, variable.values, reading)
@@ -28,11 +28,3 @@ def add_value(heading: str, value: Any, reading: Reading) -> None:
             if integer := next(rounded, None):
                 warn_of_rounding(name, str(integer), reading)
     reading.add(heading, variable)
-
-
-def _is_number(label: str) -> bool:
-    try:
-        float(label)
-    except ValueError:
-        return False
-    return True
