@@ -22,6 +22,9 @@ from benchmarks.problems import Problem
 from tests.service.harness import Server
 
 
+_IDLE_SECONDS = 1.0  # in which a new device compiles what all models share
+
+
 @dataclass(frozen=True)
 class Outcome:
     seconds: float
@@ -42,6 +45,7 @@ def fresh_service() -> Iterator[httpx.Client]:
         httpx.Client(base_url=server.url, timeout=600) as service,
     ):
         ours(service, Problem("other", "param other[4] ~ laplace(0, 1)", {}))
+        time.sleep(_IDLE_SECONDS)
         yield service
 
 

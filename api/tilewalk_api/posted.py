@@ -4,6 +4,7 @@ import codecs
 import tempfile
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -35,19 +36,23 @@ class Posted:
         body = self.source.read_bytes() if isinstance(self.source, Path) else self.source
         return body.removeprefix(codecs.BOM_UTF8)
 
-    def parse(self, shape: type[Shape]) -> Shape:
+    @cached_property
+    def value(self) -> Any:
         """An empty body reads as `{}`."""
+        return parse_json(self.read() or b"{}")
+
+    def parse(self, shape: type[Shape]) -> Shape:
         try:
-            return shape.model_validate(parse_json(self.read() or b"{}"))
+            return shape.model_validate(self.value)
         except ValidationError as error:
             found = error.errors(include_url=False, include_input=False)
             located = [each | {"loc": ("body", *each["loc"])} for each in found]
             raise RequestValidationError(located, body=shape) from None
 
 
-async def _names_large_input(body: bytes, service: Service) -> bool:
+async def _names_large_input(posted: Posted, service: Service) -> bool:
     try:
-        spec = parse_json(Posted(body, False).read())
+        spec = posted.value
         if len(spec.get("model", "")) > _LARGE_MODEL_CHARACTERS:
             return True
         references = WithData(datasets=spec.get("datasets", [])).references()
@@ -66,7 +71,8 @@ async def _receive(request: Request, service: ServiceDependency) -> AsyncIterato
     if start:
         require_json(request)
     if len(start) <= _LARGE_BYTES:
-        yield Posted(bytes(start), await _names_large_input(bytes(start), service))
+        small = Posted(bytes(start), False)
+        yield Posted(small.source, True) if await _names_large_input(small, service) else small
         return
     service.settings.scratch.mkdir(exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=service.settings.scratch) as file:

@@ -5,6 +5,7 @@ import math
 import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -57,9 +58,8 @@ def _read_variable(name: str, value: Any, limits: Limits) -> Variable:
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.ndim <= MAX_AXES:
         limits.check("max_elements", value.size, f"Elements in `{name}`", "Send fewer rows.")
         return Variable(value.astype(np.float64), boolean=value.dtype == bool)
-    shape, cells = _flatten(name, value)
+    shape, cells, kinds = _flatten(name, value)
     limits.check("max_elements", len(cells), f"Elements in `{name}`", "Send fewer rows.")
-    kinds = set(map(type, cells))
     if not kinds <= {float, int, bool, str, type(None)}:
         raise Fault("data", f"`{name}` may hold only numbers, text, null and lists of them.")
     if str in kinds:
@@ -72,14 +72,16 @@ def _read_variable(name: str, value: Any, limits: Limits) -> Variable:
         raise Fault("data", f"`{name}` holds a number above 1.8e308. Rescale it.") from None
 
 
-def _flatten(name: str, value: Any) -> tuple[Shape, list[Any]]:
+def _flatten(name: str, value: Any) -> tuple[Shape, list[Any], set[type]]:
     shape: Shape = ()
     cells = [value]
     while True:
-        if any(hasattr(kind, "tolist") for kind in set(map(type, cells))):  # NumPy's own types
+        kinds = set(map(type, cells))
+        if any(hasattr(kind, "tolist") for kind in kinds):  # NumPy's own types
             cells = [cell.tolist() if hasattr(cell, "tolist") else cell for cell in cells]
-        if list not in set(map(type, cells)):
-            return shape, cells
+            kinds = set(map(type, cells))
+        if list not in kinds:
+            return shape, cells, kinds
         if len(shape) == MAX_AXES:
             raise Fault("limit", f"`{name}` is nested deeper than the limit of {MAX_AXES} lists.")
         lengths = [len(cell) if isinstance(cell, list) else None for cell in cells]
@@ -94,7 +96,7 @@ def _flatten(name: str, value: Any) -> tuple[Shape, list[Any]]:
                 "ragged", f"`{name}` is ragged: {first}, but {second}. Give all rows one length."
             )
         shape = (*shape, len(cells[0]))
-        cells = cells[0] if len(cells) == 1 else [cell for row in cells for cell in row]
+        cells = cells[0] if len(cells) == 1 else list(chain.from_iterable(cells))
 
 
 def _read_text(name: str, shape: Shape, cells: list[Any]) -> Variable:

@@ -7,6 +7,7 @@ from typing import Any
 from celery import Celery
 from sqlalchemy import select
 
+from tilewalk_jobs import memory_transport
 from tilewalk_jobs.database import Database, cause, now
 from tilewalk_jobs.devices import list_devices
 from tilewalk_jobs.leases import claimable
@@ -35,6 +36,7 @@ def make_celery(settings: Settings) -> Any:
     url = settings.broker_url or "memory://localhost"  # kombu warns of a URL with no host
     app = Celery("tilewalk", broker=url, set_as_current=False)
     app.conf.update(
+        broker_transport=None if settings.broker_url else f"{memory_transport.__name__}:Transport",
         broker_transport_options=(
             redis_options if settings.broker_url else {"polling_interval": 0.01}
         ),

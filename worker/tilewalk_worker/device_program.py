@@ -38,6 +38,7 @@ from tilewalk_worker.messages import (
     Setback,
     file_names,
 )
+from tilewalk_worker.rehearsal import rehearse
 
 # Jobs that take turns are loaded again for each, so a turn must be worth its loading.
 _SLICE_OVER_LOAD = 4
@@ -157,6 +158,7 @@ def main() -> None:
     os.nice(5)  # sampling takes every core, and requests must not queue behind it
     assignments: SimpleQueue[_Assignment] = SimpleQueue()
     threading.Thread(target=_listen, args=(pipe, assignments), daemon=True).start()
+    sys.setswitchinterval(1e-4)  # or LLVM's thread would wait 5 ms for the GIL after each call
     warm_up(settings.compile_cache)
     gc.freeze()  # what is loaded lives on, and searching it would slow every small job
     link = make_link(DeviceName.read(sys.argv[2]), settings)
@@ -185,7 +187,10 @@ def _serve(
     pipe: Connection, settings: Settings, assignments: SimpleQueue[_Assignment], link: Link | None
 ) -> None:
     job: _LoadedJob | None = None
+    rehearsal = rehearse(settings)
     while True:
+        while job is None and assignments.empty() and next(rehearsal, False):
+            pass
         order, interruptions = assignments.get()
         outcome: Outcome
         try:

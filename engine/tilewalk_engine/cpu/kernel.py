@@ -3,7 +3,9 @@
 import math
 import threading
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,8 @@ from tilewalk_engine.cpu.target import Target, host
 from tilewalk_engine.graph.node import Node
 
 _CACHE_LINE = 64
+
+_compiler = ThreadPoolExecutor(1, "tilewalk-compiler")
 
 
 def aligned_zeros(*shape: int) -> Array:
@@ -39,6 +43,8 @@ class Table:
 
 
 class Kernel:
+    """LLVM works on another thread, off the GIL, until the code is first needed."""
+
     def __init__(
         self,
         inputs: Sequence[Node],
@@ -53,12 +59,23 @@ class Kernel:
         self._outputs = outputs
         lowered = lower(inputs, outputs, target, self.lanes)
         self._entries = lowered.table
-        self._library = routines.load(lowered.text, lowered.routines, ["lanes"], target, cache)
         self._driver = load_driver(target, self.lanes, cache)
+        self._library = _compiler.submit(
+            routines.load, lowered.text, lowered.routines, ["lanes"], target, cache
+        )
         self._local = threading.local()
-        self.address = self._library.address("lanes")
-        self.was_cached = self._library.was_cached
         self.scratch_words = lowered.scratch_words
+
+    def wait(self) -> None:
+        self._library.result()
+
+    @cached_property
+    def address(self) -> int:
+        return self._library.result().address("lanes")
+
+    @property
+    def was_cached(self) -> bool:
+        return self._library.result().was_cached
 
     def table(self, shared: Mapping[str, Array] | None = None) -> Table:
         """`shared` holds the value of each input that all lanes share, by its name."""

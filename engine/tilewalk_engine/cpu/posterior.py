@@ -39,10 +39,17 @@ class Posterior:
         self.work = work_of(density)
         self._before_work = before_work
 
+    @property
+    def was_cached(self) -> bool:
+        return self.density_kernel.was_cached and self.values_kernel.was_cached
+
     def parts(self, points: Array) -> Array:
         """The log prior, likelihood and Jacobian, along a new first axis."""
         columns = points.reshape(-1, points.shape[-1]).T
         count = columns.shape[1]
+        if count * self.work <= WORTH_A_THREAD:  # as in most of a search's calls
+            self._before_work(count)
+            return self.density_kernel(columns)[0].reshape(3, *points.shape[:-1])
         parts = np.empty((3, count))
 
         def evaluate(some: slice) -> None:

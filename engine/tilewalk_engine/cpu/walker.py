@@ -1,7 +1,7 @@
 """Moves ensembles with the native step loop."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from tilewalk_engine.cpu.threads import run_all
 from tilewalk_engine.graph.node import building, input_node
 from tilewalk_engine.graph.work import PER_SECOND, WORTH_A_THREAD
 from tilewalk_engine.limits import Limits
-from tilewalk_engine.sampling.ensemble import Ensemble
+from tilewalk_engine.sampling.ensemble import Ensemble, Tuning
 from tilewalk_engine.sampling.moves import MOVES
 from tilewalk_engine.sampling.moves.move import Given, Move
 from tilewalk_engine.stopwatch import Stopwatch
@@ -68,6 +68,12 @@ class Walker:
         padded = -(-half // self.lanes) * self.lanes
         self.width = 2 * padded
         self.padding = np.add.outer([0, half], np.arange(padded) % half).ravel()
+
+    def move_kernels(self, names: Iterable[str], tuning: Tuning) -> list[Kernel]:
+        posterior = self.posterior
+        shapes = tuple((name, array.shape) for name, array in tuning.arrays().items())
+        build = self.dimensions, shapes, posterior.target, self.lanes, posterior.cache
+        return [_move_kernel(MOVES[name], *build) for name in names]
 
     def step_work(self, ensembles: Sequence[Ensemble]) -> int:
         """The cost of one step of them all."""
@@ -131,14 +137,10 @@ class _Call:
         posterior, dimensions, width = walker.posterior, walker.dimensions, walker.width
         rungs, moves = len(ensemble.heats), [MOVES[name] for name in ensemble.shares]
         tuned = [tuning.arrays() for tuning in ensemble.tunings]
-        shapes = tuple((name, array.shape) for name, array in tuned[0].items())
         with walker.watch.timing("compile"):
-            self._kernels = [
-                _move_kernel(
-                    move, dimensions, shapes, posterior.target, walker.lanes, posterior.cache
-                )
-                for move in moves
-            ]
+            self._kernels = walker.move_kernels(ensemble.shares, ensemble.tunings[0])
+            for kernel in self._kernels:
+                kernel.wait()
         self._tables = [kernel.table(arrays) for arrays in tuned for kernel in self._kernels]
         rows = [
             (kernel.address, move.partners, move.uniforms(dimensions))

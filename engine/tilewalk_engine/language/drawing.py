@@ -23,13 +23,16 @@ def draw_between(
     """All are vectors of one length, with valid arguments. The limits themselves may be drawn."""
     table = np.stack([low, high, *arguments])
     drawn, places = np.empty(len(low)), np.arange(len(low))
+    in_vain = 0  # draws since the last success: one round of a few stragglers proves nothing
     for attempt in range(_MOST_REDRAWS):
         drawn[places] = again = distribution.family.draw(generator, *table[2:])
         failed = ~((table[0] <= again) & (again <= table[1]))
         places, table = places[failed], table[:, failed]
         if not places.size:
             return drawn
-        if attempt >= _FEWEST_REDRAWS and failed.mean() > 1 - _WORTH_REDRAWING:
+        in_vain = in_vain + places.size if failed.all() else 0
+        few_succeed = in_vain * _WORTH_REDRAWING > 1 or 0 < np.mean(~failed) < _WORTH_REDRAWING
+        if attempt >= _FEWEST_REDRAWS and few_succeed:
             break
     sides = numerically(lambda x, *rest: distribution.given(rest).sides(x), len(table) - 1)
     if distribution.support.whole:

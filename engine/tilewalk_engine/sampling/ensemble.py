@@ -21,6 +21,11 @@ class Tuning:
     weights: Array
     arms: int = 0  # the last components, which are never refitted
 
+    @staticmethod
+    def of_one_mode(dimensions: int) -> "Tuning":
+        """A stand-in, of which only the shapes matter."""
+        return Tuning(2.0, 1.0, [Ellipsoid(np.zeros(dimensions), np.eye(dimensions))], np.ones(1))
+
     def add_arms(self, arms: list[Ellipsoid], weights: Array) -> None:
         self.components, self.arms = self.components + arms, len(arms)
         self.weights = np.append((1 - _ARMS_WEIGHT) * self.weights, _ARMS_WEIGHT * weights)

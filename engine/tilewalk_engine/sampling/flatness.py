@@ -38,11 +38,13 @@ def free_coordinates(model: Model, ensembles: Sequence[Ensemble]) -> list[int]:
         improper[parameter.rows] = parameter.name in names
     if not improper.any():
         return []
+    plain = unbounded(model)
     for ensemble in ensembles:
         points = ensemble.points
-        logarithms = np.where(unbounded(model), np.log(np.abs(points) + 1e-300), points)
-        low, high = np.quantile(logarithms, [0.1, 0.9], axis=0)
-        far = (logarithms.max(axis=0) > np.log(_FARTHEST)) | (high - low > np.log(_WIDEST))
+        logarithms = np.where(plain, np.log(np.abs(points) + 1e-300), points)
+        tenth = len(points) // 10
+        low, high, highest = np.sort(logarithms, axis=0)[[tenth, -1 - tenth, -1]]
+        far = (highest > np.log(_FARTHEST)) | (high - low > np.log(_WIDEST))
         if (far := far & improper).any():
             return [int(coordinate) for coordinate in np.flatnonzero(far)]
         if len(tied := flat_coordinates(points)) > 1 and improper[tied].any():

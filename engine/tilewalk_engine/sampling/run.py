@@ -21,6 +21,8 @@ from tilewalk_engine.linear_algebra import use_one_thread
 from tilewalk_engine.model import Model
 from tilewalk_engine.report import Report
 from tilewalk_engine.sampling.assessment import Assessment
+from tilewalk_engine.sampling.ensemble import Tuning
+from tilewalk_engine.sampling.moves import MOVES
 from tilewalk_engine.sampling.phases import Phases
 from tilewalk_engine.sampling.plan import Plan
 from tilewalk_engine.sampling.reporting import make_report
@@ -113,9 +115,6 @@ class Run:
                 cache=self._cache,
                 before_work=self._before_work,
             )
-        if self._state.compile_cache_hit is None:
-            kernels = posterior.density_kernel, posterior.values_kernel
-            self._state.compile_cache_hit = all(kernel.was_cached for kernel in kernels)
         with self._watch.timing("load"):
             if self._link:
                 waiting = partial(self._before_work, 0)
@@ -124,7 +123,11 @@ class Run:
                 )
             else:
                 walker = Walker(posterior, plan.walkers, plan.seed, self._watch)
-            return Phases(walker, plan, self._state, self._chain)
+        with self._watch.timing("compile"):
+            if not self._state.ensembles:  # while LLVM has the density; most jobs find one mode
+                walker.move_kernels(MOVES, Tuning.of_one_mode(model.dimensions))
+            posterior.density_kernel.wait()
+        return Phases(walker, plan, self._state, self._chain)
 
     def _before_work(self, evaluations: int) -> None:
         if self._interrupted() or self._out_of_time():
@@ -145,6 +148,9 @@ class Run:
         phases, phase = self._phases, self._state.phase
         with self._watch.timing(phase):
             {"start": phases.start, "warmup": phases.warm_up, "sampling": self._sample}[phase]()
+        if self._state.compile_cache_hit is None:
+            with self._watch.timing("compile"):
+                self._state.compile_cache_hit = phases.posterior.was_cached
 
     def _sample(self) -> None:
         state, plan, record = self._state, self._plan, self._state.record

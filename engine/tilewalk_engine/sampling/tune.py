@@ -25,12 +25,15 @@ def memory_and_drift(trace: Array) -> tuple[float, bool]:
 
     `trace` has the shape (records, quantities, walkers).
     """
-    offsets = trace - trace.mean(axis=(0, 2), keepdims=True)
-    both = np.concatenate([offsets, np.abs(offsets)], axis=1)
-    spread = both.std(axis=(0, 2))
-    memory = both.mean(axis=0).var(axis=1) / spread**2
-    early, late = np.array_split(both, 2)
-    shifts = (late.mean(axis=0) - early.mean(axis=0)) / spread[:, None]
+    offsets = trace - trace.mean(axis=0).mean(axis=1, keepdims=True)
+    square = np.einsum("rqw,rqw->q", offsets, offsets) / (len(trace) * trace.shape[2])
+    halves = np.array_split(offsets, 2)
+    # The sums of each walker's offsets, and then of their sizes.
+    early, late = (np.vstack([half.sum(axis=0), np.abs(half).sum(axis=0)]) for half in halves)
+    means = (early + late) / len(trace)
+    spread = np.sqrt(np.tile(square, 2) - means.mean(axis=1) ** 2)
+    memory = means.var(axis=1) / spread**2
+    shifts = (late / len(halves[1]) - early / len(halves[0])) / spread[:, None]
     noise = shifts.std(axis=1) / np.sqrt(trace.shape[2])
     drifts = np.abs(shifts.mean(axis=1)) > 0.1 + 4 * noise
     return float(np.nan_to_num(memory).max()) - 1 / len(trace), bool(drifts.any())

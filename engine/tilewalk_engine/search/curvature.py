@@ -13,7 +13,7 @@ from tilewalk_engine.cpu.posterior import Posterior
 
 _MOST_TRIES = 40
 _LONGEST_STEP = 1e120
-_PAIR_ELEMENTS = 2**21
+_PAIR_ELEMENTS = 2**16  # in a batch, which stays in the cache
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def probe(
         # At a wall, the open side stands for both: as a peak if it falls, else as a ramp.
         up, down = np.where(np.isfinite(sides), sides, -np.abs(sides[::-1]))
         slope, bend = 0.5 * (up - down), -(up + down)
-        size = np.nan_to_num(np.fmax(np.abs(bend), 1e-4 * np.abs(slope)), nan=np.inf, posinf=np.inf)
+        size = np.fmin(np.fmax(np.abs(bend), 1e-4 * np.abs(slope)), np.inf)  # NaN becomes inf
         ratio = size / goal[where]
         short, long = ratio < 1 / slack, ratio > slack
         kept = tuple(part[~long] for part in where)  # on a plateau, the longest flat step stands
@@ -74,16 +74,21 @@ def whitening(
     """Matrices that turn `axes` of unit curvature into axes that are also independent."""
     climbers, dimensions, directions = axes.shape
     root_size = np.sqrt(found.size)
-    offsets = np.swapaxes(axes * root_size[:, None, :], 1, 2)
-    hessian = np.zeros((climbers, directions, directions))
+    # Coordinates come first, as the kernel wants them.
+    offsets = np.ascontiguousarray((axes * root_size[:, None, :]).transpose(1, 2, 0))
+    centres = np.ascontiguousarray(points.T)[:, None]
     rows, columns = np.tril_indices(directions, -1)
+    falls = np.empty((len(rows), climbers))
     batch = max(1, _PAIR_ELEMENTS // (climbers * dimensions))
-    for first in range(0, len(rows), batch):
-        i, j = rows[first : first + batch], columns[first : first + batch]
-        both = offsets[:, i] + offsets[:, j]
-        sides = posterior.log_density(points[:, None] + np.array([both, -both])) - heights[:, None]
-        mixed = -sides.sum(axis=0) - found.bend[:, i] - found.bend[:, j]
-        hessian[:, i, j] = 0.5 * mixed / (root_size[:, i] * root_size[:, j])
+    for some in (slice(first, first + batch) for first in range(0, len(rows), batch)):
+        both = offsets.take(rows[some], axis=1) + offsets.take(columns[some], axis=1)
+        sides = np.empty((dimensions, 2, *both.shape[1:]))
+        np.add(centres, both, out=sides[:, 0])
+        np.subtract(centres, both, out=sides[:, 1])
+        falls[some] = np.sum(heights - posterior.log_density(sides.transpose(1, 2, 3, 0)), axis=0)
+    mixed = falls.T - found.bend[:, rows] - found.bend[:, columns]
+    hessian = np.zeros((climbers, directions, directions))
+    hessian[:, rows, columns] = 0.5 * mixed / (root_size[:, rows] * root_size[:, columns])
     hessian = np.where(np.abs(hessian) < 1e6, hessian, 0)
     diagonal = np.arange(directions)
     hessian[:, diagonal, diagonal] = np.where(found.bend < 0, -1, 1)

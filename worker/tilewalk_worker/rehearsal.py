@@ -1,0 +1,27 @@
+"""Small jobs that an idle device runs once, so that real ones find the common code compiled."""
+
+from collections.abc import Iterator
+
+from tilewalk_engine.chain import MemoryChain
+from tilewalk_engine.language.compiler import compile_model
+from tilewalk_engine.limits import Limits
+from tilewalk_engine.sampling.plan import make_plan
+from tilewalk_engine.sampling.run import Run
+from tilewalk_engine.settings import SamplerSettings
+from tilewalk_jobs.settings import Settings
+
+# The moves have one form of code for each of these dimensions. That of 3 serves all above it.
+_DIMENSIONS = (3, 2, 1)
+
+
+def rehearse(settings: Settings) -> Iterator[bool]:
+    """Yields after each stride, so that the caller can put a real job first."""
+    limits = Limits()
+    for dimensions in _DIMENSIONS:
+        model = compile_model(f"param x[{dimensions}] ~ beta(9, 9)", {}, limits)
+        plan = make_plan(model, SamplerSettings(seed=0, warmup=16, steps=16), limits)
+        run = Run(model, plan, MemoryChain(), cache=settings.compile_cache)
+        while not run.finished:
+            run.advance(0)
+            yield True
+        run.report()
