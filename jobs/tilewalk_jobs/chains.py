@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,8 @@ from tilewalk_jobs.slices import SEGMENT_FORMAT, Segment
 from tilewalk_jobs.store import JobFolder, require_format
 
 Draws = NDArray[np.float64]
+
+_WRITTEN_NUMBERS = 2**17  # at a time, so that they are rearranged in the cache
 
 
 class StoredChain:
@@ -55,16 +58,25 @@ class StoredChain:
         return mapped.transpose(2, 0, 1, 3)
 
     def write_segment(self, name: str) -> Segment | None:
-        """Move the draws appended since the last call to a file, if there are any."""
+        """Write the draws appended since the last segment, if any. Other threads may read."""
         if not self._unwritten:
             return None
         segment = Segment(name, sum(map(len, self._unwritten)))
         ensembles, values, walkers = self.draw_shape
-        by_value = np.empty((ensembles, values, segment.draws, walkers), "<f8")
-        np.concatenate(self._unwritten, out=by_value.transpose(2, 0, 1, 3))
+        shape = (ensembles, values, segment.draws, walkers)
+        group = max(1, _WRITTEN_NUMBERS // (segment.draws * walkers))
         with self._folder.writing(name) as file:
-            np.save(file, by_value)
+            header = {"descr": "<f8", "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(file, header)
+            for ensemble, first in product(range(ensembles), range(0, values, group)):
+                parts = [part[:, ensemble, first : first + group] for part in self._unwritten]
+                by_value = np.empty((parts[0].shape[1], segment.draws, walkers), "<f8")
+                np.concatenate(parts, out=by_value.swapaxes(0, 1))
+                file.write(by_value.data)
+        return segment
+
+    def adopt(self, segment: Segment) -> None:
+        """Let go of the draws that `write_segment` has just written."""
         self._segments.append(segment)
         self._unwritten.clear()
         self._starts[len(self._segments) :] = [len(self)]
-        return segment

@@ -15,6 +15,13 @@ from tilewalk_worker.messages import FROM_DEVICE, TO_DEVICE, Interruption, Order
 
 _PROGRAM = "tilewalk_worker.device_program"
 _RELEASE_SECONDS = 5.0  # for a process to free its accelerators, before it is killed
+# glibc would hand each large array back to the system, and fresh pages can cost more than the
+# arithmetic on them. With these it keeps up to 96 MB for the next array.
+_ALLOCATOR = {
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(96 * 2**20),
+}
 
 
 class DeviceDied(Exception):
@@ -38,6 +45,7 @@ class DeviceProcess:
                 # -P keeps files in the working folder from being imported.
                 [sys.executable, "-P", "-m", _PROGRAM, str(far_end.fileno()), self.name],
                 stdin=subprocess.DEVNULL,
+                env=_ALLOCATOR | os.environ,
                 pass_fds=[far_end.fileno()],
                 start_new_session=True,  # Ctrl-C is for the worker, which ends the slice first
             )

@@ -100,14 +100,15 @@ class _LoadedJob:
         is_unwanted = order.lease.cancelling or "cancel" in interruptions
         if cancelled := is_unwanted and not self._run.finished:
             self._run.stop()
-        report = self._run.report()
-        begun = time.perf_counter()
         checkpoint_name, segment_name = file_names(order.lease)
-        checkpoint = self._run.checkpoint()
-        with ThreadPoolExecutor(1) as pool:  # so that both files wait for the store at once
-            saved = pool.submit(self._folder.write, checkpoint_name, checkpoint)
-            segment = self._chain.write_segment(segment_name)
-        saved.result()
+        with ThreadPoolExecutor(1) as pool:  # the draws are stored while they are summarised
+            writing = pool.submit(self._chain.write_segment, segment_name)
+            report = self._run.report()
+            begun = time.perf_counter()
+            checkpoint = self._run.checkpoint()
+            self._folder.write(checkpoint_name, checkpoint)
+        if segment := writing.result():
+            self._chain.adopt(segment)
         timings = {"load": load_seconds, "store": time.perf_counter() - begun}
         sizes = len(checkpoint), self._folder.size(segment_name) if segment else 0
         return Slice(report, checkpoint_name, segment, cancelled, timings, *sizes, next_device)

@@ -33,19 +33,20 @@ class Accumulator(ABC):
 
 
 class Plain(Accumulator):
-    """Two sums take turns, so that an addition need not wait for the one before."""
+    """Several sums take turns, so that an addition need not wait for the one before."""
 
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: Code, turns: int = 2) -> None:
         super().__init__(code)
-        self._other = self._variable(0)
+        self._sums = [self.sum, *(self._variable(0) for _ in range(turns - 1))]
 
     def add(self, x: Value) -> None:
-        grown = self.sum.get() + x
-        self.sum.set(self._other.get())
-        self._other.set(grown)
+        first, *waiting = (variable.get() for variable in self._sums)
+        for variable, value in zip(self._sums, [*waiting, first + x], strict=True):
+            variable.set(value)
 
     def total(self) -> Value:
-        return self.sum.get() + self._other.get()
+        first, *rest = (variable.get() for variable in self._sums)
+        return sum(rest, first)
 
 
 class Squares(Plain):

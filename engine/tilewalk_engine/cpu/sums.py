@@ -18,7 +18,7 @@ from tilewalk_engine.cpu import accumulators
 from tilewalk_engine.cpu.code import Value
 from tilewalk_engine.cpu.tiles import every_tile
 from tilewalk_engine.graph.maths import square_in_log1p
-from tilewalk_engine.graph.node import Node
+from tilewalk_engine.graph.node import Node, in_order
 from tilewalk_engine.graph.primitives import COMPARISONS
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ _SAFE_SCALE = 1e100
 _MOST_SHORTCUTS = 4  # each holds registers
 _NEEDS_EXACT_QUOTIENTS = {"floor", "remainder", *COMPARISONS}
 _NEVER_NEGATIVE = {"exp", "abs", "softplus"}
+_LIGHT, _FEW_OPERATIONS = {"add", "subtract", "multiply", "negative", "abs"}, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,15 +154,32 @@ class Sum:
         product = reduce(mul, map(self._single, reversed(part.factors)), x)
         return product if part.sign > 0 else -product
 
+    def _rows_at_once(self) -> int:
+        """A row of a few light operations takes less time than the addition that it waits for."""
+        part, *others = self._parts
+        if others or not issubclass(part.kind, accumulators.Plain) or not part.node.uses_data:
+            return 1
+        whole = [part.node, *part.guards]
+        ready = {node for node in in_order(whole) if not self._is_fused(node)}
+        steps = [node.operation for node in in_order(whole, ready) if node not in ready]
+        if len(steps) > _FEW_OPERATIONS or not _LIGHT.issuperset(steps):
+            return 1
+        return 4 if self._emitter.code.target.has("avx512f") else 2  # as the registers allow
+
     def emit(self) -> tuple[Value, Value | None]:
         """Return the total, and the lanes in which it cannot be trusted."""
         emitter, code = self._emitter, self._emitter.code
-        plain = accumulators.Plain(code)
-        shortcuts = {p: p.kind(code) for p in self._parts if p.kind is not accumulators.Plain}
+        unrolled = self._rows_at_once()
+        plain = accumulators.Plain(code, max(2, unrolled))
+        shortcuts = {
+            p: accumulators.Squares(code, unrolled) if unrolled > 1 else p.kind(code)
+            for p in self._parts
+            if p.kind is not accumulators.Plain
+        }
         others = [part for part in self._parts if part.kind is accumulators.Plain]
         emitter.reciprocals = self._reciprocals()
-        with every_tile(emitter, self._summand) as tile:
-            with tile.every_index() as index:
+        with every_tile(emitter, self._summand, unrolled) as tile:
+            for index in tile.indices():
                 if others:
                     first, *rest = (self._element(part, index) for part in others)
                     plain.add(sum(rest, first))

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tilewalk_engine.cpu.emitter import Emitter, Index
 
 TILE_ROWS = 32
+_UNROLLED_TILE_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -28,18 +29,30 @@ class Tile:
     outer: dict[int, Value]
     first: Value
     count: Value
+    unrolled: int
 
-    @contextmanager
-    def every_index(self) -> Iterator["Index"]:
-        emitter = self.emitter
+    def indices(self) -> Iterator["Index"]:
+        """Yields once for each copy of the loop's body."""
+        emitter, code = self.emitter, self.emitter.code
         products = _products(emitter, self.array) if not self.outer else []
         for product in products:
             emitter.in_memory[product] = self._multiplied(product).onwards(0 - self.first)
-        with emitter.scope(), emitter.code.repeat(self.count) as place:
-            counters = self.outer | {self.axis: self.first + place}
-            yield tuple(map(counters.get, range(self.array.ndim)))
+        if self.unrolled == 1:
+            yield from self._loop(self.first, self.count, 1)
+        else:
+            groups, rest = self.count // self.unrolled, self.count % self.unrolled
+            with code.when(groups > 0):
+                yield from self._loop(self.first, groups, self.unrolled)
+            with code.when(rest > 0):
+                yield from self._loop(self.first + self.count - rest, rest, 1)
         for product in products:
             del emitter.in_memory[product]
+
+    def _loop(self, first: Value, passes: Value, rows: int) -> Iterator["Index"]:
+        with self.emitter.scope(), self.emitter.code.repeat(passes) as number:
+            for row in range(rows):
+                counters = self.outer | {self.axis: first + number * rows + row}
+                yield tuple(map(counters.get, range(self.array.ndim)))
 
     def _multiplied(self, product: Node) -> Rows:
         emitter, code = self.emitter, self.emitter.code
@@ -60,18 +73,18 @@ class Tile:
 
 
 @contextmanager
-def every_tile(emitter: "Emitter", array: Node) -> Iterator[Tile]:
-    """Along the last axis that is longer than 1."""
+def every_tile(emitter: "Emitter", array: Node, unrolled: int) -> Iterator[Tile]:
+    """Along the last axis that is longer than 1. An unrolled sum must hold no matrix product."""
+    rows = TILE_ROWS if unrolled == 1 else _UNROLLED_TILE_ROWS
     code, axis = emitter.code, max(a for a, length in enumerate(array.shape) if length > 1)
     length = emitter.length(array, axis)
     with (
         emitter.loops(array, range(axis)) as outer,
-        code.repeat((length + TILE_ROWS - 1) // TILE_ROWS) as number,
+        code.repeat((length + rows - 1) // rows) as number,
     ):
-        first = number * TILE_ROWS
-        yield Tile(
-            emitter, array, axis, outer, first, code.intrinsic("smin", length - first, TILE_ROWS)
-        )
+        first = number * rows
+        count = code.intrinsic("smin", length - first, rows)
+        yield Tile(emitter, array, axis, outer, first, count, unrolled)
 
 
 def _products(emitter: "Emitter", array: Node) -> list[Node]:

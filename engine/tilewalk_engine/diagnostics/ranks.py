@@ -17,7 +17,8 @@ from tilewalk_engine.chain import Chain
 from tilewalk_engine.diagnostics.autocorrelation import LEAST_LENGTH, split_halves, variance_of_mean
 
 QUANTILES = {"q05": 0.05, "q16": 0.16, "q50": 0.5, "q84": 0.84, "q95": 0.95}
-_READ_NUMBERS = 2**22
+_READ_NUMBERS = 2**20
+_MOST_SORTED, _MOST_SORTED_IN_ALL = 2**22, 2**26
 _LEAST_DRAWS = 64
 
 T = TypeVar("T")
@@ -68,7 +69,7 @@ def exact_quantiles(chain: Chain, shape: Shape, values: int, threads: int) -> Ar
         ordered.sort()
         return _quantiles(ordered)
 
-    samples = min(_READ_NUMBERS, 16 * _READ_NUMBERS // values)
+    samples = min(_MOST_SORTED, _MOST_SORTED_IN_ALL // values)
     return np.array(for_each_value(measure, chain, shape, values, samples, threads)).T
 
 

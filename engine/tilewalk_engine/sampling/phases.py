@@ -24,14 +24,15 @@ from tilewalk_engine.search.arms import has_long_tail
 
 _STRIDE_WORK = PER_SECOND // 10
 _SPARE_WORK = 4 * PER_SECOND
-_STRIDE_NUMBERS = 2**19
-_STORING_WORK = 800  # to write one number, and read and sort it for the summary
+# A stride's records should stay in the cache, but a native call is not worth fewer than a few.
+_STRIDE_NUMBERS, _FEW_RECORDS, _MOST_NUMBERS = 2**19, 8, 2**21
+_STORING_WORK = 1600  # to write one number, and read and sort it for the summary
 _STRETCH_TAU = 10  # for each dimension, roughly
 
 
 def _cheapest_thin(tau: float, step_work: float, values: int) -> int:
     """Keeping every n-th step leaves about tanh(n / tau) effective samples in each stored one."""
-    options = np.maximum(1, np.round(tau * np.linspace(0.3, 0.7, 5)))
+    options = np.maximum(1, np.round(tau * np.linspace(0.3, 1, 8)))
     costs = (options * step_work + (values + 1) * _STORING_WORK) / np.tanh(options / max(tau, 1))
     return int(options[costs.argmin()])
 
@@ -100,10 +101,11 @@ class Phases:
         if heats[0, -1] == 0:
             likelihoods = np.array([ensemble.state[:, -2] for ensemble in state.ensembles])
             evidence = Evidence.begin(heats, likelihoods)
-        step_work = self._walker.step_work(state.ensembles) / (plan.ensembles * plan.walkers)
+        step_work = self._walker.step_work(state.ensembles)
+        walker_work = step_work / (plan.ensembles * plan.walkers)
         generator = streams.generator(plan.seed, streams.Purpose.TAILS)
         return Record(
-            thin=plan.thin or _cheapest_thin(tau, step_work, model.values.size),
+            thin=plan.thin or _cheapest_thin(tau, walker_work, model.values.size),
             tails=probe_tails(
                 self._posterior,
                 state.ensembles[0].points,
@@ -112,9 +114,7 @@ class Phases:
             ),
             crossings=Crossings.none(plan.ensembles, plan.walkers, modes) if modes > 1 else None,
             evidence=evidence,
-            spare_steps=state.warmup.far_from_gaussian
-            * _SPARE_WORK
-            // self._walker.step_work(state.ensembles),
+            spare_steps=state.warmup.far_from_gaussian * _SPARE_WORK // step_work,
         )
 
     def sample(self, until: int) -> None:
@@ -131,7 +131,8 @@ class Phases:
         state, ensembles = self._state, self._state.ensembles
         numbers = len(ensembles) * ensembles[0].state.size + self._plan.draw_bytes // 8
         affordable = self._walker.affordable_steps(ensembles, purpose, _STRIDE_WORK)
-        steps = max(1, min(until - first, affordable, gap * max(1, _STRIDE_NUMBERS // numbers)))
+        records = max(_STRIDE_NUMBERS // numbers, min(_FEW_RECORDS, _MOST_NUMBERS // numbers), 1)
+        steps = max(1, min(until - first, affordable, gap * records))
         walks = self._walker.walk(ensembles, purpose, range(first, first + steps), gap)
         state.evaluations += steps * len(ensembles) * ensembles[0].state[:, 0].size
         for walk in walks:

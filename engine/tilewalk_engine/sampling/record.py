@@ -14,7 +14,7 @@ from tilewalk_engine.diagnostics.series import Series
 from tilewalk_engine.diagnostics.tails import Tails
 from tilewalk_engine.search.modes import Mode
 
-_LEAST_UNTHINNED_STEPS = 1024
+_UNTHINNED_STEPS = (1024, 2048)
 _UNTHINNED_DRAWS = 128
 
 
@@ -38,7 +38,12 @@ class Record:
 
     @property
     def unthinned_steps(self) -> int:
-        return max(_LEAST_UNTHINNED_STEPS, _UNTHINNED_DRAWS * self.thin) if self.thin > 1 else 0
+        if self.thin == 1:
+            return 0
+        ensembles = len(self.unthinned.walker_sums) if self.unthinned else 1
+        least, most = _UNTHINNED_STEPS
+        wanted = max(_UNTHINNED_DRAWS * self.thin, least) * 2 // max(ensembles, 2)
+        return min(wanted, most)
 
     @property
     def gap(self) -> int:

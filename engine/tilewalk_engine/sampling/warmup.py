@@ -84,7 +84,7 @@ class Warmup:
         self.far_from_gaussian = self.long_tailed or tune.is_far_from_gaussian(ensembles)
         self.settled = bool(settled)
         self.tau = float(np.median(memories)) * (self.steps - self.window_start)
-        if self._is_over(walker, plan, ensembles, settled):
+        if self._is_over(walker, plan, ensembles):
             for ensemble, trace in zip(ensembles, traces, strict=True):
                 ensemble.shares = plan.shares or tune.chosen_shares(ensemble, trace)
             self.finished, self.traces, self.strays = True, [], None
@@ -113,20 +113,16 @@ class Warmup:
                 ensemble.tunings[0].add_arms(arms, weights)
         self.sought_arms = True
 
-    def _is_over(
-        self, walker: Walker, plan: Plan, ensembles: list[Ensemble], settled: bool
-    ) -> bool:
+    def _is_over(self, walker: Walker, plan: Plan, ensembles: list[Ensemble]) -> bool:
         if plan.settings.warmup is not None:
             return self.steps >= plan.settings.warmup
         if self.steps < (_LEAST_STEPS if len(ensembles[0].heats) == 1 else _LEAST_TEMPERED_STEPS):
             return False
-        if self.far_from_gaussian:
-            settled &= self.steps >= min(
-                _EXPLORING_STEPS, _EXPLORING_WORK // walker.step_work(ensembles)
-            )
-        affordable = _MOST_WORK // (2 * walker.step_work(ensembles))
+        step_work = walker.step_work(ensembles)
+        exploring = self.far_from_gaussian * min(_EXPLORING_STEPS, _EXPLORING_WORK // step_work)
+        affordable = _MOST_WORK // (2 * step_work)
         return (
-            settled
+            (self.settled and self.steps >= exploring)
             or self.steps >= np.clip(affordable, _ASSURED_STEPS, _MOST_STEPS)
             or bool(free_coordinates(walker.posterior.model, ensembles))
         )
@@ -149,6 +145,7 @@ class Warmup:
                     ensemble.tunings = [
                         tune.first_tuning(modes.real, scale) for _ in ensemble.heats
                     ]
+                self.sought_arms = False  # they went with the old tunings
             search.modes, changed = modes, changed or bool(moved.any())
             self.moved_walkers += int(moved.sum())
             now &= ~moved
