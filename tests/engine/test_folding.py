@@ -21,6 +21,14 @@ FOLDING = [
     "X ~ normal(b, s)",
     "error ~ lognormal(a * y, s)",
     "error ~ exponential(s)",
+    "y ~ normal(a + X @ b, s * error)",
+    "y ~ normal(a, sqrt(s / error))",
+    "target += -((y - a) / (s * error))**2 - log(2 * pi * (s * error)**2)",
+    "error ~ gamma(s, exp(a))",
+    "error / 2 ~ beta(s, exp(a))",
+    "group ~ poisson(s)",
+    "group ~ poisson(s * error)",
+    "group ~ binomial(2, expit(a))",
     "target += -0.5 * (y - a)**2 / error**2 - (X @ b - 1)**2 * s + a * y",
 ]
 PLAIN = [
@@ -80,8 +88,26 @@ def collinear(generator, x):
     return np.column_stack([x, x + 1e-9 * generator.normal(size=len(x)), x]), np.ones(3), 0.5
 
 
-@pytest.mark.parametrize("design", [far_from_zero, far_predictor, collinear])
-def test_as_accurate_as_the_plain_sum_or_the_parameters_last_digits(design):
+def far_predictor_first(generator, x):
+    return np.column_stack([x + 2459000, x * 0 + 1, x**2]), np.array([2, -4918000, 1]), 1e-2
+
+
+def far_predictor_with_no_effect(generator, x):
+    return np.column_stack([x * 0 + 1, x + 2459000, x**2]), np.array([3, 0, 1]), 1e-4
+
+
+def all_far(generator, x):
+    return np.column_stack([x * 0 + 1, x + 2459000, x**2 + 1e5]), np.array([1e9, 0, 1]), 1e-3
+
+
+DESIGNS = [
+    far_from_zero, far_predictor, far_predictor_first, far_predictor_with_no_effect, all_far,
+    collinear,
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_as_accurate_as_the_plain_sum(design):
     generator = np.random.default_rng(0)
     columns, truth, noise = design(generator, generator.normal(size=500))
     y = generator.normal(columns @ truth, noise)
@@ -89,21 +115,36 @@ def test_as_accurate_as_the_plain_sum_or_the_parameters_last_digits(design):
     model = prepare(text, {"X": columns, "y": y, "scale": 1 / noise})[0]
     # Points of a posterior under a broad prior, which reach far along any weak direction.
     triangle = np.linalg.qr(np.vstack([columns / noise, np.eye(3) / 1e3]), mode="r")
-    points = truth[:, None] + np.linalg.solve(triangle, generator.normal(size=(3, 12)))
+    points = truth[:, None] + np.linalg.solve(triangle, generator.normal(size=(3, 48)))
     rational = np.vectorize(Fraction, otypes=[object])
     residuals = (rational(y)[:, None] - rational(columns) @ rational(points)) * Fraction(1 / noise)
     exact = -(residuals**2).sum(axis=0).astype(float)
     folded = fold(model.density, Limits())
     assert folded is not model.density
     plain_error, folded_error = (
-        np.abs(Kernel([model.position], [density])(points)[0][1] - exact).max()
+        np.linalg.norm(Kernel([model.position], [density])(points)[0][1] - exact)
         for density in (model.density, folded)
     )
-    # With fused multiplication the plain sum can be exact by luck, beyond what the parameters'
-    # own last digits mean. The folded one is backward stable: it may cost those digits, no more.
-    slopes = 2 * columns.T @ residuals.astype(float) / noise
-    last_digits = np.abs(slopes * np.spacing(points)).sum(axis=0).max()
-    assert folded_error <= 2 * (plain_error + last_digits)
+    assert folded_error <= 2 * plain_error
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "y ~ normal(0, s * y)",
+        "y ~ normal(0, s * (y - 2.5))",
+        "k ~ poisson(s * y)",
+        "0 * k ~ poisson(s)",
+        "k > 0 ~ bernoulli(s)",
+        "k >= 0 ~ bernoulli(s)",
+        "y ~ gamma(s, 1)",
+    ],
+)
+def test_arguments_at_and_past_the_edge_of_their_range(statement):
+    model = prepare(f"param s\n{statement}", {"y": [1, 2, 4], "k": [0, 1, 3]})[0]
+    folded = fold(model.density, Limits())
+    points = {model.position: np.array([[-1, 0, 0.5, 1, 2, 1e308]])}
+    np.testing.assert_allclose(*evaluate([folded, model.density], points), rtol=1e-12)
 
 
 def test_a_job_reports_folding_and_can_turn_it_off():

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewalk_engine.array_types import AnyArray, Shape
 from tilewalk_engine.graph.arrays import reshape
-from tilewalk_engine.graph.node import Node, as_node
+from tilewalk_engine.graph.node import Node, as_node, elementwise
 
 MOST_COLUMNS = 400
 _LEAST_REUSE = 4  # an array that is read this often for each element can be a coefficient
@@ -124,6 +124,12 @@ class LinearReader:
                     form := self.read(split[0], depth)
                 ):
                     return form.times(*split[1:])
+            case "sqrt" | "log", (x,) if (factor := self.factor(x, depth)) and factor[1].min() > 0:
+                scale, data = elementwise(node.operation, factor[0]), factor[1]
+                if node.operation == "sqrt":
+                    return Linear(scale, _ONE, np.sqrt(data))
+                term = Term(scale, None, np.zeros((), int), _ONE)
+                return Linear(as_node(1), _ONE, np.log(data), (term,))
             case "reshape", (x,) if form := self.read(x, depth):
                 return form.rearranged(x.shape, lambda array: array.reshape(node.shape))
             case "take", (x, places) if (form := self.read(x, depth)) and places.value is not None:

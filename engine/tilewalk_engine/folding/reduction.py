@@ -1,12 +1,13 @@
 """Reduces a linear form's data to a few numbers, as accurately as the plain sum would treat it.
 
 Sums of products of columns would square their condition number, and lose a small residual beside
-a large offset. So the coefficients are measured from their least-squares values, whose residual
-is taken in extended precision, and squares go through a QR factor.
+a large offset. So squares go through a QR factor, and the coefficients are measured from their
+least-squares values. A column that those before it nearly explain, such as a date beside an
+intercept, is replaced by what they leave of it. Both subtractions are in extended precision.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,20 +17,26 @@ from tilewalk_engine.array_types import AnyArray, Array, Shape
 from tilewalk_engine.folding.linear import Linear
 
 _CHUNK_NUMBERS = 2**17
-_SIGNIFICANT = 10  # times the residuals' scatter
+_SIGNIFICANT = 10  # standard errors
+_NEARLY_EXPLAINED, _WHOLLY_EXPLAINED = 1e-2, 1e-13  # the part of a column that is left
+_MOST_EXTENDED_PRODUCTS = 5 * 10**8  # a few seconds
 
 
 @dataclass(frozen=True)
 class Reduced:
-    """The last column of each is that of the residual, whose coefficient is 1."""
+    """With d = (coefficients - centre, 1), the rows' squares add up as `triangle @ shear @ d`'s do.
+
+    The rows themselves add up to `totals @ shear @ d`.
+    """
 
     centre: Array  # (columns,)
+    shear: Array  # (columns + 1, columns + 1), upper triangular with a diagonal of ones
     totals: Array  # (columns + 1,)
-    triangle: Array  # (columns + 1, columns + 1): R of the weighted columns
+    triangle: Array  # (columns + 1, columns + 1)
 
 
-def _chunks(form: Linear, shape: Shape, weight: AnyArray, centre: Array | None) -> Iterator[Array]:
-    """Rows of the weighted columns and the residual at `centre`, a few at a time."""
+def _chunks(form: Linear, shape: Shape, weight: AnyArray) -> Iterator[tuple[Array, Array]]:
+    """A few rows at a time: the columns with the offset last, and their weights."""
     length = max(_CHUNK_NUMBERS // (form.columns + 1), 4 * form.columns)
 
     for first in range(0, math.prod(shape), length):
@@ -44,37 +51,67 @@ def _chunks(form: Linear, shape: Shape, weight: AnyArray, centre: Array | None) 
             * part(term.multiplier)[:, None]
             for term in form.terms
         ]
-        chunk = np.column_stack([*columns, part(form.offset)])
-        if centre is not None:
-            chunk[:, -1] = chunk.astype(np.longdouble) @ np.append(centre, 1)
-        yield chunk * part(weight)[:, None]
+        yield np.column_stack([*columns, part(form.offset)]), part(weight)[:, None]
 
 
-def _factorise(chunks: Iterator[Array], width: int) -> tuple[Array, Array]:
+def _factorise(
+    chunks: Iterator[tuple[Array, Array]], width: int, change: Callable[[Array], Array]
+) -> tuple[Array, Array]:
     triangle, totals = np.zeros((width, width)), np.zeros(width, np.longdouble)
-    for chunk in chunks:
+    for columns, weights in chunks:
+        chunk = change(columns) * weights
         triangle = qr(np.vstack([triangle, chunk]), mode="r", check_finite=False)[0][:width]
         totals += chunk.sum(axis=0, dtype=np.longdouble)
     return triangle, totals.astype(np.float64)
 
 
-def _least_squares(triangle: Array, rows: int) -> Array:
-    """Without the directions that only fit noise: nearly collinear columns would make them huge."""
+def _centre(triangle: Array, rows: int) -> Array:
+    """The least-squares values that are clearly not 0, and 0 for the others.
+
+    Either way, a plausible coefficient is subtracted from its centre with no rounding.
+    """
     lengths = np.abs(triangle[:, :-1]).max(axis=0, initial=0)
     lengths[lengths == 0] = 1
     left, sizes, right = np.linalg.svd(triangle[:-1, :-1] / lengths)
-    signals = left.T @ triangle[:-1, -1]
-    noise = abs(triangle[-1, -1]) / math.sqrt(rows)
-    kept = (sizes > 1e-13) & (np.abs(signals) > _SIGNIFICANT * noise)
-    return np.asarray(-(signals[kept] / sizes[kept]) @ right[kept] / lengths)
+    inverse = right.T / np.maximum(sizes, _WHOLLY_EXPLAINED)
+    values = inverse @ np.where(sizes > _WHOLLY_EXPLAINED, left.T @ triangle[:-1, -1], 0)
+    errors = np.linalg.norm(inverse, axis=1) * abs(triangle[-1, -1]) / math.sqrt(rows)
+    return np.where(np.abs(values) > _SIGNIFICANT * errors, -values / lengths, 0)
+
+
+def _shear(triangle: Array, centre: Array, rows: int) -> Array:
+    triangle = np.column_stack([triangle[:, :-1], triangle @ np.append(centre, 1)])
+    own = triangle.diagonal()
+    left = np.abs(own) / np.abs(triangle).max(axis=0)
+    neediest = np.argsort(left, kind="stable")[: _MOST_EXTENDED_PRODUCTS // (rows * len(own))]
+    replaced = np.isin(np.arange(len(own)), neediest) & (left < _NEARLY_EXPLAINED)
+    explaining = left[:, None] > _WHOLLY_EXPLAINED
+    ratios = np.where(explaining & replaced, triangle / own[:, None], 0)
+    return np.eye(len(own)) + np.triu(ratios, 1)
+
+
+def _precise_product(matrix: Array, vector: Array) -> Array:
+    """The leading halves of two numbers multiply exactly, and the rest is too small to matter."""
+    rows, factors = ((x.view(np.int64) & -(2**27)).view(np.float64) for x in (matrix, vector))
+    rest = rows @ (vector - factors) + (matrix - rows) @ vector
+    return np.asarray((rows * factors).sum(axis=1, dtype=np.longdouble) + rest, np.float64)
 
 
 def reduce_data(form: Linear, shape: Shape, weight: AnyArray) -> Reduced | None:
     """None where the data is not finite, or too large to factorise."""
-    width = form.columns + 1
-    triangle, _ = _factorise(_chunks(form, shape, weight, None), width)
+    width, rows = form.columns + 1, math.prod(shape)
+    triangle, _ = _factorise(_chunks(form, shape, weight), width, lambda chunk: chunk)
     if not np.isfinite(triangle).all():
         return None
-    centre = _least_squares(triangle, math.prod(shape))
-    triangle, totals = _factorise(_chunks(form, shape, weight, centre), width)
-    return Reduced(centre, totals, triangle) if np.isfinite(triangle).all() else None
+    centre = _centre(triangle, rows)
+    shear = _shear(triangle, centre, rows) if form.columns > 1 else np.eye(width)
+
+    def remainders(chunk: Array) -> Array:
+        chunk[:, -1] = _precise_product(chunk, np.append(centre, 1))
+        for column in np.flatnonzero(np.triu(shear, 1).any(axis=0)):
+            factors = np.append(-shear[:column, column], 1)
+            chunk[:, column] = _precise_product(chunk[:, : column + 1], factors)
+        return chunk
+
+    triangle, totals = _factorise(_chunks(form, shape, weight), width, remainders)
+    return Reduced(centre, shear, totals, triangle) if np.isfinite(triangle).all() else None

@@ -5,12 +5,21 @@ from functools import partial
 
 import numpy as np
 
-from tilewalk_engine.array_types import AnyArray, Shape
+from tilewalk_engine.array_types import AnyArray, Array, Shape
 from tilewalk_engine.faults import Fault
 from tilewalk_engine.folding.linear import Linear, LinearReader
 from tilewalk_engine.folding.reduction import reduce_data
 from tilewalk_engine.graph import arrays, maths
-from tilewalk_engine.graph.node import Node, building, constant, in_order, make
+from tilewalk_engine.graph.node import (
+    Node,
+    as_number,
+    building,
+    constant,
+    elementwise,
+    in_order,
+    is_literal,
+    make,
+)
 from tilewalk_engine.limits import Limits
 
 _MOST_PARTS = 64
@@ -82,11 +91,32 @@ class _Sum:
                 rest, scale, data = split
                 if inner := self.of(rest, weight * data):
                     return lambda: inner() * scale
+            case "where", (test, first, second) if is_literal(first, -np.inf):
+                broken = self._anywhere(test) if (weight > 0).all() else None
+                if broken and (inner := self.of(second, weight)):
+                    return lambda: maths.where(broken, first, inner())
+            case "log" | "log1p", (Node("add", _, (x, shift)),) if shift.value is not None:
+                # As in `xlogy`, which shifts only the rows that have no weight.
+                unshifted = not (weight * shift.value).any()
+                if unshifted and (inner := self.of(elementwise(node.operation, x), weight)):
+                    return lambda: maths.where(constant(weight.any()), inner(), 0)
+        return None
+
+    def _anywhere(self, test: Node) -> Node | None:
+        """Whether any element passes a test of a scale's range, which its extremes decide."""
+        match test.operation, test.arguments:
+            case "less" | "less_equal" | "equal", (x, limit) if limit.literal:
+                is_monotone = test.operation != "equal" or is_literal(limit, np.inf)
+                if is_monotone and (factor := self._reader.factor(x)):
+                    scale, data = factor
+                    extremes = scale * constant([data.min(), data.max()], uses_data=True)
+                    passes = as_number(elementwise(test.operation, extremes, limit))
+                    return arrays.reduce("add", passes) > 0
         return None
 
     def _is_worth(self, form: Linear) -> bool:
         in_a_row = sum(2 if t.matrix is None else t.coefficients.size for t in form.terms)
-        cheaper = form.columns <= _ALWAYS_WORTH or 2 * form.columns**2 < in_a_row * self._size
+        cheaper = form.columns <= _ALWAYS_WORTH or 3 * form.columns**2 < in_a_row * self._size
         return cheaper and self._size * form.columns**2 < _MOST_FACTORING
 
 
@@ -94,12 +124,17 @@ def _combined(form: Linear, shape: Shape, weight: AnyArray, squares: bool) -> No
     if not (reduced := reduce_data(form, shape, weight)):
         raise _NotFinite
     matrix = reduced.triangle if squares else reduced.totals[None]
-    residual = constant(matrix[:, -1], uses_data=True)
     if not form.terms:
-        return residual
+        return constant(matrix[:, -1], uses_data=True)
     coefficients = arrays.concatenate([arrays.flatten(term.coefficients) for term in form.terms])
-    columns = constant(matrix[:, :-1], uses_data=True)
-    return arrays.matmul(columns, coefficients - constant(reduced.centre)) + residual
+    offsets = coefficients - constant(reduced.centre)
+    return _affine(matrix, _affine(reduced.shear[:-1], offsets) if form.columns > 1 else offsets)
+
+
+def _affine(matrix: Array, vector: Node) -> Node:
+    """`matrix @ (vector, 1)`."""
+    columns, last = (constant(part, uses_data=True) for part in (matrix[:, :-1], matrix[:, -1]))
+    return arrays.matmul(columns, vector) + last
 
 
 def _total(form: Linear, shape: Shape, weight: AnyArray) -> Node:

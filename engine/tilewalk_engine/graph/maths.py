@@ -46,6 +46,10 @@ def square(x: Node) -> Node:
     return x * x
 
 
+def _is_known_above(x: Node, low: float) -> bool:
+    return x.value is not None and bool(np.all((x.value > low) & (x.value < np.inf)))
+
+
 def power(base: Node, exponent: Node) -> Node:
     if base.value is not None and exponent.value is not None:
         return elementwise("power", base, exponent)
@@ -55,7 +59,7 @@ def power(base: Node, exponent: Node) -> Node:
             return sqrt(base)
         if number.is_integer() and 1 <= abs(number) <= 16:
             return _whole_power(as_number(base) if number > 0 else 1 / base, int(abs(number)))
-    if base.value is not None and np.all((base.value > 0) & (base.value < np.inf)):
+    if _is_known_above(base, 0):
         scaled = exponent * log(base)  # the logarithm folds
         never_one = base.literal and base.value != 1
         return exp(scaled if never_one else where(equal(base, 1), 0, scaled))  # as 1 ** inf is 1
@@ -133,12 +137,12 @@ def square_in_log1p(node: Node) -> Node | None:
 
 def xlogy(x: Node, y: Node) -> Node:
     """x log(y), and 0 where x is 0."""
-    return x * log(y + equal(x, 0))
+    return x * log(y if _is_known_above(y, 0) else y + equal(x, 0))
 
 
 def xlog1py(x: Node, y: Node) -> Node:
     """x log(1 + y), and 0 where x is 0."""
-    return x * log1p(y + equal(x, 0))
+    return x * log1p(y if _is_known_above(y, -1) else y + equal(x, 0))
 
 
 def log_rising(a: Node, n: Operand) -> Node:
