@@ -5,6 +5,8 @@ from typing import Any
 import arviz
 import numpy as np
 
+SEEDS = (1, 2, 3)  # a figure is the median of a run with each
+
 
 def _bulk(chains: Any) -> float:
     return float(arviz.ess(chains, method="bulk"))

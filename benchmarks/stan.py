@@ -1,6 +1,7 @@
 """Stan's NUTS, through stanli, with each model in its fastest form."""
 
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing import TimeoutError, get_context
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.judging import SEEDS
 from benchmarks.problems import Problem
 
 PROGRAMS = {
@@ -68,16 +70,16 @@ model { beta ~ normal(0, 5); y ~ bernoulli_logit_glm(X, 0, beta); }""",
 }
 METRICS = ("dense_e", "diag_e")
 _PATIENCE = 2  # a metric that takes this many times longer than the other is not waited for
+_STEADY_SECONDS = 5  # a longer run is not repeated
 
 
 @dataclass(frozen=True)
 class Fit:
     seconds: float  # from the source to the draws
-    metric: str
     draws: Any  # (chains, draws, parameters)
 
 
-def _sample(problem: Problem, metric: str, samples: int, fast_math: bool) -> Fit:
+def _sample(problem: Problem, metric: str, samples: int, fast_math: bool, seed: int) -> Fit:
     import stanli
 
     data = {name: np.asarray(value).tolist() for name, value in problem.data.items()}
@@ -88,24 +90,24 @@ def _sample(problem: Problem, metric: str, samples: int, fast_math: bool) -> Fit
     model = stanli.Model(
         stan_code=problem.stan or PROGRAMS[problem.name], data=data, fast_math=fast_math
     )
-    fit = model.sample(seed=1, samples=samples, metric=metric, refresh=0)
+    fit = model.sample(seed=seed, samples=samples, metric=metric, refresh=0)
     seconds = time.perf_counter() - begun
     arrays = [np.asarray(fit.draws(name)) for name in fit.keys()]  # noqa: SIM118
-    return Fit(seconds, metric, np.concatenate([a.reshape(4, samples, -1) for a in arrays], axis=2))
+    return Fit(seconds, np.concatenate([a.reshape(4, samples, -1) for a in arrays], axis=2))
 
 
 def fits(
     problem: Problem, samples: int, fast_math: bool, metrics: tuple[str, ...] = METRICS
-) -> list[Fit]:
-    """Four chains after 1,000 steps of warm-up, with each metric that ends in good time."""
-    done: list[Fit] = []
+) -> Iterator[list[Fit]]:
+    """For each metric that ends in good time, runs of four chains with 1,000 steps of warm-up."""
+    patience = None
     for metric in metrics:
-        with get_context("spawn").Pool(1) as process:
-            patience = 2 + _PATIENCE * done[0].seconds if done else None
-            with suppress(TimeoutError):
-                done.append(
-                    process.apply_async(_sample, (problem, metric, samples, fast_math)).get(
-                        patience
-                    )
-                )
-    return done
+        runs: list[Fit] = []
+        with suppress(TimeoutError):
+            while len(runs) < len(SEEDS) and not (runs and runs[0].seconds > _STEADY_SECONDS):
+                with get_context("spawn").Pool(1) as process:  # so that nothing is cached
+                    arguments = problem, metric, samples, fast_math, SEEDS[len(runs)]
+                    runs.append(process.apply_async(_sample, arguments).get(patience))
+        if runs:
+            patience = 2 + _PATIENCE * runs[0].seconds
+            yield runs

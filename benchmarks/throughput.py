@@ -37,9 +37,9 @@ def main() -> None:
             name = problem.name + ", `fold: false`" * (can_fold and not fold)
             tables.print_row([name, ours, *rates, *(ours / rate for rate in rates)])
     tables.print_head("ESS a second: our whole job, and the peers' sampling alone", columns)
-    with posteriors.fresh_service() as service:
+    with posteriors.fresh_services() as services:
         for problem, rates in ess_rates.items():
-            ours = posteriors.ours(service, problem, target_ess=100_000).rate
+            ours = posteriors.ours(services, problem, target_ess=100_000).rate
             tables.print_row([problem.name, ours, *rates, *(ours / rate for rate in rates)])
     print("\nThe peers' fastest forms:", *forms, sep="\n- ")
 

@@ -246,7 +246,10 @@ class Emitter:
         return self._element(node, tuple(place if length > 1 else None for place, length in own))
 
     def _sum(self, node: Node, index: Index) -> Value:
-        quick, doubtful = Sum(self, node.arguments[0]).emit()
+        shortened = Sum(self, node.arguments[0])
+        if not shortened.is_worthwhile:
+            return self._reduce(node, index)
+        quick, doubtful = shortened.emit()
         total = Variable(quick)
         if doubtful is not None:
             with self.code.when(doubtful.any(), rare=True):

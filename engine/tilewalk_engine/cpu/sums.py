@@ -55,6 +55,12 @@ class Sum:
         if sum(part.kind is not accumulators.Plain for part in self._parts) > _MOST_SHORTCUTS:
             self._parts = [_Part(summand)]
 
+    @property
+    def is_worthwhile(self) -> bool:
+        """A sum with no data is short, and only saved logarithms repay the longer compile."""
+        plain = all(issubclass(part.kind, accumulators.Plain) for part in self._parts)
+        return self._summand.uses_data or not plain
+
     def _is_fused(self, node: Node) -> bool:
         return node.size > 1 and bool(node.arguments) and node not in self._emitter.in_memory
 
@@ -157,7 +163,7 @@ class Sum:
     def _rows_at_once(self) -> int:
         """A row of a few light operations takes less time than the addition that it waits for."""
         part, *others = self._parts
-        if others or not issubclass(part.kind, accumulators.Plain) or not part.node.uses_data:
+        if others or not issubclass(part.kind, accumulators.Plain):
             return 1
         whole = [part.node, *part.guards]
         ready = {node for node in in_order(whole) if not self._is_fused(node)}

@@ -143,4 +143,5 @@ def _total(form: Linear, shape: Shape, weight: AnyArray) -> Node:
 
 def _total_of_squares(form: Linear, shape: Shape, weight: AnyArray) -> Node:
     roots = _combined(form, shape, np.sqrt(np.abs(weight)) * form.weight, True) * form.scale
-    return constant(np.sign(weight.sum())) * arrays.reduce("add", maths.square(roots))
+    # A sum would get the shortcuts for long data, which take longer to compile than they save here.
+    return constant(np.sign(weight.sum())) * arrays.matmul(roots, roots)
