@@ -32,7 +32,7 @@ class Ellipsoid:
         inverse = solve_triangular(self.factor, identity, lower=True, check_finite=False)
         return np.ascontiguousarray(inverse, np.float64)
 
-    @property
+    @cached_property
     def log_volume(self) -> float:
         return float(np.log(self.factor.diagonal()).sum())
 

@@ -162,6 +162,7 @@ def main() -> None:
     sys.setswitchinterval(1e-4)  # or LLVM's thread would wait 5 ms for the GIL after each call
     warm_up(settings.compile_cache)
     gc.freeze()  # what is loaded lives on, and searching it would slow every small job
+    gc.set_threshold(20_000)  # and so would searching a graph again and again while it is built
     link = make_link(DeviceName.read(sys.argv[2]), settings)
     if link:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that the link is closed

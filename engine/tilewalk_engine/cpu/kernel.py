@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -34,12 +35,8 @@ def aligned_zeros(*shape: int) -> Array:
 class Table:
     """A kernel's sizes and addresses, with the arrays that the addresses point into."""
 
-    words: AnyArray
+    address: int
     arrays: list[AnyArray]
-
-    @property
-    def address(self) -> int:
-        return int(self.words.ctypes.data)
 
 
 class Kernel:
@@ -56,7 +53,8 @@ class Kernel:
     ) -> None:
         target = target or host()
         self.lanes = lanes or target.lanes()
-        self._outputs = outputs
+        self._inputs, self._outputs = inputs, outputs
+        self._edges = [0, *accumulate(node.size for node in (*inputs, *outputs))]
         lowered = lower(inputs, outputs, target, self.lanes)
         self._entries = lowered.table
         self._driver = load_driver(target, self.lanes, cache)
@@ -85,39 +83,47 @@ class Kernel:
             else entry
             for entry in self._entries
         ]
-        words = [entry if isinstance(entry, int) else entry.ctypes.data for entry in entries]
-        return Table(np.array(words, np.int64), [e for e in entries if not isinstance(e, int)])
+        words = np.array([e if isinstance(e, int) else e.ctypes.data for e in entries], np.int64)
+        return Table(words.ctypes.data, [words, *(e for e in entries if not isinstance(e, int))])
 
     def map(self, *arrays: Array) -> None:
         """Fill the outputs from the inputs, all of shape (layers, elements, whole blocks)."""
         layers, _, width = arrays[0].shape
         if not layers or not width:
             return
-        local = self._local
-        if not hasattr(local, "scratch"):
-            local.scratch, local.table = aligned_zeros(self.scratch_words), self.table()
         layout = [(a.ctypes.data, a.strides[1] // 8, a.strides[0] // 8) for a in arrays]
-        words = np.array(layout * 2, np.int64)  # the second copy is room for the buffers
-        start = words.ctypes.data
-        self._driver.map(
-            self.address, len(arrays), layers, width // self.lanes,
-            local.table.address, start, start + words.nbytes // 2, local.scratch.ctypes.data,
-        )  # fmt: skip
+        self._run(layout, layers, width)
 
     def __call__(self, *inputs: Array) -> list[Array]:
         """Return the outputs, for any number of walkers along the last axis."""
-        walkers = inputs[0].shape[-1]
+        walkers, edges = inputs[0].shape[-1], self._edges
         width = -(-walkers // self.lanes) * self.lanes
-        padded = [np.empty((1, math.prod(given.shape[:-1]), width)) for given in inputs]
-        for array, given in zip(padded, inputs, strict=True):
-            array[0, :, :walkers] = given.reshape(array.shape[1], walkers)
-            array[0, :, walkers:] = array[0, :, :1]
-        results = [np.empty((1, output.size, width)) for output in self._outputs]
-        self.map(*padded, *results)
-        return [
-            result[0, :, :walkers].reshape(*output.shape, walkers)
-            for result, output in zip(results, self._outputs, strict=True)
+        rows = np.empty((edges[-1], width))  # of every input, and then every output
+        given = [
+            x.reshape(node.size, walkers) for x, node in zip(inputs, self._inputs, strict=True)
         ]
+        filled = rows[: edges[len(inputs)]]
+        np.concatenate(given, out=filled[:, :walkers])
+        if width > walkers:
+            filled[:, walkers:] = filled[:, :1]
+        if width:
+            start = rows.ctypes.data
+            self._run([(start + 8 * width * edge, width, 0) for edge in edges[:-1]], 1, width)
+        return [
+            rows[first : first + output.size, :walkers].reshape(*output.shape, walkers)
+            for output, first in zip(self._outputs, edges[len(inputs) :], strict=False)
+        ]
+
+    def _run(self, layout: list[tuple[int, int, int]], layers: int, width: int) -> None:
+        """`layout` holds each array's address, and its strides in words for rows and layers."""
+        local = self._local
+        if not hasattr(local, "words"):
+            local.scratch, local.table = aligned_zeros(self.scratch_words), self.table()
+            local.words = np.empty((2, len(layout), 3), np.int64)  # the layout, then the buffers
+            arrays = (*local.words, local.scratch)
+            local.addresses = local.table.address, *(array.ctypes.data for array in arrays)
+        local.words[0] = layout
+        self._driver.map(self.address, len(layout), layers, width // self.lanes, *local.addresses)
 
 
 def warm_up(cache: Path | None) -> None:

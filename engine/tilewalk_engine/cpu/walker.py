@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tilewalk_engine import streams
-from tilewalk_engine.array_types import AnyArray, Array, Shape
+from tilewalk_engine.array_types import AnyArray, Array
 from tilewalk_engine.cpu import driver
 from tilewalk_engine.cpu.kernel import Kernel, aligned_zeros
 from tilewalk_engine.cpu.posterior import Posterior
@@ -40,7 +40,7 @@ class Walk:
 def _move_kernel(
     move: Move,
     dimensions: int,
-    tuned_shapes: tuple[tuple[str, Shape], ...],
+    components: int,
     target: Target,
     lanes: int,
     cache: Path | None,
@@ -50,7 +50,8 @@ def _move_kernel(
             input_node("position", (dimensions,)) for _ in range(1 + driver.MOST_PARTNERS)
         )
         uniforms = input_node("uniforms", (move.uniforms(dimensions),))
-        tuned = {name: input_node(name, shape) for name, shape in tuned_shapes}
+        shapes = Tuning.shapes(dimensions, components)
+        tuned = {name: input_node(name, shape) for name, shape in shapes.items()}
         outputs = move.propose(Given(position, partners, uniforms, tuned))
     inputs = [position, *partners, uniforms]
     return Kernel(inputs, outputs, target=target, lanes=lanes, cache=cache)
@@ -69,10 +70,10 @@ class Walker:
         self.width = 2 * padded
         self.padding = np.add.outer([0, half], np.arange(padded) % half).ravel()
 
-    def move_kernels(self, names: Iterable[str], tuning: Tuning) -> list[Kernel]:
+    def move_kernels(self, names: Iterable[str], components: int) -> list[Kernel]:
+        """For a `fitted` proposal of so many components."""
         posterior = self.posterior
-        shapes = tuple((name, array.shape) for name, array in tuning.arrays().items())
-        build = self.dimensions, shapes, posterior.target, self.lanes, posterior.cache
+        build = self.dimensions, components, posterior.target, self.lanes, posterior.cache
         return [_move_kernel(MOVES[name], *build) for name in names]
 
     def step_work(self, ensembles: Sequence[Ensemble]) -> int:
@@ -138,7 +139,7 @@ class _Call:
         rungs, moves = len(ensemble.heats), [MOVES[name] for name in ensemble.shares]
         tuned = [tuning.arrays() for tuning in ensemble.tunings]
         with walker.watch.timing("compile"):
-            self._kernels = walker.move_kernels(ensemble.shares, ensemble.tunings[0])
+            self._kernels = walker.move_kernels(ensemble.shares, len(tuned[0]["centres"]))
             for kernel in self._kernels:
                 kernel.wait()
         self._tables = [kernel.table(arrays) for arrays in tuned for kernel in self._kernels]

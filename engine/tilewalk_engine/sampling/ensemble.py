@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewalk_engine import streams
-from tilewalk_engine.array_types import AnyArray, Array
+from tilewalk_engine.array_types import AnyArray, Array, Shape
 from tilewalk_engine.ellipsoid import Ellipsoid
 
 _ARMS_WEIGHT = 0.3
@@ -22,9 +22,11 @@ class Tuning:
     arms: int = 0  # the last components, which are never refitted
 
     @staticmethod
-    def of_one_mode(dimensions: int) -> "Tuning":
-        """A stand-in, of which only the shapes matter."""
-        return Tuning(2.0, 1.0, [Ellipsoid(np.zeros(dimensions), np.eye(dimensions))], np.ones(1))
+    def shapes(dimensions: int, components: int) -> dict[str, Shape]:
+        """Of `arrays`."""
+        parts = [Ellipsoid(np.zeros(dimensions), np.eye(dimensions))] * components
+        arrays = Tuning(1.0, 1.0, parts, np.ones(components)).arrays()
+        return {name: array.shape for name, array in arrays.items()}
 
     def add_arms(self, arms: list[Ellipsoid], weights: Array) -> None:
         self.components, self.arms = self.components + arms, len(arms)

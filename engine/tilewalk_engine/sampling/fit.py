@@ -7,7 +7,7 @@ wrong: James-Stein shrinkage, with the noise measured between groups of walkers.
 
 import numpy as np
 
-from tilewalk_engine.array_types import Array
+from tilewalk_engine.array_types import AnyArray, Array
 from tilewalk_engine.ellipsoid import Ellipsoid
 from tilewalk_engine.sampling.ensemble import Tuning
 
@@ -19,20 +19,28 @@ _EVEN_WEIGHT = 0.1  # spread over all modes, so that an empty one is still propo
 def refit(tuning: Tuning, points: Array) -> None:
     """`points` has the shape (records, walkers, dimensions)."""
     parts = tuning.components[: len(tuning.components) - tuning.arms]
-    homes = np.zeros(points.shape[:2], int)
-    if len(parts) > 1:
-        misfits = [0.5 * part.squared_distance(points) + part.log_volume for part in parts]
-        homes = np.argmin(misfits, axis=0)
+    # Columns here, since NumPy is slow along a short last axis.
+    by_coordinate = np.moveaxis(points, 2, 0)
+    groups = [by_coordinate[..., n::_GROUPS].reshape(points.shape[2], -1) for n in range(_GROUPS)]
+    homes = [_homes(parts, group.T) for group in groups]
     for number, part in enumerate(parts):
-        groups = [
-            part.whiten(points[:, first::_GROUPS][homes[:, first::_GROUPS] == number])
-            for first in range(_GROUPS)
+        members = [
+            part.whitener @ (group.compress(home == number, axis=1) - part.centre[:, None])
+            for group, home in zip(groups, homes, strict=True)
         ]
-        if min(map(len, groups)) >= _LEAST_IN_A_GROUP:
-            tuning.components[number] = _moved(part, groups)
-    shares = np.bincount(homes.ravel(), minlength=len(parts)) / homes.size
+        if min(group.shape[1] for group in members) >= _LEAST_IN_A_GROUP:
+            tuning.components[number] = _moved(part, members)
+    counts = np.bincount(np.concatenate(homes), minlength=len(parts))
+    shares = counts / counts.sum()
     own = tuning.weights[: len(parts)]
     own[:] = own.sum() * ((1 - _EVEN_WEIGHT) * shares + _EVEN_WEIGHT / len(parts))
+
+
+def _homes(parts: list[Ellipsoid], points: Array) -> AnyArray:
+    if len(parts) == 1:
+        return np.zeros(len(points), int)
+    misfits = [0.5 * part.squared_distance(points) + part.log_volume for part in parts]
+    return np.asarray(np.argmin(misfits, axis=0))
 
 
 def _trusted(estimates: Array, each_alone: bool = True) -> Array:
@@ -43,9 +51,10 @@ def _trusted(estimates: Array, each_alone: bool = True) -> Array:
 
 
 def _moved(old: Ellipsoid, groups: list[Array]) -> Ellipsoid:
-    means = np.array([group.mean(axis=0) for group in groups])
+    means = np.array([group.mean(axis=1) for group in groups])
     mean = means.mean(axis=0)
-    covariances = np.array([(group - mean).T @ (group - mean) / len(group) for group in groups])
+    offsets = (group - mean[:, None] for group in groups)
+    covariances = np.array([each @ each.T / each.shape[1] for each in offsets])
     variances = covariances.diagonal(axis1=1, axis2=2)
     variance = variances.mean(axis=0)
     if not np.all(np.isfinite(variance) & (variance > 0)):

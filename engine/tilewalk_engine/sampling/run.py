@@ -21,7 +21,6 @@ from tilewalk_engine.linear_algebra import use_one_thread
 from tilewalk_engine.model import Model
 from tilewalk_engine.report import Report
 from tilewalk_engine.sampling.assessment import Assessment
-from tilewalk_engine.sampling.ensemble import Tuning
 from tilewalk_engine.sampling.moves import MOVES
 from tilewalk_engine.sampling.phases import Phases
 from tilewalk_engine.sampling.plan import Plan
@@ -125,7 +124,7 @@ class Run:
                 walker = Walker(posterior, plan.walkers, plan.seed, self._watch)
         with self._watch.timing("compile"):
             if not self._state.ensembles:  # while LLVM has the density; most jobs find one mode
-                walker.move_kernels(MOVES, Tuning.of_one_mode(model.dimensions))
+                walker.move_kernels(MOVES, components=1)
             posterior.density_kernel.wait()
         return Phases(walker, plan, self._state, self._chain)
 

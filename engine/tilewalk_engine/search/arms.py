@@ -74,19 +74,18 @@ def find_arms(
                 np.column_stack([result.ends.axes[here], along]),
                 result.ends.heights[here],
             )
-            log_share = height - log_mass + Ellipsoid.from_axes(centre, axes).log_normaliser
+            log_volume = np.linalg.slogdet(axes).logabsdet
+            log_share = height - log_mass + log_volume + 0.5 * dimensions * math.log(2 * math.pi)
             if not log_share > math.log(_LEAST_SHARE):
                 continue
             draws = centre + generator.standard_normal((_TRIAL_DRAWS, dimensions)) @ axes.T
             proposed = np.max([_log_proposal(part, draws) for part in fitted], axis=0)
             if np.median(posterior.log_density(draws) - log_mass - proposed) > math.log(_UNCOVERED):
-                found.append(
-                    (log_share, Ellipsoid.from_axes(centre, np.column_stack([axes, bend])))
-                )
+                found.append((log_share, centre, np.column_stack([axes, bend])))
     found = sorted(found, key=lambda arm: -arm[0])[:_MOST_ARMS]
     # Light arms get more than their share, so that visits to them are many and short.
-    weights = np.exp([0.25 * min(log_share, 0) for log_share, _ in found])
-    return [arm for _, arm in found], weights / weights.sum()
+    weights = np.exp([0.25 * min(log_share, 0) for log_share, *_ in found])
+    return [Ellipsoid.from_axes(centre, axes) for _, centre, axes in found], weights / weights.sum()
 
 
 def _log_proposal(part: Ellipsoid, points: Array) -> Array:

@@ -77,7 +77,7 @@ def whitening(
     # Coordinates come first, as the kernel wants them.
     offsets = np.ascontiguousarray((axes * root_size[:, None, :]).transpose(1, 2, 0))
     centres = np.ascontiguousarray(points.T)[:, None]
-    rows, columns = np.tril_indices(directions, -1)
+    rows, columns = np.tri(directions, k=-1, dtype=bool).nonzero()
     falls = np.empty((len(rows), climbers))
     batch = max(1, _PAIR_ELEMENTS // (climbers * dimensions))
     for some in (slice(first, first + batch) for first in range(0, len(rows), batch)):
