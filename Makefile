@@ -12,7 +12,9 @@ run: $(VENV)/.base
 serve: $(VENV)/.base
 	$(BIN)/tilewalk serve
 
+# The tests start many processes. Under PYTHONDONTWRITEBYTECODE each would compile the source again.
 test: $(VENV)/.extra-test
+	$(BIN)/python -m compileall -q api client engine ipu_kernels jobs worker
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # The walker program under the Python and torch that PopTorch needs. micromamba fetches them.

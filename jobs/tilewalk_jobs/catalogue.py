@@ -15,11 +15,12 @@ from tilewalk_engine.sampling.plan import Plan, make_plan
 from tilewalk_jobs import quotas, shares
 from tilewalk_jobs.accounts import ANYONE, Caller, find
 from tilewalk_jobs.chains import StoredChain
-from tilewalk_jobs.database import OUTAGES, Database, now
+from tilewalk_jobs.database import Database, now
 from tilewalk_jobs.datasets.library import Library
 from tilewalk_jobs.devices import offered_kinds
 from tilewalk_jobs.errors import Conflict
 from tilewalk_jobs.extensions import amendments_for
+from tilewalk_jobs.housekeeping import removed_on_failure
 from tilewalk_jobs.installation import VERSION
 from tilewalk_jobs.leases import committed_segments
 from tilewalk_jobs.placement import choose_kind
@@ -28,6 +29,7 @@ from tilewalk_jobs.spec import Extension, JobSpec
 from tilewalk_jobs.store import JobFolder
 from tilewalk_jobs.tables import ACTIVE, Job, Status
 
+_SHORTEST_ID_PREFIX = 4  # a search for "star 26" must not find the ids that begin with 26
 _ACTIVE_AMONG = select(Job.id).where(Job.id.in_(bindparam("ids")), Job.turn.is_not(None))
 
 
@@ -75,16 +77,11 @@ class Catalogue:
         job, plan = self._new_job(spec, caller)
         job.idempotency_key, job.spec_digest, job.is_large = key, digest, is_large
         folder = JobFolder(self.settings, job.id)
-        try:
+        with removed_on_failure(folder):
             size = folder.create(posted, spec.used_of_datasets())
             with self.database.writing() as session:
                 if not (earlier := _submitted_before(session, caller, key, digest)):
                     self._admit(session, job, caller, size, _bytes_to_come(plan))
-        except OUTAGES:
-            raise  # the commit may have gone through, so the spec stays for housekeeping to judge
-        except Exception:
-            folder.remove()
-            raise
         if earlier:
             folder.remove()
         return earlier or job
@@ -138,7 +135,8 @@ class Catalogue:
         query = select(Job.number).filter_by(**equal).where(caller.visible(Job))
         for word in search.split():
             texts = (column.icontains(word, autoescape=True) for column in (Job.name, Job.group))
-            query = query.where(or_(*texts, Job.id.startswith(word, autoescape=True)))
+            ids = [Job.id.startswith(word, autoescape=True)] * (len(word) >= _SHORTEST_ID_PREFIX)
+            query = query.where(or_(*texts, *ids))
         if before is not None:
             query = query.where(Job.number < before)
         newest = Job.number.desc()

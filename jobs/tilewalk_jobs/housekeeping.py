@@ -3,11 +3,13 @@
 import logging
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import groupby
 
 from sqlalchemy import select
 
-from tilewalk_jobs.database import Database, cause, now
+from tilewalk_jobs.database import OUTAGES, Database, cause, now
 from tilewalk_jobs.installation import check_store, installation_id
 from tilewalk_jobs.leases import is_slice_file, named_files
 from tilewalk_jobs.quotas import delete_owned
@@ -19,6 +21,18 @@ _BATCH = 50  # jobs deleted in one transaction
 _REST_SECONDS = 0.002  # after each folder, so that a large store does not slow requests
 
 logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def removed_on_failure(folder: Folder) -> Iterator[None]:
+    """For the writing of a new folder, and the commit of its row."""
+    try:
+        yield
+    except OUTAGES:
+        raise  # the commit may have gone through, so the folder stays for `Housekeeper` to judge
+    except Exception:
+        folder.remove()
+        raise
 
 
 class Housekeeper:

@@ -10,7 +10,8 @@ _WAIT_SECONDS = 1.0  # after which Celery gets its turn to do other things
 class Channel(memory.Channel):
     def _get(self, queue: str, timeout: float | None = None) -> Any:
         """It would starve a second queue, but each worker has only one."""
-        return self._queue_for(queue).get(timeout=_WAIT_SECONDS)
+        messages = self._queue_for(queue)  # type: ignore[no-untyped-call]
+        return messages.get(timeout=_WAIT_SECONDS)
 
 
 class Transport(memory.Transport):

@@ -35,6 +35,8 @@ def test_the_list_is_searched_and_filtered(server, named, query, found):
 def test_a_job_is_found_by_the_start_of_its_id(server, named):
     jobs = server.get("/v1/jobs", search=named["Flare"][:12]).json()["jobs"]
     assert [job["name"] for job in jobs] == ["Flare"]
+    few = server.get("/v1/jobs", search=named["Flare"][:3], group="finding-survey").json()["jobs"]
+    assert all(named["Flare"][:3] in job["name"] for job in few)
 
 
 def test_the_list_is_sent_again_only_once_it_has_changed(server):

@@ -99,7 +99,8 @@ def test_a_writer_that_freezes_loses_the_databases_lock(postgres, tmp_path):
     assert frozen.query(select(Ledger.owner)) == [("awake",)]
 
 
-def test_a_chain_reads_as_one_array_across_segments_and_appends(catalogue):
+def test_a_chain_reads_as_one_array_across_segments_and_appends(catalogue, monkeypatch):
+    monkeypatch.setattr("tilewalk_jobs.chains._WRITTEN_NUMBERS", 160)  # two values at a time
     folder = JobFolder(catalogue.settings, submit(catalogue).id)
     draws = np.random.default_rng(0).normal(size=(40, 2, 3, 4))
     chain = StoredChain(folder, (2, 3, 4), [])

@@ -35,7 +35,10 @@ class ListQuery(BaseModel):
     group: Label | None = None
     owner: Label | None = None
     converged: bool | None = None
-    search: Label = Field("", description="Words, each in the name or group, or starting the id.")
+    search: Label = Field(
+        "",
+        description="Words, each in the name or group, or the id's first 4 or more digits.",
+    )
     limit: int = Field(50, ge=1, le=1000)
     cursor: int | None = Field(None, ge=0, lt=2**63, description="The last page's `next`.")
 

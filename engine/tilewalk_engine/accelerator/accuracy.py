@@ -12,6 +12,7 @@ from tilewalk_engine.accelerator.trouble import Unsuitable
 from tilewalk_engine.array_types import AnyArray, Array
 from tilewalk_engine.bad_density import describe_point
 from tilewalk_engine.cpu.posterior import Posterior
+from tilewalk_engine.state_rows import DENSITY, POSITION
 
 START_TOLERANCE = 0.01
 # Wider, since a long run looks at many more points, and further out in the tails.
@@ -27,7 +28,7 @@ class Comparison:
 
     def __init__(self, kind: Kind, posterior: Posterior, heats: Array, states: Array) -> None:
         self._kind, self._posterior, self._heats, self._states = kind, posterior, heats, states
-        lowest = _tempered(states[:, :, -3:].swapaxes(2, 3), heats[..., None]).min(axis=2)
+        lowest = _tempered(states[:, :, DENSITY].swapaxes(2, 3), heats[..., None]).min(axis=2)
         self._floors = lowest - _OUT_OF_REACH
         self.largest_error = 0.0
 
@@ -35,7 +36,7 @@ class Comparison:
         """The states are the CPU's, from before rounding, so that too coarse a grid shows too."""
         places = np.nonzero(np.ones_like(found[:, :, 0], bool))
         ours, theirs = (states.swapaxes(2, 3)[places] for states in (found, self._states))
-        self._compare(places[0], places[1], ours, theirs[:, -3:], START_TOLERANCE)
+        self._compare(places[0], places[1], ours, theirs[:, DENSITY], START_TOLERANCE)
 
     def check_sample(self, tried: Array, step: int) -> None:
         count, rungs, _, walkers = tried.shape
@@ -56,7 +57,9 @@ class Comparison:
         kinds, numbers = np.nonzero(counts)
         parts = self._cpu_parts(points := points[kinds, :, numbers])
         self._compare(numbers, np.zeros_like(numbers), points, parts, RUNNING_TOLERANCE)
-        for number, point, total in zip(numbers, points[:, :-3], parts.sum(axis=1), strict=True):
+        for number, point, total in zip(
+            numbers, points[:, POSITION], parts.sum(axis=1), strict=True
+        ):
             count, nan_point, infinite_point = confirmed[number]
             if np.isnan(total):
                 confirmed[number] = max(int(counts[0, number]), 1), point, infinite_point
@@ -65,7 +68,7 @@ class Comparison:
         return confirmed
 
     def _cpu_parts(self, points: Array) -> Array:
-        return self._posterior.density_kernel(points[:, :-3].T)[0].T
+        return self._posterior.density_kernel(points[:, POSITION].T)[0].T
 
     def _compare(
         self, numbers: AnyArray, rungs: AnyArray, points: Array, cpu_parts: Array, tolerance: float
@@ -74,12 +77,14 @@ class Comparison:
         errors = np.zeros(len(points))
         # A swap weighs a walker by the heat of the next colder rung too.
         for group in (numbers, rungs), (numbers, np.maximum(rungs - 1, 0)):
-            ours, theirs = (_tempered(p[:, -3:], self._heats[group]) for p in (points, cpu_parts))
+            ours, theirs = (
+                _tempered(p[:, DENSITY], self._heats[group]) for p in (points, cpu_parts)
+            )
             matters = np.maximum(ours, theirs) > self._floors[group]
             errors = np.maximum(errors, np.where(matters, np.abs(ours - theirs), 0))
         worst, kind = errors.argmax(), self._kind
         if errors[worst] > tolerance:
-            point = describe_point(self._posterior.model, points[worst, :-3])
+            point = describe_point(self._posterior.model, points[worst, POSITION])
             reason = (
                 f"at {point}, its {kind.precision} log density is off by {errors[worst]:.2g}, "
                 f"and may be off by {tolerance} at most"

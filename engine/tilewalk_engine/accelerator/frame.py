@@ -9,6 +9,7 @@ from tilewalk_engine.array_types import AnyArray, Array
 from tilewalk_engine.ellipsoid import Ellipsoid
 from tilewalk_engine.faults import Notice
 from tilewalk_engine.sampling.ensemble import Ensemble, Tuning
+from tilewalk_engine.state_rows import POSITION
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Frame:
         return np.ascontiguousarray(self.origin[:, None] + self.scale[:, None] * states)
 
     def tuning(self, tuning: Tuning) -> Tuning:
-        centre, scale = self.origin[:-3], self.scale[:-3]
+        centre, scale = self.origin[POSITION], self.scale[POSITION]
         parts = [
             Ellipsoid((part.centre - centre) / scale, part.factor / scale[:, None])
             for part in tuning.components

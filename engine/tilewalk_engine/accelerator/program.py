@@ -21,6 +21,7 @@ from tilewalk_engine.limits import Limits
 from tilewalk_engine.sampling.ensemble import Ensemble
 from tilewalk_engine.sampling.moves import MOVES
 from tilewalk_engine.sampling.moves.move import Given
+from tilewalk_engine.state_rows import DENSITY, DENSITY_ROWS, POSITION
 
 _NODES_FOR_A_NODE = 40  # that centring makes, counting those that it folds or never reads
 _CALL_NUMBERS = 2**18  # of state, over the steps of one call
@@ -64,7 +65,11 @@ class Program:
         self._tuned = {name: shape for name, shape in shapes.items() if name in read}
         # A short call is filled with idle steps, which cost as much as real ones.
         affordable = int(_CALL_SECONDS * kind.speed * PER_SECOND) // (walkers * posterior.work)
-        most = min(kind.most_iterations, affordable, _CALL_NUMBERS // (walkers * (dimensions + 3)))
+        most = min(
+            kind.most_iterations,
+            affordable,
+            _CALL_NUMBERS // (walkers * (dimensions + DENSITY_ROWS)),
+        )
         self.iterations = 1 << max(most, 1).bit_length() - 1
 
     def _density(self, posterior: Posterior) -> Node:
@@ -72,7 +77,9 @@ class Program:
         if self._kind.precision == "float64":
             return density
         origin, scale = self._frame.origin, self._frame.scale
-        density, origin[-3:] = centred(density, posterior.model.position, origin[:-3], scale[:-3])
+        density, origin[DENSITY] = centred(
+            density, posterior.model.position, origin[POSITION], scale[POSITION]
+        )
         return density
 
     def _proposal(self, name: str, tuned: dict[str, Node]) -> tuple[Node, Node]:

@@ -21,6 +21,7 @@ from tilewalk_engine.cpu.random_bits import threefry, to_uniform
 from tilewalk_engine.cpu.target import Target
 from tilewalk_engine.sampling.ensemble import Ensemble
 from tilewalk_engine.sampling.moves import MOVES
+from tilewalk_engine.state_rows import DENSITY_ROWS
 
 
 @cache
@@ -63,7 +64,10 @@ class Randoms:
     def inputs(self, ensembles: Sequence[Ensemble], steps: range) -> dict[str, AnyArray]:
         """The arguments of `tilewalk_ipu.step.Step.forward`, for each of `steps`."""
         rungs, rows, walkers = ensembles[0].state.shape
-        count, half = max(MOVES[name].uniforms(rows - 3) for name in self._moves), walkers // 2
+        count, half = (
+            max(MOVES[name].uniforms(rows - DENSITY_ROWS) for name in self._moves),
+            walkers // 2,
+        )
         batch = (len(ensembles) * rungs, half)
         choices = np.empty((len(steps), batch[0], 1), self._precision)
         uniforms = np.empty((len(steps), 2, count, *batch), self._precision)

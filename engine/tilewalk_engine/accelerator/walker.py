@@ -18,6 +18,7 @@ from tilewalk_engine.faults import Notice
 from tilewalk_engine.sampling.ensemble import Ensemble
 from tilewalk_engine.sampling.plan import Plan
 from tilewalk_engine.sampling.state import State
+from tilewalk_engine.state_rows import DENSITY, DENSITY_ROWS, POSITION
 from tilewalk_engine.stopwatch import Stopwatch
 from tilewalk_engine.streams import Purpose
 
@@ -106,7 +107,7 @@ class DeviceWalker(Walker):
         exact = link.kind.precision == "float64"
         with self.watch.timing("load"):
             frame = device.frame or (
-                Frame.plain(self.dimensions + 3) if exact else Frame.around(ensembles)
+                Frame.plain(self.dimensions + DENSITY_ROWS) if exact else Frame.around(ensembles)
             )
             program = Program(link.kind, posterior, ensembles, frame, self._plan.limits)
             randoms = Randoms(
@@ -157,7 +158,7 @@ def leave_device(posterior: Posterior, state: State, why: Unsuitable) -> None:
     if state.device.walkers is not None:
         for ensemble in state.ensembles:
             for rung in ensemble.state:
-                rung[-3:] = posterior.density_kernel(rung[:-3])[0]
+                rung[DENSITY] = posterior.density_kernel(rung[POSITION])[0]
     steps = state.record.steps if state.record else 0
     sequel = f"It went on from step {steps:,} on the CPU." if steps else "It ran on the CPU."
     state.device.frame = state.device.walkers = None

@@ -16,10 +16,9 @@ from tilewalk_engine.cpu import native, routines, vector_maths
 from tilewalk_engine.cpu.code import NOTHING, POINTER, REAL, WHOLE, Code, Value, Variable
 from tilewalk_engine.cpu.random_bits import threefry, to_uniform
 from tilewalk_engine.cpu.target import Target
+from tilewalk_engine.state_rows import DENSITY_ROWS
 
-# A walker's rows of state: its position, and then these.
-PRIOR, LIKELIHOOD, JACOBIAN = range(3)
-DENSITY_ROWS = 3
+PRIOR, LIKELIHOOD, JACOBIAN = range(DENSITY_ROWS)  # counted from the end of the position
 MOST_PARTNERS = 2
 OWN_UNIFORMS = 2  # to accept a move and a swap; those for partners, and the move's, follow
 

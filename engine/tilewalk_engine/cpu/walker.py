@@ -21,6 +21,7 @@ from tilewalk_engine.limits import Limits
 from tilewalk_engine.sampling.ensemble import Ensemble, Tuning
 from tilewalk_engine.sampling.moves import MOVES
 from tilewalk_engine.sampling.moves.move import Given, Move
+from tilewalk_engine.state_rows import DENSITY_ROWS, LOG_LIKELIHOOD, LOG_PRIOR
 from tilewalk_engine.stopwatch import Stopwatch
 
 _WORTH_SHARING = PER_SECOND // 100_000  # a block's work that outweighs waiting for another thread
@@ -115,7 +116,7 @@ class Walker:
                 trace[:, 0] if self.width == 2 * self.half else trace[:, 0].take(self.padding, -1)
             )
             self.posterior.values_kernel.map(cold, draws[:, number])
-            np.add(cold[:, -3], cold[:, -2], out=draws[:, number, -1])
+            np.add(cold[:, LOG_PRIOR], cold[:, LOG_LIKELIHOOD], out=draws[:, number, -1])
         return self.unpadded(draws)
 
     def unpadded(self, array: Array) -> Array:
@@ -152,9 +153,9 @@ class _Call:
             "move_tables": np.array([table.address for table in self._tables], np.int64),
             "schedule": ensemble.schedule(walker.seed, purpose, steps.start, len(steps)),
             "heats": np.ascontiguousarray(ensemble.heats),
-            "state": aligned_zeros(rungs, dimensions + 3, width),
+            "state": aligned_zeros(rungs, dimensions + DENSITY_ROWS, width),
             "trace": np.empty(
-                (steps.stop // gap - steps.start // gap, rungs, dimensions + 3, width)
+                (steps.stop // gap - steps.start // gap, rungs, dimensions + DENSITY_ROWS, width)
             ),
             "tallies": aligned_zeros(rungs, len(moves), dimensions + 1, width),
             "faults": np.zeros((2, dimensions + 1, width)),

@@ -41,14 +41,15 @@ def by_quantiles(heavy: AnyArray, moments: Moments, ranks: Ranks) -> AnyArray:
 
 
 def shortfall(
+    heavy: AnyArray,
+    moments: Moments,
+    ranks: Ranks | None,
+    *,
     target_ess: float,
     draws: int,
     thin: int,
     spare_steps: int,
     walkers: int,
-    heavy: AnyArray,
-    moments: Moments,
-    ranks: Ranks | None,
 ) -> Shortfall:
     """`walkers` counts all ensembles. Without `ranks`, only the cheap checks are made."""
     own = slice(len(heavy))

@@ -92,15 +92,26 @@ class _Sum:
                 if inner := self.of(rest, weight * data):
                     return lambda: inner() * scale
             case "where", (test, first, second) if is_literal(first, -np.inf):
-                broken = self._anywhere(test) if (weight > 0).all() else None
-                if broken and (inner := self.of(second, weight)):
-                    return lambda: maths.where(broken, first, inner())
+                return self._guarded(test, second, weight)
             case "log" | "log1p", (Node("add", _, (x, shift)),) if shift.value is not None:
-                # As in `xlogy`, which shifts only the rows that have no weight.
-                unshifted = not (weight * shift.value).any()
-                if unshifted and (inner := self.of(elementwise(node.operation, x), weight)):
-                    return lambda: maths.where(constant(weight.any()), inner(), 0)
+                return self._unshifted(node.operation, x, shift.value, weight)
         return None
+
+    def _guarded(self, test: Node, rest: Node, weight: AnyArray) -> Later | None:
+        """One row that is ruled out rules out the sum."""
+        if not (weight > 0).all() or not (broken := self._anywhere(test)):
+            return None
+        inner = self.of(rest, weight)
+        return inner and (lambda: maths.where(broken, -np.inf, inner()))
+
+    def _unshifted(
+        self, logarithm: str, x: Node, shift: AnyArray, weight: AnyArray
+    ) -> Later | None:
+        """For `xlogy`, which shifts only the rows that have no weight."""
+        if (weight * shift).any():
+            return None
+        inner = self.of(elementwise(logarithm, x), weight)
+        return inner and (lambda: maths.where(constant(weight.any()), inner(), 0))
 
     def _anywhere(self, test: Node) -> Node | None:
         """Whether any element passes a test of a scale's range, which its extremes decide."""

@@ -59,9 +59,16 @@ class Assessment:
         return self._rank(samples)
 
     def _shortfall(self, ranked: ranks.Ranks | None) -> checks.Shortfall:
-        target, record = self._plan.settings.target_ess, self._record
-        sizes = self.draws, record.thin, record.spare_steps, self._walkers
-        return checks.shortfall(target, *sizes, record.tails.heavy, self._moments, ranked)
+        return checks.shortfall(
+            self._record.tails.heavy,
+            self._moments,
+            ranked,
+            target_ess=self._plan.settings.target_ess,
+            draws=self.draws,
+            thin=self._record.thin,
+            spare_steps=self._record.spare_steps,
+            walkers=self._walkers,
+        )
 
     @cached_property
     def shortfall(self) -> checks.Shortfall:

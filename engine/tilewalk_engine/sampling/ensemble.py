@@ -7,6 +7,7 @@ import numpy as np
 from tilewalk_engine import streams
 from tilewalk_engine.array_types import AnyArray, Array, Shape
 from tilewalk_engine.ellipsoid import Ellipsoid
+from tilewalk_engine.state_rows import POSITION
 
 _ARMS_WEIGHT = 0.3
 
@@ -60,7 +61,7 @@ class Ensemble:
     @property
     def points(self) -> Array:
         """The cold rung's positions, as rows."""
-        return self.state[0, :-3].T
+        return self.state[0, POSITION].T
 
     def count(self, move: str, steps: int, tallies: Array) -> None:
         self.steps_taken[move] = self.steps_taken.get(move, 0) + steps

@@ -21,6 +21,7 @@ from tilewalk_engine.sampling.record import Record
 from tilewalk_engine.sampling.rescue import strays
 from tilewalk_engine.sampling.state import State
 from tilewalk_engine.search.arms import has_long_tail
+from tilewalk_engine.state_rows import LOG_LIKELIHOOD
 
 _STRIDE_WORK = PER_SECOND // 10
 _SPARE_WORK = 4 * PER_SECOND
@@ -99,7 +100,9 @@ class Phases:
         modes, evidence = len(state.search.modes.real), None
         heats = np.array([ensemble.heats for ensemble in state.ensembles])
         if heats[0, -1] == 0:
-            likelihoods = np.array([ensemble.state[:, -2] for ensemble in state.ensembles])
+            likelihoods = np.array(
+                [ensemble.state[:, LOG_LIKELIHOOD] for ensemble in state.ensembles]
+            )
             evidence = Evidence.begin(heats, likelihoods)
         step_work = self._walker.step_work(state.ensembles)
         walker_work = step_work / (plan.ensembles * plan.walkers)

@@ -13,6 +13,7 @@ from tilewalk_engine.diagnostics.evidence import Evidence
 from tilewalk_engine.diagnostics.series import Series
 from tilewalk_engine.diagnostics.tails import Tails
 from tilewalk_engine.search.modes import Mode
+from tilewalk_engine.state_rows import LOG_LIKELIHOOD, POSITION
 
 _UNTHINNED_STEPS = (1024, 2048)
 _UNTHINNED_DRAWS = 128
@@ -74,9 +75,9 @@ class Record:
             self.best = draws[row, ensemble, :, walker].copy()
         if self.crossings:
             for number, trace in enumerate(traces):
-                self.crossings.add(number, modes, trace[:, 0, :-3].swapaxes(1, 2))
+                self.crossings.add(number, modes, trace[:, 0, POSITION].swapaxes(1, 2))
         if self.evidence:
-            self.evidence.add(np.stack([trace[:, :, -2] for trace in traces], axis=1))
+            self.evidence.add(np.stack([trace[:, :, LOG_LIKELIHOOD] for trace in traces], axis=1))
 
 
 def _added(series: Series | None, draws: Array) -> Series:

@@ -8,6 +8,7 @@ from tilewalk_engine.sampling.ensemble import Ensemble
 from tilewalk_engine.sampling.start import depth, draw_in_modes
 from tilewalk_engine.search.climb import climb
 from tilewalk_engine.search.modes import Modes
+from tilewalk_engine.state_rows import DENSITY
 
 _NEGLIGIBLE_SHARE = 1e-3
 _CLIMBERS = 6
@@ -20,7 +21,7 @@ def _all_points(ensembles: list[Ensemble]) -> Array:
 def strays(ensembles: list[Ensemble], modes: Modes) -> AnyArray:
     """Marks the walkers that no real mode accounts for."""
     points = _all_points(ensembles)
-    heights = np.concatenate([ensemble.state[0, -3:].sum(axis=0) for ensemble in ensembles])
+    heights = np.concatenate([ensemble.state[0, DENSITY].sum(axis=0) for ensemble in ensembles])
     reach = depth(points.shape[1])
     homes = [mode.holds(points) & (np.abs(heights - mode.height) < reach) for mode in modes.real]
     return np.asarray(~np.any(homes, axis=0))

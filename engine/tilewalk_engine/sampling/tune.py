@@ -8,6 +8,7 @@ from tilewalk_engine.sampling.ensemble import Ensemble, Tuning
 from tilewalk_engine.sampling.fit import refit
 from tilewalk_engine.sampling.moves import MOVES
 from tilewalk_engine.search.modes import Mode
+from tilewalk_engine.state_rows import LOG_LIKELIHOOD, POSITION
 
 _DE_ACCEPTANCE = 0.22
 _GAUSSIAN_ACCEPTANCE = 0.6  # of `fitted`, which gets above 0.7 on a Gaussian of any size
@@ -52,17 +53,17 @@ def is_far_from_gaussian(ensembles: list[Ensemble]) -> bool:
 def tune(ensemble: Ensemble, trace: Array) -> None:
     """`trace` has the shape (records, rungs, dimensions + 3, walkers)."""
     for rung, tuning in enumerate(ensemble.tunings):
-        refit(tuning, trace[:, rung, :-3].swapaxes(1, 2))
+        refit(tuning, trace[:, rung, POSITION].swapaxes(1, 2))
         if (acceptance := _acceptance(ensemble, "de", rung)) is not None:
             change = np.clip(np.sqrt(acceptance / _DE_ACCEPTANCE), 0.5, 1.5)
             tuning.de_scale = float(np.clip(tuning.de_scale * change, 0.05, 1.2))
     if len(ensemble.heats) > 2:
-        ensemble.heats = ladder.respaced(ensemble.heats, trace[:, :, -2])
+        ensemble.heats = ladder.respaced(ensemble.heats, trace[:, :, LOG_LIKELIHOOD])
 
 
 def chosen_shares(ensemble: Ensemble, trace: Array) -> dict[str, float]:
     """Share the steps by each move's mean squared jump, in its worst coordinate."""
-    variances = trace[:, 0, :-3].var(axis=(0, 2))
+    variances = trace[:, 0, POSITION].var(axis=(0, 2))
     jumps = {
         name: np.nan_to_num(np.min(ensemble.tallies[name][0, :-1] / variances / steps), posinf=0)
         for name, steps in ensemble.steps_taken.items()

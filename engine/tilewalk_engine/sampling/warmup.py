@@ -18,6 +18,7 @@ from tilewalk_engine.sampling.plan import Plan
 from tilewalk_engine.sampling.rescue import rescue, strays
 from tilewalk_engine.search.arms import find_arms
 from tilewalk_engine.search.rounds import Search
+from tilewalk_engine.state_rows import LOG_LIKELIHOOD, POSITION
 
 _FIRST_WINDOW = 16
 _LEAST_STEPS, _LEAST_TEMPERED_STEPS = 48, 240
@@ -76,7 +77,9 @@ class Warmup:
             for ensemble, trace in zip(ensembles, traces, strict=True):
                 # With no prior to hold them, hot rungs may never settle.
                 rungs = slice(None if ensemble.heats[-1] == 0 else 1)
-                watched = np.concatenate([trace[:, 0, :-3], trace[:, rungs, -2]], axis=1)
+                watched = np.concatenate(
+                    [trace[:, 0, POSITION], trace[:, rungs, LOG_LIKELIHOOD]], axis=1
+                )
                 memory, drifts = tune.memory_and_drift(watched)
                 settled &= memory < _SETTLED_MEMORY and not drifts
                 memories.append(memory)

@@ -10,10 +10,11 @@ from tilewalk_engine.faults import Fault, Refusal
 
 from tilewalk_jobs import quotas
 from tilewalk_jobs.accounts import Caller, find
-from tilewalk_jobs.database import OUTAGES, Database, now
+from tilewalk_jobs.database import Database, now
 from tilewalk_jobs.datasets.archive import ARCHIVE_NAME, Contents, read_archive, write_archive
 from tilewalk_jobs.datasets.joining import joined, prefixed
 from tilewalk_jobs.errors import NotFound
+from tilewalk_jobs.housekeeping import removed_on_failure
 from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.spec import WithData
 from tilewalk_jobs.store import Folder
@@ -51,7 +52,7 @@ class Library:
             quotas.check_room(session, self._settings, caller.name, size)
         row.id = secrets.token_hex(10)
         folder = self._folder(row.id)
-        try:
+        with removed_on_failure(folder):
             with folder.writing(ARCHIVE_NAME) as file:
                 write_archive(file, contents)
                 size = file.tell()
@@ -59,11 +60,6 @@ class Library:
                 if not (earlier := _added_before(session, row)):
                     row.created_at = now(session)
                     quotas.add_owned(session, self._settings, row, caller.name, size)
-        except OUTAGES:
-            raise  # the commit may have gone through, so the file stays for housekeeping to judge
-        except Exception:
-            folder.remove()
-            raise
         if earlier:
             folder.remove()
         return earlier or row

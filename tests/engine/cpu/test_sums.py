@@ -39,6 +39,15 @@ def test_on_other_instruction_sets(target):
     check("\n".join(SUMS[1:6:2]), target)
 
 
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("rows", [2, 3, 4, 7, 4096, 4099, 8193])
+def test_an_unrolled_sum_counts_each_row_once(rows, target):
+    y = np.random.default_rng(0).integers(1, 1000, rows)  # whole numbers add up exactly
+    model = prepare("param a\ntarget += abs(y - a)", {"y": y})[0]
+    (density,) = Kernel([model.position], [model.density], target=target)(np.array([[-1.0]]))
+    assert density[1, 0] == (y + 1).sum()
+
+
 def check(statement, target):
     generator = np.random.default_rng(0)
     data = {"y": generator.normal(size=1501), "error": generator.uniform(0.5, 2, 1501)}

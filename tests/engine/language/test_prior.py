@@ -81,6 +81,16 @@ def test_a_prior_cut_where_scipy_underflows():
     assert follows(draws("param a in (5000, inf) ~ gamma(1, 1)"), stats.expon(5000).cdf)
 
 
+def test_a_mild_cut_needs_no_search_for_quantiles(monkeypatch):
+    monkeypatch.delattr("tilewalk_engine.language.drawing._quantile")
+    for seed in range(20):
+        model, fallback = (
+            build("param s in (8, inf) ~ student_t(3, 8, 10)"),
+            np.full((1, 500), np.nan),
+        )
+        assert np.isfinite(draw_positions(model, np.random.default_rng(seed), 500, fallback)).all()
+
+
 def test_children_are_drawn_given_their_parents():
     text = "param a[3]\nparam s ~ loguniform(1e-9, 1e9)\na[1:] ~ normal(0, s)\na[0] ~ uniform(0, s)"
     values = draws(text)

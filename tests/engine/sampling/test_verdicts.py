@@ -1,10 +1,13 @@
 """A job gives the right answer, or says that it has not converged and why."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import stats
+from tilewalk_engine.sampling import warmup
+from tilewalk_engine.sampling.state import decode
 
 from tests.engine import targets
 from tests.engine.fitting import assert_right, errors, fit
@@ -188,3 +191,21 @@ def test_the_summary_is_that_of_the_chain():
     log_prob = stats.norm.logpdf(data["y"], m * data["x"] + b, 0.5).sum(axis=1)
     np.testing.assert_allclose(result.chain.draws[:, :, -1].ravel(), log_prob, rtol=1e-11)
     assert result.report.summary["best"]["m"] == m[log_prob.argmax(), 0]
+
+
+def test_arms_are_sought_again_when_warm_up_changes_the_modes(monkeypatch):
+    searches, find_arms, rescue = [], warmup.find_arms, warmup.rescue
+
+    def counted(*arguments):
+        searches.append(arguments)
+        return find_arms(*arguments)
+
+    def rescue_that_finds_the_mode_anew(posterior, ensembles, modes, *rest):
+        if len(searches) == 1:
+            modes.found[0].extent = replace(modes.found[0].extent)
+        return rescue(posterior, ensembles, modes, *rest)
+
+    monkeypatch.setattr(warmup, "find_arms", counted)
+    monkeypatch.setattr(warmup, "rescue", rescue_that_finds_the_mode_anew)
+    result = fit(*targets.banana()[:2], steps=1, warmup=2032, ensembles=4)
+    assert decode(result.run.checkpoint()).ensembles[0].tunings[0].arms > 0
