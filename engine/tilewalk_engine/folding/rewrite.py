@@ -79,8 +79,7 @@ class _Sum:
             case "add" | "subtract", (left, right):
                 first = self.of(left, weight)
                 second = first and self.of(right, weight if node.operation == "add" else -weight)
-                if first and second:
-                    return lambda: first() + second()
+                return first and second and (lambda: first() + second())
             case "negative", (x,):
                 return self.of(x, -weight)
             case "multiply", (left, right) if left is right:
@@ -89,10 +88,10 @@ class _Sum:
                     return partial(_total_of_squares, form, self._shape, weight)
             case "multiply" | "divide", _ if split := self._reader.split_product(node):
                 rest, scale, data = split
-                if inner := self.of(rest, weight * data):
-                    return lambda: inner() * scale
-            case "where", (test, first, second) if is_literal(first, -np.inf):
-                return self._guarded(test, second, weight)
+                inner = self.of(rest, weight * data)
+                return inner and (lambda: inner() * scale)
+            case "where", (test, ruled_out, otherwise) if is_literal(ruled_out, -np.inf):
+                return self._guarded(test, otherwise, weight)
             case "log" | "log1p", (Node("add", _, (x, shift)),) if shift.value is not None:
                 return self._unshifted(node.operation, x, shift.value, weight)
         return None

@@ -11,10 +11,12 @@ import numpy as np
 
 from tilewalk_engine.array_types import AnyArray, Array
 from tilewalk_engine.cpu.posterior import Posterior
+from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.search import curvature
 from tilewalk_engine.search.noise import is_noise
 
-_LARGEST_HESSIAN = 256
+# BFGS alone leaves axes too rough for the `fitted` move. Between these sizes, the work decides.
+_ASSURED_HESSIAN, _LARGEST_HESSIAN, _HESSIAN_WORK = 256, 512, 3 * PER_SECOND
 _MOST_ITERATIONS = 120
 _COARSE_LENGTHS = 4.0 ** np.array([-12, -8, -5, -3, -2, -1, 0, 1, 2, 3, 5])
 _FINE_LENGTHS = 2.0 ** np.array([0, -1.4, -0.9, -0.4, 0.4, 0.9, 1.4])
@@ -41,6 +43,11 @@ class Climb:
 def work_of_a_point(posterior: Posterior) -> int:
     """An evaluation, and NumPy's share in preparing it."""
     return posterior.work + 150 * posterior.model.dimensions
+
+
+def _affords_hessians(posterior: Posterior, directions: int) -> bool:
+    cheap = directions**2 * work_of_a_point(posterior) <= _HESSIAN_WORK
+    return directions <= (_LARGEST_HESSIAN if cheap else _ASSURED_HESSIAN)
 
 
 def work_of_a_climb(posterior: Posterior) -> int:
@@ -77,7 +84,7 @@ def climb(
         axes, slope = axes * found.widths[:, None, :], found.slope / np.sqrt(found.size)
         turn = _bfgs(last_step[going] / found.widths, last_slope[going] * found.widths - slope)
         due = (stalls[going] > 0) | (iteration % (1 + directions // 4) == 0)
-        if directions <= _LARGEST_HESSIAN and due.any():
+        if _affords_hessians(posterior, directions) and due.any():
             part = curvature.Probe(*(array[due] for array in vars(found).values()))
             turn[due] = curvature.whitening(posterior, points[due], heights[due], axes[due], part)
         axes, slope = axes @ turn, np.einsum("ci,cij->cj", slope, turn)
