@@ -31,7 +31,7 @@ BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m
 
 bench: $(VENV)/.extra-bench
 	$(BENCH) benchmarks.throughput
-	$(BENCH) benchmarks.posteriors $(if $(CASES),--cases $(CASES))
+	$(BENCH) benchmarks.posteriors $(if $(CASES),--cases $(CASES)) $(if $(CHART),--chart $(CHART))
 	$(BENCH) benchmarks.scaling
 	$(BENCH) benchmarks.peak
 

@@ -76,6 +76,15 @@ def test_fewer_rows_than_columns():
     np.testing.assert_allclose(*evaluate([model.density, fold(model.density, Limits())], points))
 
 
+def test_a_coefficient_that_no_row_picks_may_be_nan():
+    model = model_of("y ~ normal(sqrt(b)[minimum(group, 1)], s)", 60)
+    folded = fold(model.density, Limits())
+    assert folded is not model.density
+    points = {model.position: np.array([[0, 1, 2, -1, 0.0]]).T}
+    found, expected = evaluate([folded, model.density], points)
+    np.testing.assert_allclose(found, expected, equal_nan=False)
+
+
 def far_from_zero(generator, x):
     return np.column_stack([x * 0 + 1, x, x**2]), np.array([2459000.5, 1e-3, 0]), 1e-4
 
@@ -100,7 +109,20 @@ def all_far(generator, x):
     return np.column_stack([x * 0 + 1, x + 2459000, x**2 + 1e5]), np.array([1e9, 0, 1]), 1e-3
 
 
+def held_far_from_the_best_fit(generator, x):
+    columns = np.column_stack([1.7e9 + 0.01 * x, x * 0 + 1, x > 0])
+    return columns, np.array([3e-9, 0, 0]), 1e-3, x
+
+
+def with_an_empty_and_a_repeated_column(generator, x):
+    t = 2459000 + 0.01 * x
+    columns = np.column_stack([x > 0, t**2, 0 * x, x**2, x**2, 0 * x + 1, t - 2459000])
+    return columns, np.array([0, 0, 0, 0, 0, 5, 1]), 1e-2
+
+
 DESIGNS = [
+    with_an_empty_and_a_repeated_column,
+    held_far_from_the_best_fit,
     far_from_zero, far_predictor, far_predictor_first, far_predictor_with_no_effect, all_far,
     collinear,
 ]  # fmt: skip
@@ -109,13 +131,13 @@ DESIGNS = [
 @pytest.mark.parametrize("design", DESIGNS)
 def test_as_accurate_as_the_plain_sum(design):
     generator = np.random.default_rng(0)
-    columns, truth, noise = design(generator, generator.normal(size=500))
-    y = generator.normal(columns @ truth, noise)
-    text = "param b[3]\ntarget += -((y - X @ b) * scale)**2"
+    columns, truth, noise, *misfit = design(generator, generator.normal(size=500))
+    y = generator.normal(columns @ truth + sum(misfit), noise)
+    text = f"param b[{len(truth)}]\ntarget += -((y - X @ b) * scale)**2"
     model = prepare(text, {"X": columns, "y": y, "scale": 1 / noise})[0]
     # Points of a posterior under a broad prior, which reach far along any weak direction.
-    triangle = np.linalg.qr(np.vstack([columns / noise, np.eye(3) / 1e3]), mode="r")
-    points = truth[:, None] + np.linalg.solve(triangle, generator.normal(size=(3, 48)))
+    triangle = np.linalg.qr(np.vstack([columns / noise, np.eye(len(truth)) / 1e3]), mode="r")
+    points = truth[:, None] + np.linalg.solve(triangle, generator.normal(size=(len(truth), 48)))
     rational = np.vectorize(Fraction, otypes=[object])
     residuals = (rational(y)[:, None] - rational(columns) @ rational(points)) * Fraction(1 / noise)
     exact = -(residuals**2).sum(axis=0).astype(float)
@@ -138,6 +160,7 @@ def test_as_accurate_as_the_plain_sum(design):
         "k > 0 ~ bernoulli(s)",
         "k >= 0 ~ bernoulli(s)",
         "y ~ gamma(s, 1)",
+        "target += where(s * (k / (k > 0)) < 1, -inf, -s * y)",
     ],
 )
 def test_arguments_at_and_past_the_edge_of_their_range(statement):

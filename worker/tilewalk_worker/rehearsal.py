@@ -1,5 +1,6 @@
 """Small jobs that an idle device runs once, so that real ones find the common code compiled."""
 
+import logging
 from collections.abc import Iterator
 
 from tilewalk_engine.chain import MemoryChain
@@ -13,9 +14,18 @@ from tilewalk_jobs.settings import Settings
 # The moves have one form of code for each of these dimensions. That of 3 serves all above it.
 _DIMENSIONS = (3, 2, 1)
 
+logger = logging.getLogger(__name__)
+
 
 def rehearse(settings: Settings) -> Iterator[bool]:
     """Yields after each stride, so that the caller can put a real job first."""
+    try:
+        yield from _strides(settings)
+    except Exception:  # a real job that meets the same trouble will report it
+        logger.warning("The rehearsal has failed, so first jobs compile longer.", exc_info=True)
+
+
+def _strides(settings: Settings) -> Iterator[bool]:
     limits = Limits()
     for dimensions in _DIMENSIONS:
         model = compile_model(f"param x[{dimensions}] ~ beta(9, 9)", {}, limits)

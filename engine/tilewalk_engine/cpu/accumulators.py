@@ -35,7 +35,7 @@ class Accumulator(ABC):
 class Plain(Accumulator):
     """Several sums take turns, so that an addition need not wait for the one before."""
 
-    def __init__(self, code: Code, turns: int = 2) -> None:
+    def __init__(self, code: Code, turns: int) -> None:
         super().__init__(code)
         self._sums = [self.sum, *(self._variable(0) for _ in range(turns - 1))]
 

@@ -176,9 +176,10 @@ class Sum:
         """Return the total, and the lanes in which it cannot be trusted."""
         emitter, code = self._emitter, self._emitter.code
         unrolled = self._rows_at_once()
-        plain = accumulators.Plain(code, max(2, unrolled))
+        turns = max(2, unrolled)
+        plain = accumulators.Plain(code, turns)
         shortcuts = {
-            p: accumulators.Squares(code, unrolled) if unrolled > 1 else p.kind(code)
+            p: p.kind(code, turns) if issubclass(p.kind, accumulators.Plain) else p.kind(code)
             for p in self._parts
             if p.kind is not accumulators.Plain
         }

@@ -1,9 +1,9 @@
 """Reduces a linear form's data to a few numbers, as accurately as the plain sum would treat it.
 
 Sums of products of columns would square their condition number, and lose a small residual beside
-a large offset. So squares go through a QR factor, and the coefficients are measured from their
-least-squares values. A column that those before it nearly explain, such as a date beside an
-intercept, is replaced by what they leave of it. Both subtractions are in extended precision.
+a large offset. So squares go through a QR factor. A column that those before it nearly explain,
+such as a date beside an intercept, is first replaced by what they leave of it, in extended
+precision. Coefficients are measured from their least-squares values, where that is safe.
 """
 
 import math
@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import qr
+from scipy.linalg import qr, solve_triangular
 
 from tilewalk_engine.array_types import AnyArray, Array, Shape
 from tilewalk_engine.folding.linear import Linear
@@ -19,7 +19,7 @@ from tilewalk_engine.folding.linear import Linear
 _CHUNK_NUMBERS = 2**17
 _SIGNIFICANT = 10  # standard errors
 _NEARLY_EXPLAINED, _WHOLLY_EXPLAINED = 1e-2, 1e-13  # the part of a column that is left
-_MOST_EXTENDED_PRODUCTS = 5 * 10**8  # a few seconds
+_MOST_PRECISE_PRODUCTS = 5 * 10**8  # a few seconds
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,10 @@ def _factorise(
 
 
 def _centre(triangle: Array, rows: int) -> Array:
-    """The least-squares values that are clearly not 0, and 0 for the others.
+    """The least-squares values, with 0 for any whose subtraction could round digits away.
 
-    Either way, a plausible coefficient is subtracted from its centre with no rounding.
+    Those are the values that may as well be 0, and those whose terms are larger than the data and
+    cancel each other: a prior may hold the coefficient far below such a value.
     """
     lengths = np.abs(triangle[:, :-1]).max(axis=0, initial=0)
     lengths[lengths == 0] = 1
@@ -76,22 +77,38 @@ def _centre(triangle: Array, rows: int) -> Array:
     inverse = right.T / np.maximum(sizes, _WHOLLY_EXPLAINED)
     values = inverse @ np.where(sizes > _WHOLLY_EXPLAINED, left.T @ triangle[:-1, -1], 0)
     errors = np.linalg.norm(inverse, axis=1) * abs(triangle[-1, -1]) / math.sqrt(rows)
-    return np.where(np.abs(values) > _SIGNIFICANT * errors, -values / lengths, 0)
+    modest = np.abs(values) < 2 * np.abs(triangle[:, -1]).max()
+    return np.where(modest & (np.abs(values) > _SIGNIFICANT * errors), -values / lengths, 0)
 
 
 def _shear(triangle: Array, centre: Array, rows: int) -> Array:
-    triangle = np.column_stack([triangle[:, :-1], triangle @ np.append(centre, 1)])
-    own = triangle.diagonal()
-    left = np.abs(own) / np.abs(triangle).max(axis=0)
-    neediest = np.argsort(left, kind="stable")[: _MOST_EXTENDED_PRODUCTS // (rows * len(own))]
-    replaced = np.isin(np.arange(len(own)), neediest) & (left < _NEARLY_EXPLAINED)
-    explaining = left[:, None] > _WHOLLY_EXPLAINED
-    ratios = np.where(explaining & replaced, triangle / own[:, None], 0)
-    return np.eye(len(own)) + np.triu(ratios, 1)
+    """Each replaced column's regression on those before it, as they stand after their own turn.
+
+    This is Gram-Schmidt, since Householder's factor hides what follows a repeated column.
+    """
+    columns = np.column_stack([triangle[:, :-1], triangle @ np.append(centre, 1)]).T
+    width = len(columns)
+    shear, basis, factor = np.eye(width), np.zeros((width, width)), np.eye(width)
+    affordable = _MOST_PRECISE_PRODUCTS // (rows * width)
+    for place, column in enumerate(columns):
+        explained = basis @ column
+        explained += basis @ (column - explained @ basis)  # twice is enough, even with cancellation
+        left = column - explained @ basis
+        size, whole = math.hypot(*left), math.hypot(*column)
+        if size < _NEARLY_EXPLAINED * whole and affordable:
+            shear[:, place] += solve_triangular(factor, explained, check_finite=False)
+            explained[:], affordable = 0, affordable - 1
+        if size > _WHOLLY_EXPLAINED * whole:
+            explained[place] = size
+            basis[place], factor[:, place] = left / size, explained
+    return shear
 
 
 def _precise_product(matrix: Array, vector: Array) -> Array:
-    """The leading halves of two numbers multiply exactly, and the rest is too small to matter."""
+    """The leading halves of two numbers multiply exactly, and the rest is too small to matter.
+
+    Where `longdouble` is only a double, the additions round as the plain sum's would.
+    """
     rows, factors = ((x.view(np.int64) & -(2**27)).view(np.float64) for x in (matrix, vector))
     rest = rows @ (vector - factors) + (matrix - rows) @ vector
     return np.asarray((rows * factors).sum(axis=1, dtype=np.longdouble) + rest, np.float64)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewalk_engine.array_types import AnyArray, Array, Shape
 from tilewalk_engine.faults import Fault
-from tilewalk_engine.folding.linear import Linear, LinearReader
+from tilewalk_engine.folding.linear import Linear, LinearReader, Term
 from tilewalk_engine.folding.reduction import reduce_data
 from tilewalk_engine.graph import arrays, maths
 from tilewalk_engine.graph.node import (
@@ -106,7 +106,7 @@ class _Sum:
     def _unshifted(
         self, logarithm: str, x: Node, shift: AnyArray, weight: AnyArray
     ) -> Later | None:
-        """For `xlogy`, which shifts only the rows that have no weight."""
+        """`xlogy(k, x)` is `k * log(x + (k == 0))`, so it shifts only rows of no weight."""
         if (weight * shift).any():
             return None
         inner = self.of(elementwise(logarithm, x), weight)
@@ -117,7 +117,8 @@ class _Sum:
         match test.operation, test.arguments:
             case "less" | "less_equal" | "equal", (x, limit) if limit.literal:
                 is_monotone = test.operation != "equal" or is_literal(limit, np.inf)
-                if is_monotone and (factor := self._reader.factor(x)):
+                factor = self._reader.factor(x) if is_monotone else None
+                if factor and np.isfinite(factor[1]).all():
                     scale, data = factor
                     extremes = scale * constant([data.min(), data.max()], uses_data=True)
                     passes = as_number(elementwise(test.operation, extremes, limit))
@@ -136,9 +137,17 @@ def _combined(form: Linear, shape: Shape, weight: AnyArray, squares: bool) -> No
     matrix = reduced.triangle if squares else reduced.totals[None]
     if not form.terms:
         return constant(matrix[:, -1], uses_data=True)
-    coefficients = arrays.concatenate([arrays.flatten(term.coefficients) for term in form.terms])
+    coefficients = arrays.concatenate([_used_coefficients(term) for term in form.terms])
     offsets = coefficients - constant(reduced.centre)
     return _affine(matrix, _affine(reduced.shear[:-1], offsets) if form.columns > 1 else offsets)
+
+
+def _used_coefficients(term: Term) -> Node:
+    """With 0 for those that no row picks: they may be NaN, and the plain sum never sees them."""
+    every = arrays.flatten(term.coefficients)
+    if term.matrix is not None or every.size == 1:
+        return every
+    return maths.where(constant(np.bincount(term.rows.ravel(), minlength=every.size) > 0), every, 0)
 
 
 def _affine(matrix: Array, vector: Node) -> Node:

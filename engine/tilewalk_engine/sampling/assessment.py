@@ -22,6 +22,7 @@ _RANKED_SAMPLES = 2**15
 _GLIMPSED_SAMPLES = 2**13  # for the summary of a job that is still running
 _LAST_ULPS, _NEAR_UNDERFLOW = 16, 1e-290
 _RESOLVED_TAU = 3  # in stored draws
+_TAUS_TO_MEASURE_ONE = 20
 
 
 def number(value: Any) -> float | None:
@@ -170,8 +171,10 @@ class Assessment:
         ess[heavy] = ranked.bulk_ess[heavy]
         tau = record.thin * self.draws * self._walkers / ess
         if record.unthinned:
-            fine = record.unthinned.count * self._walkers / record.unthinned.moments().ess
-            tau = np.where(tau < _RESOLVED_TAU * record.thin, np.minimum(tau, fine), tau)
+            steps = record.unthinned.count
+            fine = steps * self._walkers / record.unthinned.moments().ess
+            sound = (fine * _TAUS_TO_MEASURE_ONE < steps) | (steps == record.steps)
+            tau = np.where(sound & (tau < _RESOLVED_TAU * record.thin), np.minimum(tau, fine), tau)
         columns = {
             "mean": moments.mean,
             "sd": moments.sd,

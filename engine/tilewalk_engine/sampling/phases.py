@@ -123,9 +123,9 @@ class Phases:
     def sample(self, until: int) -> None:
         record = self._state.record
         assert record is not None
-        if record.steps < record.unthinned_steps:
-            until = min(until, record.unthinned_steps)
-        steps, walks = self._walk(streams.Purpose.SAMPLING, record.steps, until, record.gap)
+        if (gap := record.gap(self._plan.ensembles)) < record.thin:
+            until = min(until, record.unthinned_steps(self._plan.ensembles))
+        steps, walks = self._walk(streams.Purpose.SAMPLING, record.steps, until, gap)
         record.add(self._walker, self._state.search.modes.real, steps, walks, self._chain)
 
     def _walk(

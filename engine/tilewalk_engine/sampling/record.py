@@ -37,18 +37,13 @@ class Record:
     def draws(self) -> int:
         return self.steps // self.thin
 
-    @property
-    def unthinned_steps(self) -> int:
-        if self.thin == 1:
-            return 0
-        ensembles = len(self.unthinned.walker_sums) if self.unthinned else 1
+    def unthinned_steps(self, ensembles: int) -> int:
         least, most = _UNTHINNED_STEPS
-        wanted = max(_UNTHINNED_DRAWS * self.thin, least) * 2 // max(ensembles, 2)
-        return min(wanted, most)
+        wanted = max(_UNTHINNED_DRAWS * self.thin, least) // (2 if ensembles >= 4 else 1)
+        return min(wanted, most) if self.thin > 1 else 0
 
-    @property
-    def gap(self) -> int:
-        return 1 if self.steps < self.unthinned_steps else self.thin
+    def gap(self, ensembles: int) -> int:
+        return 1 if self.steps < self.unthinned_steps(ensembles) else self.thin
 
     def add(
         self, walker: Walker, modes: list[Mode], steps: int, walks: list[Walk], chain: Chain
@@ -57,7 +52,7 @@ class Record:
         traces = [walk.trace for walk in walks]
         draws, angles = walker.draws(traces), walker.posterior.model.angles
         smooth = unwrapped(draws, angles, angles.walls[0])
-        if self.gap < self.thin:
+        if self.gap(len(walks)) < self.thin:
             kept = slice((-1 - self.steps) % self.thin, None, self.thin)
             with walker.watch.timing("diagnose"):
                 self.unthinned = _added(self.unthinned, smooth)

@@ -46,7 +46,8 @@ class Modes:
     @property
     def shares(self) -> Array:
         log_masses = np.array([mode.log_mass for mode in self.found])
-        relative = np.exp(log_masses - log_masses.max())
+        highest = log_masses.max()  # which is infinite, on a spike that cannot be normalised
+        relative = np.where(log_masses == highest, 1, np.exp(log_masses - highest))
         return np.asarray(relative / relative.sum())
 
     @property

@@ -209,3 +209,15 @@ def test_arms_are_sought_again_when_warm_up_changes_the_modes(monkeypatch):
     monkeypatch.setattr(warmup, "rescue", rescue_that_finds_the_mode_anew)
     result = fit(*targets.banana()[:2], steps=1, warmup=2032, ensembles=4)
     assert decode(result.run.checkpoint()).ensembles[0].tunings[0].arms > 0
+
+
+def test_a_spike_of_infinite_mass_ends_unconverged():
+    text = "param s ~ halfnormal(2)\ntarget += -0.2 * logpdf(normal(0, s), y)"
+    assert "collapsed" in fit(text, {"y": [1, 2]}).warnings["not_converged"]
+
+
+@pytest.mark.parametrize(("ensembles", "walkers"), [(4, 32), (64, 8)])
+def test_thinning_does_not_change_tau(ensembles, walkers):
+    sampler = {"moves": "stretch", "steps": 4000, "ensembles": ensembles, "walkers": walkers}
+    whole, thinned = (fit("param x[2] ~ normal(0, 1)", **sampler, thin=n) for n in (1, 20))
+    assert thinned["x[0]"]["tau"] == pytest.approx(whole["x[0]"]["tau"], rel=0.25)
