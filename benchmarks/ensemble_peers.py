@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -114,22 +115,44 @@ def numpyro_forms(problem: Problem, walkers: int) -> Iterator[tuple[str, Sample]
 PEERS = {"emcee": emcee_forms, "NumPyro": numpyro_forms}
 
 
+@dataclass(frozen=True, order=True)
+class Form:
+    walkers: int
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.walkers} walkers, {self.name}"
+
+
+def _step_rate(sample: Sample, seconds: float) -> float:
+    sample(20)
+    steps, best = 20, 0.0
+    for _ in range(3):
+        begun = time.perf_counter()
+        taken = len(sample(steps))
+        best = max(best, taken / (time.perf_counter() - begun))
+        steps = max(20, int(best * seconds))
+    return best
+
+
 def best_rate(
     peer: str, problem: Problem, walker_counts: list[int], seconds: float
-) -> tuple[float, str]:
+) -> tuple[float, Form]:
     """Walker steps a second in the peer's fastest form, and that form."""
-    rates = []
-    for walkers in walker_counts:
-        for form, sample in PEERS[peer](problem, walkers):
-            sample(20)
-            steps, best = 20, 0.0
-            for _ in range(3):
-                begun = time.perf_counter()
-                taken = len(sample(steps))
-                best = max(best, taken / (time.perf_counter() - begun))
-                steps = max(20, int(best * seconds))
-            rates.append((best * walkers, f"{walkers} walkers, {form}"))
-    return max(rates)
+    return max(
+        (walkers * _step_rate(sample, seconds), Form(walkers, name))
+        for walkers in walker_counts
+        for name, sample in PEERS[peer](problem, walkers)
+    )
+
+
+def form_rate(peer: str, problem: Problem, form: Form, seconds: float) -> float:
+    """Walker steps a second, at best of three."""
+    return next(
+        form.walkers * _step_rate(sample, seconds)
+        for name, sample in PEERS[peer](problem, form.walkers)
+        if name == form.name
+    )
 
 
 def ess_of_a_walker_step(peer: str, problem: Problem) -> float:

@@ -1,11 +1,18 @@
-"""The effective sample size of the worst parameter, by ArviZ, whichever sampler made the draws."""
+"""Judges every sampler alike: medians of repeats, and ArviZ's ESS of the worst parameter."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import arviz
 import numpy as np
 
 SEEDS = (1, 2, 3)  # a figure is the median of a run with each
+
+
+def medians_in_turn(measures: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """Each round takes every measure once, so that a slow spell of the machine falls on all."""
+    figures = [[measure() for measure in measures.values()] for _ in range(rounds)]
+    return dict(zip(measures, np.median(figures, axis=0), strict=True))
 
 
 def _bulk(chains: Any) -> float:

@@ -1,13 +1,20 @@
 """How time and memory grow with threads, rows, walkers and steps."""
 
 import tracemalloc
+from functools import partial
 
 from benchmarks import engine, problems, tables
+from benchmarks.judging import medians_in_turn
 
 
 def _seconds(rows: int = 5_000, walkers: int = 128, steps: int = 200, threads: int = 1) -> float:
-    problem = problems.logistic(rows)
-    return min(engine.stretch_seconds(problem, walkers, steps, threads=threads) for _ in range(3))
+    return engine.stretch_seconds(problems.logistic(rows), walkers, steps, threads=threads)
+
+
+def _time_ratio(changed: dict[str, int], base: dict[str, int], rounds: int = 5) -> float:
+    timers = {"changed": partial(_seconds, **changed), "base": partial(_seconds, **base)}
+    seconds = medians_in_turn(timers, rounds)
+    return seconds["changed"] / seconds["base"]
 
 
 def _peak_bytes(rows: int) -> tuple[int, int]:
@@ -21,13 +28,13 @@ def _peak_bytes(rows: int) -> tuple[int, int]:
 
 
 def main() -> None:
-    base = _seconds()
     tables.print_head("Sampling `logistic`", ["Change", "Ratio"])
-    tables.print_row(["Speed on two threads, against one", base / _seconds(threads=2)])
-    tables.print_row(["Time for ten times the rows", _seconds(rows=50_000) / base])
-    tables.print_row(["Time for ten times the walkers", _seconds(walkers=1_280) / base])
-    tables.print_row(["Time for ten times the steps", _seconds(steps=2_000) / base])
-    large = _seconds(rows=1_000_000, steps=4) / _seconds(rows=100_000, steps=4)
+    # Many rounds, since a virtual machine's two processors may share one core for seconds on end.
+    speed = 1 / _time_ratio({"threads": 2}, {}, rounds=101)
+    tables.print_row(["Speed on two threads, against one", speed])
+    for size, tenfold in {"rows": 50_000, "walkers": 1_280, "steps": 2_000}.items():
+        tables.print_row([f"Time for ten times the {size}", _time_ratio({size: tenfold}, {})])
+    large = _time_ratio({"rows": 1_000_000, "steps": 4}, {"rows": 100_000, "steps": 4})
     tables.print_row(["Time for 1,000,000 rows, against 100,000", large])
     (small_peak, small_data), (peak, data) = _peak_bytes(20_000), _peak_bytes(200_000)
     growth = (peak - small_peak) / (data - small_data)
