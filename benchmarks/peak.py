@@ -18,7 +18,7 @@ _CHAINS, _ROUNDS = 3, 100_000
 # Multiplications, fused or not, for each row of data. Additions and the rest have other pipes.
 _MULTIPLICATIONS = {
     problems.gaussian: 1,
-    problems.logistic: 8 + 16,
+    problems.logistic: 8 + (11 if host().has("avx512f") else 16),
     problems.sinusoid: 21,
     problems.diamonds: 24 + 1,
 }

@@ -212,6 +212,29 @@ class Code:
         name = f"llvm.masked.gather.v{self.lanes}f64.v{self.lanes}p0"
         return self.call(name, self.reals, pointers, every_lane, self.constant(self.reals, 0))
 
+    def look_up(self, table: Sequence[int], places: Value) -> Value:
+        """`table[place % 16]` in each lane. Only for AVX-512: two registers hold the table."""
+        register = ir.VectorType(WHOLE, 8)
+        low, high = (ir.Constant(register, list(part)) for part in (table[:8], table[8:]))
+        found = [
+            self.call(
+                "llvm.x86.avx512.vpermi2var.q.512",
+                register,
+                low,
+                self._shuffled(places.raw, places.raw, range(first, first + 8)),
+                high,
+            ).raw
+            for first in range(0, self.lanes, 8)
+        ]
+        while len(found) > 1:
+            pairs = zip(found[::2], found[1::2], strict=True)
+            found = [self._shuffled(a, b, range(2 * a.type.count)) for a, b in pairs]
+        return Value(self, found[0])
+
+    def _shuffled(self, first: Any, second: Any, places: range) -> Any:
+        mask = ir.Constant(ir.VectorType(_INT32, len(places)), list(places))
+        return self.builder.shuffle_vector(first, second, mask)
+
     def stack_words(self, count: int) -> Value:
         with self.builder.goto_entry_block():
             words = self.builder.alloca(WHOLE, count)

@@ -22,6 +22,10 @@ _EXPM1_SHORT = (
     0.0013888888917213717, 0.00019841269863053618, 2.4801521295954376e-05, 2.7557268459997064e-06,
     2.7620088445409746e-07, 2.510038549551032e-08,
 )  # fmt: skip
+# and for |r| <= log(2) / 32
+_EXPM1_NARROW = (
+    0.5, 0.16666666665301144, 0.041666666664959766, 0.008333449724528355, 0.0013889034377693012,
+)  # fmt: skip
 # (2 atanh(s) / s - 2) / s², in s², for |s| <= 0.1716 and for |s| <= 1/3
 _ATANH_NARROW = (
     0.666666666666667, 0.39999999999899444, 0.2857142862600327, 0.22222211130259878,
@@ -45,6 +49,8 @@ _PI = (3.141592651605606, 1.9841871617964912e-09, -2.4354103497132157e-18, -5.88
 _ROUNDER = 1.5 * 2**52  # adding it rounds to a whole number, and leaves that in the low bits
 _ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
 _SMALLEST_NORMAL = 2.0**-1022
+# The mantissa of 2^(j / 16), less the bits that j itself leaves there.
+_SIXTEENTHS = [int((2 ** (j / 16) - 1) * 2**52) - (j << 48) for j in range(16)]
 
 
 def _fma(a: Value, b: Operand, c: Operand) -> Value:
@@ -104,8 +110,16 @@ def exp(x: Value) -> Value:
 def exp_of_negative(x: Value) -> Value:
     """A shorter way, for terms of a sum: it loses |x| ulp, and flushes subnormal results to 0."""
     x = _at_least(x, -709.1)
+    if x.code.target.has("avx512f"):
+        # With x = (16 k + j) log(2) / 16 + r, a table of 2^(j / 16) halves the polynomial.
+        shifted = _fma(x, 16 / math.log(2), _ROUNDER + 16 * 1023)
+        r = _fma(shifted - (_ROUNDER + 16 * 1023), -math.log(2) / 16, x)
+        power = x.code.look_up(_SIXTEENTHS, shifted.bits()) + (shifted.bits() << 48)
+        return _polynomial(r, (1, 1, *_EXPM1_NARROW)) * power.from_bits()
     shifted = _fma(x, 1 / math.log(2), _ROUNDER + 1023)
-    r = _fma(shifted - (_ROUNDER + 1023), -math.log(2), x)
+    k, r = shifted - (_ROUNDER + 1023), x
+    for piece in [math.log(2)] if x.code.target.fused else _LOG_2:
+        r = _fma(k, -piece, r)
     return _polynomial(r, (1, 1, *_EXPM1_SHORT)) * (shifted.bits() << 52).from_bits()
 
 

@@ -48,6 +48,16 @@ def test_an_unrolled_sum_counts_each_row_once(rows, target):
     assert density[1, 0] == (y + 1).sum()
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_logistic_term_keeps_its_digits(target):
+    model = prepare("param a\ny ~ bernoulli_logit(a)", {"y": [0, 0]})[0]
+    kernel = Kernel([model.position], [model.density], target=target)
+    a = np.concatenate([np.linspace(-700, 700, 4001), np.linspace(-2, 2, 4001)])
+    found, expected = kernel(a[None])[0][1], -2 * np.logaddexp(0, a)
+    assert np.all(abs(found - expected) <= (4 + abs(a)) * np.spacing(-expected))
+    assert kernel(np.array([[-709.2, -1e300]]))[0][1] == pytest.approx([0, 0], abs=1e-307)
+
+
 def check(statement, target):
     generator = np.random.default_rng(0)
     data = {"y": generator.normal(size=1501), "error": generator.uniform(0.5, 2, 1501)}
