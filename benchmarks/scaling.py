@@ -1,7 +1,12 @@
 """How time and memory grow with threads, rows, walkers and steps."""
 
+import timeit
 import tracemalloc
 from functools import partial
+
+import numpy as np
+from tilewalk_engine.cpu.kernel import Kernel
+from tilewalk_engine.cpu.threads import run_all
 
 from benchmarks import engine, problems, tables
 from benchmarks.judging import medians_in_turn
@@ -11,10 +16,27 @@ def _seconds(rows: int = 5_000, walkers: int = 128, steps: int = 200, threads: i
     return engine.stretch_seconds(problems.logistic(rows), walkers, steps, threads=threads)
 
 
-def _time_ratio(changed: dict[str, int], base: dict[str, int], rounds: int = 5) -> float:
+def _time_ratio(changed: dict[str, int], base: dict[str, int]) -> float:
     timers = {"changed": partial(_seconds, **changed), "base": partial(_seconds, **base)}
-    seconds = medians_in_turn(timers, rounds)
+    seconds = medians_in_turn(timers, rounds=5)
     return seconds["changed"] / seconds["base"]
+
+
+def _thread_speedups() -> list[float]:
+    """Of sampling, and of as many bare densities in two halves: the most that the machine gives."""
+    model = engine.compiled(problems.logistic())
+    kernel = Kernel([model.position], [model.density])
+    points = 0.3 * np.random.default_rng(0).standard_normal((100, model.dimensions, 128))
+    halves = [partial(kernel.map, points, np.empty((100, 3, 128))) for _ in range(2)]
+    timers = {}
+    for threads in (1, 2):
+        timers[f"sampling {threads}"] = partial(_seconds, threads=threads)
+        timers[f"bare {threads}"] = partial(
+            timeit.timeit, partial(run_all, halves, threads), number=1
+        )
+    # Many rounds, since a virtual machine's second processor can be slow for seconds on end.
+    seconds = medians_in_turn(timers, rounds=101)
+    return [seconds[f"{work} 1"] / seconds[f"{work} 2"] for work in ("sampling", "bare")]
 
 
 def _peak_bytes(rows: int) -> tuple[int, int]:
@@ -29,9 +51,9 @@ def _peak_bytes(rows: int) -> tuple[int, int]:
 
 def main() -> None:
     tables.print_head("Sampling `logistic`", ["Change", "Ratio"])
-    # Many rounds, since a virtual machine's two processors may share one core for seconds on end.
-    speed = 1 / _time_ratio({"threads": 2}, {}, rounds=101)
-    tables.print_row(["Speed on two threads, against one", speed])
+    sampling, bare = _thread_speedups()
+    tables.print_row(["Speed on two threads, against one", sampling])
+    tables.print_row(["The same for bare densities, with no barrier", bare])
     for size, tenfold in {"rows": 50_000, "walkers": 1_280, "steps": 2_000}.items():
         tables.print_row([f"Time for ten times the {size}", _time_ratio({size: tenfold}, {})])
     large = _time_ratio({"rows": 1_000_000, "steps": 4}, {"rows": 100_000, "steps": 4})
