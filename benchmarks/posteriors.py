@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import json
 import tempfile
 import time
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ import numpy as np
 import orjson
 
 from benchmarks import chart, judging, problems, stan, tables
+from benchmarks.cases import read_cases
 from benchmarks.engine import compiled
 from benchmarks.problems import Problem
 from tests.service.harness import Server
@@ -96,18 +96,6 @@ def stans(
     ]
 
 
-def _read_cases(folder: Path) -> Iterator[Problem]:
-    """Each case is a folder with model.tw and data.json, and maybe its own model.stan."""
-    for model in sorted(folder.glob("*/model.tw")):
-        case = model.parent
-        name = next((known for known in stan.PROGRAMS if case.name.startswith(known)), None)
-        own = case / "model.stan"
-        if name or own.exists():
-            data = json.loads((case / "data.json").read_text())
-            program = own.read_text() if own.exists() else None
-            yield Problem(name or case.name, model.read_text(), data, stan=program)
-
-
 _STANS = {"Stan": False, "Stan, `fast_math`": True}  # which, like Tilewalk, folds some sums
 _RATIOS = ["Ratio", "Ratio to `fast_math`"]
 
@@ -148,11 +136,12 @@ def _long_jobs(cases: list[Problem]) -> dict[str, dict[str, float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=Path, help=_read_cases.__doc__)
+    parser.add_argument("--cases", type=read_cases, help="a folder of cases, not simulated data")
     parser.add_argument("--chart", type=Path, help="where to draw ESS a second")
     arguments = parser.parse_args()
-    own = [make() for make in problems.POSTERIORS]
-    cases = list(_read_cases(arguments.cases)) if arguments.cases else own
+    if arguments.chart and not arguments.chart.parent.is_dir():
+        parser.error(f"There is no folder {arguments.chart.parent} for the chart. Create it first.")
+    cases = arguments.cases or [make() for make in problems.POSTERIORS]
     tables.print_machine(["tilewalk", "stanli", "arviz"])
     _default_jobs(cases)
     rates = _long_jobs(cases)

@@ -23,7 +23,7 @@ def _time_ratio(changed: dict[str, int], base: dict[str, int]) -> float:
 
 
 def _thread_speedups() -> list[float]:
-    """Of sampling, and of as many bare densities in two halves: the most that the machine gives."""
+    """Of sampling, and of as many bare densities in two halves, which wait for nothing."""
     model = engine.compiled(problems.logistic())
     kernel = Kernel([model.position], [model.density])
     points = 0.3 * np.random.default_rng(0).standard_normal((100, model.dimensions, 128))

@@ -1,8 +1,8 @@
 """Stan's NUTS, through stanli, with each model in its fastest form."""
 
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing import TimeoutError, get_context
 from typing import Any
@@ -79,13 +79,19 @@ class Fit:
     draws: Any  # (chains, draws, parameters)
 
 
+def _load_stan() -> None:
+    import stanli
+
+    stanli.Model(stan_code="parameters { real x; } model { x ~ std_normal(); }")
+
+
 def _sample(problem: Problem, metric: str, samples: int, fast_math: bool, seed: int) -> Fit:
     import stanli
 
     data = {name: np.asarray(value).tolist() for name, value in problem.data.items()}
-    shapes = [np.shape(value) for value in data.values() if np.ndim(value)]
-    data = {"N": shapes[0][0], "K": max(shapes, key=len)[-1]} | data
-    stanli.Model(stan_code="parameters { real x; } model { x ~ std_normal(); }")  # loads Stan
+    if not problem.stan:  # the sizes that `PROGRAMS` declare
+        shapes = [np.shape(value) for value in data.values() if np.ndim(value)]
+        data = {"N": shapes[0][0], "K": max(shapes, key=len)[-1]} | data
     begun = time.perf_counter()
     model = stanli.Model(
         stan_code=problem.stan or PROGRAMS[problem.name], data=data, fast_math=fast_math
@@ -103,11 +109,18 @@ def fits(
     patience = None
     for metric in metrics:
         runs: list[Fit] = []
-        with suppress(TimeoutError):
-            while len(runs) < len(SEEDS) and not (runs and runs[0].seconds > _STEADY_SECONDS):
-                with get_context("spawn").Pool(1) as process:  # so that nothing is cached
-                    arguments = problem, metric, samples, fast_math, SEEDS[len(runs)]
-                    runs.append(process.apply_async(_sample, arguments).get(patience))
+        for seed in SEEDS:
+            with get_context("spawn").Pool(1) as process:  # so that nothing is cached
+                process.apply(_load_stan)  # this takes seconds, which must not use up the patience
+                run = process.apply_async(_sample, (problem, metric, samples, fast_math, seed))
+                try:
+                    runs.append(run.get(patience))
+                except TimeoutError:
+                    mode = f"{metric}, fast_math={fast_math}"
+                    print(f"Stopped {problem.name} ({mode}) at {patience:.1f} s", file=sys.stderr)
+                    break
+            if runs[0].seconds > _STEADY_SECONDS:
+                break
         if runs:
             patience = 2 + _PATIENCE * runs[0].seconds
             yield runs

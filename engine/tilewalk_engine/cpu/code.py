@@ -214,6 +214,8 @@ class Code:
 
     def look_up(self, table: Sequence[int], places: Value) -> Value:
         """`table[place % 16]` in each lane. Only for AVX-512: two registers hold the table."""
+        assert self.target.has("avx512f")
+        assert len(table) == 16
         register = ir.VectorType(WHOLE, 8)
         low, high = (ir.Constant(register, list(part)) for part in (table[:8], table[8:]))
         found = [

@@ -108,7 +108,7 @@ def exp(x: Value) -> Value:
 
 
 def exp_of_negative(x: Value) -> Value:
-    """A shorter way, for terms of a sum: it loses |x| ulp, and flushes subnormal results to 0."""
+    """A shorter way, for terms of a sum: it loses |x| ulp, and the digits of subnormal results."""
     x = _at_least(x, -709.1)
     if x.code.target.has("avx512f"):
         # With x = (16 k + j) log(2) / 16 + r, a table of 2^(j / 16) halves the polynomial.

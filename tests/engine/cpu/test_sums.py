@@ -55,7 +55,7 @@ def test_a_logistic_term_keeps_its_digits(target):
     a = np.concatenate([np.linspace(-700, 700, 4001), np.linspace(-2, 2, 4001)])
     found, expected = kernel(a[None])[0][1], -2 * np.logaddexp(0, a)
     assert np.all(abs(found - expected) <= (4 + abs(a)) * np.spacing(-expected))
-    assert kernel(np.array([[-709.2, -1e300]]))[0][1] == pytest.approx([0, 0], abs=1e-307)
+    assert kernel(np.array([[-708.9, -709.2, -1e300]]))[0][1] == pytest.approx(0, abs=1e-307)
 
 
 def check(statement, target):
