@@ -36,6 +36,7 @@ class Emitter:
         self.in_memory: dict[Node, Memory] = {}
         self.known: ChainMap[Hashable, Value] = ChainMap()  # one map for each open loop
         self.reciprocals: dict[Node, Node] = {}  # of the divisors in the sum under way
+        self.triangular: set[Node] = set()  # stacks of matrices with zeros above the diagonal
         self.counters: dict[Node, Value] = {}  # of the model's own loops
 
     def prepare(self, node: Node, stored: bool) -> None:
@@ -74,6 +75,15 @@ class Emitter:
             if counters:
                 loops.enter_context(self.scope())
             yield counters
+
+    @contextmanager
+    def _to_diagonal(self, row: Value | None, axis: int) -> Iterator[dict[int, Value]]:
+        """As `loops`, along a row of a triangular matrix."""
+        if row is None:
+            yield {}
+        else:
+            with self.code.repeat(row + 1) as column, self.scope():
+                yield {axis: column}
 
     @contextmanager
     def every_index(self, node: Node) -> Iterator[Index]:
@@ -262,7 +272,12 @@ class Emitter:
         (operation, axes), (x,) = node.detail, node.arguments
         kept = dict(zip((a for a in range(x.ndim) if a not in axes), index, strict=True))
         total = Variable(self.code.constant(self.code.reals, _IDENTITIES[operation]))
-        with self.loops(x, axes) as counters:
+        loops = self.loops(x, axes)
+        if (operation, axes, x.operation) == ("add", (x.ndim - 1,), "multiply") and any(
+            factor in self.triangular and factor.shape == x.shape for factor in x.arguments
+        ):
+            loops = self._to_diagonal(kept[x.ndim - 2], x.ndim - 1)
+        with loops as counters:
             element = self._element(x, tuple(map((kept | counters).get, range(x.ndim))))
             total.set(OPERATIONS[operation](total.get(), element))
         return total.get()
@@ -270,7 +285,11 @@ class Emitter:
     def _matmul(self, node: Node, index: Index) -> Value:
         (left, right), (row, column) = node.arguments, index
         total = Variable(self.code.constant(self.code.reals, 0))
-        with self.loops(left, [1]) as counters:
+        loops = self.loops(left, [1])
+        stack = left.arguments[0] if left.operation == "reshape" else left
+        if stack in self.triangular and stack.shape[-1] == left.shape[1] > 1:
+            loops = self._to_diagonal(row and row % self.length(left, 1), 1)
+        with loops as counters:
             inner = counters.get(1)
             product = self._element(left, (row, inner)) * self._element(right, (inner, column))
             total.set(total.get() + product)

@@ -50,12 +50,14 @@ class Kernel:
         target: Target | None = None,
         lanes: int | None = None,
         cache: Path | None = None,
+        triangular: Sequence[Node] = (),
     ) -> None:
+        """Products skip the part above the diagonal of the inputs that are `triangular`."""
         target = target or host()
         self.lanes = lanes or target.lanes()
         self._inputs, self._outputs = inputs, outputs
         self._edges = [0, *accumulate(node.size for node in (*inputs, *outputs))]
-        lowered = lower(inputs, outputs, target, self.lanes)
+        lowered = lower(inputs, outputs, target, self.lanes, triangular)
         self._entries = lowered.table
         self._driver = load_driver(target, self.lanes, cache)
         self._library = _compiler.submit(

@@ -26,9 +26,16 @@ class Lowered:
     scratch_words: int
 
 
-def lower(inputs: Sequence[Node], outputs: Sequence[Node], target: Target, lanes: int) -> Lowered:
+def lower(
+    inputs: Sequence[Node],
+    outputs: Sequence[Node],
+    target: Target,
+    lanes: int,
+    triangular: Sequence[Node] = (),
+) -> Lowered:
     """Input nodes that are not among `inputs` are shared: all lanes see one array."""
     emitter = Emitter(target, lanes)
+    emitter.triangular.update(triangular)
     buffers = emitter.code.arguments[1]
     rows = [
         Rows(buffers.at(2 * place).load(POINTER), buffers.at(2 * place + 1).load(WHOLE))

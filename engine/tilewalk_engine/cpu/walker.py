@@ -55,7 +55,8 @@ def _move_kernel(
         tuned = {name: input_node(name, shape) for name, shape in shapes.items()}
         outputs = move.propose(Given(position, partners, uniforms, tuned))
     inputs = [position, *partners, uniforms]
-    return Kernel(inputs, outputs, target=target, lanes=lanes, cache=cache)
+    triangular = [tuned[name] for name in Tuning.TRIANGULAR]
+    return Kernel(inputs, outputs, target=target, lanes=lanes, cache=cache, triangular=triangular)
 
 
 class Walker:

@@ -1,6 +1,7 @@
 """One ensemble: its walkers on every rung, and what warm-up tunes for it."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -21,6 +22,8 @@ class Tuning:
     components: list[Ellipsoid]  # of the fitted proposal
     weights: Array
     arms: int = 0  # the last components, which are never refitted
+
+    TRIANGULAR: ClassVar = ("factors", "whiteners")  # of `arrays`: zero above the diagonal
 
     @staticmethod
     def shapes(dimensions: int, components: int) -> dict[str, Shape]:

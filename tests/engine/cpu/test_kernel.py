@@ -1,8 +1,13 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from tilewalk_engine.cpu import native
 from tilewalk_engine.cpu.kernel import Kernel
+from tilewalk_engine.graph.arrays import matmul, reduce, reshape
+from tilewalk_engine.graph.node import building, input_node
 from tilewalk_engine.graph.numpy_reader import evaluate
+from tilewalk_engine.limits import Limits
 
 from tests.engine import targets
 from tests.engine.cpu.instruction_sets import TARGETS
@@ -81,3 +86,21 @@ def test_the_cache_on_disk_outlives_the_process_and_survives_damage(tmp_path, mo
     for path in tmp_path.iterdir():
         path.write_bytes(path.read_bytes()[:-100])
     assert compiled_afresh()
+
+
+@pytest.mark.parametrize("stack", [1, 3])
+@pytest.mark.parametrize("size", [1, 2, 7])
+def test_products_never_read_above_the_diagonal_of_a_triangular_input(stack, size):
+    with building(Limits()):
+        x, matrices = input_node("x", (size,)), input_node("matrices", (stack, size, size))
+        products = [
+            matmul(reshape(matrices, (stack * size, size)), x),
+            reduce("add", matrices * x, -1),
+        ]
+    kernel = Kernel([x], products, triangular=[matrices])
+    generator = np.random.default_rng(0)
+    lower = np.tril(generator.normal(size=matrices.shape))
+    kernel.table = partial(kernel.table, {"matrices": np.where(lower, lower, np.nan)})
+    points = generator.normal(size=(size, 5))
+    for found in kernel(points):
+        np.testing.assert_allclose(found.reshape(stack, size, 5), lower @ points, rtol=1e-12)
