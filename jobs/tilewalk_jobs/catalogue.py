@@ -75,7 +75,7 @@ class Catalogue:
                     return earlier
         self.datasets.attach(spec, caller)
         job, plan = self._new_job(spec, caller)
-        job.idempotency_key, job.spec_digest, job.is_large = key, digest, is_large
+        job.idempotency_key, job.spec_digest, job.is_large = key or None, digest, is_large
         folder = JobFolder(self.settings, job.id)
         with removed_on_failure(folder):
             size = folder.create(posted, spec.used_of_datasets())

@@ -101,6 +101,13 @@ def test_drop_missing(server):
     assert server.npz(job["id"]) == server.npz(server.run(line(steps=10)))
 
 
+def test_an_empty_idempotency_key_is_no_key(server):
+    spec, key = {"model": "param a ~ normal(0, 1)"}, {"Idempotency-Key": ""}
+    replies = [server.http.post("/v1/jobs?wait=30", json=spec, headers=key) for _ in range(2)]
+    assert [reply.status_code for reply in replies] == [202, 202]
+    assert replies[0].json()["id"] != replies[1].json()["id"]
+
+
 def test_an_idempotency_key_makes_one_job(server):
     def post(spec):
         return server.http.post("/v1/jobs", json=spec, headers={"Idempotency-Key": "only-once"})
