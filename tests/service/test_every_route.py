@@ -8,6 +8,7 @@ import schemathesis
 from hypothesis import strategies
 
 from tests.service.harness import line, problem
+from tests.service.lab import Lab
 
 _OTHERS = {"kind": "corner", "ending": "png", "name": "cpu"}
 
@@ -54,12 +55,19 @@ def test_another_users_id_looks_like_none_at_all(shared_lab):
     shared_lab.admin.get("/metrics")
 
 
+@pytest.fixture
+def fuzzer(postgres, tmp_path):
+    """An admin of a lab with short chains, or it would extend one to gigabytes and read it."""
+    limits = {"slice_seconds": 0.1, "max_stored_bytes": 16 * 2**20}
+    with Lab(tmp_path, database_url=postgres.new_database(), **limits) as lab:
+        yield lab.user(lab.server(), "fuzzer", admin=True, device_hours=0.01)
+
+
 @pytest.mark.parametrize("examples", [5, pytest.param(100, marks=pytest.mark.long)])
-def test_schemathesis_finds_no_server_error(shared_lab, examples):
-    user = shared_lab.user(shared_lab.api, f"fuzzer{examples}", admin=True, device_hours=0.01)
-    ids, headers = owned_ids(user), dict(user.http.headers)
-    schema = schemathesis.openapi.from_url(f"{user.url}/openapi.json")
-    for method, path in operations(user):
+def test_schemathesis_finds_no_server_error(fuzzer, examples):
+    ids, headers = owned_ids(fuzzer), dict(fuzzer.http.headers)
+    schema = schemathesis.openapi.from_url(f"{fuzzer.url}/openapi.json")
+    for method, path in operations(fuzzer):
         modes = map(schema[path][method].as_strategy, schemathesis.GenerationMode)
 
         @hypothesis.settings(
@@ -79,5 +87,3 @@ def test_schemathesis_finds_no_server_error(shared_lab, examples):
             assert reply.status_code < 500, reply.text
 
         check()
-    for job in user.get("/v1/jobs", owner=f"fuzzer{examples}", limit=1000).json()["jobs"]:
-        user.http.delete(f"/v1/jobs/{job['id']}")
