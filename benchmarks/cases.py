@@ -5,7 +5,7 @@ from argparse import ArgumentTypeError
 from collections import Counter
 from pathlib import Path
 
-from tilewalk_engine.faults import Refusal
+from tilewalk_engine.common.faults import Refusal
 
 from benchmarks import engine, stan
 from benchmarks.problems import Problem

@@ -8,9 +8,9 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from multiprocessing import get_context
 
-from tilewalk_engine.accelerator.kinds import KINDS
-from tilewalk_engine.accelerator.link import Link
-from tilewalk_engine.accelerator.trouble import DeviceTrouble
+from tilewalk_engine.backends.accelerator.kinds import KINDS
+from tilewalk_engine.backends.accelerator.link import Link
+from tilewalk_engine.backends.accelerator.trouble import DeviceTrouble
 
 from benchmarks import engine, problems, tables
 from benchmarks.ensemble_peers import best_rate

@@ -5,8 +5,8 @@ import tracemalloc
 from functools import partial
 
 import numpy as np
-from tilewalk_engine.cpu.kernel import Kernel
-from tilewalk_engine.cpu.threads import run_all
+from tilewalk_engine.backends.cpu.kernel import Kernel
+from tilewalk_engine.backends.cpu.threads import run_all
 
 from benchmarks import engine, problems, tables
 from benchmarks.judging import medians_in_turn

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from tilewalk_engine.cpu.target import host
+from tilewalk_engine.backends.cpu.target import host
 
 from benchmarks.engine import CORES
 

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel, Field
-from tilewalk_engine.faults import Notice
+from tilewalk_engine.common.faults import Notice
 from tilewalk_jobs.placement import stranded
 from tilewalk_jobs.tables import ACTIVE, Job, Status
 

@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 from sqlalchemy import ColumnElement, and_, or_, select
 from sqlalchemy.orm import Session
-from tilewalk_engine.faults import Notice
+from tilewalk_engine.common.faults import Notice
 
 from tilewalk_jobs import quotas, shares
 from tilewalk_jobs.database import Database, now

@@ -17,7 +17,7 @@ from pydantic import (
     field_validator,
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
-from tilewalk_engine.limits import Limits
+from tilewalk_engine.common.limits import Limits
 
 from tilewalk_jobs.errors import SetupError
 

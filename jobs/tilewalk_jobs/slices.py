@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tilewalk_engine.report import Report
+from tilewalk_engine.run.report import Report
 
 SEGMENT_FORMAT = 1
 

@@ -1,8 +1,8 @@
 """Takes the same steps, from the same checkpoint, on the CPU and on a device."""
 
 import numpy as np
-from tilewalk_engine.sampling.run import Run
-from tilewalk_engine.sampling.state import decode
+from tilewalk_engine.run.run import Run
+from tilewalk_engine.run.state import decode
 
 from tests.engine.fitting import MemoryChain, finish, prepare
 

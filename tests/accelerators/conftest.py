@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 import torch
-from tilewalk_engine.accelerator.kinds import KINDS
-from tilewalk_engine.accelerator.link import Link
+from tilewalk_engine.backends.accelerator.kinds import KINDS
+from tilewalk_engine.backends.accelerator.link import Link
 
 from tests.accelerators.pythons import KERNEL_PYTHON, SDK_PYTHON, SIMULATED, double_environment
 

@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from tilewalk_engine.accelerator.link import KEEP_FREED_MEMORY
+from tilewalk_engine.backends.accelerator.link import KEEP_FREED_MEMORY
 
 KERNEL_PYTHON = os.environ.get("KERNEL_PYTHON", sys.executable)  # `make test-kernel` sets it
 SDK_PYTHON = os.environ.get("TILEWALK_IPU_PYTHON")

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from tilewalk_engine.accelerator.kinds import KINDS
+from tilewalk_engine.backends.accelerator.kinds import KINDS
 from tilewalk_ipu import cuda
 from tilewalk_ipu.runner import Runner, one_by_one
 from tilewalk_ipu.session import Session

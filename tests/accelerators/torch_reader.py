@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import torch
-from tilewalk_engine.accelerator.plain import describe
+from tilewalk_engine.backends.accelerator.plain import describe
 from tilewalk_ipu.reader import Reader, constant_shapes
 
 

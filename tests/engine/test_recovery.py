@@ -7,9 +7,9 @@ that. A truth must be within four posterior sds.
 import numpy as np
 import pytest
 from scipy import integrate, special, stats
-from tilewalk_engine.faults import Refusal
-from tilewalk_engine.limits import Limits
-from tilewalk_engine.predictive import predict
+from tilewalk_engine.common.faults import Refusal
+from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.model.predictive import predict
 
 from tests.engine.fitting import errors, fit, prepare
 

@@ -15,7 +15,7 @@ import tilewalk
 from matplotlib.figure import Figure
 from tilewalk_api.exports import as_emcee, as_netcdf
 from tilewalk_api.exports.selection import select
-from tilewalk_engine.limits import Limits
+from tilewalk_engine.common.limits import Limits
 from tilewalk_jobs.spec import JobSpec
 
 from tests.service.harness import LINE_DATA, LINE_MODEL, line, problem

@@ -8,7 +8,7 @@ from PIL import Image
 from tilewalk_api.plots.corner import estimate
 from tilewalk_api.plots.fit_numbers import fit_panels
 from tilewalk_api.plots.style import Scale
-from tilewalk_engine.limits import Limits
+from tilewalk_engine.common.limits import Limits
 from tilewalk_jobs.spec import ModelSpec
 
 from tests.service.harness import LINE_DATA, LINE_MODEL, problem

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tilewalk_api.readers import read_file, table
 from tilewalk_api.readers.reading import ReadOptions, identifier
-from tilewalk_engine.faults import Fault
+from tilewalk_engine.common.faults import Fault
 from tilewalk_jobs.datasets.archive import as_cells
 from tilewalk_jobs.settings import Settings
 

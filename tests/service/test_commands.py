@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from tilewalk.commands import main
 from tilewalk.commands.run import run as run_command
 from tilewalk.digits import rounded
-from tilewalk_engine.settings import SamplerSettings
+from tilewalk_engine.run.settings import SamplerSettings
 
 from tests.service.harness import (
     LINE_DATA,

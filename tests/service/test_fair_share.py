@@ -5,7 +5,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from tilewalk_engine.report import Report
+from tilewalk_engine.run.report import Report
 from tilewalk_jobs.accounts import Caller
 from tilewalk_jobs.leases import Leases
 from tilewalk_jobs.slices import Slice

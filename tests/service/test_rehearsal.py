@@ -1,5 +1,5 @@
 import pytest
-from tilewalk_engine.cpu import native
+from tilewalk_engine.backends.cpu import native
 from tilewalk_jobs.settings import Settings
 from tilewalk_worker.rehearsal import rehearse
 

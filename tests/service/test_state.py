@@ -8,7 +8,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import insert, select, text, update
-from tilewalk_engine.report import Report
+from tilewalk_engine.run.report import Report
 from tilewalk_jobs.chains import StoredChain
 from tilewalk_jobs.database import OUTAGES, Database
 from tilewalk_jobs.errors import Conflict, SetupError

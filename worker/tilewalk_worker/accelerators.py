@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from tilewalk_engine.accelerator.kinds import KINDS
-from tilewalk_engine.accelerator.link import Link
+from tilewalk_engine.backends.accelerator.kinds import KINDS
+from tilewalk_engine.backends.accelerator.link import Link
 from tilewalk_jobs.settings import Settings
 
 from tilewalk_worker.device_name import DeviceName

@@ -14,12 +14,15 @@ from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 
-from tilewalk_engine.accelerator.link import Link
-from tilewalk_engine.accelerator.trouble import DeviceTrouble, Unsuitable
-from tilewalk_engine.cpu.kernel import warm_up
-from tilewalk_engine.faults import Notice, Refusal, RunFailure
-from tilewalk_engine.sampling.plan import make_plan
-from tilewalk_engine.sampling.run import Run
+from tilewalk_engine.backends.accelerator.link import Link
+from tilewalk_engine.backends.accelerator.trouble import DeviceTrouble
+from tilewalk_engine.backends.accelerator.trouble import Unsuitable
+from tilewalk_engine.backends.cpu.kernel import warm_up
+from tilewalk_engine.common.faults import Notice
+from tilewalk_engine.common.faults import Refusal
+from tilewalk_engine.common.faults import RunFailure
+from tilewalk_engine.run.plan import make_plan
+from tilewalk_engine.run.run import Run
 from tilewalk_jobs.chains import StoredChain
 from tilewalk_jobs.errors import Conflict
 from tilewalk_jobs.logs import configure_logging

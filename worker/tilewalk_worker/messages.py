@@ -7,7 +7,7 @@ ready, or with the reason why it cannot be. Then each `Order` gets one `Outcome`
 from typing import Literal
 
 from pydantic import BaseModel, TypeAdapter
-from tilewalk_engine.faults import Notice
+from tilewalk_engine.common.faults import Notice
 from tilewalk_jobs.slices import Lease, Segment, Slice
 
 

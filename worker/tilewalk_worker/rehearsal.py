@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Iterator
 
-from tilewalk_engine.chain import MemoryChain
-from tilewalk_engine.language.compiler import compile_model
-from tilewalk_engine.limits import Limits
-from tilewalk_engine.sampling.plan import make_plan
-from tilewalk_engine.sampling.run import Run
-from tilewalk_engine.settings import SamplerSettings
+from tilewalk_engine.common.chain import MemoryChain
+from tilewalk_engine.languages.tw.compiler import compile_model
+from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.run.plan import make_plan
+from tilewalk_engine.run.run import Run
+from tilewalk_engine.run.settings import SamplerSettings
 from tilewalk_jobs.settings import Settings
 
 # The moves have one form of code for each of these dimensions. That of 3 serves all above it.

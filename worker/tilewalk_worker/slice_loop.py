@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from tilewalk_engine.faults import Notice
+from tilewalk_engine.common.faults import Notice
 from tilewalk_jobs.database import OUTAGES, cause
 from tilewalk_jobs.leases import LeaseLost, Leases
 from tilewalk_jobs.settings import Settings

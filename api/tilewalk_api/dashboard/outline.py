@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from functools import partial
 
-from tilewalk_engine.angles import Angles
+from tilewalk_engine.model.angles import Angles
 from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.tables import Job
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from tilewalk_engine.array_types import Array
-from tilewalk_engine.chain import Chain
+from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.common.chain import Chain
 from tilewalk_engine.diagnostics.circular import CentredChain
 from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.tables import Job

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from tilewalk_engine.faults import suggestion
+from tilewalk_engine.common.faults import suggestion
 from tilewalk_engine.graph.node import Node
-from tilewalk_engine.model import Model
+from tilewalk_engine.model.model import Model
 from tilewalk_jobs.chains import Draws, StoredChain
 
 from tilewalk_api.errors import http_error

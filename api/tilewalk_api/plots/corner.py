@@ -6,7 +6,7 @@ import math
 import corner
 import numpy as np
 from matplotlib.figure import Figure
-from tilewalk_engine.faults import listing
+from tilewalk_engine.common.faults import listing
 
 from tilewalk_api.plots.sample import sample_points
 from tilewalk_api.plots.style import INK, Scale, Subject, nothing_to_draw, shown_range

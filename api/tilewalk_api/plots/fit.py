@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from tilewalk_engine.array_types import Array
+from tilewalk_engine.common.array_types import Array
 
 from tilewalk_api.plots.fit_numbers import Band, Panel, fit_panels
 from tilewalk_api.plots.style import INK, Scale, Subject, as_text

@@ -1,7 +1,7 @@
 """Warnings about what reads without a fault, but may not be what the file's author meant."""
 
 import numpy as np
-from tilewalk_engine.array_types import Array
+from tilewalk_engine.common.array_types import Array
 
 from tilewalk_api.readers.cells import is_number
 from tilewalk_api.readers.reading import Reading

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tilewalk_engine.faults import Fault
+from tilewalk_engine.common.faults import Fault
 
 from tilewalk_api.readers.cells import MISSING, is_number
 from tilewalk_api.readers.reading import ReadOptions, counted, fault, quoted

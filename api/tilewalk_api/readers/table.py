@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
-from tilewalk_engine.array_types import Array
-from tilewalk_engine.data import Variable
+from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.model.data import Variable
 
 from tilewalk_api.readers.cells import FALSE, MISSING, TRUE, Notation, find_notation
 from tilewalk_api.readers.doubts import warn_of_placeholder, warn_of_rounding

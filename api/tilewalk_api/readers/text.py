@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain, islice
 from typing import IO, NamedTuple
 
-from tilewalk_engine.faults import Fault
+from tilewalk_engine.common.faults import Fault
 
 from tilewalk_api.readers.doubts import is_like_row
 from tilewalk_api.readers.layout import Layout, Row, Sample

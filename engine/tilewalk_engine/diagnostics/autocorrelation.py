@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import fft
 
-from tilewalk_engine.array_types import Array
+from tilewalk_engine.common.array_types import Array
 
 LEAST_LENGTH = 4
 

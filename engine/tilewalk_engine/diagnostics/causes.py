@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from tilewalk_engine.array_types import Shape
-from tilewalk_engine.chain import Chain
+from tilewalk_engine.common.array_types import Shape
+from tilewalk_engine.common.chain import Chain
 from tilewalk_engine.diagnostics.checks import Shortfall
-from tilewalk_engine.diagnostics.ranks import for_each_value, normalised
-from tilewalk_engine.faults import Notice
-from tilewalk_engine.model import Model
+from tilewalk_engine.diagnostics.ranks import for_each_value
+from tilewalk_engine.diagnostics.ranks import normalised
+from tilewalk_engine.common.faults import Notice
+from tilewalk_engine.model.model import Model
 
 _MANY_DIMENSIONS = 40
 _FUNNEL_CORRELATION = 0.5

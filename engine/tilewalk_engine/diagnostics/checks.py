@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tilewalk_engine.array_types import AnyArray
+from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.diagnostics.ranks import Ranks
 from tilewalk_engine.diagnostics.series import Moments
-from tilewalk_engine.settings import DEFAULT_TARGET_ESS
+from tilewalk_engine.run.settings import DEFAULT_TARGET_ESS
 
 MAX_RHAT = 1.01
 _SD_ERROR = 0.02

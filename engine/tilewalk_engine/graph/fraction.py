@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewalk_engine.array_types import AnyArray
+from tilewalk_engine.common.array_types import AnyArray
 
 # It takes about the cube root of the lesser of a and b, times ten. Unfinished, it is NaN.
 MOST_TERMS = 20_000

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from tilewalk_engine.array_types import AnyArray
+from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.graph.node import Node
 
 

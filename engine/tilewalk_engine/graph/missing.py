@@ -11,8 +11,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tilewalk_engine.array_types import AnyArray, Shape
-from tilewalk_engine.graph.primitives import ELEMENTWISE, compute
+from tilewalk_engine.common.array_types import AnyArray
+from tilewalk_engine.common.array_types import Shape
+from tilewalk_engine.graph.primitives import ELEMENTWISE
+from tilewalk_engine.graph.primitives import compute
 
 
 class Operand(Protocol):

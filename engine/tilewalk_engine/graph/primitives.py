@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg, special
 
-from tilewalk_engine.array_types import AnyArray
+from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.graph.fraction import beta_fraction
 
 _SMALL_MATRIX = 16  # up to this size, many matrices are quicker together than each by LAPACK

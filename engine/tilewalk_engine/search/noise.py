@@ -6,8 +6,9 @@ Its random highs would outweigh the real peak, so the search keeps away from the
 
 import numpy as np
 
-from tilewalk_engine.array_types import AnyArray, Array
-from tilewalk_engine.cpu.posterior import Posterior
+from tilewalk_engine.common.array_types import AnyArray
+from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.backends.cpu.posterior import Posterior
 
 _ULPS = np.array([-5, -2, 3, 7])[:, None, None]
 

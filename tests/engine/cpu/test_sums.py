@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
-from tilewalk_engine.cpu.kernel import Kernel
-from tilewalk_engine.cpu.lowering import lower
-from tilewalk_engine.cpu.target import host
+from tilewalk_engine.backends.cpu.kernel import Kernel
+from tilewalk_engine.backends.cpu.lowering import lower
+from tilewalk_engine.backends.cpu.target import host
 from tilewalk_engine.graph.numpy_reader import evaluate
 
 from tests.engine.cpu.instruction_sets import TARGETS

@@ -7,7 +7,7 @@ from scipy.signal import lfilter
 from tilewalk_engine.diagnostics.autocorrelation import variance_of_mean
 from tilewalk_engine.diagnostics.ranks import rank_statistics
 from tilewalk_engine.diagnostics.series import Series
-from tilewalk_engine.sampling.stopping import next_check
+from tilewalk_engine.run.stopping import next_check
 
 from tests.engine.fitting import MemoryChain
 

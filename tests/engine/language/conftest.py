@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tilewalk_engine.cpu.kernel import Kernel
+from tilewalk_engine.backends.cpu.kernel import Kernel
 from tilewalk_engine.graph import numpy_reader
 
 from tests.engine.language.models import build

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from scipy import stats
-from tilewalk_engine.coordinates import to_points
+from tilewalk_engine.model.coordinates import to_points
 from tilewalk_engine.graph.numpy_reader import evaluate
-from tilewalk_engine.prior import improper_parameters
+from tilewalk_engine.model.prior import improper_parameters
 
 from tests.engine.language.models import build, fault
 from tests.engine.language.references import assert_agrees, follows

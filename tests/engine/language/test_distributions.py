@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from mpmath import exp, log, log1p, loggamma, pi
 from scipy import stats
-from tilewalk_engine.language.families import FAMILIES
+from tilewalk_engine.model.distributions.families import FAMILIES
 
 from tests.engine.language.models import build
 from tests.engine.language.references import DISCRETE, REFERENCES, assert_agrees, example

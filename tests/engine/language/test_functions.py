@@ -4,7 +4,7 @@ import re
 import numpy as np
 import pytest
 from scipy import integrate, special
-from tilewalk_engine.language.functions import FUNCTIONS
+from tilewalk_engine.model.functions import FUNCTIONS
 
 from tests.engine.language.references import assert_agrees
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 from tilewalk_engine.graph.numpy_reader import evaluate
-from tilewalk_engine.prior import draw_positions, improper_parameters
+from tilewalk_engine.model.prior import draw_positions
+from tilewalk_engine.model.prior import improper_parameters
 
 from tests.engine.language.models import build
 from tests.engine.language.references import CONTINUOUS, example, follows
@@ -82,7 +83,7 @@ def test_a_prior_cut_where_scipy_underflows():
 
 
 def test_a_mild_cut_needs_no_search_for_quantiles(monkeypatch):
-    monkeypatch.delattr("tilewalk_engine.language.drawing._quantile")
+    monkeypatch.delattr("tilewalk_engine.model.distributions.drawing._quantile")
     for seed in range(20):
         model, fallback = (
             build("param s in (8, inf) ~ student_t(3, 8, 10)"),

@@ -6,7 +6,7 @@ import mpmath
 import numpy as np
 import pytest
 from scipy import special, stats
-from tilewalk_engine.language.families import FAMILIES
+from tilewalk_engine.model.distributions.families import FAMILIES
 
 from tests.engine.language.models import build, fault
 from tests.engine.language.references import DISCRETE, REFERENCES, assert_agrees, example, follows

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from tilewalk_engine.faults import Refusal
+from tilewalk_engine.common.faults import Refusal
 from tilewalk_engine.graph.numpy_reader import evaluate
-from tilewalk_engine.language.families import FAMILIES
-from tilewalk_engine.language.functions import FUNCTIONS
-from tilewalk_engine.language.replay import Replay
-from tilewalk_engine.limits import Limits
-from tilewalk_engine.prior import draw_positions
+from tilewalk_engine.model.distributions.families import FAMILIES
+from tilewalk_engine.model.functions import FUNCTIONS
+from tilewalk_engine.languages.tw.replay import Replay
+from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.model.prior import draw_positions
 
 from tests.engine.language.models import build, fault
 

@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 import pytest
-from tilewalk_engine.faults import Refusal
-from tilewalk_engine.limits import Limits
+from tilewalk_engine.common.faults import Refusal
+from tilewalk_engine.common.limits import Limits
 
 from tests.engine import targets
 from tests.engine.fitting import fit, prepare

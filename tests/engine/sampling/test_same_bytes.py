@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from tilewalk_engine.sampling.run import Run
+from tilewalk_engine.run.run import Run
 
 from tests.engine import targets
 from tests.engine.fitting import MemoryChain, finish, fit, prepare

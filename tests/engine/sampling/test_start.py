@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy import stats
-from tilewalk_engine.faults import RunFailure
+from tilewalk_engine.common.faults import RunFailure
 
 from tests.engine import targets
 from tests.engine.fitting import assert_right, fit

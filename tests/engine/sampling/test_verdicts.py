@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import stats
-from tilewalk_engine.sampling import warmup
-from tilewalk_engine.sampling.state import decode
+from tilewalk_engine.run import warmup
+from tilewalk_engine.run.state import decode
 
 from tests.engine import targets
 from tests.engine.fitting import assert_right, errors, fit

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from contourpy import contour_generator
 from scipy.ndimage import gaussian_filter, map_coordinates
-from tilewalk_engine.array_types import Array
-from tilewalk_engine.chain import Chain
+from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.common.chain import Chain
 
 from tilewalk_api.dashboard.reduction.digits import finite_columns, offset_of, shortened
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-from tilewalk_engine.array_types import AnyArray
-from tilewalk_engine.faults import Refusal
+from tilewalk_engine.common.array_types import AnyArray
+from tilewalk_engine.common.faults import Refusal
 from tilewalk_jobs.catalogue import Catalogue
 
 from tilewalk_api.dashboard.reduction.digits import shortened, spread

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from tilewalk_engine.chain import Chain
+from tilewalk_engine.common.chain import Chain
 
 from tilewalk_api.dashboard.reduction.digits import offset_of, rows_within, shortened, spread
 

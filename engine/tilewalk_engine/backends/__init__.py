@@ -1,0 +1,1 @@
+"""What compiles and runs a graph on a device."""

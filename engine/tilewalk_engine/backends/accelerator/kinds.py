@@ -1,0 +1,104 @@
+"""The kinds of accelerator, and which jobs are worth sending to each."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tilewalk_engine.backends.accelerator.unrolling import MOST_STEPS
+from tilewalk_engine.backends.accelerator.unrolling import steps_to_unroll
+from tilewalk_engine.graph.folding.rewrite import fold
+from tilewalk_engine.graph.node import Node
+from tilewalk_engine.graph.node import in_order
+from tilewalk_engine.graph.work import PER_SECOND
+from tilewalk_engine.graph.work import work_of
+from tilewalk_engine.model.model import Model
+from tilewalk_engine.run.plan import Plan
+
+_USUAL_STEPS = 500  # of a job that runs until it has converged
+_USUAL_RUNGS = 8
+_ARRAYS_AT_ONCE = 6  # of a density's largest size, where nothing fuses them
+_WORTH_OVER_COMPILE = 3
+_LARGEST_COVARIANCE = 500  # each column is some twenty operations
+
+
+@dataclass(frozen=True)
+class Kind:
+    """The figures for real hardware are cautious guesses: none has been measured."""
+
+    name: str
+    precision: Literal["float32", "float64"]
+    most_iterations: int  # steps in one call
+    speed: float  # in CPU cores; it sets only the length of a stride
+    compile_seconds: float | None = None  # None keeps `auto` away
+    memory: int = 0  # the bytes that `auto` counts on
+
+    @property
+    def item_bytes(self) -> int:
+        return 4 if self.precision == "float32" else 8
+
+
+# In the order in which `auto` prefers them.
+KINDS = {
+    kind.name: kind
+    for kind in [
+        Kind("cuda", "float64", 16, speed=100, compile_seconds=30, memory=8 * 2**30),
+        Kind("ipu", "float32", 64, speed=100, compile_seconds=120, memory=450 * 2**20),
+        Kind("torch-cpu", "float32", 1, speed=0.05),
+    ]
+}
+
+
+def working_bytes(kind: Kind, density: Node, walkers: int) -> int:
+    """Roughly what a step of `walkers` needs. Half of them move at once."""
+    nodes = in_order([density])
+    largest = max(_numbers_held(node) for node in nodes if node.value is None)
+    constants = sum(node.size for node in nodes if node.value is not None)
+    return kind.item_bytes * (_ARRAYS_AT_ONCE * largest * walkers // 2 + constants)
+
+
+def _numbers_held(node: Node) -> int:
+    """A device's search compares every value with the whole table at once."""
+    return node.size * (node.arguments[0].size if node.operation == "search" else 1)
+
+
+def _density(model: Model, plan: Plan) -> Node:
+    return model.prior_density if plan.settings.prior_only else model.density
+
+
+def obstacle(model: Model, plan: Plan) -> str | None:
+    """Why no accelerator can run this job, where that is known at submission."""
+    density = _density(model, plan)
+    if (steps := steps_to_unroll(density)) > MOST_STEPS:
+        return (
+            f"its loops take {steps:,} operations one after another, and an accelerator's "
+            f"program has room for {MOST_STEPS:,}"
+        )
+    size = max((n.shape[-1] for n in in_order([density]) if n.operation == "cholesky"), default=0)
+    if size > _LARGEST_COVARIANCE:
+        return (
+            f"a covariance that uses parameters has {size:,} rows, and an accelerator's program "
+            f"can factorise {_LARGEST_COVARIANCE}"
+        )
+    return None
+
+
+def worthwhile(model: Model, plan: Plan) -> list[str]:
+    """The kinds that should hold this job and repay their compile time, the best first."""
+    if obstacle(model, plan):
+        return []
+    settings, density = plan.settings, _density(model, plan)
+    if settings.fold:
+        density = fold(density, plan.limits)
+    rungs = _USUAL_RUNGS if settings.temperatures == "auto" else settings.temperatures
+    walkers = plan.ensembles * rungs * plan.walkers
+    # The density alone counts: the host draws the random numbers and judges the draws anyway.
+    step_seconds = walkers * work_of(density) / PER_SECOND
+    if step_seconds < 1e-3:  # a device's own overheads would eat the gain
+        return []
+    seconds = min(step_seconds * (settings.steps or _USUAL_STEPS), plan.max_seconds or float("inf"))
+    return [
+        kind.name
+        for kind in KINDS.values()
+        if kind.compile_seconds is not None
+        and seconds > _WORTH_OVER_COMPILE * kind.compile_seconds
+        and working_bytes(kind, density, walkers) < kind.memory
+    ]

@@ -1,0 +1,114 @@
+"""The random inputs of a device's steps: the very numbers that the CPU kernel would draw.
+
+An IPU has no 64-bit integers for a counter-based generator, so they are streamed from the host.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from llvmlite import ir
+
+from tilewalk_engine.common import streams
+from tilewalk_engine.common.array_types import AnyArray
+from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.backends.cpu import native
+from tilewalk_engine.backends.cpu.code import NOTHING
+from tilewalk_engine.backends.cpu.code import POINTER
+from tilewalk_engine.backends.cpu.code import WHOLE
+from tilewalk_engine.backends.cpu.code import Code
+from tilewalk_engine.backends.cpu.code import Value
+from tilewalk_engine.backends.cpu.driver import MOST_PARTNERS
+from tilewalk_engine.backends.cpu.driver import OWN_UNIFORMS
+from tilewalk_engine.backends.cpu.kernel import aligned_zeros
+from tilewalk_engine.backends.cpu.random_bits import threefry
+from tilewalk_engine.backends.cpu.random_bits import to_uniform
+from tilewalk_engine.backends.cpu.target import Target
+from tilewalk_engine.samplers.ensemble import Ensemble
+from tilewalk_engine.samplers.moves import MOVES
+from tilewalk_engine.backends.state_rows import DENSITY_ROWS
+
+
+@cache
+def _library(target: Target, folder: Path | None) -> native.Library:
+    module = ir.Module()
+    code = Code(module, "fill", NOTHING, [WHOLE] * 6 + [POINTER], target, target.lanes())
+    seed, stream, first_step, steps, pairs, blocks, table = code.arguments
+    lane_numbers = Value(code, ir.Constant(code.wholes, list(range(code.lanes))))
+    with code.repeat(steps) as step, code.repeat(pairs) as pair, code.repeat(blocks) as block:
+        walkers = lane_numbers + block * code.lanes
+        words = threefry((seed, stream), ((first_step + step).spread(), (walkers << 32) | pair))
+        for place, bits in enumerate(words):
+            row = (step * pairs + pair) * 2 + place
+            table.at((row * blocks + block) * code.lanes).store(to_uniform(bits))
+    code.builder.ret_void()
+    return native.load(str(module), ["fill"], target, folder)
+
+
+class Randoms:
+    def __init__(
+        self, seed: int, moves: Sequence[str], precision: str, target: Target, cache: Path | None
+    ) -> None:
+        self._seed, self._moves, self._precision = seed, moves, np.dtype(precision)
+        self._lanes = target.lanes()
+        address = _library(target, cache).address("fill")
+        self._fill = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)(address)
+
+    def _uniforms(self, ensemble: Ensemble, steps: range, count: int) -> Array:
+        """Of shape (steps, halves, count, rungs, half)."""
+        rungs, _, walkers = ensemble.state.shape
+        pairs, blocks = -(-count // 2), -(-walkers // self._lanes)
+        table = aligned_zeros(rungs, len(steps), 2 * pairs, blocks * self._lanes)
+        stream = streams.stream(streams.Purpose.SAMPLING, ensemble.number)
+        for rung, rows in enumerate(table):
+            address = rows.ctypes.data
+            self._fill(self._seed, stream + rung, steps.start, len(steps), pairs, blocks, address)
+        halves = table[:, :, :count, :walkers].reshape(rungs, len(steps), count, 2, -1)
+        return halves.transpose(1, 3, 2, 0, 4)
+
+    def inputs(self, ensembles: Sequence[Ensemble], steps: range) -> dict[str, AnyArray]:
+        """The arguments of `tilewalk_ipu.step.Step.forward`, for each of `steps`."""
+        rungs, rows, walkers = ensembles[0].state.shape
+        count, half = (
+            max(MOVES[name].uniforms(rows - DENSITY_ROWS) for name in self._moves),
+            walkers // 2,
+        )
+        batch = (len(ensembles) * rungs, half)
+        choices = np.empty((len(steps), batch[0], 1), self._precision)
+        uniforms = np.empty((len(steps), 2, count, *batch), self._precision)
+        partners = np.empty((len(steps), 2, MOST_PARTNERS, *batch), np.int32)
+        thresholds = np.empty((len(steps), 2, OWN_UNIFORMS, *batch), self._precision)
+        resting = np.add.outer(steps, np.arange(rungs)) % 2 == 1  # pairs take turns to swap
+        for place, ensemble in enumerate(ensembles):
+            groups = slice(place * rungs, (place + 1) * rungs)
+            drawn = self._uniforms(ensemble, steps, OWN_UNIFORMS + MOST_PARTNERS + count)
+            schedule = ensemble.schedule(
+                self._seed, streams.Purpose.SAMPLING, steps.start, len(steps)
+            )
+            for number, name in enumerate(ensemble.shares):
+                chosen, first = schedule == number, OWN_UNIFORMS + MOVES[name].partners
+                choices[chosen, groups] = self._moves.index(name)
+                uniforms[chosen, :, :, groups] = drawn[chosen, :, first : first + count]
+            logs = np.log(drawn[:, :, :OWN_UNIFORMS])
+            logs[:, :, 1] = np.where(resting[:, None, :, None], np.inf, logs[:, :, 1])
+            thresholds[:, :, :, groups] = logs
+            one = (drawn[:, :, OWN_UNIFORMS] * half).astype(np.int32)
+            other = (drawn[:, :, OWN_UNIFORMS + 1] * (half - 1)).astype(np.int32)
+            partners[:, :, :, groups] = np.stack([one, other + (other >= one)], axis=2)
+        partners += half * np.arange(batch[0], dtype=np.int32)[:, None]
+        np.minimum(uniforms, 1 - np.finfo(self._precision).epsneg, out=uniforms)  # never 1
+        return {
+            "choices": choices,
+            "uniforms": uniforms,
+            "partners": partners.reshape(len(steps), 2, MOST_PARTNERS, -1),
+            "thresholds": thresholds,
+        }
+
+    def standing_inputs(self, ensembles: Sequence[Ensemble]) -> dict[str, AnyArray]:
+        """One step in which no walker moves, and each takes the device's own density."""
+        inputs = self.inputs(ensembles, range(1))
+        inputs["choices"][:] = -1
+        inputs["thresholds"][:, :, 0], inputs["thresholds"][:, :, 1] = -np.inf, np.inf
+        return inputs

@@ -1,0 +1,117 @@
+"""Writes out each pass of a graph's loops, since PopTorch has no loop that could hold them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewalk_engine.common.array_types import AnyArray
+from tilewalk_engine.graph import arrays
+from tilewalk_engine.graph.loop import Carried
+from tilewalk_engine.graph.loop import Loop
+from tilewalk_engine.graph.node import Node
+from tilewalk_engine.graph.node import in_order
+from tilewalk_engine.graph.node import make
+from tilewalk_engine.graph.work import loop_steps
+
+MOST_STEPS = 10_000
+
+
+def steps_to_unroll(output: Node) -> int:
+    return sum(loop_steps(node.detail) for node in in_order([output]) if node.operation == "loop")
+
+
+def unrolled(output: Node) -> Node:
+    """The same value, with no loop in its graph."""
+    new: dict[Node, Node] = {}
+    runs: dict[Node, _Unrolling] = {}
+    for node in in_order([output]):
+        if node.operation == "loop":
+            runs[node] = _Unrolling({argument: new[argument] for argument in node.arguments})
+            runs[node].repeat(node.detail, 0)
+        elif node.operation == "result":
+            new[node] = runs[node.arguments[0]].result(node.detail)
+        else:
+            new[node] = _rebuilt(node, tuple(new[argument] for argument in node.arguments))
+    return new[output]
+
+
+def _rebuilt(node: Node, arguments: tuple[Node, ...]) -> Node:
+    if arguments == node.arguments:
+        return node
+    return make(node.operation, arguments, node.shape, node.detail, node.boolean)
+
+
+@dataclass(frozen=True)
+class _Patchwork:
+    """An array of which each element is somewhere in another, so that `put` computes nothing."""
+
+    sources: AnyArray  # each element's place in the list of pieces
+    places: AnyArray  # and its place in that piece
+
+
+class _Unrolling:
+    def __init__(self, given: dict[Node, Node]) -> None:
+        self._values: dict[Node, Node | _Patchwork] = dict(given)
+        self._records: dict[Node, list[Node]] = {}
+        self._pieces: list[Node] = []
+        self._numbers: dict[Node, int] = {}
+
+    def result(self, wanted: Node | Carried) -> Node:
+        if isinstance(wanted, Carried):
+            return self._node(wanted.last)
+        return arrays.stack(self._records[wanted])
+
+    def repeat(self, loop: Loop, outer_pass: int) -> None:
+        values = self._values
+        values |= {c.state: values[c.first] for c in loop.carried}
+        for number in range(loop.starts[outer_pass], loop.starts[outer_pass + 1]):
+            self._numbers[loop.counter] = number
+            for step in loop.steps:
+                if isinstance(step, Loop):
+                    self.repeat(step, number)
+                else:
+                    values[step] = self._compute(step)
+            for node in loop.records:
+                self._records.setdefault(node, []).append(self._node(node))
+            values |= {c.state: values[c.following] for c in loop.carried}
+        values |= {c.last: values[c.state] for c in loop.carried}
+
+    def _compute(self, node: Node) -> Node | _Patchwork:
+        first, *rest = node.arguments
+        if node.operation == "row":
+            number = self._numbers[rest[0]]
+            row = np.arange(number * node.size, (number + 1) * node.size).reshape(node.shape)
+            return arrays.take(first, row)
+        if node.operation == "put":
+            old, new = self._patchwork(first), self._patchwork(rest[1])
+            sources, places, where = (
+                old.sources.copy(),
+                old.places.copy(),
+                np.asarray(self._node(rest[0]).value),
+            )
+            sources.flat[where], places.flat[where] = new.sources, new.places
+            return _Patchwork(sources, places)
+        if node.operation == "take" and isinstance(array := self._values[first], _Patchwork):
+            where = np.asarray(self._node(rest[0]).value)
+            return self._joined(array.sources.ravel()[where], array.places.ravel()[where])
+        return _rebuilt(node, tuple(map(self._node, node.arguments)))
+
+    def _patchwork(self, node: Node) -> _Patchwork:
+        if isinstance(value := self._values[node], _Patchwork):
+            return value
+        self._pieces.append(value)
+        places = np.arange(value.size).reshape(value.shape)
+        return _Patchwork(np.full(value.shape, len(self._pieces) - 1), places)
+
+    def _node(self, node: Node) -> Node:
+        value = self._values[node]
+        return value if isinstance(value, Node) else self._joined(value.sources, value.places)
+
+    def _joined(self, sources: AnyArray, places: AnyArray) -> Node:
+        used, which = np.unique(sources, return_inverse=True)
+        pieces = [self._pieces[source] for source in used]
+        if len(pieces) == 1 and not pieces[0].ndim and not np.ndim(places):
+            return pieces[0]
+        starts = np.cumsum([0, *(piece.size for piece in pieces)])
+        whole = arrays.concatenate(list(map(arrays.flatten, pieces))) if pieces[1:] else pieces[0]
+        return arrays.take(whole, np.asarray(starts[which].reshape(np.shape(places)) + places))

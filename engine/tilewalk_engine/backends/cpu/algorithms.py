@@ -1,0 +1,63 @@
+"""The primitives that are small programs: a continued fraction, a search and a factorisation."""
+
+import math
+from collections.abc import Callable
+
+from llvmlite import ir
+
+from tilewalk_engine.backends.cpu.code import REAL
+from tilewalk_engine.backends.cpu.code import Code
+from tilewalk_engine.backends.cpu.code import Value
+from tilewalk_engine.backends.cpu.code import Variable
+from tilewalk_engine.backends.cpu.memory import Memory
+from tilewalk_engine.graph import fraction
+
+
+def beta_fraction(r: Value, x: Value, bx: Value, gap: Value) -> Value:
+    """A lane that has converged keeps its result, so it does not depend on its neighbours."""
+    code, first = r.code, fraction.first_term(r, gap)
+    result, c, d = Variable(first), Variable(first), Variable(code.constant(code.reals, 0))
+    m, going = Variable(code.constant(REAL, 1)), Variable(first.equals(first))
+    with code.as_long_as(lambda: going.get().any() & (m.get() < fraction.MOST_TERMS)):
+        ratios = fraction.next_ratios(m.get(), c.get(), d.get(), r, x, bx, gap)
+        c.set(ratios[0])
+        d.set(ratios[1])
+        factor = ratios[0] * ratios[1]
+        result.set(going.get().select(result.get() * factor, result.get()))
+        going.set(going.get() & (abs(factor - 1) > fraction.TOLERANCE))
+        m.set(m.get() + 1)
+    return going.get().select(math.nan, result.get())
+
+
+def lane_numbers(code: Code) -> Value:
+    return Value(code, ir.Constant(code.wholes, list(range(code.lanes))))
+
+
+def search(element: Callable[[Value], Value], length: Value, x: Value) -> Value:
+    """How many elements of a sorted vector are at most x. `element` picks one for each lane."""
+    code = x.code
+    base, span = Variable(code.constant(code.wholes, 0)), Variable(length)
+    with code.as_long_as(lambda: span.get() > 1):
+        half = span.get() >> 1
+        middle = base.get() + half
+        base.set((element(middle) <= x).select(middle, base.get()))
+        span.set(span.get() - half)
+    return base.get().to_real() + (element(base.get()) <= x).select(1, 0)
+
+
+def cholesky(matrix: Memory, first: Value, rows: Value, columns: Value) -> None:
+    """Factorise in place the matrix that begins at `first`, one column after another."""
+    code = first.code
+    with code.repeat(columns) as column:
+        pivot_row = first + column * columns
+        scale = Variable(code.constant(code.reals, 0))
+        with code.repeat(rows) as row:
+            own_row = first + row * columns
+            rest = Variable(code.constant(code.reals, 0))
+            with code.when(row >= column):
+                rest.set(matrix.load(own_row + column))
+                with code.when(column > 0), code.repeat(column) as k:
+                    rest.set(rest.get() - matrix.load(own_row + k) * matrix.load(pivot_row + k))
+                with code.when(row.equals(column)):
+                    scale.set(1 / code.intrinsic("sqrt", rest.get()))
+            matrix.store(own_row + column, rest.get() * scale.get())

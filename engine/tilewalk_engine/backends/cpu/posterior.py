@@ -1,0 +1,78 @@
+"""A model's density and values, compiled."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.backends.cpu.kernel import Kernel
+from tilewalk_engine.backends.cpu.target import Target
+from tilewalk_engine.backends.cpu.threads import run_all
+from tilewalk_engine.graph.node import Node
+from tilewalk_engine.graph.work import WORTH_A_THREAD
+from tilewalk_engine.graph.work import work_of
+from tilewalk_engine.model.model import Model
+
+
+class Posterior:
+    """Points are rows of unconstrained coordinates, under any leading axes."""
+
+    def __init__(
+        self,
+        model: Model,
+        density: Node,
+        *,
+        target: Target,
+        lanes: int,
+        threads: int,
+        cache: Path | None,
+        before_work: Callable[[int], None],
+    ) -> None:
+        """`before_work` hears of each batch of evaluations, and may raise to abandon it."""
+        self.model, self.density = model, density
+        self.target, self.lanes, self.threads, self.cache = target, lanes, threads, cache
+        build = partial(Kernel, [model.position], target=target, cache=cache)
+        self.density_kernel = build([density], lanes=lanes)
+        # One register wide, this compiles much sooner, and it has no sum whose latency would show.
+        self.values_kernel = build([model.values], lanes=target.lanes(1))
+        self.work = work_of(density)
+        self._before_work = before_work
+
+    @property
+    def was_cached(self) -> bool:
+        return self.density_kernel.was_cached and self.values_kernel.was_cached
+
+    def parts(self, points: Array) -> Array:
+        """The log prior, likelihood and Jacobian, along a new first axis."""
+        columns = points.reshape(-1, points.shape[-1]).T
+        count = columns.shape[1]
+        if count * self.work <= WORTH_A_THREAD:  # as in most of a search's calls
+            self._before_work(count)
+            return self.density_kernel(columns)[0].reshape(3, *points.shape[:-1])
+        parts = np.empty((3, count))
+
+        def evaluate(some: slice) -> None:
+            parts[:, some] = self.density_kernel(columns[:, some])[0]
+
+        # Pieces are short enough to notice a cancel between them, and worth a thread each.
+        blocks = -(-count // (self.lanes * self.threads))
+        least = WORTH_A_THREAD // (self.work * self.lanes) + 1
+        piece = self.lanes * min(max(blocks, least), 500 * least)
+        pieces = [slice(first, first + piece) for first in range(0, count, piece)]
+        for first in range(0, len(pieces), self.threads):
+            batch = pieces[first : first + self.threads]
+            self._before_work(min(batch[-1].stop, count) - batch[0].start)
+            run_all([partial(evaluate, some) for some in batch], self.threads)
+        return parts.reshape(3, *points.shape[:-1])
+
+    def log_density(self, points: Array) -> Array:
+        """With the Jacobian, and -inf wherever it is not finite."""
+        total = self.parts(points).sum(axis=0)
+        return np.where(total < np.inf, total, -np.inf)
+
+    def values(self, points: Array) -> Array:
+        """Parameters and derived values on the user's scale, along the last axis."""
+        (values,) = self.values_kernel(points.reshape(-1, points.shape[-1]).T)
+        return values.T.reshape(*points.shape[:-1], -1)

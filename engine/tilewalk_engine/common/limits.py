@@ -1,0 +1,32 @@
+"""Limits on what one job may ask of the engine. The operator can change each."""
+
+from pydantic import BaseModel, PositiveInt
+
+from tilewalk_engine.common.faults import Fault
+
+
+class Limits(BaseModel):
+    """Each field is set by the environment variable of its name, such as TILEWALK_MAX_WALKERS."""
+
+    max_model_characters: PositiveInt = 200_000
+    max_nesting: PositiveInt = 50
+    max_graph_nodes: PositiveInt = 20_000
+    max_dimensions: PositiveInt = 1_000
+    max_values: PositiveInt = 20_000  # parameters and derived values in one draw
+    max_walkers: PositiveInt = 20_000  # over all ensembles and temperatures
+    max_elements: PositiveInt = 50_000_000  # in any one intermediate array
+    max_working_bytes: PositiveInt = 4 * 2**30  # all arrays that a job holds at once
+    max_stored_bytes: PositiveInt = 20 * 2**30  # one job's chain
+
+    def check(
+        self, name: str, amount: int, what: str, fix: str, location: tuple[str, ...] = ("model",)
+    ) -> None:
+        """Raise a fault that names the limit, if `amount` is past it."""
+        limit = getattr(self, name)
+        if amount > limit:
+            raise Fault(
+                "limit",
+                f"{what}: {amount:,} is over the limit of {limit:,} "
+                f"(TILEWALK_{name.upper()}). {fix}",
+                location,
+            )

@@ -1,1 +1,0 @@
-"""From model text and data to a graph."""

@@ -1,0 +1,1 @@
+"""Front ends, each of which turns a model's text into statements."""

@@ -1,0 +1,1 @@
+"""Tilewalk's own language."""

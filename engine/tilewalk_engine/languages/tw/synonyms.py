@@ -1,0 +1,50 @@
+"""What to write for functions that NumPy, Stan or R have and the language lacks.
+
+The nearest spelling would mislead here: `len` for `ln`, or `mean` for `median`.
+"""
+
+import re
+
+from tilewalk_engine.common.faults import suggestion
+from tilewalk_engine.model.catalogue import CALLABLE
+from tilewalk_engine.model.catalogue import DISTRIBUTIONS
+
+_INSTEAD = {
+    "ln": "`log(x)`",
+    "log2": "`log(x) / log(2)`",
+    "pow power": "`x**y`",
+    "square": "`x**2`",
+    "hypot": "`sqrt(x**2 + y**2)`",
+    "dot matmul dot_product inner": "`a @ b`",
+    "outer": "`a[:, None] * b`",
+    "sign": "`(x > 0) - (x < 0)`",
+    "round": "`floor(x + 0.5)`",
+    "ceil": "`-floor(-x)`",
+    "mod": "`x % y`",
+    "var variance": "`std(x)**2`",
+    "sd": "`std(x, ddof=1)`",
+    "median": "the median as a number, or give it in the data",
+    "array asarray c": "a list, `[a, b]`",
+    "size length": "`len(x)`",
+    "ifelse": "`where(condition, a, b)`",
+    "inv_logit invlogit sigmoid logistic plogis": "`expit(x)`",
+    "lgamma": "`gammaln(x)`",
+    "radians deg2rad": "`x * pi / 180`",
+    "degrees rad2deg": "`x * 180 / pi`",
+    "gauss gaussian": "`normal(mu, sigma)`",
+    "categorical": "`target += log(p[k])`, with the categories `k` counted from 0",
+    "multinomial": "`target += counts * log(p)`, which leaves out a constant",
+    "chi2 chi_square": "`gamma(nu / 2, 0.5)`",
+}
+_BY_NAME = {name: form for names, form in _INSTEAD.items() for name in names.split()}
+_STAN_SUFFIXES = {"lpdf": "logpdf", "lpmf": "logpdf", "lcdf": "logcdf", "lccdf": "logsf"}
+
+
+def in_place_of(name: str) -> str:
+    """Return a sentence that says what to write for an unknown function, or nothing."""
+    stan = re.fullmatch(rf"(\w+)_({'|'.join(_STAN_SUFFIXES)})", name)
+    if stan and stan[1] in DISTRIBUTIONS:
+        return f" Write `{_STAN_SUFFIXES[stan[2]]}({stan[1]}(...), x)`."
+    if form := _BY_NAME.get(name.lower()):
+        return f" Write {form}."
+    return suggestion(name, CALLABLE)

@@ -1,0 +1,1 @@
+"""What a model means, whichever language it was written in."""

@@ -1,0 +1,78 @@
+"""The names that a loop assigns, on their way into it, from pass to pass, and out of it.
+
+A name is carried only once something reads it. So a body may reuse the name of an earlier loop's
+temporary value, with another shape, and values that nothing reads cost nothing.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tilewalk_engine.common.faults import Fault
+from tilewalk_engine.graph import arrays
+from tilewalk_engine.graph.node import Node
+from tilewalk_engine.graph.node import as_number
+from tilewalk_engine.model import values
+from tilewalk_engine.model.frames import Frame
+
+Deferred = dict[str, Callable[[], values.Value]]
+
+
+class Carrier:
+    def __init__(self, frame: Frame, before: Deferred) -> None:
+        self._frame, self.before = frame, before
+        self.after: Deferred = {}  # at the end of the body
+        self.states: dict[str, Node] = {}
+        self._waiting: list[tuple[str, Node]] = []  # states with no next value yet, by their first
+        self._lasts: dict[str, Node] = {}
+
+    def enter(self, name: str) -> Node:
+        """The value as a pass finds it."""
+        first = values.array(self.before[name]())
+        if not first.size:
+            return first
+        self._waiting.append((name, first))
+        self.states[name] = self._frame.state_like(first)
+        return self.states[name]
+
+    def close(self, after: Deferred) -> None:
+        self._frame.close()
+        self.after = after
+        self._settle()
+
+    def leave(self, name: str) -> Node:
+        """The value after the last pass."""
+        frame, value = self._frame, values.array(self.after[name]())
+        self._settle()
+        if name in self._lasts:
+            return self._lasts[name]
+        always_runs = np.diff(frame.starts).all()
+        if not value.size or (always_runs and value.loop is not frame.counter):
+            return value
+        first = arrays.filled(value.shape, np.nan)  # which shows only where there is no pass
+        if not always_runs and name in self.before:
+            first = values.array(self.before[name]())
+        if first.boolean != value.boolean:
+            first, value = (first > 0, value) if always_runs else map(as_number, (first, value))
+        state = frame.state_like(first)
+        return frame.carry(state, first, _handed_on(name, state, value)).last
+
+    def _settle(self) -> None:
+        while self._waiting:  # finding one's next value may read another
+            name, first = self._waiting.pop()
+            following = _handed_on(name, self.states[name], values.array(self.after[name]()))
+            self._lasts[name] = self._frame.carry(self.states[name], first, following).last
+
+
+def _handed_on(name: str, state: Node, following: Node) -> Node:
+    if following.shape != state.shape:
+        raise Fault(
+            "shapes",
+            f"`{name}` enters this loop with the shape {state.shape}, and a pass leaves it with "
+            f"{following.shape}. Start it with the shape that it keeps, as "
+            f"`zeros({following.shape})` has.",
+        )
+    if state.boolean and not following.boolean:
+        message = f"`{name}` enters this loop as true or false, and a pass leaves it a number."
+        raise Fault("type", f"{message} Start it as a number.")
+    return following if state.boolean else as_number(following)

@@ -1,0 +1,1 @@
+"""The distributions: their densities, tails and random draws."""

@@ -1,0 +1,140 @@
+"""The distributions of whole numbers."""
+
+import numpy as np
+from numpy.random import Generator
+from scipy import special
+
+from tilewalk_engine.common.array_types import AnyArray
+from tilewalk_engine.graph.maths import (
+    exp,
+    gammaln,
+    log,
+    log1p,
+    log_rising,
+    logit,
+    minimum,
+    softplus,
+    where,
+    xlog1py,
+    xlogy,
+)
+from tilewalk_engine.graph.node import Node
+from tilewalk_engine.model.distributions import tails
+from tilewalk_engine.model.distributions.distribution import (
+    BINARY,
+    COUNT,
+    NOT_NEGATIVE,
+    POSITIVE,
+    PROBABILITY,
+    REAL,
+    Domain,
+    Family,
+)
+
+
+def _successes(n: Node, _: Node) -> Domain:
+    return Domain("a whole number from 0 to `n`", 0, n, whole=True)
+
+
+def _log_choose(n: Node, k: Node) -> Node:
+    fewer = minimum(k, n - k)  # with the other, two large terms would cancel
+    return log_rising(n - fewer + 1, fewer) - gammaln(fewer + 1)
+
+
+def _binomial(k: Node, n: Node, p: Node) -> Node:
+    return xlogy(k, p) + xlog1py(n - k, -p) + _log_choose(n, k)
+
+
+def _binomial_logit(k: Node, n: Node, eta: Node) -> Node:
+    unlikely = where(eta > 0, n - k, k)  # trials that went against the sign of eta
+    surprise = where(unlikely > 0, unlikely * abs(eta), 0)
+    return _log_choose(n, k) - (surprise + n * softplus(-abs(eta)))
+
+
+def _poisson_log(k: Node, eta: Node) -> Node:
+    finite = where(k > 0, minimum(eta, 1000), 0)  # an infinite eta must not give NaN
+    return k * finite - exp(eta) - gammaln(k + 1)
+
+
+def _neg_binomial_2(k: Node, mu: Node, phi: Node) -> Node:
+    odds = xlogy(k, mu / (mu + phi)) - phi * log1p(mu / phi)
+    return odds + log_rising(phi, k) - gammaln(k + 1)
+
+
+def _nbinom(k: Node, n: Node, p: Node) -> Node:
+    return n * log(p) + xlog1py(k, -p) + log_rising(n, k) - gammaln(k + 1)
+
+
+def _draw_poisson(generator: Generator, rate: AnyArray) -> AnyArray:
+    # NumPy refuses rates near 2^63. There the normal limit is exact to a float's precision.
+    huge = ~(rate < 1e18)
+    limit = np.floor(rate + np.sqrt(rate) * generator.standard_normal(rate.shape))
+    return np.where(huge, limit, generator.poisson(np.where(huge, 0, rate)))
+
+
+def _draw_binomial(generator: Generator, n: AnyArray, p: AnyArray) -> AnyArray:
+    return generator.binomial(np.minimum(n, 2.0**62).astype(np.int64), p)
+
+
+def _draw_neg_binomial(generator: Generator, shape: AnyArray, scale: AnyArray) -> AnyArray:
+    return _draw_poisson(generator, generator.gamma(shape) * scale)
+
+
+FAMILIES: dict[str, Family] = {
+    "bernoulli": Family(
+        {"p": PROBABILITY},
+        BINARY,
+        lambda k, p: xlogy(k, p) + xlog1py(1 - k, -p),
+        lambda generator, p: generator.random(p.shape) < p,
+        lambda k, p: (log1p(-p) + 0 * k, log(p) + 0 * k),  # the product has k's shape, and its NaN
+    ),
+    "bernoulli_logit": Family(
+        {"eta": REAL},
+        BINARY,
+        lambda k, eta: -softplus((1 - 2 * k) * eta),
+        lambda generator, eta: generator.random(eta.shape) < special.expit(eta),
+        lambda k, eta: (0 * k - softplus(eta), 0 * k - softplus(-eta)),
+    ),
+    "binomial": Family(
+        {"n": COUNT, "p": PROBABILITY},
+        _successes,
+        _binomial,
+        _draw_binomial,
+        lambda k, n, p: tails.beta(n - k, k + 1, -logit(p)),
+    ),
+    "binomial_logit": Family(
+        {"n": COUNT, "eta": REAL},
+        _successes,
+        _binomial_logit,
+        lambda generator, n, eta: _draw_binomial(generator, n, np.asarray(special.expit(eta))),
+        lambda k, n, eta: tails.beta(n - k, k + 1, -eta),
+    ),
+    "poisson": Family(
+        {"rate": NOT_NEGATIVE},
+        COUNT,
+        lambda k, rate: xlogy(k, rate) - rate - gammaln(k + 1),
+        _draw_poisson,
+        lambda k, rate: tails.gamma(k + 1, rate)[::-1],
+    ),
+    "poisson_log": Family(
+        {"eta": REAL},
+        COUNT,
+        _poisson_log,
+        lambda generator, eta: _draw_poisson(generator, np.exp(eta)),
+        lambda k, eta: tails.gamma(k + 1, exp(eta), eta)[::-1],
+    ),
+    "neg_binomial_2": Family(
+        {"mu": NOT_NEGATIVE, "phi": POSITIVE},
+        COUNT,
+        _neg_binomial_2,
+        lambda generator, mu, phi: _draw_neg_binomial(generator, phi, mu / phi),
+        lambda k, mu, phi: tails.beta(phi, k + 1, log(phi / mu)),
+    ),
+    "nbinom": Family(
+        {"n": POSITIVE, "p": Domain("above 0 and at most 1", 0, 1, open_low=True)},
+        COUNT,
+        _nbinom,
+        lambda generator, n, p: _draw_neg_binomial(generator, n, (1 - p) / p),
+        lambda k, n, p: tails.beta(n, k + 1, logit(p)),
+    ),
+}

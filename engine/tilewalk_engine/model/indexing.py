@@ -1,0 +1,197 @@
+"""`x[...]` as a model writes it: checks the subscripts, and says what is wrong with them."""
+
+import math
+from dataclasses import dataclass, field, replace
+from types import EllipsisType
+
+import numpy as np
+
+from tilewalk_engine.common.array_types import AnyArray
+from tilewalk_engine.common.array_types import Shape
+from tilewalk_engine.common.faults import Fault
+from tilewalk_engine.graph import arrays
+from tilewalk_engine.graph.node import MAX_AXES
+from tilewalk_engine.graph.node import Node
+from tilewalk_engine.graph.node import broadcast_shape
+from tilewalk_engine.graph.node import check_shape
+from tilewalk_engine.graph.node import constant
+from tilewalk_engine.graph.node import make
+from tilewalk_engine.model import values
+from tilewalk_engine.model.scope import Scope
+from tilewalk_engine.model.values import Text
+from tilewalk_engine.model.values import Value
+
+Written = Value | slice | EllipsisType  # a slice's parts are values
+
+
+@dataclass
+class _Picked:
+    """Subscripts as NumPy takes them. One that changes with a loop's passes stands at 0."""
+
+    subscripts: list[arrays.Subscript] = field(default_factory=list)
+    key: list[object] = field(default_factory=list)
+    moving: list[tuple[int, int, Node]] = field(default_factory=list)  # subscript, axis and index
+
+
+def subscript(target: Value, written: list[Written], scope: Scope) -> Value:
+    if isinstance(target, Text):
+        return replace(target, codes=values.array(subscript(target.codes, written, scope)))
+    x = values.array(target)
+    picked = _pick(x, written, scope)
+    if not picked.moving:
+        return arrays.index(x, *picked.subscripts, key=tuple(picked.key))
+    places = _places(x, picked)
+    if x.operation == "put" and x.arguments[1] is places and places.size == 1:
+        return x.arguments[2]
+    return make("take", (x, places), places.shape, None, x.boolean)
+
+
+def assigned(x: Node, written: list[Written], value: Node, scope: Scope) -> Node:
+    """`x` after `x[written] = value`."""
+    places = _places(x, _pick(x, written, scope))
+    if broadcast_shape(places.shape, value.shape) != places.shape:
+        message = f"A value of shape {value.shape} does not fit a place of shape {places.shape}."
+        raise Fault("shapes", message)
+    return arrays.replaced(x, places, value)
+
+
+def _places(x: Node, picked: _Picked) -> Node:
+    fixed = arrays.flat_places(x, tuple(picked.subscripts))
+    flat = constant(fixed, ("places", x.shape, tuple(picked.key)))
+    if not picked.moving or not fixed.size:
+        return flat
+    for place, axis, index in picked.moving:
+        if index.ndim:  # find where NumPy puts each of its elements
+            subscripts, shape = list(picked.subscripts), list(x.shape)
+            subscripts[place], shape[axis] = np.arange(index.size).reshape(index.shape), index.size
+            along = np.arange(index.size).reshape(-1, *[1] * (x.ndim - axis - 1))
+            index = arrays.take(index, np.broadcast_to(along, shape)[tuple(subscripts)])
+        stride = math.prod(x.shape[axis + 1 :])
+        flat = flat + index * constant(float(stride), ("stride", x.shape, axis))
+    return make("places", (flat,), flat.shape)
+
+
+def _pick(x: Node, written: list[Written], scope: Scope) -> _Picked:
+    items = [
+        item.codes if isinstance(item, Text) else values.array(item)
+        if isinstance(item, tuple | str) else item
+        for item in written
+    ]  # fmt: skip
+    spanned = sum(_axes_spanned(item) for item in items)
+    if spanned > x.ndim or sum(item is ... for item in items) > 1 or len(items) > MAX_AXES:
+        what = f"an array of shape {x.shape}" if x.ndim else "a single number"
+        raise Fault("index", f"There are too many indices for {what}.")
+    result = _Picked()
+    subscripts, key = result.subscripts, result.key
+    kept: list[int] = []
+    picked: list[Shape] = [()]
+    axis = 0
+    for item in items:
+        span = x.ndim - spanned if item is ... else _axes_spanned(item)
+        sizes = x.shape[axis : axis + span]
+        if item is None or item is ...:
+            subscripts.append(item)
+            kept.extend(sizes)
+        elif isinstance(item, slice) and _moves(item):
+            start, length = _window(item, sizes[0], scope)
+            result.moving.append((len(subscripts), axis, start))
+            subscripts.append(slice(length))
+            kept.append(length)
+        elif isinstance(item, slice):
+            subscripts.append(part := _slice(item))
+            kept.append(len(range(sizes[0])[part]))
+        elif (node := values.array(item)).boolean:
+            subscripts.append(mask := _mask(node, sizes, scope))
+            picked.append((int(mask.sum()),))
+        elif node.loop:  # it is checked when all its values are known
+            scope.indices.append(index := make("index", (node,), node.shape, sizes[0]))
+            index.uses_data = False
+            if not sizes[0]:
+                raise Fault("index", "An empty array has no elements to pick.")
+            result.moving.append((len(subscripts), axis, index))
+            subscripts.append(np.zeros(node.shape, int))
+            picked.append(node.shape)
+        else:
+            subscripts.append(_indices(node, sizes[0], scope))
+            picked.append(node.shape)
+        axis += span
+        key.append((item.start, item.stop, item.step) if isinstance(item, slice) else item)
+    check_shape((*broadcast_shape(*picked), *kept, *x.shape[axis:]))
+    return result
+
+
+def _axes_spanned(item: Written) -> int:
+    if item is None or item is ...:
+        return 0
+    return max(item.ndim, 1) if isinstance(item, Node) and item.boolean else 1
+
+
+def _slice(part: slice) -> slice:
+    start, stop, step = (
+        None if end is None else values.integer(end, "A slice's limit")
+        for end in (part.start, part.stop, part.step)
+    )
+    if step == 0:
+        raise Fault("index", "A slice's step cannot be 0.")
+    return slice(start, stop, step)
+
+
+def _moves(part: slice) -> bool:
+    return any(end is not None and values.array(end).loop for end in (part.start, part.stop))
+
+
+def _window(part: slice, size: int, scope: Scope) -> tuple[Node, int]:
+    """The start in each pass, and the length, of a slice that moves."""
+    assert scope.open_loop is not None
+    whole_numbers, frame = scope.open_loop
+    if part.step is not None and values.integer(part.step, "A slice's step") != 1:
+        message = "A slice that moves has the step 1. Index by a list: `x[t - arange(3)]`."
+        raise Fault("index", message)
+    ends = [
+        np.full(frame.passes, default)
+        if end is None
+        else whole_numbers(values.array(end), what="A slice's limit")
+        for end, default in ((part.start, 0), (part.stop, size))
+    ]
+    start, stop = (np.clip(end + size * (end < 0), 0, size) for end in ends)
+    lengths = np.maximum(stop - start, 0)
+    if lengths.min() < lengths.max():
+        raise Fault(
+            "shapes",
+            f"This slice has from {lengths.min()} to {lengths.max()} elements, but every pass "
+            "needs the same shapes. Use an inner loop, or `where(arange(len(x)) < t, x, 0)`.",
+        )
+    return frame.row(start * 1.0), int(lengths[0])
+
+
+def _mask(mask: Node, sizes: Shape, scope: Scope) -> AnyArray:
+    if mask.loop:
+        raise Fault(
+            "mask",
+            "A mask cannot change from pass to pass, since the array's length would. Use "
+            "`where(condition, a, b)`, or drop the loop and index by group, as in `mu[group]`.",
+        )
+    if mask.value is None:
+        raise Fault(
+            "mask",
+            "A mask cannot depend on parameters, since the array's length would change. "
+            "Use `where(condition, a, b)`.",
+        )
+    if mask.shape != sizes:
+        raise Fault("shapes", f"A mask of shape {mask.shape} cannot select from {sizes}.")
+    if mask.missing is not None:
+        scope.refuse_missing(mask.missing[mask.value])  # a row that is left out does no harm
+    return mask.value
+
+
+def _indices(node: Node, size: int, scope: Scope) -> AnyArray:
+    scope.refuse_missing(node.missing)
+    indices = values.indices(node, size)
+    is_column = node.uses_data and indices.shape == (size,) and size > 2
+    if is_column and np.isin(indices, (0, 1)).all():
+        scope.warn(
+            "index_or_mask",
+            "an index of zeros and ones picks elements 0 and 1 again and again. To select rows, "
+            "write a mask such as `y[flag == 1]`.",
+        )
+    return indices

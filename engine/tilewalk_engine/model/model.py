@@ -1,0 +1,163 @@
+"""A compiled model: its parameters, the terms of its density, and the graphs that devices run."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from tilewalk_engine.model.angles import Angles
+from tilewalk_engine.common.array_types import AnyArray
+from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.common.array_types import Shape
+from tilewalk_engine.model.data import Data
+from tilewalk_engine.common.faults import Notice
+from tilewalk_engine.graph import arrays
+from tilewalk_engine.graph import maths
+from tilewalk_engine.graph.node import Node
+from tilewalk_engine.graph.node import as_node
+from tilewalk_engine.graph.node import building
+from tilewalk_engine.graph.node import constant
+from tilewalk_engine.model.constraints import Constraint
+from tilewalk_engine.model.constraints import free_shape
+from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.common.limits import Limits
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A named array on the user's scale."""
+
+    name: str
+    line: int
+    value: Node
+    labels: tuple[tuple[str, ...] | None, ...]  # for each axis that `levels` sized
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.shape
+
+    def element_names(self) -> list[str]:
+        if not self.value.size:  # another axis may be very long
+            return []
+        places = product(*(map(str, range(size)) for size in self.shape))
+        return [f"{self.name}[{','.join(place)}]" if place else self.name for place in places]
+
+    def element_labels(self) -> list[str | None]:
+        if not any(self.labels) or not self.value.size:
+            return [None] * self.value.size
+        axes = zip(self.labels, self.shape, strict=True)
+        return [",".join(p) for p in product(*(text or map(str, range(n)) for text, n in axes))]
+
+
+@dataclass(frozen=True)
+class Parameter(Quantity):
+    rows: slice  # its place in a position
+    columns: slice  # and in a draw
+    constraint: Constraint
+    low: Node  # of all its elements; a circle's ends
+    high: Node
+
+    @property
+    def free_shape(self) -> Shape:
+        return free_shape(self.constraint, self.shape)
+
+    @property
+    def free_places(self) -> AnyArray:
+        """The elements that have a coordinate, as places in the flattened value."""
+        places = np.arange(self.value.size)
+        return (
+            places.reshape(self.shape)[..., :-1].ravel() if self.constraint == "simplex" else places
+        )
+
+
+@dataclass(frozen=True)
+class Term:
+    """One statement's share of the log density."""
+
+    line: int
+    total: Node
+    is_prior: bool
+    text: str = ""  # the left side of a `~`, as written
+    left: Node | None = None
+    distribution: Distribution | None = None
+    elements: Node | None = None  # what `total` is the sum of
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    text: str
+    data: Data
+    parameters: tuple[Parameter, ...]
+    derived: tuple[Quantity, ...]
+    terms: tuple[Term, ...]
+    named: dict[str, Node]  # the last value of each of the model's own names
+    warnings: list[Notice]
+    position: Node  # the input: all parameters, unconstrained, as one vector
+    values: Node  # a draw: all parameters and derived values, as one vector
+    density: Node  # [log prior, log likelihood, log Jacobian]
+    prior_density: Node = field(repr=False)  # the same, with the likelihood left out
+    totals: tuple[Node, Node, Node] = field(repr=False)  # from which those two are made
+    angles: Angles
+
+    def cut_at(self, cut: Array | None) -> "Model":
+        """The same model, with its angles kept to one turn from `cut`."""
+        if cut is None:
+            return self
+        angles = self.angles.cut_at(cut)
+        with building(Limits()):
+            density, prior_density = densities(*self.totals, self.position, angles)
+        return replace(self, density=density, prior_density=prior_density, angles=angles)
+
+    @property
+    def dimensions(self) -> int:
+        return self.position.size
+
+    @property
+    def parameter_values(self) -> int:
+        """How many of a draw's values are parameters. A simplex has more than coordinates."""
+        return sum(parameter.value.size for parameter in self.parameters)
+
+    @cached_property
+    def columns(self) -> AnyArray:
+        """For each coordinate, the place of its value in a draw."""
+        return np.concatenate([p.columns.start + p.free_places for p in self.parameters])
+
+    @cached_property
+    def coordinate_names(self) -> list[str]:
+        return [self.value_names[column] for column in self.columns]
+
+    @cached_property
+    def value_names(self) -> list[str]:
+        return [name for q in (*self.parameters, *self.derived) for name in q.element_names()]
+
+    @cached_property
+    def value_labels(self) -> list[str | None]:
+        return [label for q in (*self.parameters, *self.derived) for label in q.element_labels()]
+
+
+def find_angles(parameters: list[Parameter]) -> Angles:
+    table = [np.zeros((4, 0))]
+    for p in parameters:
+        if p.constraint == "circle":
+            ends = (np.broadcast_to(np.asarray(e.value), p.shape).ravel() for e in (p.low, p.high))
+            table.append(np.array([np.r_[p.rows], np.r_[p.columns], *ends]))
+    rows, columns, low, high = np.concatenate(table, axis=1)
+    return Angles(rows.astype(int), columns.astype(int), low, high - low)
+
+
+def densities(
+    prior: Node, likelihood: Node, jacobian: Node, position: Node, angles: Angles
+) -> tuple[Node, Node]:
+    """Return a model's `density` and `prior_density`."""
+    # Where the prior rules a point out, a NaN further on is no news.
+    outside = maths.equal(jacobian, -math.inf) | maths.equal(prior, -math.inf)
+    if len(angles):
+        turned, (low, high) = arrays.take(position, angles.rows), map(constant, angles.walls)
+        outside |= arrays.reduce("add", (turned < low) | (turned >= high)) > 0
+    prior, jacobian = maths.where(outside, -math.inf, prior), maths.where(outside, 0, jacobian)
+    return (
+        arrays.stack([prior, maths.where(outside, -math.inf, likelihood), jacobian]),
+        arrays.stack([prior, as_node(0), jacobian]),
+    )

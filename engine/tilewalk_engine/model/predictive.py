@@ -1,0 +1,193 @@
+"""Predictions from a chain: replicates of the observations, and draws of the model's values."""
+
+import math
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.random import Generator
+
+from tilewalk_engine.common.array_types import AnyArray
+from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.common.chain import Chain
+from tilewalk_engine.model.data import Data
+from tilewalk_engine.model.data import in_codes_of
+from tilewalk_engine.common.faults import Fault
+from tilewalk_engine.common.faults import Refusal
+from tilewalk_engine.common.faults import listing
+from tilewalk_engine.common.faults import suggestion
+from tilewalk_engine.graph.node import Node
+from tilewalk_engine.graph.node import in_order
+from tilewalk_engine.graph.numpy_reader import evaluate
+from tilewalk_engine.languages.tw.replay import Observation
+from tilewalk_engine.languages.tw.replay import Replay
+from tilewalk_engine.languages.tw.replay import with_gaps
+from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.model.model import Model
+
+# In a Python list and then as JSON, a number takes the memory of this many elements of an array.
+_ELEMENTS_PER_NUMBER = 8
+# All intermediates of all draws together may be this many times the largest array allowed.
+_WORK_PER_ELEMENT = 100
+
+Item = TypeVar("Item", Node, Observation)
+
+
+def predict(
+    model: Model,
+    chain: Chain,
+    *,
+    draws: int,
+    seed: int,
+    names: list[str] | None,
+    new_data: Data | None,
+    limits: Limits,
+) -> dict[str, Any]:
+    """Return `variables`, `values`, `skipped` and `notes`, or raise a `Refusal`.
+
+    All observations are replicated unless `names` picks some. With no `names`, the values are the
+    derived ones, and the named ones that depend on parameters. Each array has the draws as its
+    first axis, and draw i of every array comes from the same point of the chain.
+    """
+    try:
+        replay, notes = _replay(model, new_data or {}, limits)
+        selection = _Selection(model, replay, draws, names, limits)
+        generator = np.random.default_rng(seed)
+        given = _read_parameters(model, chain, draws, generator)
+    except Fault as fault:
+        raise Refusal(fault) from None
+
+    def numbers(node: Node) -> AnyArray:
+        known = evaluate([node], given)[0] if node.value is None else node.value[..., None]
+        return with_gaps(node, known)
+
+    variables = {}
+    for name, observation in selection.observations.items():
+        # A stream of its own, so that picking other names does not change these replicates.
+        stream = np.random.default_rng([seed, 1 + list(replay.observations).index(name)])
+        distribution, observed = observation.distribution, observation.observed
+        arguments = map(numbers, distribution.arguments)
+        replicates = distribution.draw(stream, (*observation.shape, draws), *arguments)
+        variables[name] = {
+            "observed": None if observed is None else _plain(observed),
+            "replicates": _plain(np.moveaxis(replicates, -1, 0)),
+        }
+    values = {
+        name: _plain(np.moveaxis(np.broadcast_to(numbers(node), (*node.shape, draws)), -1, 0))
+        for name, node in selection.values.items()
+    }
+    return {"variables": variables, "values": values, "skipped": selection.skipped, "notes": notes}
+
+
+def _replay(model: Model, new_data: Data, limits: Limits) -> tuple[Replay, list[str]]:
+    fit = Replay(model, {}, limits)
+    if not new_data:
+        return fit, []
+    used = fit.scope.data_read
+    changed = {n: in_codes_of(model.data[n], n, new) for n, new in new_data.items() if n in used}
+    notes = []
+    if spare := [name for name in new_data if name not in changed]:
+        message = (
+            f"The model reads no data called {listing(f'`{name[:40]}`' for name in spare)}."
+            f"{suggestion(spare[0], set(used) - set(changed))}"
+        )
+        if not changed:
+            fix = f" It reads {listing(f'`{name}`' for name in used) or 'none'}."
+            raise Fault("unknown_name", message + fix, ("data", spare[0]))
+        notes.append(message)
+    replay = Replay(model, changed, limits, fit)
+    return replay, notes + replay.summaries.notes
+
+
+class _Selection:
+    """What one reply holds. Something asked for is given or refused; the rest may be skipped."""
+
+    def __init__(
+        self, model: Model, replay: Replay, draws: int, names: list[str] | None, limits: Limits
+    ) -> None:
+        if draws < 1:
+            raise Fault("draws", "Ask for at least one draw.", ("draws",))
+        fewer = "Ask for fewer `draws`."
+        limits.check(
+            "max_elements", draws * model.dimensions, "Parameter values", fewer, ("draws",)
+        )
+        self.skipped = list(replay.unreplicated)
+        self._failed: list[str] = []
+        self._draws, self._limits, self._asked = draws, limits, set(names or ())
+        self._parameters = {parameter.value for parameter in model.parameters}
+        self._numbers = self._work = 0  # for each draw
+        known = [*replay.observations, *replay.values]
+        for name in sorted(self._asked.difference(known)):
+            fix = suggestion(name, known) or f" It has {listing(f'`{n[:40]}`' for n in known)}."
+            message = f"The model has no value or observation `{name[:60]}`.{fix}"
+            raise Fault("unknown_name", message, ("names",))
+        observed = [name for name in replay.observations if name in self._asked]
+        if names is None:
+            own = {parameter.name for parameter in model.parameters}
+            varying = {name for name, node in model.named.items() if node.value is None} - own
+            varying.update(quantity.name for quantity in model.derived)
+            self.observations = self._admit(replay.observations, list(replay.observations), True)
+            self.values = self._admit(replay.values, [n for n in replay.values if n in varying])
+        else:
+            self.values = self._admit(replay.values, [n for n in names if n in replay.values])
+            self.observations = self._admit(replay.observations, observed or [*replay.observations])
+        if self._failed and not self.values and not self.observations:
+            raise Fault("not_computable", self._failed[0], ("data",))
+
+    def _admit(
+        self, offered: dict[str, Item | str], names: list[str], must_fit: bool = False
+    ) -> dict[str, Item]:
+        admitted = {}
+        for name in dict.fromkeys(names):
+            item = offered[name]
+            if isinstance(item, str):
+                if name in self._asked:
+                    raise Fault("not_computable", item, ("names",))
+                self._failed.append(item)
+                self.skipped.append(item)
+            elif (excess := self._charge(name, item)) is None:
+                admitted[name] = item
+            elif must_fit or name in self._asked:
+                raise Fault("limit", excess, ("draws",))
+            else:
+                self.skipped.append(excess)
+        return admitted
+
+    def _charge(self, name: str, item: Node | Observation) -> str | None:
+        """Count an item against the limits, or return why there is no room for it."""
+        roots = [item] if isinstance(item, Node) else item.distribution.arguments
+        nodes = in_order(roots, self._parameters)
+        numbers = self._numbers + math.prod(max(size, 1) for size in item.shape)
+        work = self._work + sum(node.size for node in nodes if node.value is None)
+        cost = max(numbers * _ELEMENTS_PER_NUMBER, work // _WORK_PER_ELEMENT)
+        if (room := self._limits.max_elements // cost) < self._draws:
+            return (
+                f"With `{name[:60]}`, of shape {item.shape}, a reply has room for {room:,} draws "
+                f"(TILEWALK_MAX_ELEMENTS), not {self._draws:,}. Ask for fewer `draws` or `names`, "
+                "or predict at fewer points."
+            )
+        self._numbers, self._work = numbers, work
+        return None
+
+
+def _read_parameters(
+    model: Model, chain: Chain, draws: int, generator: Generator
+) -> dict[Node, AnyArray]:
+    """Pick points of the chain at random, repeating none until all are used."""
+    if not (length := len(chain)):
+        raise Fault("no_draws", "The job has stored no draws yet. Wait until it has.", ())
+    columns = slice(0, model.parameter_values)
+    ensembles, _, walkers = chain.read(range(1), slice(0, 1))[0].shape
+    stored = length * ensembles * walkers
+    picks = np.resize(generator.choice(stored, min(draws, stored), replace=False), draws)
+    rows, ensemble, walker = np.unravel_index(picks, (length, ensembles, walkers))
+    points: Array = np.empty((draws, model.parameter_values))
+    order = np.argsort(rows)
+    for some in np.split(order, np.flatnonzero(np.diff(rows[order])) + 1):
+        row = int(rows[some[0]])
+        points[some] = chain.read(range(row, row + 1), columns)[0][ensemble[some], :, walker[some]]
+    return {p.value: points.T[p.columns].reshape(*p.shape, draws) for p in model.parameters}
+
+
+def _plain(numbers: AnyArray) -> Any:
+    """Nested lists, with None for NaN and infinity, which JSON lacks."""
+    return np.ma.masked_array(numbers, ~np.isfinite(numbers)).tolist()

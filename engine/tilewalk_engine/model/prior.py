@@ -1,0 +1,177 @@
+"""The prior on its own: whether it is proper, and draws from it."""
+
+from collections.abc import Iterator, Sequence
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.random import Generator
+
+from tilewalk_engine.common.array_types import AnyArray
+from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.model.coordinates import own_bounds
+from tilewalk_engine.model.coordinates import whole_value
+from tilewalk_engine.graph.node import Node
+from tilewalk_engine.graph.node import Operand
+from tilewalk_engine.graph.numpy_reader import evaluate
+from tilewalk_engine.model.ancestry import Generation
+from tilewalk_engine.model.ancestry import Share
+from tilewalk_engine.model.ancestry import trace_ancestry
+from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.model.distributions.drawing import draw_between
+from tilewalk_engine.model.transforms import unconstrain
+from tilewalk_engine.model.model import Model
+
+_REDRAWS = 30
+
+_ancestries: WeakKeyDictionary[Model, tuple[Generation, ...]] = WeakKeyDictionary()
+
+
+def improper_parameters(model: Model) -> list[str]:
+    """Return the parameters that keep the prior from being known to be proper."""
+    improper = {g.parameter.name for g in _ancestry(model) if not g.proper}
+    return [parameter.name for parameter in model.parameters if parameter.name in improper]
+
+
+@np.errstate(all="ignore")
+def draw_positions(
+    model: Model,
+    generator: Generator,
+    count: int,
+    fallback: Array,
+    fixed: dict[str, Array] | None = None,
+) -> Array:
+    """Return positions of shape (dimensions, count), each parameter drawn within its bounds.
+
+    Entries that cannot be drawn are those of `fallback`. `fixed` holds values to keep, on the
+    user's scale, with NaN where there is none; one outside its bounds gives a NaN position.
+    """
+    positions = np.array(fallback, np.float64)
+    given: dict[Node, AnyArray] = {model.position: positions}
+    for generation in _ancestry(model):
+        parameter = generation.parameter
+        low, high = _bounds(generation, given, count)
+        value = _draw(generation, generator, given, low, high)
+        value = _arranged(generation, generator, value)
+        own, kept = parameter.free_places, np.zeros((len(parameter.free_places), count), bool)
+        if fixed and parameter.name in fixed:
+            wanted = np.broadcast_to(fixed[parameter.name], (*parameter.free_shape, count))
+            kept = ~np.isnan(wanted := wanted.reshape(kept.shape))
+            value[own] = np.where(kept, wanted, value[own])
+        whole = whole_value(parameter, value[own])
+        ends = own_bounds(parameter, whole, low.reshape(whole.shape), high.reshape(whole.shape))
+        free = unconstrain(value[own], *ends)
+        drawn = kept | np.isfinite(free)
+        positions[parameter.rows][drawn] = free[drawn]
+        if not drawn.all() or parameter.constraint != "bounds":
+            whole = evaluate([parameter.value], given)[0]
+        given[parameter.value] = whole
+    return model.angles.in_window(positions.T).T
+
+
+def _arranged(generation: Generation, generator: Generator, value: Array) -> Array:
+    """Make elements that were drawn one by one meet their parameter's constraint."""
+    parameter = generation.parameter
+    vectors = value.reshape(*parameter.shape, value.shape[-1])
+    if parameter.constraint == "ordered":
+        return np.sort(vectors, axis=-2).reshape(value.shape)
+    if parameter.constraint == "simplex":
+        if not generation.shares:  # these make all weights equally likely
+            vectors = generator.exponential(size=vectors.shape)
+        return np.asarray(vectors / vectors.sum(axis=-2, keepdims=True)).reshape(value.shape)
+    return value
+
+
+def _ancestry(model: Model) -> tuple[Generation, ...]:
+    if model not in _ancestries:
+        _ancestries[model] = trace_ancestry(model.parameters, model.terms)
+    return _ancestries[model]
+
+
+def _values(operands: Sequence[Operand], given: dict[Node, AnyArray]) -> list[AnyArray]:
+    """Each operand with a last axis, which is 1 long where all draws agree."""
+    known = [x.value if isinstance(x, Node) else np.array(x, np.float64) for x in operands]
+    varying = [x for x in operands if isinstance(x, Node) and x.value is None]
+    computed = iter(evaluate(varying, given) if varying else [])
+    return [next(computed) if value is None else value[..., None] for value in known]
+
+
+def _bounds(generation: Generation, given: dict[Node, AnyArray], count: int) -> list[Array]:
+    """The lower and upper bounds, each of shape (elements, count)."""
+    parameter = generation.parameter
+    return [
+        np.broadcast_to(bound, (*parameter.shape, count)).reshape(parameter.value.size, count)
+        for bound in _values([parameter.low, parameter.high], given)
+    ]
+
+
+def _shares(
+    generation: Generation, given: dict[Node, AnyArray], low: Array, high: Array
+) -> Iterator[tuple[Share, list[Array], Array, Array]]:
+    """Each share, with the values of its arguments and of its two bounds."""
+    for share in (share for share in generation.shares if not share.chained):
+        # A `~` on a later line does not cut the bounds to its support, as a `param` line does.
+        support = share.distribution.support
+        own_low, own_high, *arguments = _values(
+            [support.low, support.high, *share.distribution.arguments], given
+        )
+        places = share.places
+        yield share, arguments, np.maximum(low[places], own_low), np.minimum(high[places], own_high)
+
+
+def _draw(
+    generation: Generation,
+    generator: Generator,
+    given: dict[Node, AnyArray],
+    low: Array,
+    high: Array,
+) -> Array:
+    """Return one parameter's values. Where none is found, they are NaN or out of bounds."""
+    value, flat = np.full(low.shape, np.nan), generation.flat
+    fraction = generator.random(low[flat].shape)
+    value[flat] = low[flat] * (1 - fraction) + high[flat] * fraction
+    for share, arguments, least, most in _shares(generation, given, low, high):
+        drawn = share.distribution.draw(generator, least.shape, *arguments)
+        if share.distribution.support.angle:
+            start = np.where(np.isfinite(least), least, np.minimum(most, np.pi) - 2 * np.pi)
+            drawn = start + (drawn - start) % (2 * np.pi)
+        redraw = _redraw_each if share.distribution.family.tails else _redraw_together
+        redraw(drawn, share.distribution, generator, arguments, least, most)
+        value[share.places] = drawn
+    return value
+
+
+def _inside(value: Array, low: Array, high: Array) -> AnyArray:
+    return (low < value) & (value < high)
+
+
+def _redraw_together(
+    drawn: Array,
+    distribution: Distribution,
+    generator: Generator,
+    arguments: list[Array],
+    low: Array,
+    high: Array,
+) -> None:
+    """Redraw each vector of a joint distribution that has an element out of bounds."""
+    for _ in range(_REDRAWS):
+        outside = ~_inside(drawn, low, high).all(axis=-2, keepdims=True)
+        if not outside.any():
+            return
+        np.copyto(drawn, distribution.draw(generator, drawn.shape, *arguments), where=outside)
+
+
+def _redraw_each(
+    drawn: Array,
+    distribution: Distribution,
+    generator: Generator,
+    arguments: list[Array],
+    low: Array,
+    high: Array,
+) -> None:
+    """Redraw the elements that are out of bounds."""
+    places = np.flatnonzero(~_inside(drawn, low, high) & (low < high) & ~np.isnan(drawn))
+    if places.size:
+        least, most, *own = (
+            np.broadcast_to(a, drawn.shape).flat[places] for a in (low, high, *arguments)
+        )
+        drawn.flat[places] = draw_between(distribution, generator, own, least, most)

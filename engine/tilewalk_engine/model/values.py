@@ -1,0 +1,125 @@
+"""What an expression can be, and the checks that turn one into what a function needs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tilewalk_engine.common.array_types import AnyArray
+from tilewalk_engine.common.array_types import Shape
+from tilewalk_engine.common.faults import Fault
+from tilewalk_engine.graph import arrays
+from tilewalk_engine.graph.node import Node
+from tilewalk_engine.graph.node import constant
+from tilewalk_engine.model.distributions.distribution import Distribution
+
+
+@dataclass(frozen=True)
+class Text:
+    """Text data, as codes."""
+
+    name: str
+    codes: Node
+    labels: tuple[str, ...]
+    first_text: str
+
+
+class Items(tuple["Value", ...]):
+    """A list as written. Its items need one shape only if it is used as an array."""
+
+    @cached_property
+    def stacked(self) -> Node:  # kept, or `b = [a, a]`, `c = [b, b]` and so on would never end
+        parts = [array(item) for item in self]
+        return arrays.stack(parts) if parts else constant(np.zeros(0))
+
+
+Value = Node | Text | Distribution | str | Items | None
+
+
+def array(value: Value) -> Node:
+    """The value as numbers."""
+    match value:
+        case Node():
+            return value
+        case Items():
+            return value.stacked
+        case Text():
+            raise Fault(
+                "text",
+                f"`{value.name}` is text, since {value.first_text}. Make every cell a number, or "
+                f'use it as an index, in `{value.name} == "..."` or in `levels({value.name})`.',
+            )
+        case Distribution():
+            raise Fault(
+                "distribution",
+                f"`{value.name}(...)` is a distribution, not a number. Put it after `~`, or write "
+                f"`logpdf({value.name}(...), x)`.",
+            )
+    raise Fault("type", f"A number is needed here, not {repr(value)[:60]}.")
+
+
+def cells(value: Value) -> Node:
+    """The value as numbers, with text as its codes."""
+    return value.codes if isinstance(value, Text) else array(value)
+
+
+def known(value: Value, what: str) -> AnyArray:
+    """The value of something that may depend on data, but not on parameters."""
+    node = array(value)
+    if node.loop:
+        message = f"{what} cannot change from pass to pass, since every pass has the same shapes."
+        raise Fault(
+            "not_constant", f"{message} Use the largest, and `where` to leave out the rest."
+        )
+    if node.value is None:
+        raise Fault("not_constant", f"{what} cannot depend on parameters. Use numbers or data.")
+    return node.value
+
+
+def whole_numbers(value: Value, what: str) -> AnyArray:
+    numbers = known(value, what).astype(np.float64)
+    odd = (numbers != np.floor(numbers)) | (np.abs(numbers) >= 2**53)
+    if odd.any():
+        raise Fault(
+            "not_whole",
+            f"{what} must be a whole number below 2^53, not {numbers[odd].flat[0]:g}. "
+            "`//` divides to one.",
+        )
+    return numbers.astype(np.int64)
+
+
+def indices(node: Node, size: int) -> AnyArray:
+    numbers = whole_numbers(node, "An index")
+    outside = (numbers < -size) | (numbers >= size)
+    if outside.any():
+        first = numbers[outside].flat[0]
+        fix = " Subtract 1 from indices that count from 1." if first == size else ""
+        raise Fault(
+            "index",
+            f"The index {first} is out of range for a length of {size}. Indices count from 0.{fix}",
+        )
+    return numbers
+
+
+def integer(value: Value, what: str) -> int:
+    numbers = whole_numbers(value, what)
+    if numbers.ndim:
+        raise Fault("shapes", f"{what} must be one number, not an array. Did you mean `len(...)`?")
+    return int(numbers)
+
+
+def integers(value: Value, what: str) -> tuple[int, ...]:
+    return tuple(integer(item, what) for item in (value if isinstance(value, tuple) else [value]))
+
+
+def sizes(value: Value) -> Shape:
+    shape = integers(value, "A size")
+    if min(shape, default=0) < 0:
+        raise Fault("shapes", f"A size cannot be negative, as {min(shape)} is.")
+    return shape
+
+
+def distribution(value: Value) -> Distribution:
+    if not isinstance(value, Distribution):
+        raise Fault("distribution", "A distribution is needed here, such as `normal(mu, sigma)`.")
+    return value

@@ -1,0 +1,1 @@
+"""A job's run: its phases, its checkpoint and its report."""

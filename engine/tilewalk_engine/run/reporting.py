@@ -1,0 +1,100 @@
+"""Puts a run's state in the words of the job and summary routes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tilewalk_engine.model.bad_density import nan_warning
+from tilewalk_engine.diagnostics import advice
+from tilewalk_engine.diagnostics.checks import LEAST_DRAWS
+from tilewalk_engine.model.model import Model
+from tilewalk_engine.run.report import Report
+from tilewalk_engine.run.assessment import Assessment
+from tilewalk_engine.run.assessment import number
+from tilewalk_engine.run.plan import Plan
+from tilewalk_engine.run.state import State
+from tilewalk_engine.common.stopwatch import Stopwatch
+
+
+def make_report(
+    model: Model, plan: Plan, state: State, assessment: Assessment | None, watch: Stopwatch
+) -> Report:
+    warnings, converged = list(model.warnings), None
+    if state.ending:
+        converged = assessment is not None and assessment.converged
+        warnings += (
+            assessment.warnings(state.ending) if assessment else [advice.no_draws(state.ending)]
+        )
+    if converged and state.ending in ("time", "storage"):
+        warnings.append(advice.cut_short(state.ending, plan.settings.steps))
+    if state.nan_point is not None:
+        warnings.append(nan_warning(model, state.nan_proposals, state.nan_point))
+    if state.warmup.moved_walkers:
+        warnings.append(advice.moved_walkers(state.warmup.moved_walkers))
+    if state.device.left:
+        warnings.append(state.device.left)
+    summary = assessment.summary(final=bool(state.ending)) if assessment else None
+    if summary and not plan.settings.evidence:
+        summary["log_evidence"] = None
+        warnings = [warning for warning in warnings if warning.code != "no_evidence"]
+    return Report(
+        finished=bool(state.ending),
+        progress=_progress(plan, state, watch.total()),
+        converged=converged,
+        warnings=warnings,
+        sampler=plan.resolved() | _chosen(plan, state),
+        stats={
+            "acceptance": _acceptance(plan, state),
+            "evaluations": state.evaluations,
+            "compile_cache_hit": state.compile_cache_hit,
+            "folded": state.folded,
+            "nan_proposals": state.nan_proposals,
+            "cycles": state.device.cycles,
+            "density_error": state.device.density_error,
+        },
+        timings=dict(state.timings),
+        summary=summary,
+    )
+
+
+def _progress(plan: Plan, state: State, seconds: float) -> dict[str, Any]:
+    record, stopping = state.record, state.stopping
+    steps = record.steps if record else 0
+    if state.ending and state.ending != "cancel":
+        return {"phase": "done", "steps": steps, "fraction": 1.0, "eta_seconds": 0.0}
+    if not record or not steps:
+        return {"phase": state.phase, "steps": 0, "fraction": 0.0, "eta_seconds": None}
+    needed = max(stopping.draws_needed or LEAST_DRAWS, 1.1 * record.draws)
+    total = plan.settings.steps or needed * record.thin
+    fraction, left = steps / total, (total / steps - 1) * state.timings["sampling"]
+    if plan.max_seconds:
+        used = seconds - stopping.seconds_before
+        fraction, left = max(fraction, used / plan.max_seconds), min(left, plan.max_seconds - used)
+    eta = None if state.ending else number(max(left, 0))
+    return {"phase": "sampling", "steps": steps, "fraction": min(fraction, 1.0), "eta_seconds": eta}
+
+
+def _chosen(plan: Plan, state: State) -> dict[str, Any]:
+    if not state.record:
+        return {}
+    ensembles = state.ensembles
+    shares = {
+        name: round(float(np.mean([ensemble.shares[name] for ensemble in ensembles])), 3)
+        for name in ensembles[0].shares
+    }
+    return {
+        "warmup": state.warmup.steps,
+        "thin": state.record.thin,
+        "temperatures": len(ensembles[0].heats),
+        "moves": shares if len(shares) > 1 else next(iter(shares)),
+    }
+
+
+def _acceptance(plan: Plan, state: State) -> float | None:
+    if not state.record or not state.record.steps:
+        return None
+    accepted = math.fsum(
+        t[0, -1] for ensemble in state.ensembles for t in ensemble.tallies.values()
+    )
+    return accepted / (state.record.steps * plan.ensembles * plan.walkers)

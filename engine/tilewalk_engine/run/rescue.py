@@ -1,0 +1,62 @@
+"""Moves walkers out of modes of negligible mass. That is no valid step, so only warm-up does it."""
+
+import numpy as np
+
+from tilewalk_engine.common.array_types import AnyArray
+from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.backends.cpu.posterior import Posterior
+from tilewalk_engine.samplers.ensemble import Ensemble
+from tilewalk_engine.run.start import depth
+from tilewalk_engine.run.start import draw_in_modes
+from tilewalk_engine.search.climb import climb
+from tilewalk_engine.search.modes import Modes
+from tilewalk_engine.backends.state_rows import DENSITY
+
+_NEGLIGIBLE_SHARE = 1e-3
+_CLIMBERS = 6
+
+
+def _all_points(ensembles: list[Ensemble]) -> Array:
+    return np.concatenate([ensemble.points for ensemble in ensembles])
+
+
+def strays(ensembles: list[Ensemble], modes: Modes) -> AnyArray:
+    """Marks the walkers that no real mode accounts for."""
+    points = _all_points(ensembles)
+    heights = np.concatenate([ensemble.state[0, DENSITY].sum(axis=0) for ensemble in ensembles])
+    reach = depth(points.shape[1])
+    homes = [mode.holds(points) & (np.abs(heights - mode.height) < reach) for mode in modes.real]
+    return np.asarray(~np.any(homes, axis=0))
+
+
+def rescue(
+    posterior: Posterior,
+    ensembles: list[Ensemble],
+    modes: Modes,
+    suspects: AnyArray,
+    generator: np.random.Generator,
+) -> AnyArray:
+    """Weigh the modes that the suspects are in, and mark the walkers that had to be moved.
+
+    A suspect may have found a real mode that the search missed, which then joins `modes`.
+    """
+    points = _all_points(ensembles)
+    starts = generator.permutation(points[suspects])[:_CLIMBERS]
+    modes.add_peaks(posterior, climb(posterior, starts, generator), np.ones(len(starts)), generator)
+    stuck = np.zeros_like(suspects)
+    for mode, share in zip(modes.found, modes.shares, strict=True):
+        inside = mode.holds(points)
+        if share < _NEGLIGIBLE_SHARE and inside.any() and modes.is_a_trap(posterior, mode):
+            stuck |= inside
+    lowest = min(mode.height for mode in modes.real) - 20 * depth(points.shape[1])
+    stuck[suspects] |= posterior.log_density(points[suspects]) < lowest
+    stuck &= suspects & strays(ensembles, modes)
+    moves = [
+        (ensemble, marks, np.concatenate([fresh.T, posterior.parts(fresh)]))
+        for ensemble, marks in zip(ensembles, np.split(stuck, len(ensembles)), strict=True)
+        if marks.any()
+        for fresh in [draw_in_modes(posterior, modes.real, int(marks.sum()), generator)]
+    ]
+    for ensemble, marks, state in moves:
+        ensemble.state[0][:, marks] = state
+    return stuck

@@ -1,0 +1,146 @@
+"""Places the walkers: where the user says, or else in the modes that the search found."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tilewalk_engine.common import streams
+from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.model.bad_density import culprit
+from tilewalk_engine.model.coordinates import to_points
+from tilewalk_engine.backends.cpu.posterior import Posterior
+from tilewalk_engine.common.faults import RunFailure
+from tilewalk_engine.run.given_start import lost_scale
+from tilewalk_engine.run.plan import Plan
+from tilewalk_engine.search import candidates
+from tilewalk_engine.search import curvature
+from tilewalk_engine.search.climb import climb
+from tilewalk_engine.search.modes import Mode
+
+_TRIES = 200
+_TRIES_AT_FULL_WIDTH = 12
+
+
+def given_points(posterior: Posterior, plan: Plan) -> Array:
+    """The user's walkers, or their completed `init`, or nothing: as unconstrained rows."""
+    model, start = posterior.model, plan.start
+    known = ~np.isnan(start.centre)
+    if start.walkers is not None:
+        points = model.angles.in_window(start.walkers)
+    elif not known.any():
+        return np.empty((0, model.dimensions))
+    elif known.all():
+        points = to_points(model, start.centre[None])
+    else:
+        points = _completed(posterior, plan)
+    if len(bad := np.flatnonzero(~np.isfinite(posterior.log_density(points)))):
+        raise RunFailure(
+            "bad_start",
+            f"The log density is not finite at the given start: {culprit(model, points[bad[0]])}. "
+            "Start elsewhere, or let Tilewalk find a start.",
+        )
+    return points
+
+
+def _completed(posterior: Posterior, plan: Plan) -> Array:
+    model, centre = posterior.model, plan.start.centre
+    generator = streams.generator(plan.seed, streams.Purpose.START, plan.ensembles)
+    fixed = {p.name: centre[p.rows].reshape(p.free_shape) for p in model.parameters}
+    pool = candidates.draw(model, generator, 1024, fixed)
+    heights = posterior.log_density(pool)
+    starts = pool[np.argsort(-heights, kind="stable")[: max(1, min(8, np.isfinite(heights).sum()))]]
+    if not np.isfinite(heights).any():
+        return starts
+    ends = climb(posterior, starts, generator, np.isnan(centre)).ends
+    # The climb holds the given coordinates, but their values shift if their bounds do.
+    values = posterior.values(ends.points)[:, model.columns]
+    points = np.concatenate([to_points(model, np.where(np.isnan(centre), values, centre)), starts])
+    best = posterior.log_density(points).argmax()
+    return points[best : best + 1]
+
+
+def _redrawn(posterior: Posterior, draw: Callable[[float], Array], lowest: Array | float) -> Array:
+    """Draw rows until each is above its `lowest` log density, ever closer to their centre."""
+    points = draw(1)
+    bad = np.ones(len(points), bool)
+    for attempt in range(_TRIES):
+        bad[bad] = posterior.log_density(points[bad]) <= np.broadcast_to(lowest, len(bad))[bad]
+        if not bad.any():
+            return points
+        points[bad] = draw(0.8 ** max(0, attempt - _TRIES_AT_FULL_WIDTH))[bad]
+    raise RunFailure(
+        "bad_start",
+        "The log density is finite at the start, but hardly anywhere round it, so the walkers "
+        "cannot be spread. Check the model's bounds, or give `init_walkers`.",
+    )
+
+
+def draw_in_modes(
+    posterior: Posterior, modes: list[Mode], count: int, generator: np.random.Generator
+) -> Array:
+    """Each mode gets its share of the rows, in random order."""
+    masses = np.exp([mode.log_mass - modes[0].log_mass for mode in modes])
+    marks = (np.arange(count) + generator.random()) / count * masses.sum()
+    homes = generator.permutation(np.searchsorted(np.cumsum(masses)[:-1], marks))
+    dimensions = posterior.model.dimensions
+
+    def draw(width: float) -> Array:
+        points = width * generator.standard_normal((count, dimensions))
+        for number, mode in enumerate(modes):
+            points[homes == number] = mode.extent.place(points[homes == number])
+        return points
+
+    heights = np.array([mode.height for mode in modes])[homes]
+    return _redrawn(posterior, draw, heights - depth(dimensions) - 1e-9 * np.abs(heights))
+
+
+def depth(dimensions: int) -> float:
+    """How far below its peak a walker of a roughly Gaussian mode can plausibly be."""
+    return dimensions / 2 + 4 * math.sqrt(dimensions) + 10
+
+
+def _draw_round(
+    posterior: Posterior, plan: Plan, point: Array, generator: np.random.Generator
+) -> Array:
+    """By `init_scale` on the user's scale, and by the curvature where that is not given."""
+    model, scale, count = posterior.model, plan.start.scale, plan.walkers
+    scaled = ~np.isnan(scale)
+    centre = posterior.values(point)[model.columns]
+    if message := lost_scale(model, centre, scale):
+        raise RunFailure("bad_start", message)
+    axes = np.diag(np.maximum(1e-3 * np.abs(point), 1))[None]
+    height = posterior.log_density(point[None])
+    widths = curvature.widened(posterior, point[None], height, axes)[0].diagonal()
+
+    def draw(width: float) -> Array:
+        points: Array = point + width * widths * generator.standard_normal(
+            (count, model.dimensions)
+        )
+        if not scaled.any():
+            return points
+        values, outside = posterior.values(points)[:, model.columns], scaled
+        # Each value is redrawn alone: in many dimensions, a whole walker rarely fits its bounds.
+        for attempt in range(_TRIES):
+            normals = generator.standard_normal(points.shape)
+            shrunk = width * 0.7 ** max(0, attempt - _TRIES_AT_FULL_WIDTH)
+            values = np.where(outside, centre + shrunk * scale * normals, values)
+            points = to_points(model, values)
+            if not (outside := np.isnan(points) & scaled).any():
+                break
+        return points
+
+    return _redrawn(posterior, draw, -np.inf)
+
+
+def place_walkers(
+    posterior: Posterior, plan: Plan, given: Array, modes: list[Mode], ensemble: int
+) -> Array:
+    if plan.start.walkers is not None:
+        return given[ensemble * plan.walkers : (ensemble + 1) * plan.walkers]
+    generator = streams.generator(plan.seed, streams.Purpose.START, ensemble)
+    if len(given):
+        return _draw_round(posterior, plan, given[0], generator)
+    if not np.isnan(plan.start.scale).all():
+        return _draw_round(posterior, plan, modes[0].extent.centre, generator)
+    return draw_in_modes(posterior, modes, plan.walkers, generator)

@@ -1,0 +1,1 @@
+"""The ways in which walkers move, and how each is tuned."""

@@ -1,0 +1,72 @@
+"""Fits the `fitted` move's proposal to a warm-up window.
+
+A window holds few independent draws for a covariance, and a proposal fitted to their noise
+would be rejected. So the fit moves away from the one before only as far as the draws prove it
+wrong: James-Stein shrinkage, with the noise measured between groups of walkers.
+"""
+
+import numpy as np
+
+from tilewalk_engine.common.array_types import AnyArray
+from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.samplers.ellipsoid import Ellipsoid
+from tilewalk_engine.samplers.ensemble import Tuning
+
+_GROUPS = 4
+_LEAST_IN_A_GROUP = 8
+_EVEN_WEIGHT = 0.1  # spread over all modes, so that an empty one is still proposed
+
+
+def refit(tuning: Tuning, points: Array) -> None:
+    """`points` has the shape (records, walkers, dimensions)."""
+    parts = tuning.components[: len(tuning.components) - tuning.arms]
+    # Columns here, since NumPy is slow along a short last axis.
+    by_coordinate = np.moveaxis(points, 2, 0)
+    groups = [by_coordinate[..., n::_GROUPS].reshape(points.shape[2], -1) for n in range(_GROUPS)]
+    homes = [_homes(parts, group.T) for group in groups]
+    for number, part in enumerate(parts):
+        members = [
+            part.whitener @ (group.compress(home == number, axis=1) - part.centre[:, None])
+            for group, home in zip(groups, homes, strict=True)
+        ]
+        if min(group.shape[1] for group in members) >= _LEAST_IN_A_GROUP:
+            tuning.components[number] = _moved(part, members)
+    counts = np.bincount(np.concatenate(homes), minlength=len(parts))
+    shares = counts / counts.sum()
+    own = tuning.weights[: len(parts)]
+    own[:] = own.sum() * ((1 - _EVEN_WEIGHT) * shares + _EVEN_WEIGHT / len(parts))
+
+
+def _homes(parts: list[Ellipsoid], points: Array) -> AnyArray:
+    if len(parts) == 1:
+        return np.zeros(len(points), int)
+    misfits = [0.5 * part.squared_distance(points) + part.log_volume for part in parts]
+    return np.asarray(np.argmin(misfits, axis=0))
+
+
+def _trusted(estimates: Array, each_alone: bool = True) -> Array:
+    """The part to keep of the groups' mean estimate, whose expected value was 0."""
+    signal, noise = estimates.mean(axis=0) ** 2, estimates.var(axis=0, ddof=1).mean() / _GROUPS
+    overall = np.fmax(0, 1 - noise / signal.mean())
+    return np.asarray(np.fmax(overall, 1 - 12 * noise / signal) if each_alone else overall)
+
+
+def _moved(old: Ellipsoid, groups: list[Array]) -> Ellipsoid:
+    means = np.array([group.mean(axis=1) for group in groups])
+    mean = means.mean(axis=0)
+    offsets = (group - mean[:, None] for group in groups)
+    covariances = np.array([each @ each.T / each.shape[1] for each in offsets])
+    variances = covariances.diagonal(axis1=1, axis2=2)
+    variance = variances.mean(axis=0)
+    if not np.all(np.isfinite(variance) & (variance > 0)):
+        return old
+    widths = variance ** (0.5 * _trusted(np.log(variance) + variances / variance - 1))
+    correlations = covariances / np.outer(np.sqrt(variance), np.sqrt(variance))
+    correlation = np.eye(len(mean))
+    if len(mean) > 1:
+        kept = _trusted(correlations[:, correlation == 0], each_alone=False)
+        correlation += kept * (correlations.mean(axis=0) - correlation)
+    spreads, directions = np.linalg.eigh(correlation)
+    axes = widths[:, None] * directions * np.sqrt(np.maximum(spreads, 1e-12))
+    new = Ellipsoid.from_axes(old.place(_trusted(means) * mean), old.factor @ axes)
+    return new if np.isfinite(new.whitener).all() and np.isfinite(new.factor).all() else old

@@ -1,1 +1,0 @@
-"""From a compiled model to a chain."""
