@@ -5,12 +5,12 @@ from typing import Any
 
 from tilewalk_engine.backends.accelerator.link import Link
 from tilewalk_engine.common.chain import MemoryChain
-from tilewalk_engine.model.data import read_data
-from tilewalk_engine.languages.tw.compiler import compile_model
 from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.languages.tw.compiler import compile_model
+from tilewalk_engine.model.data import read_data
 from tilewalk_engine.model.model import Model
-from tilewalk_engine.run.report import Report
 from tilewalk_engine.run.plan import make_plan
+from tilewalk_engine.run.report import Report
 from tilewalk_engine.run.run import Run
 from tilewalk_engine.run.settings import SamplerSettings
 

@@ -3,10 +3,10 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from tilewalk_engine.backends.cpu.kernel import Kernel
+from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.folding.rewrite import fold
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.graph.work import work_of
-from tilewalk_engine.common.limits import Limits
 
 from tests.engine.fitting import fit, prepare
 

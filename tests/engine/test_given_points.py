@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 from scipy import stats
-from tilewalk_engine.model.data import read_data
 from tilewalk_engine.common.faults import Refusal
-from tilewalk_engine.run.given_points import log_densities
-from tilewalk_engine.languages.tw.compiler import compile_model
 from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.languages.tw.compiler import compile_model
+from tilewalk_engine.model.data import read_data
+from tilewalk_engine.run.given_points import log_densities
 
 TEXT = "param mu[2] ~ normal(0, 3)\nparam s in (0, 5)\ny ~ normal(mu, sqrt(s - 1))"
 

@@ -4,10 +4,10 @@ import warnings
 
 import numpy as np
 import tilewalk
+from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.languages.tw.compiler import compile_model
 from tilewalk_engine.model.data import read_data
 from tilewalk_engine.run.given_points import log_densities
-from tilewalk_engine.languages.tw.compiler import compile_model
-from tilewalk_engine.common.limits import Limits
 
 
 def value_at(function, point, args):

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Iterator
 
 from tilewalk_engine.common.chain import MemoryChain
-from tilewalk_engine.languages.tw.compiler import compile_model
 from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.languages.tw.compiler import compile_model
 from tilewalk_engine.run.plan import make_plan
 from tilewalk_engine.run.run import Run
 from tilewalk_engine.run.settings import SamplerSettings

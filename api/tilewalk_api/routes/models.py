@@ -7,8 +7,8 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 from tilewalk_engine.common.faults import Notice
-from tilewalk_engine.run.given_points import log_densities
 from tilewalk_engine.model.model import Quantity
+from tilewalk_engine.run.given_points import log_densities
 from tilewalk_jobs.accounts import Caller
 from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.spec import ModelSpec

@@ -4,12 +4,11 @@ import math
 
 import numpy as np
 
-from tilewalk_engine.model.bad_density import describe_point
+from tilewalk_engine.common.faults import Notice, listing
 from tilewalk_engine.diagnostics.checks import Shortfall
 from tilewalk_engine.diagnostics.series import Moments
-from tilewalk_engine.common.faults import Notice
-from tilewalk_engine.common.faults import listing
 from tilewalk_engine.graph.numpy_reader import evaluate
+from tilewalk_engine.model.bad_density import describe_point
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.search.modes import Modes
 

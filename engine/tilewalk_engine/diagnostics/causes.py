@@ -4,10 +4,9 @@ import numpy as np
 
 from tilewalk_engine.common.array_types import Shape
 from tilewalk_engine.common.chain import Chain
-from tilewalk_engine.diagnostics.checks import Shortfall
-from tilewalk_engine.diagnostics.ranks import for_each_value
-from tilewalk_engine.diagnostics.ranks import normalised
 from tilewalk_engine.common.faults import Notice
+from tilewalk_engine.diagnostics.checks import Shortfall
+from tilewalk_engine.diagnostics.ranks import for_each_value, normalised
 from tilewalk_engine.model.model import Model
 
 _MANY_DIMENSIONS = 40

@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewalk_engine.model.angles import Angles
-from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.common.array_types import Shape
+from tilewalk_engine.common.array_types import Array, Shape
 from tilewalk_engine.common.chain import Chain
 from tilewalk_engine.diagnostics.series import Moments
+from tilewalk_engine.model.angles import Angles
 
 _SAMPLES = 2**18
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.search.modes import Mode
 
 _NOWHERE = -1

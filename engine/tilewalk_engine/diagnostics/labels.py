@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.common.faults import Notice
-from tilewalk_engine.common.faults import listing
+from tilewalk_engine.common.array_types import AnyArray, Array
+from tilewalk_engine.common.faults import Notice, listing
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.search.modes import Mode

@@ -12,13 +12,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from scipy.special import ndtri
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.common.array_types import Shape
+from tilewalk_engine.common.array_types import AnyArray, Array, Shape
 from tilewalk_engine.common.chain import Chain
-from tilewalk_engine.diagnostics.autocorrelation import LEAST_LENGTH
-from tilewalk_engine.diagnostics.autocorrelation import split_halves
-from tilewalk_engine.diagnostics.autocorrelation import variance_of_mean
+from tilewalk_engine.diagnostics.autocorrelation import LEAST_LENGTH, split_halves, variance_of_mean
 
 QUANTILES = {"q05": 0.05, "q16": 0.16, "q50": 0.5, "q84": 0.84, "q95": 0.95}
 _READ_NUMBERS = 2**20

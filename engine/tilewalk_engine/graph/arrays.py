@@ -6,10 +6,8 @@ from types import EllipsisType
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Shape
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import listing
+from tilewalk_engine.common.array_types import AnyArray, Shape
+from tilewalk_engine.common.faults import Fault, listing
 from tilewalk_engine.graph.node import (
     Node,
     as_node,

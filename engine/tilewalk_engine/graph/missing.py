@@ -11,10 +11,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Shape
-from tilewalk_engine.graph.primitives import ELEMENTWISE
-from tilewalk_engine.graph.primitives import compute
+from tilewalk_engine.common.array_types import AnyArray, Shape
+from tilewalk_engine.graph.primitives import ELEMENTWISE, compute
 
 
 class Operand(Protocol):

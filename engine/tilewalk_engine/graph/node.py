@@ -12,15 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Shape
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import listing
-from tilewalk_engine.graph.missing import follow_missing
-from tilewalk_engine.graph.primitives import COMPARISONS
-from tilewalk_engine.graph.primitives import LOGIC
-from tilewalk_engine.graph.primitives import compute
+from tilewalk_engine.common.array_types import AnyArray, Shape
+from tilewalk_engine.common.faults import Fault, listing
 from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.graph.missing import follow_missing
+from tilewalk_engine.graph.primitives import COMPARISONS, LOGIC, compute
 
 MAX_AXES = 16
 _WORK_PER_ELEMENT = 100  # a loop may compute this many times the largest array allowed

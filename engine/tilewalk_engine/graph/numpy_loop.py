@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 
 from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.graph.loop import Carried
-from tilewalk_engine.graph.loop import Loop
+from tilewalk_engine.graph.loop import Carried, Loop
 from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.primitives import ELEMENTWISE
-from tilewalk_engine.graph.primitives import STRUCTURAL
+from tilewalk_engine.graph.primitives import ELEMENTWISE, STRUCTURAL
 
 Results = dict[Node | Carried, AnyArray]
 

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import in_order
+from tilewalk_engine.graph.node import Node, in_order
 from tilewalk_engine.graph.numpy_loop import run_loop
 from tilewalk_engine.graph.primitives import compute
 

@@ -5,12 +5,8 @@ import math
 import numpy as np
 
 from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph import maths
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import as_number
-from tilewalk_engine.graph.node import check_shape
-from tilewalk_engine.graph.node import make
+from tilewalk_engine.graph import arrays, maths
+from tilewalk_engine.graph.node import Node, as_number, check_shape, make
 
 _LARGEST_WINDOWS = 2**20
 

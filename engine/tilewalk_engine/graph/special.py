@@ -15,8 +15,7 @@ from tilewalk_engine.graph.maths import (
     square,
     where,
 )
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import as_node
+from tilewalk_engine.graph.node import Node, as_node
 
 # (1 + z) exp(z² / 2) times the normal's tail, in (z - 5) / (z + 5), at Chebyshev points.
 _NORMAL_TAIL = (

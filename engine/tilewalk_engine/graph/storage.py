@@ -3,10 +3,8 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
-from tilewalk_engine.graph.loop import Loop
-from tilewalk_engine.graph.loop import loops_in
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import in_order
+from tilewalk_engine.graph.loop import Loop, loops_in
+from tilewalk_engine.graph.node import Node, in_order
 from tilewalk_engine.graph.primitives import ELEMENTWISE
 
 _DEEPEST_FUSION = 60  # bounds the emitter's recursion

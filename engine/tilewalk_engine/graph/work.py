@@ -1,9 +1,7 @@
 """Estimates a graph's cost from its shapes, so that budgets never depend on the clock."""
 
-from tilewalk_engine.graph.loop import Loop
-from tilewalk_engine.graph.loop import loops_in
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import in_order
+from tilewalk_engine.graph.loop import Loop, loops_in
+from tilewalk_engine.graph.node import Node, in_order
 
 # The unit is one addition for one walker, of which a core does about this many a second.
 PER_SECOND = 40_000_000_000

@@ -5,14 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Shape
+from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.graph.missing import follow_missing
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import in_order
+from tilewalk_engine.graph.node import Node, in_order
 from tilewalk_engine.model.distributions.distribution import Distribution
-from tilewalk_engine.model.model import Parameter
-from tilewalk_engine.model.model import Term
+from tilewalk_engine.model.model import Parameter, Term
 
 # These give a bounded result from bounded arguments.
 _KEEP_BOUNDED = {

@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.common.array_types import AnyArray, Array
 
 
 @dataclass(frozen=True)

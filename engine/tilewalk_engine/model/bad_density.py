@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.backends.cpu.posterior import Posterior
-from tilewalk_engine.common.faults import Notice
-from tilewalk_engine.common.faults import RunFailure
-from tilewalk_engine.common.faults import listing
+from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.common.faults import Notice, RunFailure, listing
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model.model import Model
 

@@ -10,8 +10,7 @@ import numpy as np
 
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import as_number
+from tilewalk_engine.graph.node import Node, as_number
 from tilewalk_engine.model import values
 from tilewalk_engine.model.frames import Frame
 

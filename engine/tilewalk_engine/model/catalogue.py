@@ -4,14 +4,12 @@ import inspect
 from collections.abc import Callable
 from functools import cache
 
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import as_number
-from tilewalk_engine.model.distributions.composites import mixture
-from tilewalk_engine.model.distributions.composites import truncated
+from tilewalk_engine.graph.node import Node, as_number
+from tilewalk_engine.model.distributions.composites import mixture, truncated
 from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.model.distributions.families import FAMILIES
-from tilewalk_engine.model.functions import FUNCTIONS
 from tilewalk_engine.model.distributions.multi_normal import multi_normal
+from tilewalk_engine.model.functions import FUNCTIONS
 from tilewalk_engine.model.values import Value
 
 

@@ -6,17 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilewalk_engine.common.array_types import Shape
+from tilewalk_engine.common.faults import Fault, listing
+from tilewalk_engine.graph.node import Node, as_node, broadcast_shape, in_order
 from tilewalk_engine.model.data import element_name
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import listing
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import as_node
-from tilewalk_engine.graph.node import broadcast_shape
-from tilewalk_engine.graph.node import in_order
 from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.model.model import Parameter, Term
 from tilewalk_engine.model.transforms import is_finite
-from tilewalk_engine.model.model import Parameter
-from tilewalk_engine.model.model import Term
 
 
 def continuous(prior: Distribution) -> None:

@@ -9,19 +9,11 @@ from typing import Literal
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.common.array_types import Shape
+from tilewalk_engine.common.array_types import Array, Shape
 from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.maths import exp
-from tilewalk_engine.graph.maths import expm1
-from tilewalk_engine.graph.maths import floor
-from tilewalk_engine.graph.maths import log
-from tilewalk_engine.graph.maths import softplus
-from tilewalk_engine.graph.maths import where
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import as_node
-from tilewalk_engine.model.transforms import constrain
-from tilewalk_engine.model.transforms import is_finite
+from tilewalk_engine.graph.maths import exp, expm1, floor, log, softplus, where
+from tilewalk_engine.graph.node import Node, as_node
+from tilewalk_engine.model.transforms import constrain, is_finite
 
 Constraint = Literal["bounds", "simplex", "ordered", "circle"]
 

@@ -6,13 +6,11 @@ those from a draw.
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model.constraints import intervals
+from tilewalk_engine.model.model import Model, Parameter
 from tilewalk_engine.model.transforms import unconstrain
-from tilewalk_engine.model.model import Model
-from tilewalk_engine.model.model import Parameter
 
 
 def whole_value(parameter: Parameter, own: Array) -> Array:

@@ -10,14 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.common.array_types import Shape
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import Notice
-from tilewalk_engine.common.faults import Refusal
-from tilewalk_engine.common.faults import listing
-from tilewalk_engine.graph.node import MAX_AXES
+from tilewalk_engine.common.array_types import Array, Shape
+from tilewalk_engine.common.faults import Fault, Notice, Refusal, listing
 from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.graph.node import MAX_AXES
 
 _MISSING_TEXT = {"", "NA", "NaN", "nan"}
 

@@ -8,11 +8,7 @@ import numpy as np
 
 from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.graph.loop import Carried
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import constant
-from tilewalk_engine.graph.node import make
-from tilewalk_engine.graph.node import next_serial
-from tilewalk_engine.graph.node import reserve
+from tilewalk_engine.graph.node import Node, constant, make, next_serial, reserve
 
 
 @dataclass(eq=False)

@@ -9,20 +9,11 @@ from collections.abc import Callable
 import numpy as np
 
 from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph import maths
-from tilewalk_engine.graph import signals
-from tilewalk_engine.graph import special
+from tilewalk_engine.graph import arrays, maths, signals, special
 from tilewalk_engine.graph.arrays import Axes
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import as_node
-from tilewalk_engine.graph.node import check_shape
-from tilewalk_engine.graph.node import constant
-from tilewalk_engine.graph.node import reserve
+from tilewalk_engine.graph.node import Node, as_node, check_shape, constant, reserve
 from tilewalk_engine.model import values
-from tilewalk_engine.model.values import Items
-from tilewalk_engine.model.values import Text
-from tilewalk_engine.model.values import Value
+from tilewalk_engine.model.values import Items, Text, Value
 
 AS_WRITTEN = {"axis", "axes", "shape", "parts", "dist", "text", "cells", "keepdims", "initial"}
 AS_WRITTEN |= {"mode", "components"}

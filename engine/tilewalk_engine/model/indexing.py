@@ -6,20 +6,13 @@ from types import EllipsisType
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Shape
+from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.node import MAX_AXES
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import broadcast_shape
-from tilewalk_engine.graph.node import check_shape
-from tilewalk_engine.graph.node import constant
-from tilewalk_engine.graph.node import make
+from tilewalk_engine.graph.node import MAX_AXES, Node, broadcast_shape, check_shape, constant, make
 from tilewalk_engine.model import values
 from tilewalk_engine.model.scope import Scope
-from tilewalk_engine.model.values import Text
-from tilewalk_engine.model.values import Value
+from tilewalk_engine.model.values import Text, Value
 
 Written = Value | slice | EllipsisType  # a slice's parts are values
 

@@ -7,22 +7,15 @@ from itertools import product
 
 import numpy as np
 
-from tilewalk_engine.model.angles import Angles
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.common.array_types import Shape
-from tilewalk_engine.model.data import Data
+from tilewalk_engine.common.array_types import AnyArray, Array, Shape
 from tilewalk_engine.common.faults import Notice
-from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph import maths
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import as_node
-from tilewalk_engine.graph.node import building
-from tilewalk_engine.graph.node import constant
-from tilewalk_engine.model.constraints import Constraint
-from tilewalk_engine.model.constraints import free_shape
-from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.graph import arrays, maths
+from tilewalk_engine.graph.node import Node, as_node, building, constant
+from tilewalk_engine.model.angles import Angles
+from tilewalk_engine.model.constraints import Constraint, free_shape
+from tilewalk_engine.model.data import Data
+from tilewalk_engine.model.distributions.distribution import Distribution
 
 
 @dataclass(frozen=True)

@@ -10,15 +10,10 @@ from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.loop import Carried
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import check_shape
-from tilewalk_engine.graph.node import constant
-from tilewalk_engine.graph.node import in_order
-from tilewalk_engine.graph.node import make
+from tilewalk_engine.graph.node import Node, check_shape, constant, in_order, make
 from tilewalk_engine.graph.primitives import ELEMENTWISE
 from tilewalk_engine.model import values
-from tilewalk_engine.model.frames import Frame
-from tilewalk_engine.model.frames import frame_of
+from tilewalk_engine.model.frames import Frame, frame_of
 from tilewalk_engine.model.recurrences import Recurrences
 from tilewalk_engine.model.scope import Scope
 

@@ -6,22 +6,14 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.random import Generator
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.common.chain import Chain
-from tilewalk_engine.model.data import Data
-from tilewalk_engine.model.data import in_codes_of
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import Refusal
-from tilewalk_engine.common.faults import listing
-from tilewalk_engine.common.faults import suggestion
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import in_order
-from tilewalk_engine.graph.numpy_reader import evaluate
-from tilewalk_engine.languages.tw.replay import Observation
-from tilewalk_engine.languages.tw.replay import Replay
-from tilewalk_engine.languages.tw.replay import with_gaps
+from tilewalk_engine.common.faults import Fault, Refusal, listing, suggestion
 from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.graph.node import Node, in_order
+from tilewalk_engine.graph.numpy_reader import evaluate
+from tilewalk_engine.languages.tw.replay import Observation, Replay, with_gaps
+from tilewalk_engine.model.data import Data, in_codes_of
 from tilewalk_engine.model.model import Model
 
 # In a Python list and then as JSON, a number takes the memory of this many elements of an array.

@@ -6,20 +6,15 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.random import Generator
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.model.coordinates import own_bounds
-from tilewalk_engine.model.coordinates import whole_value
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import Operand
+from tilewalk_engine.common.array_types import AnyArray, Array
+from tilewalk_engine.graph.node import Node, Operand
 from tilewalk_engine.graph.numpy_reader import evaluate
-from tilewalk_engine.model.ancestry import Generation
-from tilewalk_engine.model.ancestry import Share
-from tilewalk_engine.model.ancestry import trace_ancestry
+from tilewalk_engine.model.ancestry import Generation, Share, trace_ancestry
+from tilewalk_engine.model.coordinates import own_bounds, whole_value
 from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.model.distributions.drawing import draw_between
-from tilewalk_engine.model.transforms import unconstrain
 from tilewalk_engine.model.model import Model
+from tilewalk_engine.model.transforms import unconstrain
 
 _REDRAWS = 30
 

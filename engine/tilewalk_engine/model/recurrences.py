@@ -7,19 +7,11 @@ import numpy as np
 
 from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.graph.loop import Carried
-from tilewalk_engine.graph.loop import Loop
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import check_shape
-from tilewalk_engine.graph.node import check_work
-from tilewalk_engine.graph.node import constant
-from tilewalk_engine.graph.node import reserve
-from tilewalk_engine.graph.numpy_loop import Results
-from tilewalk_engine.graph.numpy_loop import run_loop
-from tilewalk_engine.graph.work import loop_elements
-from tilewalk_engine.graph.work import loop_steps
-from tilewalk_engine.model.frames import Frame
-from tilewalk_engine.model.frames import frame_of
+from tilewalk_engine.graph.loop import Carried, Loop
+from tilewalk_engine.graph.node import Node, check_shape, check_work, constant, reserve
+from tilewalk_engine.graph.numpy_loop import Results, run_loop
+from tilewalk_engine.graph.work import loop_elements, loop_steps
+from tilewalk_engine.model.frames import Frame, frame_of
 
 _MOST_FOLDED_STEPS = 1_000_000  # about a second; a longer recurrence on data runs on the device
 _MOST_VISITS = 500_000  # of nodes, since each value that is asked for walks the body again

@@ -7,19 +7,12 @@ from functools import cache
 import numpy as np
 
 from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.model.data import Data
-from tilewalk_engine.model.data import element_name
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import Notice
-from tilewalk_engine.common.faults import listing
-from tilewalk_engine.common.faults import suggestion
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import as_node
-from tilewalk_engine.graph.node import constant
+from tilewalk_engine.common.faults import Fault, Notice, listing, suggestion
+from tilewalk_engine.graph.node import Node, as_node, constant
 from tilewalk_engine.model.catalogue import CALLABLE
+from tilewalk_engine.model.data import Data, element_name
 from tilewalk_engine.model.frames import Frame
-from tilewalk_engine.model.values import Text
-from tilewalk_engine.model.values import Value
+from tilewalk_engine.model.values import Text, Value
 
 _CONSTANTS = {"pi": math.pi, "inf": math.inf}
 

@@ -6,16 +6,8 @@ from typing import Any
 import numpy as np
 
 from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.graph.maths import equal
-from tilewalk_engine.graph.maths import exp
-from tilewalk_engine.graph.maths import expm1
-from tilewalk_engine.graph.maths import log
-from tilewalk_engine.graph.maths import log1p
-from tilewalk_engine.graph.maths import where
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import as_node
-from tilewalk_engine.graph.node import elementwise
-from tilewalk_engine.graph.node import is_literal
+from tilewalk_engine.graph.maths import equal, exp, expm1, log, log1p, where
+from tilewalk_engine.graph.node import Node, as_node, elementwise, is_literal
 
 _PASS_THROUGH = {"concatenate", "reshape", "take", "where"}
 

@@ -5,12 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Shape
+from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import constant
+from tilewalk_engine.graph.node import Node, constant
 from tilewalk_engine.model.distributions.distribution import Distribution
 
 

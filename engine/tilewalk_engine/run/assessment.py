@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from tilewalk_engine.common.chain import Chain
-from tilewalk_engine.diagnostics import advice
-from tilewalk_engine.diagnostics import checks
-from tilewalk_engine.diagnostics import ranks
+from tilewalk_engine.common.faults import Notice
+from tilewalk_engine.diagnostics import advice, checks, ranks
 from tilewalk_engine.diagnostics.causes import likely_cause
 from tilewalk_engine.diagnostics.circular import CentredChain
 from tilewalk_engine.diagnostics.labels import label_switching
-from tilewalk_engine.common.faults import Notice
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.prior import improper_parameters
 from tilewalk_engine.run.flatness import free_coordinates

@@ -5,13 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tilewalk_engine.model.coordinates import to_points
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import Refusal
+from tilewalk_engine.common.faults import Fault, Refusal
 from tilewalk_engine.graph.numpy_reader import evaluate
-from tilewalk_engine.graph.work import PER_SECOND
-from tilewalk_engine.graph.work import serial_steps
-from tilewalk_engine.graph.work import work_of
+from tilewalk_engine.graph.work import PER_SECOND, serial_steps, work_of
+from tilewalk_engine.model.coordinates import to_points
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.run.given_start import read_rows
 

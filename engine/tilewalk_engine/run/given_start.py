@@ -6,20 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.common.array_types import Shape
-from tilewalk_engine.model.bad_density import culprit
-from tilewalk_engine.model.coordinates import bounds_at
-from tilewalk_engine.model.coordinates import to_points
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import listing
-from tilewalk_engine.common.faults import suggestion
+from tilewalk_engine.common.array_types import Array, Shape
+from tilewalk_engine.common.faults import Fault, listing, suggestion
 from tilewalk_engine.graph.numpy_reader import evaluate
-from tilewalk_engine.graph.work import PER_SECOND
-from tilewalk_engine.graph.work import serial_steps
-from tilewalk_engine.graph.work import work_of
-from tilewalk_engine.model.model import Model
-from tilewalk_engine.model.model import Parameter
+from tilewalk_engine.graph.work import PER_SECOND, serial_steps, work_of
+from tilewalk_engine.model.bad_density import culprit
+from tilewalk_engine.model.coordinates import bounds_at, to_points
+from tilewalk_engine.model.model import Model, Parameter
 from tilewalk_engine.run.flatness import flat_coordinates
 from tilewalk_engine.run.settings import SamplerSettings
 

@@ -4,27 +4,25 @@ from functools import cached_property
 
 import numpy as np
 
+from tilewalk_engine.backends.cpu.posterior import Posterior
+from tilewalk_engine.backends.cpu.walker import Walk, Walker
+from tilewalk_engine.backends.state_rows import LOG_LIKELIHOOD
 from tilewalk_engine.common import streams
 from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.model.bad_density import infinite_density
 from tilewalk_engine.common.chain import Chain
-from tilewalk_engine.backends.cpu.posterior import Posterior
-from tilewalk_engine.backends.cpu.walker import Walk
-from tilewalk_engine.backends.cpu.walker import Walker
 from tilewalk_engine.diagnostics.crossings import Crossings
 from tilewalk_engine.diagnostics.evidence import Evidence
 from tilewalk_engine.diagnostics.tails import probe_tails
 from tilewalk_engine.graph.work import PER_SECOND
-from tilewalk_engine.run import ladder
-from tilewalk_engine.run import start
-from tilewalk_engine.samplers import tune
-from tilewalk_engine.samplers.ensemble import Ensemble
+from tilewalk_engine.model.bad_density import infinite_density
+from tilewalk_engine.run import ladder, start
 from tilewalk_engine.run.plan import Plan
 from tilewalk_engine.run.record import Record
 from tilewalk_engine.run.rescue import strays
 from tilewalk_engine.run.state import State
+from tilewalk_engine.samplers import tune
+from tilewalk_engine.samplers.ensemble import Ensemble
 from tilewalk_engine.search.arms import has_long_tail
-from tilewalk_engine.backends.state_rows import LOG_LIKELIHOOD
 
 _STRIDE_WORK = PER_SECOND // 10
 _SPARE_WORK = 4 * PER_SECOND

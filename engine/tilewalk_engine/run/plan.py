@@ -4,19 +4,14 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import Refusal
-from tilewalk_engine.common.faults import listing
-from tilewalk_engine.common.faults import suggestion
-from tilewalk_engine.graph.storage import stored_elements
+from tilewalk_engine.common.faults import Fault, Refusal, listing, suggestion
 from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.graph.storage import stored_elements
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.prior import improper_parameters
-from tilewalk_engine.run.given_start import GivenStart
-from tilewalk_engine.run.given_start import count_given_walkers
-from tilewalk_engine.run.given_start import read_start
-from tilewalk_engine.samplers.moves import MOVES
+from tilewalk_engine.run.given_start import GivenStart, count_given_walkers, read_start
 from tilewalk_engine.run.settings import SamplerSettings
+from tilewalk_engine.samplers.moves import MOVES
 
 _DEFAULT_SECONDS = 600.0
 _DEFAULT_ENSEMBLES = 4

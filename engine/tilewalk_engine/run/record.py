@@ -4,18 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilewalk_engine.backends.cpu.walker import Walk, Walker
+from tilewalk_engine.backends.state_rows import LOG_LIKELIHOOD, POSITION
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.common.chain import Chain
-from tilewalk_engine.backends.cpu.walker import Walk
-from tilewalk_engine.backends.cpu.walker import Walker
 from tilewalk_engine.diagnostics.circular import unwrapped
 from tilewalk_engine.diagnostics.crossings import Crossings
 from tilewalk_engine.diagnostics.evidence import Evidence
 from tilewalk_engine.diagnostics.series import Series
 from tilewalk_engine.diagnostics.tails import Tails
 from tilewalk_engine.search.modes import Mode
-from tilewalk_engine.backends.state_rows import LOG_LIKELIHOOD
-from tilewalk_engine.backends.state_rows import POSITION
 
 _UNTHINNED_STEPS = (1024, 2048)
 _UNTHINNED_DRAWS = 128

@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from tilewalk_engine.model.bad_density import nan_warning
+from tilewalk_engine.common.stopwatch import Stopwatch
 from tilewalk_engine.diagnostics import advice
 from tilewalk_engine.diagnostics.checks import LEAST_DRAWS
+from tilewalk_engine.model.bad_density import nan_warning
 from tilewalk_engine.model.model import Model
-from tilewalk_engine.run.report import Report
-from tilewalk_engine.run.assessment import Assessment
-from tilewalk_engine.run.assessment import number
+from tilewalk_engine.run.assessment import Assessment, number
 from tilewalk_engine.run.plan import Plan
+from tilewalk_engine.run.report import Report
 from tilewalk_engine.run.state import State
-from tilewalk_engine.common.stopwatch import Stopwatch
 
 
 def make_report(

@@ -2,15 +2,13 @@
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.backends.cpu.posterior import Posterior
+from tilewalk_engine.backends.state_rows import DENSITY
+from tilewalk_engine.common.array_types import AnyArray, Array
+from tilewalk_engine.run.start import depth, draw_in_modes
 from tilewalk_engine.samplers.ensemble import Ensemble
-from tilewalk_engine.run.start import depth
-from tilewalk_engine.run.start import draw_in_modes
 from tilewalk_engine.search.climb import climb
 from tilewalk_engine.search.modes import Modes
-from tilewalk_engine.backends.state_rows import DENSITY
 
 _NEGLIGIBLE_SHARE = 1e-3
 _CLIMBERS = 6

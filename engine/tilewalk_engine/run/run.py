@@ -11,28 +11,23 @@ import numpy as np
 
 from tilewalk_engine.backends.accelerator.link import Link
 from tilewalk_engine.backends.accelerator.trouble import Unsuitable
-from tilewalk_engine.backends.accelerator.walker import DeviceWalker
-from tilewalk_engine.backends.accelerator.walker import leave_device
-from tilewalk_engine.common.chain import Chain
+from tilewalk_engine.backends.accelerator.walker import DeviceWalker, leave_device
 from tilewalk_engine.backends.cpu.posterior import Posterior
-from tilewalk_engine.backends.cpu.target import Target
-from tilewalk_engine.backends.cpu.target import host
+from tilewalk_engine.backends.cpu.target import Target, host
 from tilewalk_engine.backends.cpu.walker import Walker
-from tilewalk_engine.graph.folding.rewrite import fold
+from tilewalk_engine.common.chain import Chain
 from tilewalk_engine.common.linear_algebra import use_one_thread
+from tilewalk_engine.common.stopwatch import Stopwatch
+from tilewalk_engine.graph.folding.rewrite import fold
 from tilewalk_engine.model.model import Model
-from tilewalk_engine.run.report import Report
 from tilewalk_engine.run.assessment import Assessment
-from tilewalk_engine.samplers.moves import MOVES
 from tilewalk_engine.run.phases import Phases
 from tilewalk_engine.run.plan import Plan
+from tilewalk_engine.run.report import Report
 from tilewalk_engine.run.reporting import make_report
-from tilewalk_engine.run.state import State
-from tilewalk_engine.run.state import decode
-from tilewalk_engine.run.state import encode
-from tilewalk_engine.run.stopping import Stopping
-from tilewalk_engine.run.stopping import next_check
-from tilewalk_engine.common.stopwatch import Stopwatch
+from tilewalk_engine.run.state import State, decode, encode
+from tilewalk_engine.run.stopping import Stopping, next_check
+from tilewalk_engine.samplers.moves import MOVES
 
 _SLICE_BYTES = 32 * 2**20
 

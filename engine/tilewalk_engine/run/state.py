@@ -13,14 +13,12 @@ import numpy as np
 from pydantic import ConfigDict, TypeAdapter
 
 from tilewalk_engine.backends.accelerator.frame import DeviceState
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.common.faults import RunFailure
-from tilewalk_engine.samplers.ensemble import Ensemble
 from tilewalk_engine.run.record import Record
-from tilewalk_engine.run.stopping import Ending
-from tilewalk_engine.run.stopping import Stopping
+from tilewalk_engine.run.stopping import Ending, Stopping
 from tilewalk_engine.run.warmup import Warmup
+from tilewalk_engine.samplers.ensemble import Ensemble
 from tilewalk_engine.search.rounds import Search
 
 FORMAT_VERSION = 1

@@ -7,22 +7,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tilewalk_engine.backends.cpu.walker import Walk, Walker
+from tilewalk_engine.backends.state_rows import LOG_LIKELIHOOD, POSITION
 from tilewalk_engine.common import streams
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.backends.cpu.walker import Walk
-from tilewalk_engine.backends.cpu.walker import Walker
+from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.graph.work import PER_SECOND
-from tilewalk_engine.samplers import tune
-from tilewalk_engine.samplers.ensemble import Ensemble
 from tilewalk_engine.run.flatness import free_coordinates
 from tilewalk_engine.run.plan import Plan
-from tilewalk_engine.run.rescue import rescue
-from tilewalk_engine.run.rescue import strays
+from tilewalk_engine.run.rescue import rescue, strays
+from tilewalk_engine.samplers import tune
+from tilewalk_engine.samplers.ensemble import Ensemble
 from tilewalk_engine.search.arms import find_arms
 from tilewalk_engine.search.rounds import Search
-from tilewalk_engine.backends.state_rows import LOG_LIKELIHOOD
-from tilewalk_engine.backends.state_rows import POSITION
 
 _FIRST_WINDOW = 16
 _LEAST_STEPS, _LEAST_TEMPERED_STEPS = 48, 240

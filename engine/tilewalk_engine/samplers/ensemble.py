@@ -5,12 +5,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from tilewalk_engine.common import streams
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.common.array_types import Shape
-from tilewalk_engine.samplers.ellipsoid import Ellipsoid
 from tilewalk_engine.backends.state_rows import POSITION
+from tilewalk_engine.common import streams
+from tilewalk_engine.common.array_types import AnyArray, Array, Shape
+from tilewalk_engine.samplers.ellipsoid import Ellipsoid
 
 _ARMS_WEIGHT = 0.3
 

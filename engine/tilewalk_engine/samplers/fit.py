@@ -7,8 +7,7 @@ wrong: James-Stein shrinkage, with the noise measured between groups of walkers.
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
 from tilewalk_engine.samplers.ensemble import Tuning
 

@@ -10,12 +10,11 @@ import math
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.backends.cpu.posterior import Posterior
-from tilewalk_engine.samplers.ellipsoid import Ellipsoid
+from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.graph.work import PER_SECOND
-from tilewalk_engine.search.climb import climb
-from tilewalk_engine.search.climb import work_of_a_climb
+from tilewalk_engine.samplers.ellipsoid import Ellipsoid
+from tilewalk_engine.search.climb import climb, work_of_a_climb
 from tilewalk_engine.search.modes import Mode
 
 _STATIONS = 1.3 ** np.arange(21)  # in standard deviations, from 1 to 190

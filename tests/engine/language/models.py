@@ -1,10 +1,10 @@
 """Short ways to compile a model, and to see why one is refused."""
 
 import pytest
-from tilewalk_engine.model.data import read_data
 from tilewalk_engine.common.faults import Refusal
-from tilewalk_engine.languages.tw.compiler import compile_model
 from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.languages.tw.compiler import compile_model
+from tilewalk_engine.model.data import read_data
 
 
 def build(text, limits=None, drop_missing=False, **data):

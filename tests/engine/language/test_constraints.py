@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from scipy import stats
-from tilewalk_engine.model.coordinates import to_points
 from tilewalk_engine.graph.numpy_reader import evaluate
+from tilewalk_engine.model.coordinates import to_points
 from tilewalk_engine.model.prior import improper_parameters
 
 from tests.engine.language.models import build, fault

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from scipy import stats
-from tilewalk_engine.model.data import read_data
 from tilewalk_engine.common.faults import Refusal
 from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.model.data import read_data
 
 from tests.engine.language.models import build, fault
 from tests.engine.language.references import assert_agrees

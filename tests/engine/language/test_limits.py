@@ -4,10 +4,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from tilewalk_engine.model.data import read_data
 from tilewalk_engine.common.faults import Refusal
-from tilewalk_engine.languages.tw.compiler import compile_model
 from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.languages.tw.compiler import compile_model
+from tilewalk_engine.model.data import read_data
 
 from tests.engine.language.models import build, fault
 

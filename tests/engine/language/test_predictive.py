@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pytest
 from scipy import stats
-from tilewalk_engine.model.data import read_data
 from tilewalk_engine.common.faults import Refusal
-from tilewalk_engine.model.distributions.families import FAMILIES
 from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.model.data import read_data
+from tilewalk_engine.model.distributions.families import FAMILIES
 from tilewalk_engine.model.predictive import predict
 
 from tests.engine.language.models import build

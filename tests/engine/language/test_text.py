@@ -7,11 +7,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from tilewalk_engine.common.faults import Refusal
+from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.numpy_reader import evaluate
+from tilewalk_engine.languages.tw.replay import Replay
 from tilewalk_engine.model.distributions.families import FAMILIES
 from tilewalk_engine.model.functions import FUNCTIONS
-from tilewalk_engine.languages.tw.replay import Replay
-from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.model.prior import draw_positions
 
 from tests.engine.language.models import build, fault

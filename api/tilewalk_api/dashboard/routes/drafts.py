@@ -5,8 +5,8 @@ from typing import Any
 
 import orjson
 from fastapi import APIRouter, HTTPException, Response
-from tilewalk_engine.model.data import read_data
 from tilewalk_engine.common.faults import Refusal
+from tilewalk_engine.model.data import read_data
 from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.datasets.archive import as_cells
 from tilewalk_jobs.settings import Settings

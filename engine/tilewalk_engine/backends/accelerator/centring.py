@@ -10,23 +10,14 @@ Forms that nothing reads are built too, and fall away when the graph is put in o
 
 import numpy as np
 
-from tilewalk_engine.backends.accelerator.offsets import RULES
-from tilewalk_engine.backends.accelerator.offsets import Result
-from tilewalk_engine.backends.accelerator.offsets import Split
-from tilewalk_engine.backends.accelerator.offsets import finer_sum
-from tilewalk_engine.backends.accelerator.offsets import is_small
+from tilewalk_engine.backends.accelerator.offsets import RULES, Result, Split, finer_sum, is_small
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.graph.maths import (
     isnan,
     log,
     where,
 )
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import as_node
-from tilewalk_engine.graph.node import constant
-from tilewalk_engine.graph.node import in_order
-from tilewalk_engine.graph.node import input_node
-from tilewalk_engine.graph.node import make
+from tilewalk_engine.graph.node import Node, as_node, constant, in_order, input_node, make
 
 _CHOICES = {"minimum", "maximum", "where"}
 _SUMS = {"add", "subtract", "concatenate"}  # whose rules carry an infinite constant rightly

@@ -5,13 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.samplers.ellipsoid import Ellipsoid
-from tilewalk_engine.common.faults import Notice
-from tilewalk_engine.samplers.ensemble import Ensemble
-from tilewalk_engine.samplers.ensemble import Tuning
 from tilewalk_engine.backends.state_rows import POSITION
+from tilewalk_engine.common.array_types import AnyArray, Array
+from tilewalk_engine.common.faults import Notice
+from tilewalk_engine.samplers.ellipsoid import Ellipsoid
+from tilewalk_engine.samplers.ensemble import Ensemble, Tuning
 
 
 @dataclass

@@ -3,13 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tilewalk_engine.backends.accelerator.unrolling import MOST_STEPS
-from tilewalk_engine.backends.accelerator.unrolling import steps_to_unroll
+from tilewalk_engine.backends.accelerator.unrolling import MOST_STEPS, steps_to_unroll
 from tilewalk_engine.graph.folding.rewrite import fold
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import in_order
-from tilewalk_engine.graph.work import PER_SECOND
-from tilewalk_engine.graph.work import work_of
+from tilewalk_engine.graph.node import Node, in_order
+from tilewalk_engine.graph.work import PER_SECOND, work_of
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.run.plan import Plan
 

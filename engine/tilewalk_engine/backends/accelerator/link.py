@@ -16,8 +16,7 @@ from typing import Any
 import numpy as np
 
 from tilewalk_engine.backends.accelerator.kinds import Kind
-from tilewalk_engine.backends.accelerator.trouble import DeviceTrouble
-from tilewalk_engine.backends.accelerator.trouble import Unsuitable
+from tilewalk_engine.backends.accelerator.trouble import DeviceTrouble, Unsuitable
 
 _LOOK_SECONDS = 0.1
 _RELEASE_SECONDS = 2.0  # for a process to free its device, before it is killed

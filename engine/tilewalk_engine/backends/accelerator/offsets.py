@@ -22,10 +22,7 @@ from tilewalk_engine.graph.maths import (
     square,
     where,
 )
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import as_node
-from tilewalk_engine.graph.node import constant
-from tilewalk_engine.graph.node import make
+from tilewalk_engine.graph.node import Node, as_node, constant, make
 
 
 @dataclass(frozen=True, eq=False, repr=False)

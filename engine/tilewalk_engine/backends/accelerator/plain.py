@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import in_order
+from tilewalk_engine.graph.node import Node, in_order
 
 
 def describe(outputs: Sequence[Node], prefix: str) -> tuple[dict[str, Any], dict[str, AnyArray]]:

@@ -7,26 +7,21 @@ import numpy as np
 
 from tilewalk_engine.backends.accelerator.centring import centred
 from tilewalk_engine.backends.accelerator.frame import Frame
-from tilewalk_engine.backends.accelerator.kinds import Kind
-from tilewalk_engine.backends.accelerator.kinds import working_bytes
+from tilewalk_engine.backends.accelerator.kinds import Kind, working_bytes
 from tilewalk_engine.backends.accelerator.plain import describe
 from tilewalk_engine.backends.accelerator.trouble import Unsuitable
 from tilewalk_engine.backends.accelerator.unrolling import unrolled
-from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.backends.cpu.driver import MOST_PARTNERS
 from tilewalk_engine.backends.cpu.posterior import Posterior
+from tilewalk_engine.backends.state_rows import DENSITY, DENSITY_ROWS, POSITION
+from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import building
-from tilewalk_engine.graph.node import input_node
-from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.graph.node import Node, building, input_node
+from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.samplers.ensemble import Ensemble
 from tilewalk_engine.samplers.moves import MOVES
 from tilewalk_engine.samplers.moves.move import Given
-from tilewalk_engine.backends.state_rows import DENSITY
-from tilewalk_engine.backends.state_rows import DENSITY_ROWS
-from tilewalk_engine.backends.state_rows import POSITION
 
 _NODES_FOR_A_NODE = 40  # that centring makes, counting those that it folds or never reads
 _CALL_NUMBERS = 2**18  # of state, over the steps of one call

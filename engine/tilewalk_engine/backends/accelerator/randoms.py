@@ -11,24 +11,17 @@ from pathlib import Path
 import numpy as np
 from llvmlite import ir
 
-from tilewalk_engine.common import streams
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.backends.cpu import native
-from tilewalk_engine.backends.cpu.code import NOTHING
-from tilewalk_engine.backends.cpu.code import POINTER
-from tilewalk_engine.backends.cpu.code import WHOLE
-from tilewalk_engine.backends.cpu.code import Code
-from tilewalk_engine.backends.cpu.code import Value
-from tilewalk_engine.backends.cpu.driver import MOST_PARTNERS
-from tilewalk_engine.backends.cpu.driver import OWN_UNIFORMS
+from tilewalk_engine.backends.cpu.code import NOTHING, POINTER, WHOLE, Code, Value
+from tilewalk_engine.backends.cpu.driver import MOST_PARTNERS, OWN_UNIFORMS
 from tilewalk_engine.backends.cpu.kernel import aligned_zeros
-from tilewalk_engine.backends.cpu.random_bits import threefry
-from tilewalk_engine.backends.cpu.random_bits import to_uniform
+from tilewalk_engine.backends.cpu.random_bits import threefry, to_uniform
 from tilewalk_engine.backends.cpu.target import Target
+from tilewalk_engine.backends.state_rows import DENSITY_ROWS
+from tilewalk_engine.common import streams
+from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.samplers.ensemble import Ensemble
 from tilewalk_engine.samplers.moves import MOVES
-from tilewalk_engine.backends.state_rows import DENSITY_ROWS
 
 
 @cache

@@ -6,11 +6,8 @@ import numpy as np
 
 from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.loop import Carried
-from tilewalk_engine.graph.loop import Loop
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import in_order
-from tilewalk_engine.graph.node import make
+from tilewalk_engine.graph.loop import Carried, Loop
+from tilewalk_engine.graph.node import Node, in_order, make
 from tilewalk_engine.graph.work import loop_steps
 
 MOST_STEPS = 10_000

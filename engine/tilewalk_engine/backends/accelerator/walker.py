@@ -7,25 +7,20 @@ import numpy as np
 
 from tilewalk_engine.backends.accelerator.accuracy import Comparison
 from tilewalk_engine.backends.accelerator.frame import Frame
-from tilewalk_engine.backends.accelerator.link import Link
-from tilewalk_engine.backends.accelerator.link import Message
+from tilewalk_engine.backends.accelerator.link import Link, Message
 from tilewalk_engine.backends.accelerator.program import Program
 from tilewalk_engine.backends.accelerator.randoms import Randoms
 from tilewalk_engine.backends.accelerator.trouble import Unsuitable
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.backends.cpu.posterior import Posterior
-from tilewalk_engine.backends.cpu.walker import Walk
-from tilewalk_engine.backends.cpu.walker import Walker
+from tilewalk_engine.backends.cpu.walker import Walk, Walker
+from tilewalk_engine.backends.state_rows import DENSITY, DENSITY_ROWS, POSITION
+from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.common.faults import Notice
-from tilewalk_engine.samplers.ensemble import Ensemble
-from tilewalk_engine.run.plan import Plan
-from tilewalk_engine.run.state import State
-from tilewalk_engine.backends.state_rows import DENSITY
-from tilewalk_engine.backends.state_rows import DENSITY_ROWS
-from tilewalk_engine.backends.state_rows import POSITION
 from tilewalk_engine.common.stopwatch import Stopwatch
 from tilewalk_engine.common.streams import Purpose
+from tilewalk_engine.run.plan import Plan
+from tilewalk_engine.run.state import State
+from tilewalk_engine.samplers.ensemble import Ensemble
 
 _MOST_STEPS = 256  # in a stride, where overheads and not the work set the pace
 _STRIDE_NUMBERS = 2**20  # of state, which bounds the random inputs too

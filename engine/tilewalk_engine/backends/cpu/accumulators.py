@@ -4,9 +4,7 @@ import math
 from abc import ABC, abstractmethod
 
 from tilewalk_engine.backends.cpu import vector_maths
-from tilewalk_engine.backends.cpu.code import Code
-from tilewalk_engine.backends.cpu.code import Value
-from tilewalk_engine.backends.cpu.code import Variable
+from tilewalk_engine.backends.cpu.code import Code, Value, Variable
 from tilewalk_engine.backends.cpu.routines import call
 
 

@@ -5,10 +5,7 @@ from collections.abc import Callable
 
 from llvmlite import ir
 
-from tilewalk_engine.backends.cpu.code import REAL
-from tilewalk_engine.backends.cpu.code import Code
-from tilewalk_engine.backends.cpu.code import Value
-from tilewalk_engine.backends.cpu.code import Variable
+from tilewalk_engine.backends.cpu.code import REAL, Code, Value, Variable
 from tilewalk_engine.backends.cpu.memory import Memory
 from tilewalk_engine.graph import fraction
 

@@ -12,18 +12,9 @@ from pathlib import Path
 
 from llvmlite import ir
 
-from tilewalk_engine.backends.cpu import native
-from tilewalk_engine.backends.cpu import routines
-from tilewalk_engine.backends.cpu import vector_maths
-from tilewalk_engine.backends.cpu.code import NOTHING
-from tilewalk_engine.backends.cpu.code import POINTER
-from tilewalk_engine.backends.cpu.code import REAL
-from tilewalk_engine.backends.cpu.code import WHOLE
-from tilewalk_engine.backends.cpu.code import Code
-from tilewalk_engine.backends.cpu.code import Value
-from tilewalk_engine.backends.cpu.code import Variable
-from tilewalk_engine.backends.cpu.random_bits import threefry
-from tilewalk_engine.backends.cpu.random_bits import to_uniform
+from tilewalk_engine.backends.cpu import native, routines, vector_maths
+from tilewalk_engine.backends.cpu.code import NOTHING, POINTER, REAL, WHOLE, Code, Value, Variable
+from tilewalk_engine.backends.cpu.random_bits import threefry, to_uniform
 from tilewalk_engine.backends.cpu.target import Target
 from tilewalk_engine.backends.state_rows import DENSITY_ROWS
 

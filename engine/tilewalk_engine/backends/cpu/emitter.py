@@ -10,21 +10,22 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.backends.cpu import algorithms
-from tilewalk_engine.backends.cpu.code import FLAG
-from tilewalk_engine.backends.cpu.code import NOTHING
-from tilewalk_engine.backends.cpu.code import POINTER
-from tilewalk_engine.backends.cpu.code import REAL
-from tilewalk_engine.backends.cpu.code import WHOLE
-from tilewalk_engine.backends.cpu.code import Code
-from tilewalk_engine.backends.cpu.code import Value
-from tilewalk_engine.backends.cpu.code import Variable
-from tilewalk_engine.backends.cpu.memory import Memory
-from tilewalk_engine.backends.cpu.memory import Rows
+from tilewalk_engine.backends.cpu.code import (
+    FLAG,
+    NOTHING,
+    POINTER,
+    REAL,
+    WHOLE,
+    Code,
+    Value,
+    Variable,
+)
+from tilewalk_engine.backends.cpu.memory import Memory, Rows
 from tilewalk_engine.backends.cpu.operations import OPERATIONS
 from tilewalk_engine.backends.cpu.sums import Sum
 from tilewalk_engine.backends.cpu.target import Target
+from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.graph.node import Node
 from tilewalk_engine.graph.storage import is_leaf
 

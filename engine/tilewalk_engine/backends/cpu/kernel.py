@@ -11,13 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.backends.cpu import routines
 from tilewalk_engine.backends.cpu.driver import load_driver
 from tilewalk_engine.backends.cpu.lowering import lower
-from tilewalk_engine.backends.cpu.target import Target
-from tilewalk_engine.backends.cpu.target import host
+from tilewalk_engine.backends.cpu.target import Target, host
+from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.graph.node import Node
 
 _CACHE_LINE = 64

@@ -1,12 +1,9 @@
 """Emits the loop primitive as a real loop, whose text does not depend on the number of passes."""
 
-from tilewalk_engine.backends.cpu.code import WHOLE
-from tilewalk_engine.backends.cpu.code import Value
+from tilewalk_engine.backends.cpu.code import WHOLE, Value
 from tilewalk_engine.backends.cpu.emitter import Emitter
-from tilewalk_engine.backends.cpu.memory import Memory
-from tilewalk_engine.backends.cpu.memory import Register
-from tilewalk_engine.graph.loop import Carried
-from tilewalk_engine.graph.loop import Loop
+from tilewalk_engine.backends.cpu.memory import Memory, Register
+from tilewalk_engine.graph.loop import Carried, Loop
 from tilewalk_engine.graph.node import Node
 from tilewalk_engine.graph.storage import arrays_to_store_in
 

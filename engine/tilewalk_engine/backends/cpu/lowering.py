@@ -8,17 +8,13 @@ stride for each input and then each output. The code holds no size and no data: 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilewalk_engine.backends.cpu.code import POINTER
-from tilewalk_engine.backends.cpu.code import WHOLE
-from tilewalk_engine.backends.cpu.emitter import Emitter
-from tilewalk_engine.backends.cpu.emitter import TableEntry
+from tilewalk_engine.backends.cpu.code import POINTER, WHOLE
+from tilewalk_engine.backends.cpu.emitter import Emitter, TableEntry
 from tilewalk_engine.backends.cpu.loop_emitter import LoopEmitter
 from tilewalk_engine.backends.cpu.memory import Rows
-from tilewalk_engine.backends.cpu.routines import Routine
-from tilewalk_engine.backends.cpu.routines import called_by
+from tilewalk_engine.backends.cpu.routines import Routine, called_by
 from tilewalk_engine.backends.cpu.target import Target
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import in_order
+from tilewalk_engine.graph.node import Node, in_order
 from tilewalk_engine.graph.storage import arrays_to_store
 
 

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tilewalk_engine.backends.cpu.code import Code
-from tilewalk_engine.backends.cpu.code import Value
-from tilewalk_engine.backends.cpu.code import Variable
+from tilewalk_engine.backends.cpu.code import Code, Value, Variable
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from tilewalk_engine.backends.cpu import algorithms
-from tilewalk_engine.backends.cpu import vector_maths
+from tilewalk_engine.backends.cpu import algorithms, vector_maths
 from tilewalk_engine.backends.cpu.code import Value
 
 Operation = Callable[..., Value]

@@ -6,13 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.backends.cpu.kernel import Kernel
 from tilewalk_engine.backends.cpu.target import Target
 from tilewalk_engine.backends.cpu.threads import run_all
+from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.work import WORTH_A_THREAD
-from tilewalk_engine.graph.work import work_of
+from tilewalk_engine.graph.work import WORTH_A_THREAD, work_of
 from tilewalk_engine.model.model import Model
 
 

@@ -9,8 +9,7 @@ from typing import Any
 from llvmlite import ir
 
 from tilewalk_engine.backends.cpu import native
-from tilewalk_engine.backends.cpu.code import Code
-from tilewalk_engine.backends.cpu.code import Value
+from tilewalk_engine.backends.cpu.code import Code, Value
 from tilewalk_engine.backends.cpu.target import Target
 
 

@@ -13,18 +13,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.backends.cpu import accumulators
 from tilewalk_engine.backends.cpu.code import Value
 from tilewalk_engine.backends.cpu.tiles import every_tile
+from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.graph.maths import square_in_log1p
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import in_order
+from tilewalk_engine.graph.node import Node, in_order
 from tilewalk_engine.graph.primitives import COMPARISONS
 
 if TYPE_CHECKING:
-    from tilewalk_engine.backends.cpu.emitter import Emitter
-    from tilewalk_engine.backends.cpu.emitter import Index
+    from tilewalk_engine.backends.cpu.emitter import Emitter, Index
 
 _SAFE_SCALE = 1e100
 _MOST_SHORTCUTS = 4  # each holds registers

@@ -9,15 +9,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tilewalk_engine.backends.cpu.code import Value
-from tilewalk_engine.backends.cpu.code import Variable
+from tilewalk_engine.backends.cpu.code import Value, Variable
 from tilewalk_engine.backends.cpu.memory import Rows
 from tilewalk_engine.graph.node import Node
 from tilewalk_engine.graph.primitives import ELEMENTWISE
 
 if TYPE_CHECKING:
-    from tilewalk_engine.backends.cpu.emitter import Emitter
-    from tilewalk_engine.backends.cpu.emitter import Index
+    from tilewalk_engine.backends.cpu.emitter import Emitter, Index
 
 TILE_ROWS = 32
 _UNROLLED_TILE_ROWS = 4096

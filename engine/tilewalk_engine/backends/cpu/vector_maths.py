@@ -8,10 +8,7 @@ neighbours, so a chain does not depend on how walkers are grouped.
 import math
 from collections.abc import Callable, Sequence
 
-from tilewalk_engine.backends.cpu.code import REAL
-from tilewalk_engine.backends.cpu.code import Operand
-from tilewalk_engine.backends.cpu.code import Value
-from tilewalk_engine.backends.cpu.code import Variable
+from tilewalk_engine.backends.cpu.code import REAL, Operand, Value, Variable
 from tilewalk_engine.backends.cpu.routines import call as call
 
 # (expm1(r) - r) / r², for |r| <= log(2) / 2

@@ -8,29 +8,21 @@ from pathlib import Path
 
 import numpy as np
 
-from tilewalk_engine.common import streams
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.backends.cpu import driver
-from tilewalk_engine.backends.cpu.kernel import Kernel
-from tilewalk_engine.backends.cpu.kernel import aligned_zeros
+from tilewalk_engine.backends.cpu.kernel import Kernel, aligned_zeros
 from tilewalk_engine.backends.cpu.posterior import Posterior
 from tilewalk_engine.backends.cpu.target import Target
 from tilewalk_engine.backends.cpu.threads import run_all
-from tilewalk_engine.graph.node import building
-from tilewalk_engine.graph.node import input_node
-from tilewalk_engine.graph.work import PER_SECOND
-from tilewalk_engine.graph.work import WORTH_A_THREAD
+from tilewalk_engine.backends.state_rows import DENSITY_ROWS, LOG_LIKELIHOOD, LOG_PRIOR
+from tilewalk_engine.common import streams
+from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.common.limits import Limits
-from tilewalk_engine.samplers.ensemble import Ensemble
-from tilewalk_engine.samplers.ensemble import Tuning
-from tilewalk_engine.samplers.moves import MOVES
-from tilewalk_engine.samplers.moves.move import Given
-from tilewalk_engine.samplers.moves.move import Move
-from tilewalk_engine.backends.state_rows import DENSITY_ROWS
-from tilewalk_engine.backends.state_rows import LOG_LIKELIHOOD
-from tilewalk_engine.backends.state_rows import LOG_PRIOR
 from tilewalk_engine.common.stopwatch import Stopwatch
+from tilewalk_engine.graph.node import building, input_node
+from tilewalk_engine.graph.work import PER_SECOND, WORTH_A_THREAD
+from tilewalk_engine.samplers.ensemble import Ensemble, Tuning
+from tilewalk_engine.samplers.moves import MOVES
+from tilewalk_engine.samplers.moves.move import Given, Move
 
 _WORTH_SHARING = PER_SECOND // 100_000  # a block's work that outweighs waiting for another thread
 

@@ -5,12 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Shape
+from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.graph.arrays import reshape
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import as_node
-from tilewalk_engine.graph.node import elementwise
+from tilewalk_engine.graph.node import Node, as_node, elementwise
 
 MOST_COLUMNS = 400
 _LEAST_REUSE = 4  # an array that is read this often for each element can be a coefficient

@@ -13,9 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import qr, solve_triangular
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.common.array_types import Shape
+from tilewalk_engine.common.array_types import AnyArray, Array, Shape
 from tilewalk_engine.graph.folding.linear import Linear
 
 _CHUNK_NUMBERS = 2**17

@@ -5,16 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.common.array_types import Shape
+from tilewalk_engine.common.array_types import AnyArray, Array, Shape
 from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.graph.folding.linear import Linear
-from tilewalk_engine.graph.folding.linear import LinearReader
-from tilewalk_engine.graph.folding.linear import Term
+from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.graph import arrays, maths
+from tilewalk_engine.graph.folding.linear import Linear, LinearReader, Term
 from tilewalk_engine.graph.folding.reduction import reduce_data
-from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph import maths
 from tilewalk_engine.graph.node import (
     Node,
     as_number,
@@ -25,7 +21,6 @@ from tilewalk_engine.graph.node import (
     is_literal,
     make,
 )
-from tilewalk_engine.common.limits import Limits
 
 _MOST_PARTS = 64
 _ALWAYS_WORTH = 16  # columns; a rule by the rows would make new data compile again

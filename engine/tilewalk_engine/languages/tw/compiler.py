@@ -7,34 +7,21 @@ from dataclasses import replace
 import numpy as np
 
 from tilewalk_engine.common.array_types import Shape
-from tilewalk_engine.model.data import Data
-from tilewalk_engine.model.data import without_missing_rows
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import Notice
-from tilewalk_engine.common.faults import Refusal
+from tilewalk_engine.common.faults import Fault, Notice, Refusal
+from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.common.linear_algebra import use_one_thread
 from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import as_number
-from tilewalk_engine.graph.node import building
-from tilewalk_engine.graph.node import check_shape
-from tilewalk_engine.graph.node import in_order
-from tilewalk_engine.graph.node import input_node
+from tilewalk_engine.graph.node import Node, as_number, building, check_shape, in_order, input_node
 from tilewalk_engine.graph.primitives import ELEMENTWISE
-from tilewalk_engine.model import checks
-from tilewalk_engine.model import values
-from tilewalk_engine.model.constraints import constrained
-from tilewalk_engine.model.constraints import free_shape
-from tilewalk_engine.languages.tw.declarations import Range
-from tilewalk_engine.languages.tw.declarations import needs_simplex
-from tilewalk_engine.languages.tw.declarations import whole_range
-from tilewalk_engine.languages.tw.declarations import written_range
-from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.languages.tw.declarations import (
+    Range,
+    needs_simplex,
+    whole_range,
+    written_range,
+)
 from tilewalk_engine.languages.tw.expressions import Expression
 from tilewalk_engine.languages.tw.loops import LoopReader
-from tilewalk_engine.model.scope import AlreadyReported
-from tilewalk_engine.model.scope import Scope
-from tilewalk_engine.languages.tw.source import Source
-from tilewalk_engine.languages.tw.source import split_statements
+from tilewalk_engine.languages.tw.source import Source, split_statements
 from tilewalk_engine.languages.tw.statements import (
     Assignment,
     Declaration,
@@ -46,14 +33,12 @@ from tilewalk_engine.languages.tw.statements import (
     names_read,
     parse_block,
 )
-from tilewalk_engine.common.limits import Limits
-from tilewalk_engine.common.linear_algebra import use_one_thread
-from tilewalk_engine.model.model import Model
-from tilewalk_engine.model.model import Parameter
-from tilewalk_engine.model.model import Quantity
-from tilewalk_engine.model.model import Term
-from tilewalk_engine.model.model import densities
-from tilewalk_engine.model.model import find_angles
+from tilewalk_engine.model import checks, values
+from tilewalk_engine.model.constraints import constrained, free_shape
+from tilewalk_engine.model.data import Data, without_missing_rows
+from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.model.model import Model, Parameter, Quantity, Term, densities, find_angles
+from tilewalk_engine.model.scope import AlreadyReported, Scope
 
 _MAX_FAULTS = 20
 _DECLARED = re.compile(r"param\s+(\w+)|(?:derived\s+)?(\w+)(?:\[ *\])?\s*=(?!=)")

@@ -7,19 +7,15 @@ from collections.abc import Callable
 import numpy as np
 
 from tilewalk_engine.common.array_types import Shape
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import suggestion
+from tilewalk_engine.common.faults import Fault, suggestion
 from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import as_node
-from tilewalk_engine.graph.node import as_number
+from tilewalk_engine.graph.node import Node, as_node, as_number
+from tilewalk_engine.languages.tw.expressions import Expression
+from tilewalk_engine.languages.tw.source import Source
 from tilewalk_engine.model import values
 from tilewalk_engine.model.constraints import Constraint
 from tilewalk_engine.model.distributions.distribution import Distribution
-from tilewalk_engine.languages.tw.expressions import Expression
-from tilewalk_engine.languages.tw.source import Source
-from tilewalk_engine.model.transforms import is_finite
-from tilewalk_engine.model.transforms import tighter
+from tilewalk_engine.model.transforms import is_finite, tighter
 
 Range = tuple[Constraint, Node, Node]
 

@@ -6,11 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import reduce
 
-from tilewalk_engine.model.data import as_label
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import listing
-from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph import maths
+from tilewalk_engine.common.faults import Fault, listing
+from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.graph import arrays, maths
 from tilewalk_engine.graph.node import (
     Node,
     as_node,
@@ -18,22 +16,17 @@ from tilewalk_engine.graph.node import (
     check_shape,
     constant,
 )
+from tilewalk_engine.languages.tw.source import Source
+from tilewalk_engine.languages.tw.synonyms import in_place_of
 from tilewalk_engine.model import values
-from tilewalk_engine.model.catalogue import CALLABLE
-from tilewalk_engine.model.catalogue import signature
+from tilewalk_engine.model.catalogue import CALLABLE, signature
+from tilewalk_engine.model.data import as_label
 from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.model.distributions.families import FAMILIES
 from tilewalk_engine.model.functions import AS_WRITTEN
-from tilewalk_engine.model.indexing import Written
-from tilewalk_engine.model.indexing import assigned
-from tilewalk_engine.model.indexing import subscript
+from tilewalk_engine.model.indexing import Written, assigned, subscript
 from tilewalk_engine.model.scope import Scope
-from tilewalk_engine.languages.tw.source import Source
-from tilewalk_engine.languages.tw.synonyms import in_place_of
-from tilewalk_engine.model.values import Items
-from tilewalk_engine.model.values import Text
-from tilewalk_engine.model.values import Value
-from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.model.values import Items, Text, Value
 
 _OPERATORS: dict[type[ast.AST], Callable[[Node, Node], Node]] = {
     ast.Add: operator.add,

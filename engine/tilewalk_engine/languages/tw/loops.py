@@ -10,19 +10,8 @@ import numpy as np
 
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import as_number
-from tilewalk_engine.graph.node import broadcast_shape
-from tilewalk_engine.graph.node import check_passes
-from tilewalk_engine.model import checks
-from tilewalk_engine.model import values
-from tilewalk_engine.model.carrying import Carrier
-from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.graph.node import Node, as_number, broadcast_shape, check_passes
 from tilewalk_engine.languages.tw.expressions import Expression
-from tilewalk_engine.model.frames import Frame
-from tilewalk_engine.model.frames import frame_of
-from tilewalk_engine.model.passes import Passes
-from tilewalk_engine.model.scope import Scope
 from tilewalk_engine.languages.tw.source import Source
 from tilewalk_engine.languages.tw.statements import (
     Assignment,
@@ -32,6 +21,12 @@ from tilewalk_engine.languages.tw.statements import (
     Statement,
     names_assigned,
 )
+from tilewalk_engine.model import checks, values
+from tilewalk_engine.model.carrying import Carrier
+from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.model.frames import Frame, frame_of
+from tilewalk_engine.model.passes import Passes
+from tilewalk_engine.model.scope import Scope
 
 
 @dataclass(frozen=True)

@@ -8,25 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Shape
-from tilewalk_engine.model.data import Data
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import listing
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import as_number
-from tilewalk_engine.graph.node import broadcast_shape
-from tilewalk_engine.graph.node import building
-from tilewalk_engine.model import checks
-from tilewalk_engine.model import values
-from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.common.array_types import AnyArray, Shape
+from tilewalk_engine.common.faults import Fault, listing
+from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.graph.node import Node, as_number, broadcast_shape, building
 from tilewalk_engine.languages.tw.expressions import Expression
-from tilewalk_engine.languages.tw.loops import LoopReader
-from tilewalk_engine.languages.tw.loops import Repeated
-from tilewalk_engine.model.scope import AlreadyReported
-from tilewalk_engine.model.scope import Scope
-from tilewalk_engine.languages.tw.source import Source
-from tilewalk_engine.languages.tw.source import split_statements
+from tilewalk_engine.languages.tw.loops import LoopReader, Repeated
+from tilewalk_engine.languages.tw.source import Source, split_statements
 from tilewalk_engine.languages.tw.statements import (
     Assignment,
     Declaration,
@@ -40,9 +28,11 @@ from tilewalk_engine.languages.tw.statements import (
     parse_block,
 )
 from tilewalk_engine.languages.tw.summaries import Summaries
-from tilewalk_engine.common.limits import Limits
-from tilewalk_engine.model.model import Model
-from tilewalk_engine.model.model import Term
+from tilewalk_engine.model import checks, values
+from tilewalk_engine.model.data import Data
+from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.model.model import Model, Term
+from tilewalk_engine.model.scope import AlreadyReported, Scope
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tilewalk_engine.model.data import Data
 from tilewalk_engine.graph.node import Node
 from tilewalk_engine.languages.tw.source import Source
+from tilewalk_engine.model.data import Data
 from tilewalk_engine.model.values import Value
 
 _REDUCTIONS = {"sum", "prod", "mean", "std", "min", "max", "logsumexp", "trapezoid"}

@@ -6,8 +6,7 @@ The nearest spelling would mislead here: `len` for `ln`, or `mean` for `median`.
 import re
 
 from tilewalk_engine.common.faults import suggestion
-from tilewalk_engine.model.catalogue import CALLABLE
-from tilewalk_engine.model.catalogue import DISTRIBUTIONS
+from tilewalk_engine.model.catalogue import CALLABLE, DISTRIBUTIONS
 
 _INSTEAD = {
     "ln": "`log(x)`",

@@ -8,26 +8,13 @@ from typing import TypeVar
 import numpy as np
 from numpy.random import Generator
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Shape
+from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.maths import exp
-from tilewalk_engine.graph.maths import floor
-from tilewalk_engine.graph.maths import isnan
-from tilewalk_engine.graph.maths import log
-from tilewalk_engine.graph.maths import logaddexp
-from tilewalk_engine.graph.maths import maximum
-from tilewalk_engine.graph.maths import minimum
-from tilewalk_engine.graph.maths import where
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import Operand
-from tilewalk_engine.graph.node import as_node
-from tilewalk_engine.graph.node import as_number
-from tilewalk_engine.graph.node import count_joined
-from tilewalk_engine.graph.node import is_literal
-from tilewalk_engine.model.distributions import tails
+from tilewalk_engine.graph.maths import exp, floor, isnan, log, logaddexp, maximum, minimum, where
+from tilewalk_engine.graph.node import Node, Operand, as_node, as_number, count_joined, is_literal
 from tilewalk_engine.model import values
+from tilewalk_engine.model.distributions import tails
 from tilewalk_engine.model.distributions.distribution import (
     PROBABILITY,
     Breach,
@@ -38,8 +25,7 @@ from tilewalk_engine.model.distributions.distribution import (
 )
 from tilewalk_engine.model.distributions.drawing import draw_between
 from tilewalk_engine.model.transforms import tighter
-from tilewalk_engine.model.values import Items
-from tilewalk_engine.model.values import Value
+from tilewalk_engine.model.values import Items, Value
 
 _LIMIT = Domain("a number, or `inf`", may_be_infinite=True)
 _DEEPEST = 3

@@ -8,14 +8,11 @@ from functools import reduce
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Shape
+from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.common.faults import Fault
+from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.maths import equal
-from tilewalk_engine.graph.maths import floor
-from tilewalk_engine.graph.maths import isnan
-from tilewalk_engine.graph.maths import where
+from tilewalk_engine.graph.maths import equal, floor, isnan, where
 from tilewalk_engine.graph.node import (
     Node,
     Operand,
@@ -27,7 +24,6 @@ from tilewalk_engine.graph.node import (
 )
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model.distributions.tails import Sides
-from tilewalk_engine.common.limits import Limits
 
 _SUM_TOLERANCE = 1e-5  # wide enough for float32, and for shares saved with six digits
 

@@ -6,10 +6,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.model.distributions.distribution import Distribution
-from tilewalk_engine.model.distributions.distribution import numerically
+from tilewalk_engine.common.array_types import AnyArray, Array
+from tilewalk_engine.model.distributions.distribution import Distribution, numerically
 
 _FEWEST_REDRAWS, _MOST_REDRAWS = 8, 300
 _WORTH_REDRAWING = 0.01  # the share of a round that succeeds

@@ -6,8 +6,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Shape
+from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.maths import (
@@ -28,8 +27,7 @@ from tilewalk_engine.graph.maths import (
     xlogy,
 )
 from tilewalk_engine.graph.node import Node
-from tilewalk_engine.model.distributions import counts
-from tilewalk_engine.model.distributions import tails
+from tilewalk_engine.model.distributions import counts, tails
 from tilewalk_engine.model.distributions.distribution import (
     NOT_NEGATIVE,
     POSITIVE,

@@ -4,24 +4,13 @@ import math
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Shape
+from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.maths import isnan
-from tilewalk_engine.graph.maths import log
-from tilewalk_engine.graph.maths import square
-from tilewalk_engine.graph.maths import where
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import as_number
-from tilewalk_engine.graph.node import broadcast_shape
-from tilewalk_engine.graph.node import constant
-from tilewalk_engine.graph.node import make
-from tilewalk_engine.graph.node import reserve
+from tilewalk_engine.graph.maths import isnan, log, square, where
+from tilewalk_engine.graph.node import Node, as_number, broadcast_shape, constant, make, reserve
 from tilewalk_engine.graph.primitives import compute
-from tilewalk_engine.model.distributions.distribution import REAL
-from tilewalk_engine.model.distributions.distribution import Distribution
-from tilewalk_engine.model.distributions.distribution import Family
+from tilewalk_engine.model.distributions.distribution import REAL, Distribution, Family
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _ASYMMETRY = 1e-5  # of a correlation

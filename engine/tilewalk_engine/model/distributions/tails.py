@@ -8,8 +8,7 @@ import math
 
 import numpy as np
 
-from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph import special
+from tilewalk_engine.graph import arrays, special
 from tilewalk_engine.graph.maths import (
     exp,
     expm1,
@@ -25,11 +24,7 @@ from tilewalk_engine.graph.maths import (
     square,
     where,
 )
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import Operand
-from tilewalk_engine.graph.node import as_node
-from tilewalk_engine.graph.node import constant
-from tilewalk_engine.graph.node import elementwise
+from tilewalk_engine.graph.node import Node, Operand, as_node, constant, elementwise
 
 Sides = tuple[Node, Node]
 

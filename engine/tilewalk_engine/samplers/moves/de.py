@@ -7,15 +7,10 @@ place of the paper's added noise, which would need a scale for each parameter.
 
 import math
 
-from tilewalk_engine.graph.arrays import count
-from tilewalk_engine.graph.arrays import index
-from tilewalk_engine.graph.maths import exp
-from tilewalk_engine.graph.maths import sqrt
-from tilewalk_engine.graph.maths import where
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.node import as_node
-from tilewalk_engine.samplers.moves.move import Given
-from tilewalk_engine.samplers.moves.move import Move
+from tilewalk_engine.graph.arrays import count, index
+from tilewalk_engine.graph.maths import exp, sqrt, where
+from tilewalk_engine.graph.node import Node, as_node
+from tilewalk_engine.samplers.moves.move import Given, Move
 
 _WHOLE_DIFFERENCES = 0.1  # these can carry a walker from one mode to another
 

@@ -5,23 +5,10 @@ Tierney (1994), "Markov chains for exploring posterior distributions", section 2
 
 import math
 
-from tilewalk_engine.graph.arrays import concatenate
-from tilewalk_engine.graph.arrays import count
-from tilewalk_engine.graph.arrays import index
-from tilewalk_engine.graph.arrays import matmul
-from tilewalk_engine.graph.arrays import reduce
-from tilewalk_engine.graph.arrays import reshape
-from tilewalk_engine.graph.maths import cos
-from tilewalk_engine.graph.maths import exp
-from tilewalk_engine.graph.maths import log
-from tilewalk_engine.graph.maths import log1p
-from tilewalk_engine.graph.maths import sin
-from tilewalk_engine.graph.maths import sqrt
-from tilewalk_engine.graph.maths import square
-from tilewalk_engine.graph.maths import where
+from tilewalk_engine.graph.arrays import concatenate, count, index, matmul, reduce, reshape
+from tilewalk_engine.graph.maths import cos, exp, log, log1p, sin, sqrt, square, where
 from tilewalk_engine.graph.node import Node
-from tilewalk_engine.samplers.moves.move import Given
-from tilewalk_engine.samplers.moves.move import Move
+from tilewalk_engine.samplers.moves.move import Given, Move
 
 
 def _pairs(dimensions: int) -> int:

@@ -3,13 +3,10 @@
 Goodman and Weare (2010), "Ensemble samplers with affine invariance", section 2.
 """
 
-from tilewalk_engine.graph.arrays import count
-from tilewalk_engine.graph.arrays import index
-from tilewalk_engine.graph.maths import log
-from tilewalk_engine.graph.maths import square
+from tilewalk_engine.graph.arrays import count, index
+from tilewalk_engine.graph.maths import log, square
 from tilewalk_engine.graph.node import Node
-from tilewalk_engine.samplers.moves.move import Given
-from tilewalk_engine.samplers.moves.move import Move
+from tilewalk_engine.samplers.moves.move import Given, Move
 
 
 def propose(given: Given) -> tuple[Node, Node]:
