@@ -4,7 +4,8 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from tilewalk_engine.backends.accelerator.kinds import KINDS, worthwhile
+from tilewalk_engine.backends.accelerator.kinds import KINDS
+from tilewalk_engine.backends.accelerator.kinds import worthwhile
 from tilewalk_engine.backends.accelerator.link import Link
 from tilewalk_engine.backends.accelerator.trouble import Unsuitable
 from tilewalk_engine.common.faults import RunFailure

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.diagnostics.ranks import Ranks
 from tilewalk_engine.diagnostics.series import Moments
-from tilewalk_engine.run.settings import DEFAULT_TARGET_ESS
 
 MAX_RHAT = 1.01
 _SD_ERROR = 0.02
@@ -53,7 +53,7 @@ def shortfall(
 ) -> Shortfall:
     """`walkers` counts all ensembles. Without `ranks`, only the cheap checks are made."""
     own = slice(len(heavy))
-    ease = min(1, target_ess / DEFAULT_TARGET_ESS)
+    ease = min(1, target_ess / policy.DEFAULT_TARGET_ESS)
     exempt = heavy if ranks is None else by_quantiles(heavy, moments, ranks)
     ess = np.where(exempt, np.inf if ranks is None else ranks.bulk_ess[own], moments.ess[own])
     sd_error = np.where(exempt, 0, moments.sd_error[own])

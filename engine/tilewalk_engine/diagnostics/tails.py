@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewalk_engine.backends.cpu.posterior import Posterior
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.model.coordinates import unbounded
 from tilewalk_engine.model.prior import improper_parameters
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
+from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.search.climb import climb, work_of_a_climb
 
 _REACHES = np.array([15.0, 25.0])  # logarithms of the distance, in widths of the ensemble

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tilewalk_engine.backends.cpu.posterior import Posterior
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.common.faults import Notice, RunFailure, listing
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model.model import Model
+from tilewalk_engine.samplers.posterior import Posterior
 
 
 def describe_point(model: Model, point: Array) -> str:

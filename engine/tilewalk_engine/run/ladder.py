@@ -8,11 +8,11 @@ import math
 
 import numpy as np
 
-from tilewalk_engine.backends.cpu.posterior import Posterior
 from tilewalk_engine.common import streams
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.model.prior import improper_parameters
 from tilewalk_engine.run.plan import Plan
+from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.search import candidates
 from tilewalk_engine.search.modes import Mode
 

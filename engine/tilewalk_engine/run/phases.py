@@ -4,7 +4,6 @@ from functools import cached_property
 
 import numpy as np
 
-from tilewalk_engine.backends.cpu.posterior import Posterior
 from tilewalk_engine.backends.cpu.walker import Walk, Walker
 from tilewalk_engine.backends.state_rows import LOG_LIKELIHOOD
 from tilewalk_engine.common import streams
@@ -22,6 +21,7 @@ from tilewalk_engine.run.rescue import strays
 from tilewalk_engine.run.state import State
 from tilewalk_engine.samplers import tune
 from tilewalk_engine.samplers.ensemble import Ensemble
+from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.search.arms import has_long_tail
 
 _STRIDE_WORK = PER_SECOND // 10

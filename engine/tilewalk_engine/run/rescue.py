@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tilewalk_engine.backends.cpu.posterior import Posterior
 from tilewalk_engine.backends.state_rows import DENSITY
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.run.start import depth, draw_in_modes
 from tilewalk_engine.samplers.ensemble import Ensemble
+from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.search.climb import climb
 from tilewalk_engine.search.modes import Modes
 

@@ -12,7 +12,7 @@ import numpy as np
 from tilewalk_engine.backends.accelerator.link import Link
 from tilewalk_engine.backends.accelerator.trouble import Unsuitable
 from tilewalk_engine.backends.accelerator.walker import DeviceWalker, leave_device
-from tilewalk_engine.backends.cpu.posterior import Posterior
+from tilewalk_engine.backends.cpu.backend import CpuBackend
 from tilewalk_engine.backends.cpu.target import Target, host
 from tilewalk_engine.backends.cpu.walker import Walker
 from tilewalk_engine.common.chain import Chain
@@ -28,6 +28,7 @@ from tilewalk_engine.run.reporting import make_report
 from tilewalk_engine.run.state import State, decode, encode
 from tilewalk_engine.run.stopping import Stopping, next_check
 from tilewalk_engine.samplers.moves import MOVES
+from tilewalk_engine.samplers.posterior import Posterior
 
 _SLICE_BYTES = 32 * 2**20
 
@@ -105,15 +106,9 @@ class Run:
             plain = model.prior_density if plan.settings.prior_only else model.density
             density = fold(plain, plan.limits) if plan.settings.fold else plain
             self._state.folded = density is not plain
-            posterior = Posterior(
-                model,
-                density,
-                target=self._target,
-                lanes=self._target.lanes(plan.walkers // 2),
-                threads=self._threads,
-                cache=self._cache,
-                before_work=self._before_work,
-            )
+            lanes = self._target.lanes(plan.walkers // 2)
+            cpu = CpuBackend(self._target, lanes, self._threads, self._cache)
+            posterior = Posterior(model, density, cpu, self._before_work)
         with self._watch.timing("load"):
             if self._link:
                 waiting = partial(self._before_work, 0)

@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-DEFAULT_TARGET_ESS = 4000
+from tilewalk_engine.common import policy
+
 MAX_STEPS = 2**48
 
 Count = Annotated[int, Field(ge=1, le=MAX_STEPS)]
@@ -20,7 +21,8 @@ class SamplerSettings(BaseModel):
         None, description="Steps of each walker after warm-up. With none, run until converged."
     )
     target_ess: Annotated[float, Field(ge=1, le=1e12)] = Field(
-        DEFAULT_TARGET_ESS, description="The effective sample size that every parameter needs."
+        policy.DEFAULT_TARGET_ESS,
+        description="The effective sample size that every parameter needs.",
     )
     max_seconds: Positive | None = Field(
         None, description="Device time after which the job ends with what it has."

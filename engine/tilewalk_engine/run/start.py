@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tilewalk_engine.backends.cpu.posterior import Posterior
 from tilewalk_engine.common import streams
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.common.faults import RunFailure
@@ -13,6 +12,7 @@ from tilewalk_engine.model.bad_density import culprit
 from tilewalk_engine.model.coordinates import to_points
 from tilewalk_engine.run.given_start import lost_scale
 from tilewalk_engine.run.plan import Plan
+from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.search import candidates, curvature
 from tilewalk_engine.search.climb import climb
 from tilewalk_engine.search.modes import Mode

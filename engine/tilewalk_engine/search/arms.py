@@ -10,10 +10,10 @@ import math
 
 import numpy as np
 
-from tilewalk_engine.backends.cpu.posterior import Posterior
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
+from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.search.climb import climb, work_of_a_climb
 from tilewalk_engine.search.modes import Mode
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from tilewalk_engine.backends.cpu.posterior import Posterior
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.graph.node import in_order
 from tilewalk_engine.model.coordinates import unbounded
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.prior import draw_positions
+from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.search.noise import is_noise
 
 _DECADES = (0.3, 1, 1, 2, 3, 6, 12, 32)  # how far from 1 a candidate's values may lie

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewalk_engine.backends.cpu.posterior import Posterior
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.graph.work import PER_SECOND
+from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.search import curvature
 from tilewalk_engine.search.noise import is_noise
 

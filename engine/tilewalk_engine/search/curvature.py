@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewalk_engine.backends.cpu.posterior import Posterior
 from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.samplers.posterior import Posterior
 
 _MOST_TRIES = 40
 _LONGEST_STEP = 1e120

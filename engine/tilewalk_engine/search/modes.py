@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.special import chdtri, logsumexp
 
-from tilewalk_engine.backends.cpu.posterior import Posterior
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
+from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.search import curvature
 from tilewalk_engine.search.climb import Climb, Places
 from tilewalk_engine.search.noise import is_noise

@@ -6,8 +6,8 @@ Its random highs would outweigh the real peak, so the search keeps away from the
 
 import numpy as np
 
-from tilewalk_engine.backends.cpu.posterior import Posterior
 from tilewalk_engine.common.array_types import AnyArray, Array
+from tilewalk_engine.samplers.posterior import Posterior
 
 _ULPS = np.array([-5, -2, 3, 7])[:, None, None]
 

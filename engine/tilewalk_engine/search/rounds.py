@@ -4,12 +4,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tilewalk_engine.backends.cpu.posterior import Posterior
 from tilewalk_engine.common import streams
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.model.angles import Angles
 from tilewalk_engine.model.bad_density import no_start
+from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.search import candidates
 from tilewalk_engine.search.climb import Climb, climb, work_of_a_climb, work_of_a_point
 from tilewalk_engine.search.modes import Modes

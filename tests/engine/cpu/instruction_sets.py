@@ -3,7 +3,8 @@
 import platform
 
 import pytest
-from tilewalk_engine.backends.cpu.target import Target, host
+from tilewalk_engine.backends.cpu.target import Target
+from tilewalk_engine.backends.cpu.target import host
 
 
 def _case(name, target, needs):

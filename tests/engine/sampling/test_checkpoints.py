@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from tilewalk_engine.common.faults import RunFailure
-from tilewalk_engine.run.state import FORMAT_VERSION, decode
+from tilewalk_engine.run.state import FORMAT_VERSION
+from tilewalk_engine.run.state import decode
 
 from tests.engine import targets
 from tests.engine.fitting import MemoryChain, assert_right, finish, prepare

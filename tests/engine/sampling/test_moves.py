@@ -5,8 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import stats
-from tilewalk_engine.graph.arrays import count, index
-from tilewalk_engine.graph.maths import log, square
+from tilewalk_engine.graph.arrays import count
+from tilewalk_engine.graph.arrays import index
+from tilewalk_engine.graph.maths import log
+from tilewalk_engine.graph.maths import square
 from tilewalk_engine.graph.node import as_node
 from tilewalk_engine.samplers.moves import MOVES
 

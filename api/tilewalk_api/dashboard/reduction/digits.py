@@ -3,7 +3,8 @@
 import math
 
 import numpy as np
-from tilewalk_engine.common.array_types import AnyArray, Array
+from tilewalk_engine.common.array_types import AnyArray
+from tilewalk_engine.common.array_types import Array
 
 _DIGITS = 4  # of the spread
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from tilewalk_engine.backends.accelerator.kinds import Kind
 from tilewalk_engine.backends.accelerator.trouble import Unsuitable
-from tilewalk_engine.backends.cpu.posterior import Posterior
 from tilewalk_engine.backends.state_rows import DENSITY, POSITION
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.model.bad_density import describe_point
+from tilewalk_engine.samplers.posterior import Posterior
 
 START_TOLERANCE = 0.01
 # Wider, since a long run looks at many more points, and further out in the tails.

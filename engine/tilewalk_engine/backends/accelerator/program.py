@@ -12,7 +12,6 @@ from tilewalk_engine.backends.accelerator.plain import describe
 from tilewalk_engine.backends.accelerator.trouble import Unsuitable
 from tilewalk_engine.backends.accelerator.unrolling import unrolled
 from tilewalk_engine.backends.cpu.driver import MOST_PARTNERS
-from tilewalk_engine.backends.cpu.posterior import Posterior
 from tilewalk_engine.backends.state_rows import DENSITY, DENSITY_ROWS, POSITION
 from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.common.faults import Fault
@@ -22,6 +21,7 @@ from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.samplers.ensemble import Ensemble
 from tilewalk_engine.samplers.moves import MOVES
 from tilewalk_engine.samplers.moves.move import Given
+from tilewalk_engine.samplers.posterior import Posterior
 
 _NODES_FOR_A_NODE = 40  # that centring makes, counting those that it folds or never reads
 _CALL_NUMBERS = 2**18  # of state, over the steps of one call

@@ -11,7 +11,6 @@ from tilewalk_engine.backends.accelerator.link import Link, Message
 from tilewalk_engine.backends.accelerator.program import Program
 from tilewalk_engine.backends.accelerator.randoms import Randoms
 from tilewalk_engine.backends.accelerator.trouble import Unsuitable
-from tilewalk_engine.backends.cpu.posterior import Posterior
 from tilewalk_engine.backends.cpu.walker import Walk, Walker
 from tilewalk_engine.backends.state_rows import DENSITY, DENSITY_ROWS, POSITION
 from tilewalk_engine.common.array_types import AnyArray, Array
@@ -21,6 +20,7 @@ from tilewalk_engine.common.streams import Purpose
 from tilewalk_engine.run.plan import Plan
 from tilewalk_engine.run.state import State
 from tilewalk_engine.samplers.ensemble import Ensemble
+from tilewalk_engine.samplers.posterior import Posterior
 
 _MOST_STEPS = 256  # in a stride, where overheads and not the work set the pace
 _STRIDE_NUMBERS = 2**20  # of state, which bounds the random inputs too
@@ -111,7 +111,7 @@ class DeviceWalker(Walker):
             )
             program = Program(link.kind, posterior, ensembles, frame, self._plan.limits)
             randoms = Randoms(
-                self.seed, program.moves, link.kind.precision, posterior.target, posterior.cache
+                self.seed, program.moves, link.kind.precision, self.cpu.target, self.cpu.cache
             )
             walkers = device.walkers
             if walkers is None:

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from tilewalk_engine.backends.cpu import driver
+from tilewalk_engine.backends.cpu.backend import CpuBackend
 from tilewalk_engine.backends.cpu.kernel import Kernel, aligned_zeros
-from tilewalk_engine.backends.cpu.posterior import Posterior
 from tilewalk_engine.backends.cpu.target import Target
 from tilewalk_engine.backends.cpu.threads import run_all
 from tilewalk_engine.backends.state_rows import DENSITY_ROWS, LOG_LIKELIHOOD, LOG_PRIOR
@@ -23,6 +23,7 @@ from tilewalk_engine.graph.work import PER_SECOND, WORTH_A_THREAD
 from tilewalk_engine.samplers.ensemble import Ensemble, Tuning
 from tilewalk_engine.samplers.moves import MOVES
 from tilewalk_engine.samplers.moves.move import Given, Move
+from tilewalk_engine.samplers.posterior import Posterior
 
 _WORTH_SHARING = PER_SECOND // 100_000  # a block's work that outweighs waiting for another thread
 
@@ -62,9 +63,12 @@ def _move_kernel(
 class Walker:
     def __init__(self, posterior: Posterior, walkers: int, seed: int, watch: Stopwatch) -> None:
         self.posterior, self.seed, self.watch = posterior, seed, watch
-        self.dimensions, self.lanes = posterior.model.dimensions, posterior.lanes
-        self._driver = driver.load_driver(posterior.target, self.lanes, posterior.cache)
-        self.density_table = posterior.density_kernel.table()
+        assert isinstance(posterior.backend, CpuBackend)
+        self.cpu = cpu = posterior.backend
+        self.density = cpu.compile([posterior.model.position], [posterior.density])
+        self.dimensions, self.lanes = posterior.model.dimensions, cpu.lanes
+        self._driver = driver.load_driver(self.cpu.target, self.lanes, self.cpu.cache)
+        self.density_table = self.density.table()
         self._local = threading.local()
         # Each half is padded to whole blocks, with copies that are never anyone's partner.
         self.half = half = walkers // 2
@@ -74,8 +78,7 @@ class Walker:
 
     def move_kernels(self, names: Iterable[str], components: int) -> list[Kernel]:
         """For a `fitted` proposal of so many components."""
-        posterior = self.posterior
-        build = self.dimensions, components, posterior.target, self.lanes, posterior.cache
+        build = self.dimensions, components, self.cpu.target, self.lanes, self.cpu.cache
         return [_move_kernel(MOVES[name], *build) for name in names]
 
     def step_work(self, ensembles: Sequence[Ensemble]) -> int:
@@ -99,7 +102,7 @@ class Walker:
     ) -> list[Walk]:
         """Take `steps`, and record the state after each one that completes a `gap`."""
         calls = [_Call(self, ensemble, purpose, steps, gap) for ensemble in ensembles]
-        threads = self.posterior.threads
+        threads = self.cpu.threads
         if self.step_work(ensembles) * len(steps) < WORTH_A_THREAD:
             threads = 1
         # A thread joins an ensemble that is under way only when none is left to begin.
@@ -137,7 +140,7 @@ class _Call:
         self, walker: Walker, ensemble: Ensemble, purpose: streams.Purpose, steps: range, gap: int
     ) -> None:
         self._walker, self._ensemble = walker, ensemble
-        posterior, dimensions, width = walker.posterior, walker.dimensions, walker.width
+        dimensions, width = walker.dimensions, walker.width
         rungs, moves = len(ensemble.heats), [MOVES[name] for name in ensemble.shares]
         tuned = [tuning.arrays() for tuning in ensemble.tunings]
         with walker.watch.timing("compile"):
@@ -163,7 +166,7 @@ class _Call:
         }
         self._arrays["state"][:] = ensemble.state[..., walker.padding]
         own_words = walker.lanes * driver.workspace_rows(dimensions, max(row[2] for row in rows))
-        scratch = max(kernel.scratch_words for kernel in [posterior.density_kernel, *self._kernels])
+        scratch = max(kernel.scratch_words for kernel in [walker.density, *self._kernels])
         self.workspace_words = own_words + scratch
         fields = {name: array.ctypes.data for name, array in self._arrays.items()} | {
             "next_ticket": 0,
@@ -179,7 +182,7 @@ class _Call:
             "steps": len(steps),
             "first_record": (-1 - steps.start) % gap,
             "record_gap": gap,
-            "density": posterior.density_kernel.address,
+            "density": walker.density.address,
             "density_table": walker.density_table.address,
             "scratch_offset": own_words,
         }

@@ -2,13 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from tilewalk_engine.backends.cpu.kernel import Kernel
-from tilewalk_engine.backends.cpu.target import Target
-from tilewalk_engine.backends.cpu.threads import run_all
+from tilewalk_engine.backends.backend import Backend
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.graph.node import Node
 from tilewalk_engine.graph.work import WORTH_A_THREAD, work_of
@@ -19,23 +16,12 @@ class Posterior:
     """Points are rows of unconstrained coordinates, under any leading axes."""
 
     def __init__(
-        self,
-        model: Model,
-        density: Node,
-        *,
-        target: Target,
-        lanes: int,
-        threads: int,
-        cache: Path | None,
-        before_work: Callable[[int], None],
+        self, model: Model, density: Node, backend: Backend, before_work: Callable[[int], None]
     ) -> None:
         """`before_work` hears of each batch of evaluations, and may raise to abandon it."""
-        self.model, self.density = model, density
-        self.target, self.lanes, self.threads, self.cache = target, lanes, threads, cache
-        build = partial(Kernel, [model.position], target=target, cache=cache)
-        self.density_kernel = build([density], lanes=lanes)
-        # One register wide, this compiles much sooner, and it has no sum whose latency would show.
-        self.values_kernel = build([model.values], lanes=target.lanes(1))
+        self.model, self.density, self.backend = model, density, backend
+        self.density_kernel = backend.compile([model.position], [density])
+        self.values_kernel = backend.compile([model.position], [model.values], seldom=True)
         self.work = work_of(density)
         self._before_work = before_work
 
@@ -56,14 +42,15 @@ class Posterior:
             parts[:, some] = self.density_kernel(columns[:, some])[0]
 
         # Pieces are short enough to notice a cancel between them, and worth a thread each.
-        blocks = -(-count // (self.lanes * self.threads))
-        least = WORTH_A_THREAD // (self.work * self.lanes) + 1
-        piece = self.lanes * min(max(blocks, least), 500 * least)
+        lanes, threads = self.density_kernel.lanes, self.backend.threads
+        blocks = -(-count // (lanes * threads))
+        least = WORTH_A_THREAD // (self.work * lanes) + 1
+        piece = lanes * min(max(blocks, least), 500 * least)
         pieces = [slice(first, first + piece) for first in range(0, count, piece)]
-        for first in range(0, len(pieces), self.threads):
-            batch = pieces[first : first + self.threads]
+        for first in range(0, len(pieces), threads):
+            batch = pieces[first : first + threads]
             self._before_work(min(batch[-1].stop, count) - batch[0].start)
-            run_all([partial(evaluate, some) for some in batch], self.threads)
+            self.backend.run_all([partial(evaluate, some) for some in batch])
         return parts.reshape(3, *points.shape[:-1])
 
     def log_density(self, points: Array) -> Array:

@@ -1,0 +1,36 @@
+"""What a device offers to the layers above it."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.graph.node import Node
+
+
+class CompiledGraph(Protocol):
+    """It may still be compiling, and then its first use waits."""
+
+    lanes: int  # the walkers in one block
+
+    @property
+    def was_cached(self) -> bool: ...
+
+    def wait(self) -> None: ...
+
+    def __call__(self, *inputs: Array) -> list[Array]:
+        """Return the outputs, for any number of walkers along the last axis."""
+
+    def map(self, *arrays: Array) -> None:
+        """Fill the outputs from the inputs, all of shape (layers, elements, whole blocks)."""
+
+
+class Backend(Protocol):
+    threads: int
+
+    def compile(
+        self, inputs: Sequence[Node], outputs: Sequence[Node], *, seldom: bool = False
+    ) -> CompiledGraph:
+        """A graph that is `seldom` run is built for a short compile, and not for speed."""
+
+    def run_all(self, calls: Sequence[Callable[[], None]]) -> None:
+        """Run calls of compiled graphs side by side."""
