@@ -10,7 +10,7 @@ from tilewalk_engine.diagnostics.series import Moments
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model.bad_density import describe_point
 from tilewalk_engine.model.model import Model
-from tilewalk_engine.search.modes import Modes
+from tilewalk_engine.samplers.mode import Modes
 
 _FINDINGS = {
     "ess": "`{name}` has an effective sample size of {found:,.0f}, and needs {wanted:,.0f}",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewalk_engine.common.array_types import AnyArray, Array
-from tilewalk_engine.search.modes import Mode
+from tilewalk_engine.samplers.mode import Mode
 
 _NOWHERE = -1
 

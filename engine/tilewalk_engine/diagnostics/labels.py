@@ -6,7 +6,7 @@ from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.common.faults import Notice, listing
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model.model import Model
-from tilewalk_engine.search.modes import Mode
+from tilewalk_engine.samplers.mode import Mode
 
 _COMPARED = 8  # modes
 _SAME_LIKELIHOOD = 0.2  # the data cannot tell the orders apart, though a prior may shift a peak
@@ -43,7 +43,7 @@ def label_switching(model: Model, modes: list[Mode]) -> list[Notice]:
 def _place(model: Model, mode: Mode) -> tuple[Array, Array]:
     """The parameters' values at a mode, and roughly their sds there."""
     centre = mode.extent.centre[:, None]
-    points = np.concatenate([centre, centre + 0.1 * mode.extent.factor], axis=1)
+    points = np.concatenate([centre, centre + 0.1 * mode.extent.metric.dense.factor], axis=1)
     values = evaluate([model.values], {model.position: points})[0][: model.parameter_values]
     return values[:, 0], 10 * np.linalg.norm(values[:, 1:] - values[:, :1], axis=1)
 

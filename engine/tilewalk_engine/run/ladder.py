@@ -12,9 +12,9 @@ from tilewalk_engine.common import streams
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.model.prior import improper_parameters
 from tilewalk_engine.run.plan import Plan
+from tilewalk_engine.samplers.mode import Mode
 from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.search import candidates
-from tilewalk_engine.search.modes import Mode
 
 _AUTO_RUNGS = (4, 48)
 _HOTTEST_WITHOUT_A_PRIOR = 1e-3

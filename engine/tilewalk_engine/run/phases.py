@@ -11,7 +11,6 @@ from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.common.chain import Chain
 from tilewalk_engine.diagnostics.crossings import Crossings
 from tilewalk_engine.diagnostics.evidence import Evidence
-from tilewalk_engine.diagnostics.tails import probe_tails
 from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.model.bad_density import infinite_density
 from tilewalk_engine.run import ladder, start
@@ -23,6 +22,7 @@ from tilewalk_engine.samplers import tune
 from tilewalk_engine.samplers.ensemble import Ensemble
 from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.search.arms import has_long_tail
+from tilewalk_engine.search.tails import probe_tails
 
 _STRIDE_WORK = PER_SECOND // 10
 _SPARE_WORK = 4 * PER_SECOND

@@ -13,7 +13,7 @@ from tilewalk_engine.diagnostics.crossings import Crossings
 from tilewalk_engine.diagnostics.evidence import Evidence
 from tilewalk_engine.diagnostics.series import Series
 from tilewalk_engine.diagnostics.tails import Tails
-from tilewalk_engine.search.modes import Mode
+from tilewalk_engine.samplers.mode import Mode
 
 _UNTHINNED_STEPS = (1024, 2048)
 _UNTHINNED_DRAWS = 128

@@ -6,9 +6,10 @@ from tilewalk_engine.backends.state_rows import DENSITY
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.run.start import depth, draw_in_modes
 from tilewalk_engine.samplers.ensemble import Ensemble
+from tilewalk_engine.samplers.mode import Modes
 from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.search.climb import climb
-from tilewalk_engine.search.modes import Modes
+from tilewalk_engine.search.modes import add_peaks, is_a_trap
 
 _NEGLIGIBLE_SHARE = 1e-3
 _CLIMBERS = 6
@@ -21,9 +22,14 @@ def _all_points(ensembles: list[Ensemble]) -> Array:
 def strays(ensembles: list[Ensemble], modes: Modes) -> AnyArray:
     """Marks the walkers that no real mode accounts for."""
     points = _all_points(ensembles)
-    heights = np.concatenate([ensemble.state[0, DENSITY].sum(axis=0) for ensemble in ensembles])
+    log_densities = np.concatenate(
+        [ensemble.state[0, DENSITY].sum(axis=0) for ensemble in ensembles]
+    )
     reach = depth(points.shape[1])
-    homes = [mode.holds(points) & (np.abs(heights - mode.height) < reach) for mode in modes.real]
+    homes = [
+        mode.holds(points) & (np.abs(log_densities - mode.log_density) < reach)
+        for mode in modes.real
+    ]
     return np.asarray(~np.any(homes, axis=0))
 
 
@@ -40,13 +46,15 @@ def rescue(
     """
     points = _all_points(ensembles)
     starts = generator.permutation(points[suspects])[:_CLIMBERS]
-    modes.add_peaks(posterior, climb(posterior, starts, generator), np.ones(len(starts)), generator)
+    add_peaks(
+        posterior, modes, climb(posterior, starts, generator), np.ones(len(starts)), generator
+    )
     stuck = np.zeros_like(suspects)
     for mode, share in zip(modes.found, modes.shares, strict=True):
         inside = mode.holds(points)
-        if share < _NEGLIGIBLE_SHARE and inside.any() and modes.is_a_trap(posterior, mode):
+        if share < _NEGLIGIBLE_SHARE and inside.any() and is_a_trap(posterior, modes, mode):
             stuck |= inside
-    lowest = min(mode.height for mode in modes.real) - 20 * depth(points.shape[1])
+    lowest = min(mode.log_density for mode in modes.real) - 20 * depth(points.shape[1])
     stuck[suspects] |= posterior.log_density(points[suspects]) < lowest
     stuck &= suspects & strays(ensembles, modes)
     moves = [

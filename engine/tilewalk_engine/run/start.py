@@ -12,10 +12,10 @@ from tilewalk_engine.model.bad_density import culprit
 from tilewalk_engine.model.coordinates import to_points
 from tilewalk_engine.run.given_start import lost_scale
 from tilewalk_engine.run.plan import Plan
+from tilewalk_engine.samplers.mode import Mode
 from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.search import candidates, curvature
 from tilewalk_engine.search.climb import climb
-from tilewalk_engine.search.modes import Mode
 
 _TRIES = 200
 _TRIES_AT_FULL_WIDTH = 12
@@ -47,9 +47,13 @@ def _completed(posterior: Posterior, plan: Plan) -> Array:
     generator = streams.generator(plan.seed, streams.Purpose.START, plan.ensembles)
     fixed = {p.name: centre[p.rows].reshape(p.free_shape) for p in model.parameters}
     pool = candidates.draw(model, generator, 1024, fixed)
-    heights = posterior.log_density(pool)
-    starts = pool[np.argsort(-heights, kind="stable")[: max(1, min(8, np.isfinite(heights).sum()))]]
-    if not np.isfinite(heights).any():
+    log_densities = posterior.log_density(pool)
+    starts = pool[
+        np.argsort(-log_densities, kind="stable")[
+            : max(1, min(8, np.isfinite(log_densities).sum()))
+        ]
+    ]
+    if not np.isfinite(log_densities).any():
         return starts
     ends = climb(posterior, starts, generator, np.isnan(centre)).ends
     # The climb holds the given coordinates, but their values shift if their bounds do.
@@ -90,8 +94,10 @@ def draw_in_modes(
             points[homes == number] = mode.extent.place(points[homes == number])
         return points
 
-    heights = np.array([mode.height for mode in modes])[homes]
-    return _redrawn(posterior, draw, heights - depth(dimensions) - 1e-9 * np.abs(heights))
+    log_densities = np.array([mode.log_density for mode in modes])[homes]
+    return _redrawn(
+        posterior, draw, log_densities - depth(dimensions) - 1e-9 * np.abs(log_densities)
+    )
 
 
 def depth(dimensions: int) -> float:
@@ -108,9 +114,7 @@ def _draw_round(
     centre = posterior.values(point)[model.columns]
     if message := lost_scale(model, centre, scale):
         raise RunFailure("bad_start", message)
-    axes = np.diag(np.maximum(1e-3 * np.abs(point), 1))[None]
-    height = posterior.log_density(point[None])
-    widths = curvature.widened(posterior, point[None], height, axes)[0].diagonal()
+    widths = curvature.widths_at(posterior, point)
 
     def draw(width: float) -> Array:
         points: Array = point + width * widths * generator.standard_normal(

@@ -71,11 +71,20 @@ def _adapter() -> TypeAdapter[State]:
     return TypeAdapter(State)
 
 
+def _renamed(item: dict[str, Any]) -> dict[str, Any]:
+    """Ellipsoids and modes, as they were stored before there were metrics."""
+    if item.keys() == {"centre", "factor"}:
+        item["metric"] = {"form": "dense", "factor": item.pop("factor")}
+    if item.keys() >= {"extent", "height"}:
+        item["log_density"] = item.pop("height")
+    return item
+
+
 def decode(checkpoint: bytes) -> State:
     with np.load(io.BytesIO(checkpoint), allow_pickle=False) as arrays:
 
         def resolve(item: dict[str, Any]) -> dict[str, Any] | AnyArray:
-            return np.asarray(arrays[item["array"]]) if list(item) == ["array"] else item
+            return np.asarray(arrays[item["array"]]) if list(item) == ["array"] else _renamed(item)
 
         tree = json.loads(arrays["tree"].tobytes(), object_hook=resolve)
     if tree["version"] != FORMAT_VERSION:

@@ -9,6 +9,7 @@ from tilewalk_engine.backends.state_rows import POSITION
 from tilewalk_engine.common import streams
 from tilewalk_engine.common.array_types import AnyArray, Array, Shape
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
+from tilewalk_engine.samplers.metric import Diagonal
 
 _ARMS_WEIGHT = 0.3
 
@@ -28,7 +29,7 @@ class Tuning:
     @staticmethod
     def shapes(dimensions: int, components: int) -> dict[str, Shape]:
         """Of `arrays`."""
-        parts = [Ellipsoid(np.zeros(dimensions), np.eye(dimensions))] * components
+        parts = [Ellipsoid(np.zeros(dimensions), Diagonal(np.ones(dimensions)))] * components
         arrays = Tuning(1.0, 1.0, parts, np.ones(components)).arrays()
         return {name: array.shape for name, array in arrays.items()}
 
@@ -42,9 +43,9 @@ class Tuning:
             "stretch_scale": np.array(self.stretch_scale),
             "de_scale": np.array(self.de_scale),
             "centres": np.array([part.centre for part in parts]),
-            "factors": np.array([part.factor for part in parts]),
-            "whiteners": np.array([part.whitener for part in parts]),
-            "log_heights": np.log(self.weights) - [part.log_volume for part in parts],
+            "factors": np.array([part.metric.dense.factor for part in parts]),
+            "whiteners": np.array([part.metric.dense.whitener for part in parts]),
+            "log_heights": np.log(self.weights) - [part.metric.log_volume for part in parts],
             "edges": np.concatenate([[0], np.cumsum(self.weights)[:-1], [1]]),
         }
 

@@ -10,6 +10,7 @@ import numpy as np
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
 from tilewalk_engine.samplers.ensemble import Tuning
+from tilewalk_engine.samplers.metric import Dense
 
 _GROUPS = 4
 _LEAST_IN_A_GROUP = 8
@@ -24,8 +25,9 @@ def refit(tuning: Tuning, points: Array) -> None:
     groups = [by_coordinate[..., n::_GROUPS].reshape(points.shape[2], -1) for n in range(_GROUPS)]
     homes = [_homes(parts, group.T) for group in groups]
     for number, part in enumerate(parts):
+        whitener = part.metric.dense.whitener
         members = [
-            part.whitener @ (group.compress(home == number, axis=1) - part.centre[:, None])
+            whitener @ (group.compress(home == number, axis=1) - part.centre[:, None])
             for group, home in zip(groups, homes, strict=True)
         ]
         if min(group.shape[1] for group in members) >= _LEAST_IN_A_GROUP:
@@ -39,7 +41,7 @@ def refit(tuning: Tuning, points: Array) -> None:
 def _homes(parts: list[Ellipsoid], points: Array) -> AnyArray:
     if len(parts) == 1:
         return np.zeros(len(points), int)
-    misfits = [0.5 * part.squared_distance(points) + part.log_volume for part in parts]
+    misfits = [0.5 * part.squared_distance(points) + part.metric.log_volume for part in parts]
     return np.asarray(np.argmin(misfits, axis=0))
 
 
@@ -67,5 +69,8 @@ def _moved(old: Ellipsoid, groups: list[Array]) -> Ellipsoid:
         correlation += kept * (correlations.mean(axis=0) - correlation)
     spreads, directions = np.linalg.eigh(correlation)
     axes = widths[:, None] * directions * np.sqrt(np.maximum(spreads, 1e-12))
-    new = Ellipsoid.from_axes(old.place(_trusted(means) * mean), old.factor @ axes)
-    return new if np.isfinite(new.whitener).all() and np.isfinite(new.factor).all() else old
+    factor = old.metric.dense.factor
+    metric = Dense.from_axes(factor @ axes)
+    if not (np.isfinite(metric.whitener).all() and np.isfinite(metric.factor).all()):
+        return old
+    return Ellipsoid(old.centre + factor @ (_trusted(means) * mean), metric)

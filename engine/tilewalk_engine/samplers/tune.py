@@ -7,8 +7,8 @@ from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.run import ladder
 from tilewalk_engine.samplers.ensemble import Ensemble, Tuning
 from tilewalk_engine.samplers.fit import refit
+from tilewalk_engine.samplers.mode import Mode
 from tilewalk_engine.samplers.moves import MOVES
-from tilewalk_engine.search.modes import Mode
 
 _DE_ACCEPTANCE = 0.22
 _GAUSSIAN_ACCEPTANCE = 0.6  # of `fitted`, which gets above 0.7 on a Gaussian of any size

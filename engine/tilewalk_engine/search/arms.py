@@ -13,9 +13,10 @@ import numpy as np
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
+from tilewalk_engine.samplers.metric import Dense
+from tilewalk_engine.samplers.mode import Mode
 from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.search.climb import climb, work_of_a_climb
-from tilewalk_engine.search.modes import Mode
 
 _STATIONS = 1.3 ** np.arange(21)  # in standard deviations, from 1 to 190
 _MOST_WORK = 2 * PER_SECOND
@@ -28,13 +29,13 @@ _UNCOVERED = 5  # times more posterior than proposal
 
 def has_long_tail(posterior: Posterior, mode: Mode) -> bool:
     """Whether, straight along some coordinate, what lies beyond 10 sd adds to a variance."""
-    widths = 1 / np.linalg.norm(mode.extent.whitener, axis=0)
+    widths = mode.extent.metric.conditional_sds
     far = _STATIONS[_STATIONS > 10]
     points = mode.extent.centre + np.hstack([1, -1, far, -far])[:, None, None] * np.diag(widths)
     values = posterior.values(points)[:, np.arange(len(widths)), posterior.model.columns]
     distances = (2 * values[2:] - values[0] - values[1]) / (values[0] - values[1])
     spacings = np.tile(far, 2)[:, None] * math.log(_STATIONS[1]) / math.sqrt(2 * math.pi)
-    masses = spacings * np.exp(posterior.log_density(points[2:]) - mode.height)
+    masses = spacings * np.exp(posterior.log_density(points[2:]) - mode.log_density)
     return bool(np.any(np.nansum(masses * distances**2, axis=0) > _NOTABLE_VARIANCE))
 
 
@@ -85,7 +86,8 @@ def find_arms(
     found = sorted(found, key=lambda arm: -arm[0])[:_MOST_ARMS]
     # Light arms get more than their share, so that visits to them are many and short.
     weights = np.exp([0.25 * min(log_share, 0) for log_share, *_ in found])
-    return [Ellipsoid.from_axes(centre, axes) for _, centre, axes in found], weights / weights.sum()
+    arms = [Ellipsoid(centre, Dense.from_axes(axes)) for _, centre, axes in found]
+    return arms, weights / weights.sum()
 
 
 def _log_proposal(part: Ellipsoid, points: Array) -> Array:

@@ -37,7 +37,7 @@ class Climb:
     ends: Places
     arrived: AnyArray  # whether the end is a peak
     # Where on the way a Gaussian held most mass. In a funnel that is far from the end.
-    fullest: Places
+    best_elbo: Places
 
 
 def work_of_a_point(posterior: Posterior) -> int:
@@ -70,9 +70,9 @@ def climb(
     directions = identity.shape[2]
     axes = np.maximum(1e-3 * np.abs(starts), 1)[:, :, None] * identity
     now = Places(starts.copy(), posterior.log_density(starts), axes)
-    fullest = Places(starts.copy(), np.full(count, -np.inf), axes.copy())
+    best_elbo = Places(starts.copy(), np.full(count, -np.inf), axes.copy())
     if not directions:
-        return Climb(now, np.ones(count, bool), fullest)
+        return Climb(now, np.ones(count, bool), best_elbo)
     normals = generator.standard_normal((_SCORE_PAIRS, directions))
     last_step, last_slope = np.zeros((2, count, directions))
     stalls = np.zeros(count, int)
@@ -88,7 +88,7 @@ def climb(
             part = curvature.Probe(*(array[due] for array in vars(found).values()))
             turn[due] = curvature.whitening(posterior, points[due], heights[due], axes[due], part)
         axes, slope = axes @ turn, np.einsum("ci,cij->cj", slope, turn)
-        _keep_fullest(posterior, fullest, going, points, axes, normals)
+        _keep_best_elbo(posterior, best_elbo, going, points, axes, normals)
 
         direction = np.einsum("cij,cj->ci", axes, slope)
         length, reached = _line_search(posterior, points, heights, direction)
@@ -102,7 +102,7 @@ def climb(
         going = going[(stalls[going] < 2) & np.isfinite(axes).all(axis=(1, 2))]
         if not len(going):
             break
-    return Climb(now, stalls >= 2, fullest)
+    return Climb(now, stalls >= 2, best_elbo)
 
 
 def _bfgs(step: Array, fall: Array) -> Array:
@@ -134,9 +134,9 @@ def _line_search(
     return np.where(reached > heights, length, 0), np.maximum(reached, heights)
 
 
-def _keep_fullest(
+def _keep_best_elbo(
     posterior: Posterior,
-    fullest: Places,
+    best_elbo: Places,
     going: AnyArray,
     points: Array,
     axes: Array,
@@ -148,7 +148,7 @@ def _keep_fullest(
     offsets = np.concatenate([normals, -normals]) @ np.swapaxes(axes, 1, 2)
     scores = posterior.log_density(points[:, None] + offsets).mean(axis=1)
     scores += np.linalg.slogdet(axes).logabsdet
-    better = scores > fullest.heights[going]
+    better = scores > best_elbo.heights[going]
     where = going[better]
-    fullest.points[where], fullest.axes[where] = points[better], axes[better]
-    fullest.heights[where] = scores[better]
+    best_elbo.points[where], best_elbo.axes[where] = points[better], axes[better]
+    best_elbo.heights[where] = scores[better]

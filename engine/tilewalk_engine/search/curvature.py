@@ -101,3 +101,10 @@ def widened(posterior: Posterior, points: Array, heights: Array, axes: Array) ->
     """Scale the axes by the fall over a whole width, which also suits cusps and flat tops."""
     found = probe(posterior, points, heights, axes, np.maximum(1, 1e-12 * np.abs(heights)), 2)
     return axes * found.widths[:, None, :]
+
+
+def widths_at(posterior: Posterior, point: Array) -> Array:
+    """Along each coordinate, with the others held."""
+    axes = np.diag(np.maximum(1e-3 * np.abs(point), 1))[None]
+    log_density = posterior.log_density(point[None])
+    return np.diag(widened(posterior, point[None], log_density, axes)[0])

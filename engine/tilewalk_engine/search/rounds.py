@@ -9,10 +9,11 @@ from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.model.angles import Angles
 from tilewalk_engine.model.bad_density import no_start
+from tilewalk_engine.samplers.mode import Modes
 from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.search import candidates
 from tilewalk_engine.search.climb import Climb, climb, work_of_a_climb, work_of_a_point
-from tilewalk_engine.search.modes import Modes
+from tilewalk_engine.search.modes import add_base, add_best_guess, add_bulk, add_peaks
 from tilewalk_engine.search.noise import is_noise
 
 _ROUND_WORK = PER_SECOND // 5
@@ -59,7 +60,7 @@ class Search:
         if seam is None:
             best = angles.in_window(result.ends.points[result.ends.heights.argmax()])
             seam = best[angles.rows] - _OFF_CENTRE * angles.period
-        for places in (result.ends, result.fullest):
+        for places in (result.ends, result.best_elbo):
             places.points[:] = angles.cut_at(seam).in_window(places.points)
         return seam
 
@@ -87,11 +88,11 @@ class Search:
             finds = np.where(np.arange(len(starts)) < len(given), _SURE, 1)
             # The round changes nothing until it is whole, so an interrupted one can be run again.
             modes = self.modes.copy()
-            modes.add_peaks(posterior, result, finds, generator)
-            modes.add_bulk(posterior, result, generator)
+            add_peaks(posterior, modes, result, finds, generator)
+            add_bulk(posterior, modes, result, generator)
             if not modes.found:
-                modes.add_best_guess(posterior, starts)
-            modes.add_base(posterior, generator)
+                add_best_guess(posterior, modes, starts)
+            add_base(posterior, modes, generator)
             self.modes, self.seam = modes, seam
         elif self.rounds + 1 == _MOST_ROUNDS and not self.modes.found:
             raise no_start(posterior, pool)

@@ -43,7 +43,7 @@ class Frame:
     def tuning(self, tuning: Tuning) -> Tuning:
         centre, scale = self.origin[POSITION], self.scale[POSITION]
         parts = [
-            Ellipsoid((part.centre - centre) / scale, part.factor / scale[:, None])
+            Ellipsoid((part.centre - centre) / scale, part.metric.scaled(1 / scale))
             for part in tuning.components
         ]
         return replace(tuning, components=parts)
