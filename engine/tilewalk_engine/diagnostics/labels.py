@@ -25,10 +25,12 @@ def label_switching(model: Model, modes: list[Mode]) -> list[Notice]:
             continue
         if (swapped := _swapped(first, sds, _place(model, mode)[0])).any():
             owners = [p for p in model.parameters if swapped[p.columns].any()]
-            best = max(owners, key=lambda p: (p.constraint != "simplex", swapped[p.columns].max()))
+            best = max(
+                owners, key=lambda p: (not p.transform.sums_to_one, swapped[p.columns].max())
+            )
             fix = (
                 f"Declare `{best.name}` with `in ordered`"
-                if best.shape and best.constraint != "simplex"
+                if best.shape and not best.transform.sums_to_one
                 else "Declare the components' locations as one vector, `param mu[2] in ordered`"
             )
             message = (

@@ -6,7 +6,6 @@ from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.common.faults import Notice, RunFailure, listing
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model.model import Model
-from tilewalk_engine.samplers.posterior import Posterior
 
 
 def describe_point(model: Model, point: Array) -> str:
@@ -26,11 +25,11 @@ def culprit(model: Model, point: Array) -> str:
     return f"the density is not finite at {where}"
 
 
-def no_start(posterior: Posterior, tried: Array) -> RunFailure:
+def no_start(model: Model, tried: Array) -> RunFailure:
     return RunFailure(
         "no_start",
         "The search found no point at which the log density is finite: for example, "
-        f"{culprit(posterior.model, tried[0])}. Check that line, or give a start in `init`.",
+        f"{culprit(model, tried[0])}. Check that line, or give a start in `init`.",
     )
 
 

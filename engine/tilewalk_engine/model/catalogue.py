@@ -4,13 +4,15 @@ import inspect
 from collections.abc import Callable
 from functools import cache
 
+from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph.node import Node, as_number
-from tilewalk_engine.model.distributions.composites import mixture, truncated
+from tilewalk_engine.model import values
+from tilewalk_engine.model.distributions.composites import along_last_axis, mixture, truncated
 from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.model.distributions.families import FAMILIES
 from tilewalk_engine.model.distributions.multi_normal import multi_normal
 from tilewalk_engine.model.functions import FUNCTIONS
-from tilewalk_engine.model.values import Value
+from tilewalk_engine.model.values import Items, Value
 
 
 def _member_of(name: str) -> Callable[..., Distribution]:
@@ -22,11 +24,24 @@ def _member_of(name: str) -> Callable[..., Distribution]:
     return member
 
 
+def _truncated(dist: Value, low: Node | None = None, high: Node | None = None) -> Distribution:
+    return truncated(values.distribution(dist), low, high)
+
+
+def _mixture(weights: Node, components: Value) -> Distribution:
+    if isinstance(components, Items) and components:
+        return mixture(weights, [values.distribution(item) for item in components])
+    if not isinstance(components, Distribution) or components.family.joint or not components.shape:
+        message = "Give the components as a list, such as `[normal(a, 1), normal(b, 1)]`."
+        raise Fault("argument", message)
+    return mixture(weights, along_last_axis(components))
+
+
 DISTRIBUTIONS: dict[str, Callable[..., Distribution]] = {
     **{name: _member_of(name) for name in FAMILIES},
     "multi_normal": multi_normal,
-    "truncated": truncated,
-    "mixture": mixture,
+    "truncated": _truncated,
+    "mixture": _mixture,
 }
 CALLABLE: dict[str, Callable[..., Value]] = {**FUNCTIONS, **DISTRIBUTIONS}
 

@@ -11,7 +11,9 @@ from tilewalk_engine.graph.node import Node, as_node, broadcast_shape, in_order
 from tilewalk_engine.model.data import element_name
 from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.model.model import Parameter, Term
-from tilewalk_engine.model.transforms import is_finite
+from tilewalk_engine.model.transforms import BOUNDS, implied_by
+from tilewalk_engine.model.transforms.intervals import is_finite
+from tilewalk_engine.model.transforms.transform import Transform
 
 
 def continuous(prior: Distribution) -> None:
@@ -21,6 +23,13 @@ def continuous(prior: Distribution) -> None:
             f"`{prior.name}` is discrete, and parameters are continuous. Use a continuous prior, "
             "or sum over the discrete values with `logsumexp`.",
         )
+
+
+def has_constraint_of(name: str, transform: Transform, prior: Distribution) -> None:
+    """A joint prior's own constraint is one that no walker would meet by chance."""
+    if prior.family.joint and (needed := implied_by(prior)) not in (transform, BOUNDS):
+        fix = f"Declare `{name}` with `in {needed.name}`."
+        raise Fault("bounds", f"`{prior.name}` is of {needed.description}. {fix}")
 
 
 def fits_parameter(
@@ -100,7 +109,7 @@ def can_be_met(distribution: Distribution, parameters: Sequence[Parameter]) -> N
             )
     given = zip(distribution.family.arguments, distribution.arguments, strict=True)
     weights = [_owner(node, parameters) for name, node in given if name.startswith("weights[")]
-    if weights and all(owner and owner.constraint != "simplex" for owner in weights):
+    if weights and all(owner and not owner.transform.sums_to_one for owner in weights):
         raise Fault(
             "free_weights",
             "`mixture`'s weights must sum to 1, and these are free. Declare them as "

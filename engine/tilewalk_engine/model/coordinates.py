@@ -4,52 +4,49 @@ Arrays here have a row for each point, and a column for each coordinate: `model.
 those from a draw.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.graph.numpy_reader import evaluate
-from tilewalk_engine.model.constraints import intervals
 from tilewalk_engine.model.model import Model, Parameter
-from tilewalk_engine.model.transforms import unconstrain
 
 
-def whole_value(parameter: Parameter, own: Array) -> Array:
-    """From the elements that have a coordinate, with walkers last, to the parameter's shape."""
-    value = own.reshape(*parameter.free_shape, own.shape[-1])
-    if parameter.constraint == "simplex":
-        return np.concatenate([value, 1 - value.sum(axis=-2, keepdims=True)], axis=-2)
-    return value
-
-
-def own_bounds(parameter: Parameter, value: Array, low: Array, high: Array) -> list[Array]:
-    """For each coordinate, given the whole value and the parameter's bounds, with walkers last."""
-    ends = (np.broadcast_to(end, value.shape) for end in (low, high))
-    return [
-        end.reshape(parameter.value.size, value.shape[-1])[parameter.free_places]
-        for end in intervals(parameter.constraint, value, *ends)
-    ]
+def _by_parameter(model: Model, values: Array) -> Iterator[tuple[Parameter, list[Array]]]:
+    """Each parameter's whole value and its two bounds, with walkers last."""
+    given = {
+        p.value: p.transform.completed(values[:, p.rows].T.reshape(*p.free_shape, len(values)))
+        for p in model.parameters
+    }
+    for p in model.parameters:
+        value, ends = given[p.value], evaluate([p.low, p.high], given)
+        yield p, [value, *(np.broadcast_to(end, value.shape) for end in ends)]
 
 
 def bounds_at(model: Model, values: Array) -> tuple[Array, Array]:
-    given = {p.value: whole_value(p, values[:, p.rows].T) for p in model.parameters}
     low, high = np.empty((2, *values.shape))
-    for p in model.parameters:
-        own_low, own_high = own_bounds(p, given[p.value], *evaluate([p.low, p.high], given))
-        low[:, p.rows], high[:, p.rows] = own_low.T, own_high.T
+    for p, arrays in _by_parameter(model, values):
+        for ends, own in zip((low, high), p.transform.intervals(*arrays), strict=True):
+            ends[:, p.rows] = own.reshape(p.dimensions, len(values)).T
     return low, high
 
 
 def to_points(model: Model, values: Array) -> Array:
     """Unconstrain rows of values. One outside its bounds becomes NaN."""
-    return model.angles.in_window(unconstrain(values, *bounds_at(model, values)))
+    points = np.empty(values.shape)
+    for p, arrays in _by_parameter(model, values):
+        points[:, p.rows] = p.transform.inverse(*arrays).reshape(p.dimensions, len(values)).T
+    return model.angles.in_window(points)
 
 
 def unbounded(model: Model) -> AnyArray:
     """Marks the coordinates that are a parameter's own value, with no transform and no end."""
     marks = np.zeros(model.dimensions, bool)
     for p in model.parameters:
-        if p.low.value is not None and p.high.value is not None and p.constraint != "circle":
-            ends = p.low.value[..., None], p.high.value[..., None]
-            low, high = own_bounds(p, np.zeros((*p.shape, 1)), *ends)
-            marks[p.rows] = (np.isinf(low) & np.isinf(high))[:, 0]
+        if p.low.value is not None and p.high.value is not None and not p.transform.periodic:
+            value = np.zeros((*p.shape, 1))
+            ends = (np.broadcast_to(e[..., None], value.shape) for e in (p.low.value, p.high.value))
+            low, high = p.transform.intervals(value, *ends)
+            marks[p.rows] = (np.isinf(low) & np.isinf(high)).ravel()
     return marks

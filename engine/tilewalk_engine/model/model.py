@@ -13,9 +13,9 @@ from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph import arrays, maths
 from tilewalk_engine.graph.node import Node, as_node, building, constant
 from tilewalk_engine.model.angles import Angles
-from tilewalk_engine.model.constraints import Constraint, free_shape
 from tilewalk_engine.model.data import Data
 from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.model.transforms.transform import Transform
 
 
 @dataclass(frozen=True)
@@ -48,21 +48,22 @@ class Quantity:
 class Parameter(Quantity):
     rows: slice  # its place in a position
     columns: slice  # and in a draw
-    constraint: Constraint
+    transform: Transform
     low: Node  # of all its elements; a circle's ends
     high: Node
 
     @property
     def free_shape(self) -> Shape:
-        return free_shape(self.constraint, self.shape)
+        return self.transform.free_shape(self.shape)
+
+    @property
+    def dimensions(self) -> int:
+        return math.prod(self.free_shape)
 
     @property
     def free_places(self) -> AnyArray:
         """The elements that have a coordinate, as places in the flattened value."""
-        places = np.arange(self.value.size)
-        return (
-            places.reshape(self.shape)[..., :-1].ravel() if self.constraint == "simplex" else places
-        )
+        return self.transform.free_part(np.arange(self.value.size).reshape(*self.shape, 1)).ravel()
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ class Model:
 def find_angles(parameters: list[Parameter]) -> Angles:
     table = [np.zeros((4, 0))]
     for p in parameters:
-        if p.constraint == "circle":
+        if p.transform.periodic:
             ends = (np.broadcast_to(np.asarray(e.value), p.shape).ravel() for e in (p.low, p.high))
             table.append(np.array([np.r_[p.rows], np.r_[p.columns], *ends]))
     rows, columns, low, high = np.concatenate(table, axis=1)

@@ -10,11 +10,10 @@ from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.graph.node import Node, Operand
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model.ancestry import Generation, Share, trace_ancestry
-from tilewalk_engine.model.coordinates import own_bounds, whole_value
 from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.model.distributions.drawing import draw_between
 from tilewalk_engine.model.model import Model
-from tilewalk_engine.model.transforms import unconstrain
+from tilewalk_engine.model.transforms import BOUNDS
 
 _REDRAWS = 30
 
@@ -46,34 +45,21 @@ def draw_positions(
         parameter = generation.parameter
         low, high = _bounds(generation, given, count)
         value = _draw(generation, generator, given, low, high)
-        value = _arranged(generation, generator, value)
-        own, kept = parameter.free_places, np.zeros((len(parameter.free_places), count), bool)
-        if fixed and parameter.name in fixed:
-            wanted = np.broadcast_to(fixed[parameter.name], (*parameter.free_shape, count))
-            kept = ~np.isnan(wanted := wanted.reshape(kept.shape))
-            value[own] = np.where(kept, wanted, value[own])
-        whole = whole_value(parameter, value[own])
-        ends = own_bounds(parameter, whole, low.reshape(whole.shape), high.reshape(whole.shape))
-        free = unconstrain(value[own], *ends)
+        transform, shape = parameter.transform, (*parameter.shape, count)
+        value = transform.arranged(
+            value.reshape(shape), generator, has_prior=bool(generation.shares)
+        )
+        part = transform.free_part(value)
+        wanted = np.broadcast_to((fixed or {}).get(parameter.name, np.nan), part.shape)
+        kept = ~np.isnan(wanted)
+        whole = transform.completed(np.where(kept, wanted, part))
+        free = transform.inverse(whole, low.reshape(shape), high.reshape(shape))
         drawn = kept | np.isfinite(free)
-        positions[parameter.rows][drawn] = free[drawn]
-        if not drawn.all() or parameter.constraint != "bounds":
+        positions[parameter.rows][drawn.reshape(parameter.dimensions, count)] = free[drawn]
+        if not drawn.all() or transform is not BOUNDS:
             whole = evaluate([parameter.value], given)[0]
         given[parameter.value] = whole
     return model.angles.in_window(positions.T).T
-
-
-def _arranged(generation: Generation, generator: Generator, value: Array) -> Array:
-    """Make elements that were drawn one by one meet their parameter's constraint."""
-    parameter = generation.parameter
-    vectors = value.reshape(*parameter.shape, value.shape[-1])
-    if parameter.constraint == "ordered":
-        return np.sort(vectors, axis=-2).reshape(value.shape)
-    if parameter.constraint == "simplex":
-        if not generation.shares:  # these make all weights equally likely
-            vectors = generator.exponential(size=vectors.shape)
-        return np.asarray(vectors / vectors.sum(axis=-2, keepdims=True)).reshape(value.shape)
-    return value
 
 
 def _ancestry(model: Model) -> tuple[Generation, ...]:

@@ -86,7 +86,7 @@ class Assessment:
         found = []
         for p in self._model.parameters:
             for bound, extreme in zip((p.low, p.high), self._ranks.extremes, strict=True):
-                if bound.value is not None and p.constraint != "circle":
+                if bound.value is not None and not p.transform.periodic:
                     edge = np.broadcast_to(bound.value, p.shape).ravel()
                     near = np.maximum(_LAST_ULPS * np.abs(np.spacing(edge)), _NEAR_UNDERFLOW)
                     on_it = np.abs(extreme[p.columns] - edge) < near

@@ -17,7 +17,6 @@ from tilewalk_engine.run.flatness import flat_coordinates
 from tilewalk_engine.run.settings import SamplerSettings
 
 LEAST_SCALE_IN_ULPS = 16
-_SUM_TOLERANCE = 0.02  # a third may be typed as 0.33
 _CHECKED_WORK = PER_SECOND // 100  # NumPy is slow; a costlier density is checked by the run
 _CHECKED_STEPS = 50_000  # of loops, which NumPy takes one at a time
 
@@ -63,14 +62,14 @@ def _wrong_shape(field: str, name: str, found: Shape, wanted: str) -> Fault:
 
 def _free_elements(field: str, parameter: Parameter, numbers: Array) -> Array:
     """Rows of the elements that have a coordinate."""
-    if parameter.constraint == "simplex" and field != "init_scale":
-        sums = numbers.sum(axis=-1)
-        if (wrong := np.abs(sums - 1) > _SUM_TOLERANCE).any():
-            message = f"`{parameter.name}` is a simplex, and must sum to 1, not {sums[wrong][0]:g}."
-            raise _fault(field, message, parameter.name)
-        numbers = numbers / np.nan_to_num(sums, nan=1)[..., None]
     count = math.prod(numbers.shape[: numbers.ndim - len(parameter.shape)])
-    return numbers.reshape(count, parameter.value.size)[:, parameter.free_places]
+    value = np.moveaxis(numbers.reshape(count, *parameter.shape), 0, -1)
+    if field != "init_scale":
+        try:
+            value = parameter.transform.tidied(parameter.name, value)
+        except Fault as fault:
+            raise _fault(field, fault.message, parameter.name) from None
+    return parameter.transform.free_part(value).reshape(parameter.dimensions, count).T
 
 
 def _by_dimension(model: Model, field: str, given: dict[str, Any] | float | None) -> Array:

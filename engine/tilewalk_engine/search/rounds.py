@@ -95,5 +95,5 @@ class Search:
             add_base(posterior, modes, generator)
             self.modes, self.seam = modes, seam
         elif self.rounds + 1 == _MOST_ROUNDS and not self.modes.found:
-            raise no_start(posterior, pool)
+            raise no_start(posterior.model, pool)
         self.rounds += 1

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 from scipy import special, stats
-from tilewalk_engine.backends.accelerator.unrolling import steps_to_unroll
-from tilewalk_engine.backends.accelerator.unrolling import unrolled
+from tilewalk_engine.backends.accelerator.unrolling import steps_to_unroll, unrolled
 from tilewalk_engine.backends.cpu.lowering import lower
 from tilewalk_engine.backends.cpu.target import host
 from tilewalk_engine.common.chain import MemoryChain

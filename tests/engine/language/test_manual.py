@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from tilewalk_engine.graph.numpy_reader import evaluate
-from tilewalk_engine.model.catalogue import DISTRIBUTIONS
-from tilewalk_engine.model.catalogue import signature
+from tilewalk_engine.model.catalogue import DISTRIBUTIONS, signature
 from tilewalk_engine.model.functions import FUNCTIONS
 from tilewalk_engine.model.prior import draw_positions
 

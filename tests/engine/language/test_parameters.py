@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy import stats
-from tilewalk_engine.model.transforms import unconstrain
+from tilewalk_engine.model.transforms.intervals import unconstrain
 
 from tests.engine.language.models import build
 from tests.engine.language.references import assert_agrees

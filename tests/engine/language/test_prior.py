@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 from tilewalk_engine.graph.numpy_reader import evaluate
-from tilewalk_engine.model.prior import draw_positions
-from tilewalk_engine.model.prior import improper_parameters
+from tilewalk_engine.model.prior import draw_positions, improper_parameters
 
 from tests.engine.language.models import build
 from tests.engine.language.references import CONTINUOUS, example, follows

@@ -13,12 +13,7 @@ from tilewalk_engine.common.linear_algebra import use_one_thread
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.node import Node, as_number, building, check_shape, in_order, input_node
 from tilewalk_engine.graph.primitives import ELEMENTWISE
-from tilewalk_engine.languages.tw.declarations import (
-    Range,
-    needs_simplex,
-    whole_range,
-    written_range,
-)
+from tilewalk_engine.languages.tw.declarations import Range, written_range
 from tilewalk_engine.languages.tw.expressions import Expression
 from tilewalk_engine.languages.tw.loops import LoopReader
 from tilewalk_engine.languages.tw.source import Source, split_statements
@@ -34,7 +29,6 @@ from tilewalk_engine.languages.tw.statements import (
     parse_block,
 )
 from tilewalk_engine.model import checks, values
-from tilewalk_engine.model.constraints import constrained, free_shape
 from tilewalk_engine.model.data import Data, without_missing_rows
 from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.model.model import Model, Parameter, Quantity, Term, densities, find_angles
@@ -149,8 +143,7 @@ class _Compiler:
             checks.continuous(distribution)
             for p in self.parameters:
                 if p.value is left:
-                    if distribution.support.simplex and p.constraint != "simplex":
-                        raise needs_simplex(p.name, distribution)
+                    checks.has_constraint_of(p.name, p.transform, distribution)
                     self._warn_if_cut(p.name, distribution, p.low, p.high)
         earlier = [term.line for term in self.terms if term.left is left]
         if earlier and left.value is not None and left.uses_data:
@@ -226,8 +219,8 @@ class _Compiler:
         axes = written if isinstance(written, values.Items) else values.Items([written])
         shape = values.sizes(axes)
         prior = self._expression(statement.prior).distribution() if statement.prior else None
-        constraint, low, high = self._range(statement, shape, prior)
-        own_shape = free_shape(constraint, shape)
+        transform, low, high = self._range(statement, shape, prior)
+        own_shape = transform.free_shape(shape)
         rows = slice(self.position.size, self.position.size + math.prod(own_shape))
         self.limits.check(
             "max_dimensions", rows.stop, "Dimensions of the parameters", f"Make `{name}` smaller."
@@ -236,12 +229,12 @@ class _Compiler:
         checks.fits_parameter(name, shape, low, high, prior)
         self.position.shape = (rows.stop,)
         free = arrays.take(self.position, np.arange(rows.start, rows.stop).reshape(own_shape))
-        value, jacobian = constrained(constraint, free, low, high)
+        value, jacobian = transform.forward(free, low, high)
         labels = tuple(values.array(axis).detail for axis in axes)
         first = self.parameters[-1].columns.stop if self.parameters else 0
         columns = slice(first, first + value.size)
         parameter = Parameter(
-            name, self.scope.line, value, labels, rows, columns, constraint, low, high
+            name, self.scope.line, value, labels, rows, columns, transform, low, high
         )
         self._store(parameter)
         self.parameters.append(parameter)
@@ -250,14 +243,15 @@ class _Compiler:
             self._distribute(name, value, prior, is_prior=True)
 
     def _range(self, statement: Declaration, shape: Shape, prior: Distribution | None) -> Range:
-        written = written_range(statement.bounds, prior, self._expression)
+        transform, low, high = written_range(statement.bounds, prior, self._expression)
         if prior:
             checks.continuous(prior)
-            self._warn_if_cut(statement.name, prior, *written[1:])
-        constraint, low, high = whole_range(statement.name, shape, written, prior)
+            self._warn_if_cut(statement.name, prior, low, high)
+            checks.has_constraint_of(statement.name, transform, prior)
+        low, high = transform.checked_bounds(statement.name, shape, low, high, prior)
         self.scope.refuse_missing(low.missing)
         self.scope.refuse_missing(high.missing)
-        return constraint, low, high
+        return transform, low, high
 
     def _warn_if_cut(self, name: str, prior: Distribution, low: Node, high: Node) -> None:
         if checks.cuts_varying_prior(prior, low, high):

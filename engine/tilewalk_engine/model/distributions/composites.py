@@ -13,7 +13,6 @@ from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.maths import exp, floor, isnan, log, logaddexp, maximum, minimum, where
 from tilewalk_engine.graph.node import Node, Operand, as_node, as_number, count_joined, is_literal
-from tilewalk_engine.model import values
 from tilewalk_engine.model.distributions import tails
 from tilewalk_engine.model.distributions.distribution import (
     PROBABILITY,
@@ -22,10 +21,9 @@ from tilewalk_engine.model.distributions.distribution import (
     Domain,
     Family,
     sums_to_one,
+    tighter,
 )
 from tilewalk_engine.model.distributions.drawing import draw_between
-from tilewalk_engine.model.transforms import tighter
-from tilewalk_engine.model.values import Items, Value
 
 _LIMIT = Domain("a number, or `inf`", may_be_infinite=True)
 _DEEPEST = 3
@@ -35,8 +33,7 @@ _LEAST_LOG_MASS = -1e12
 Argument = TypeVar("Argument")
 
 
-def truncated(dist: Value, low: Node | None = None, high: Node | None = None) -> Distribution:
-    inner = values.distribution(dist)
+def truncated(inner: Distribution, low: Node | None, high: Node | None) -> Distribution:
     inner.needs_one_variable("truncated")
     limits = as_number(low or -math.inf), as_number(high or math.inf)
     count_joined(len(inner.arguments))
@@ -91,8 +88,7 @@ def truncated(dist: Value, low: Node | None = None, high: Node | None = None) ->
     return Distribution("truncated", family, (*limits, *inner.arguments))
 
 
-def mixture(weights: Node, components: Value) -> Distribution:
-    parts = _components(components)
+def mixture(weights: Node, parts: list[Distribution]) -> Distribution:
     count, joint = len(parts), parts[0].family.joint
     if weights.shape[-1:] != (count,):
         message = f"{count} components need {count} weights along the last axis, as in `[p, 1 - p]`"
@@ -168,12 +164,8 @@ def mixture(weights: Node, components: Value) -> Distribution:
     return Distribution("mixture", family, (*shares, *(a for p in parts for a in p.arguments)))
 
 
-def _components(components: Value) -> list[Distribution]:
-    if isinstance(components, Items) and components:
-        return [values.distribution(item) for item in components]
-    if not isinstance(components, Distribution) or components.family.joint or not components.shape:
-        message = "Give the components as a list, such as `[normal(a, 1), normal(b, 1)]`."
-        raise Fault("argument", message)
+def along_last_axis(components: Distribution) -> list[Distribution]:
+    """A distribution of arrays, as the components of a mixture."""
     count_joined(components.shape[-1] or 2**62)
     return [
         components.given(

@@ -29,6 +29,7 @@ from tilewalk_engine.model.distributions.distribution import (
     REAL,
     Domain,
     Family,
+    first_argument,
 )
 
 
@@ -87,6 +88,7 @@ FAMILIES: dict[str, Family] = {
         lambda k, p: xlogy(k, p) + xlog1py(1 - k, -p),
         lambda generator, p: generator.random(p.shape) < p,
         lambda k, p: (log1p(-p) + 0 * k, log(p) + 0 * k),  # the product has k's shape, and its NaN
+        centre=first_argument,
     ),
     "bernoulli_logit": Family(
         {"eta": REAL},
@@ -94,6 +96,7 @@ FAMILIES: dict[str, Family] = {
         lambda k, eta: -softplus((1 - 2 * k) * eta),
         lambda generator, eta: generator.random(eta.shape) < special.expit(eta),
         lambda k, eta: (0 * k - softplus(eta), 0 * k - softplus(-eta)),
+        centre=special.expit,
     ),
     "binomial": Family(
         {"n": COUNT, "p": PROBABILITY},
@@ -101,6 +104,8 @@ FAMILIES: dict[str, Family] = {
         _binomial,
         _draw_binomial,
         lambda k, n, p: tails.beta(n - k, k + 1, -logit(p)),
+        location=1,
+        centre=np.multiply,
     ),
     "binomial_logit": Family(
         {"n": COUNT, "eta": REAL},
@@ -108,6 +113,8 @@ FAMILIES: dict[str, Family] = {
         _binomial_logit,
         lambda generator, n, eta: _draw_binomial(generator, n, np.asarray(special.expit(eta))),
         lambda k, n, eta: tails.beta(n - k, k + 1, -eta),
+        location=1,
+        centre=lambda n, eta: n * special.expit(eta),
     ),
     "poisson": Family(
         {"rate": NOT_NEGATIVE},
@@ -115,6 +122,7 @@ FAMILIES: dict[str, Family] = {
         lambda k, rate: xlogy(k, rate) - rate - gammaln(k + 1),
         _draw_poisson,
         lambda k, rate: tails.gamma(k + 1, rate)[::-1],
+        centre=first_argument,
     ),
     "poisson_log": Family(
         {"eta": REAL},
@@ -122,6 +130,7 @@ FAMILIES: dict[str, Family] = {
         _poisson_log,
         lambda generator, eta: _draw_poisson(generator, np.exp(eta)),
         lambda k, eta: tails.gamma(k + 1, exp(eta), eta)[::-1],
+        centre=np.exp,
     ),
     "neg_binomial_2": Family(
         {"mu": NOT_NEGATIVE, "phi": POSITIVE},
@@ -129,6 +138,7 @@ FAMILIES: dict[str, Family] = {
         _neg_binomial_2,
         lambda generator, mu, phi: _draw_neg_binomial(generator, phi, mu / phi),
         lambda k, mu, phi: tails.beta(phi, k + 1, log(phi / mu)),
+        centre=first_argument,
     ),
     "nbinom": Family(
         {"n": POSITIVE, "p": Domain("above 0 and at most 1", 0, 1, open_low=True)},
@@ -136,5 +146,6 @@ FAMILIES: dict[str, Family] = {
         _nbinom,
         lambda generator, n, p: _draw_neg_binomial(generator, n, (1 - p) / p),
         lambda k, n, p: tails.beta(n, k + 1, logit(p)),
+        location=None,
     ),
 }

@@ -20,7 +20,9 @@ from tilewalk_engine.graph.node import (
     as_number,
     broadcast_shape,
     building,
+    elementwise,
     input_node,
+    is_literal,
 )
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model.distributions.tails import Sides
@@ -73,6 +75,14 @@ class Breach:
     each_element: bool = False  # of a joint distribution's vector
 
 
+def tighter(first: Node, second: Node, operation: str) -> Node:
+    """The tighter of two bounds, where an infinite one must not make a fixed one vary."""
+    for bound, other in ((first, second), (second, first)):
+        if is_literal(other, -math.inf if operation == "maximum" else math.inf):
+            return bound
+    return elementwise(operation, first, second)
+
+
 def sums_to_one(total: Node, argument: str | None) -> Breach:
     return Breach(abs(total - 1) > _SUM_TOLERANCE, total, argument, "1 in sum")
 
@@ -92,6 +102,9 @@ class Family:
     joint: bool = False  # the last axis is one variable
     extra_axes: tuple[int, ...] = ()  # see `Distribution.extra_axes`
     depth: int = 0  # of distributions within it
+    # For plots: the argument that moves it, as against those that widen it, if there is one,
+    location: int | None = 0
+    centre: Callable[..., AnyArray] | None = None  # and its centre, from the arguments' values
 
 
 @dataclass(frozen=True)
@@ -201,6 +214,10 @@ class Distribution:
             return [reduce(operator.or_, tests)]
 
         return ~numerically(refused, len(values))(*values)[0]
+
+
+def first_argument(first: AnyArray, *_: AnyArray) -> AnyArray:
+    return first
 
 
 def _ruled_out(density: Node, breaches: list[Breach]) -> Node:

@@ -36,6 +36,7 @@ from tilewalk_engine.model.distributions.distribution import (
     Breach,
     Domain,
     Family,
+    first_argument,
 )
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -123,6 +124,7 @@ FAMILIES: dict[str, Family] = {
         _normal,
         Generator.normal,
         lambda x, mu, sigma: tails.normal((x - mu) / sigma),
+        centre=first_argument,
     ),
     "halfnormal": Family(
         {"sigma": POSITIVE},
@@ -137,6 +139,7 @@ FAMILIES: dict[str, Family] = {
         lambda x, mu, sigma: _normal(log(x), mu, sigma) - log(x),
         Generator.lognormal,
         lambda x, mu, sigma: tails.normal((log(x) - mu) / sigma),
+        centre=lambda mu, sigma: np.exp(mu),
     ),
     "student_t": Family(
         {"nu": POSITIVE, "mu": REAL, "sigma": POSITIVE},
@@ -144,6 +147,8 @@ FAMILIES: dict[str, Family] = {
         _student_t,
         lambda generator, nu, mu, sigma: mu + sigma * generator.standard_t(nu),
         lambda x, nu, mu, sigma: tails.student_t(nu, (x - mu) / sigma),
+        location=1,
+        centre=lambda nu, mu, sigma: mu,
     ),
     "cauchy": Family(
         {"mu": REAL, "s": POSITIVE},
@@ -151,6 +156,7 @@ FAMILIES: dict[str, Family] = {
         _cauchy,
         lambda generator, mu, s: mu + s * generator.standard_cauchy(s.shape),
         lambda x, mu, s: tails.cauchy((x - mu) / s),
+        centre=first_argument,
     ),
     "halfcauchy": Family(
         {"s": POSITIVE},
@@ -165,6 +171,7 @@ FAMILIES: dict[str, Family] = {
         lambda x, mu, s: -(abs(x - mu) * (1 / s)) - log(2 * s),
         Generator.laplace,
         lambda x, mu, s: tails.laplace((x - mu) / s),
+        centre=first_argument,
     ),
     "uniform": Family(
         {"a": REAL, "b": REAL},
@@ -173,6 +180,7 @@ FAMILIES: dict[str, Family] = {
         lambda generator, a, b: a + (b - a) * generator.random(a.shape),
         lambda x, a, b: tails.shares(x - a, b - x),
         rules=_in_order,
+        location=None,
     ),
     "loguniform": Family(
         {"a": POSITIVE, "b": POSITIVE},
@@ -196,6 +204,7 @@ FAMILIES: dict[str, Family] = {
         lambda generator, shape, rate: generator.gamma(shape) / rate,
         lambda x, shape, rate: tails.gamma(shape, x * rate),
         poles=(0,),
+        location=None,
     ),
     "inv_gamma": Family(
         {"shape": POSITIVE, "scale": POSITIVE},
@@ -203,6 +212,7 @@ FAMILIES: dict[str, Family] = {
         _inv_gamma,
         lambda generator, shape, scale: scale / generator.gamma(shape),
         lambda x, shape, scale: tails.gamma(shape, scale / x)[::-1],
+        location=None,
     ),
     "beta": Family(
         {"a": POSITIVE, "b": POSITIVE},
@@ -211,6 +221,7 @@ FAMILIES: dict[str, Family] = {
         Generator.beta,
         lambda x, a, b: tails.beta(a, b, logit(x)),
         poles=(0, 1),
+        location=None,
     ),
     "weibull": Family(
         {"shape": POSITIVE, "scale": POSITIVE},
@@ -219,6 +230,7 @@ FAMILIES: dict[str, Family] = {
         lambda generator, shape, scale: scale * generator.weibull(shape),
         lambda x, shape, scale: tails.weibull(shape * log(x / scale)),
         poles=(0,),
+        location=None,
     ),
     "von_mises": Family(
         {"mu": REAL, "kappa": NOT_NEGATIVE},

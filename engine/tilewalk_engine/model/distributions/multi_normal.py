@@ -10,7 +10,12 @@ from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.maths import isnan, log, square, where
 from tilewalk_engine.graph.node import Node, as_number, broadcast_shape, constant, make, reserve
 from tilewalk_engine.graph.primitives import compute
-from tilewalk_engine.model.distributions.distribution import REAL, Distribution, Family
+from tilewalk_engine.model.distributions.distribution import (
+    REAL,
+    Distribution,
+    Family,
+    first_argument,
+)
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _ASYMMETRY = 1e-5  # of a correlation
@@ -114,6 +119,7 @@ _FIXED = Family(
     _fixed_density,
     _draw,
     joint=True,
+    centre=first_argument,
     extra_axes=(0, 1, 1, -1),
 )
 _VARYING = Family(
@@ -124,5 +130,6 @@ _VARYING = Family(
         generator, shape, mean, compute("cholesky", None, [cov])
     ),
     joint=True,
+    centre=first_argument,
     extra_axes=(0, 1),
 )

@@ -1,4 +1,4 @@
-"""Maps between a parameter's own range and the whole real line, on which walkers move."""
+"""Maps between an interval and the whole real line, on which walkers move."""
 
 import math
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.graph.maths import equal, exp, expm1, log, log1p, where
-from tilewalk_engine.graph.node import Node, as_node, elementwise, is_literal
+from tilewalk_engine.graph.node import Node, as_node
 
 _PASS_THROUGH = {"concatenate", "reshape", "take", "where"}
 
@@ -15,14 +15,6 @@ _PASS_THROUGH = {"concatenate", "reshape", "take", "where"}
 def is_finite(bound: Node) -> Any:
     """Where a bound is finite. One that depends on parameters is taken to be."""
     return np.True_ if bound.value is None else np.isfinite(bound.value)
-
-
-def tighter(first: Node, second: Node, operation: str) -> Node:
-    """The tighter of two bounds, where an infinite one must not make a fixed one vary."""
-    for bound, other in ((first, second), (second, first)):
-        if is_literal(other, -math.inf if operation == "maximum" else math.inf):
-            return bound
-    return elementwise(operation, first, second)
 
 
 def constrain(free: Node, low: Node, high: Node) -> tuple[Node, Node]:

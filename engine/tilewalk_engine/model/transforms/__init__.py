@@ -1,0 +1,19 @@
+"""The constraints that a parameter may have. A new one is a `Transform`, and a row here."""
+
+from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.model.transforms.bounds import Bounds
+from tilewalk_engine.model.transforms.circle import Circle
+from tilewalk_engine.model.transforms.ordered import Ordered
+from tilewalk_engine.model.transforms.simplex import Simplex
+from tilewalk_engine.model.transforms.transform import Transform
+
+BOUNDS = Bounds()
+TRANSFORMS: dict[str, Transform] = {
+    row.name: row for row in (BOUNDS, Simplex(), Ordered(), Circle())
+}
+
+
+def implied_by(prior: Distribution | None) -> Transform:
+    """The constraint of a parameter whose declaration names none."""
+    rows = (row for row in TRANSFORMS.values() if prior and row.is_implied_by(prior.support))
+    return next(rows, BOUNDS)

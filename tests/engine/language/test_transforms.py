@@ -1,0 +1,75 @@
+"""What every row of the table of transforms must do. A new row is picked up by itself."""
+
+import numpy as np
+import pytest
+from tilewalk_engine.model.coordinates import bounds_at, to_points
+from tilewalk_engine.model.prior import draw_positions
+from tilewalk_engine.model.transforms import BOUNDS, TRANSFORMS
+
+from tests.engine.language.models import build
+
+
+@pytest.fixture(params=TRANSFORMS.values(), ids=TRANSFORMS)
+def model(request):
+    """Square in its last two axes, so that a constraint on vectors or on matrices fits."""
+    row = request.param
+    written = ("" if row is BOUNDS else row.name) + ("(-7, 9)" if row.takes_bounds else "")
+    model = build(f"param v[2, 3, 3] in {written}\ntarget += sum(v)")
+    assert model.parameters[0].transform is row
+    return model
+
+
+def points_of(model, count):
+    return np.random.default_rng(1).normal(size=(model.dimensions, count))
+
+
+def test_the_inverse_undoes_the_map(model, read):
+    points = points_of(model, 5)
+    (values,) = read([model.values], {model.position: points})
+    own = values[model.columns].T
+    assert to_points(model, own) == pytest.approx(points.T, abs=1e-10)
+    low, high = bounds_at(model, own)
+    assert ((low < own) & (own < high)).all()
+
+
+def test_the_elements_with_a_coordinate_settle_the_rest(model, read):
+    (parameter,) = model.parameters
+    (value,) = read([parameter.value], {model.position: points_of(model, 5)})
+    part = parameter.transform.free_part(value)
+    assert part.shape == (*parameter.free_shape, 5)
+    assert parameter.transform.completed(part) == pytest.approx(value, abs=1e-12)
+    assert parameter.transform.tidied("v", value) == pytest.approx(value, abs=1e-12)
+
+
+def test_the_log_jacobian_is_that_of_the_map(model, read):
+    point, step = points_of(model, 1), 1e-6
+    offsets = step * np.eye(model.dimensions)
+    points = np.concatenate([point, point + offsets, point - offsets], axis=1)
+    values, density = read([model.values, model.density], {model.position: points})
+    up, down = np.split(values[model.columns, 1:], 2, axis=1)
+    assert density[2, 0] == pytest.approx(np.linalg.slogdet((up - down) / (2 * step))[1], abs=1e-7)
+
+
+def test_draws_from_a_flat_prior_meet_the_constraint(model, read):
+    positions = draw_positions(model, np.random.default_rng(2), 20, points_of(model, 20))
+    (density,) = read([model.density], {model.position: positions})
+    assert np.isfinite(density).all()
+
+
+# Checkpoints hold coordinates. These are the values that released versions give them.
+RELEASED = {
+    "(-7, 9)": [-2.696937, 1.0, 7.092753],
+    "(2, inf)": [2.367879, 3.0, 9.389056],
+    "(-inf, 2)": [1.632121, 1.0, -5.389056],
+    "simplex": [0.268941, 0.365529, 0.321957, 0.043572],
+    "ordered": [-1.0, 0.0, 7.389056],
+    "ordered ~ uniform(0, 1)": [0.268941, 0.634471, 0.956428],
+    "circle(0, 1.5)": [0.5, 0.0, 0.5],
+}
+
+
+@pytest.mark.parametrize(("written", "wanted"), RELEASED.items())
+def test_coordinates_keep_their_meaning(written, wanted, read):
+    model = build(f"param v[{len(wanted)}] in {written}\ntarget += sum(v)")
+    (values,) = read([model.values], {model.position: np.array([[-1.0], [0], [2]])})
+    assert values[:, 0] == pytest.approx(wanted, abs=1e-6)
