@@ -8,9 +8,7 @@ from fastapi import FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import Refusal
-from tilewalk_engine.common.faults import suggestion
+from tilewalk_engine.common.faults import Fault, Refusal, suggestion
 from tilewalk_engine.run.settings import SamplerSettings
 from tilewalk_jobs.database import OUTAGES, cause
 from tilewalk_jobs.errors import Conflict, NotFound, OverQuota

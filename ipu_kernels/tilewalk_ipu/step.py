@@ -20,7 +20,7 @@ class Step(torch.nn.Module):
     """Every number of a job is in a float buffer, which can be uploaded with no new compile."""
 
     state: Tensor  # (rows, groups, walkers)
-    heats: Tensor  # (groups, 1)
+    inverse_temperatures: Tensor  # (groups, 1)
 
     def __init__(self, program: Mapping[str, Any]) -> None:
         super().__init__()
@@ -38,7 +38,7 @@ class Step(torch.nn.Module):
             shapes.update(constant_shapes(graph))
         self._shared = list(shapes)
         shapes["state"] = (self._dimensions + 3, self._groups, 2 * self._half)
-        shapes["heats"] = (self._groups, 1)
+        shapes["inverse_temperatures"] = (self._groups, 1)
         for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape, dtype=self.dtype))
 
@@ -115,16 +115,17 @@ class Step(torch.nn.Module):
     ) -> tuple[Tensor, Tensor]:
         density = torch.where(density < math.inf, density, torch.full_like(density, -math.inf))
         change = density - own[self._dimensions :]
-        # At a heat of 0, the prior goes where the data forbid.
-        heated = torch.where(self.heats > 0, change[1] * self.heats, torch.zeros_like(change[1]))
-        accepted = threshold < change[0] + heated + change[2] + log_factor
+        beta = self.inverse_temperatures  # at 0, the prior goes where the data forbid
+        tempered = torch.where(beta > 0, change[1] * beta, torch.zeros_like(change[1]))
+        accepted = threshold < change[0] + tempered + change[2] + log_factor
         return torch.where(accepted, torch.cat([position, density]), own), accepted
 
     def _swap(self, own: Tensor, threshold: Tensor) -> Tensor:
         """The pairs that have no turn at this step have an infinite threshold."""
         ladders = own.reshape(own.shape[0], -1, self._rungs, self._half)
-        likelihood, heats = ladders[self._dimensions + 1], self.heats.reshape(-1, self._rungs, 1)
-        gain = (likelihood[:, 1:] - likelihood[:, :-1]) * (heats[:, :-1] - heats[:, 1:])
+        likelihood = ladders[self._dimensions + 1]
+        beta = self.inverse_temperatures.reshape(-1, self._rungs, 1)
+        gain = (likelihood[:, 1:] - likelihood[:, :-1]) * (beta[:, :-1] - beta[:, 1:])
         margin = gain - threshold.reshape(-1, self._rungs, self._half)[:, 1:]
         never = torch.zeros_like(margin[:, :1])
         hotter = torch.cat([ladders[:, :, 1:], ladders[:, :, -1:]], 2)

@@ -9,10 +9,8 @@ from typing import Any
 
 from sqlalchemy import bindparam, or_, select
 from sqlalchemy.orm import Session
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import Refusal
-from tilewalk_engine.run.plan import Plan
-from tilewalk_engine.run.plan import make_plan
+from tilewalk_engine.common.faults import Fault, Refusal
+from tilewalk_engine.run.plan import Plan, make_plan
 
 from tilewalk_jobs import quotas, shares
 from tilewalk_jobs.accounts import ANYONE, Caller, find

@@ -3,8 +3,7 @@
 import math
 from typing import Any
 
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import Refusal
+from tilewalk_engine.common.faults import Fault, Refusal
 
 from tilewalk_jobs.errors import Conflict
 from tilewalk_jobs.spec import Extension

@@ -3,13 +3,9 @@
 from collections.abc import Set
 
 from tilewalk_engine.backends.accelerator.kinds import KINDS
-from tilewalk_engine.backends.accelerator.kinds import obstacle
-from tilewalk_engine.backends.accelerator.kinds import worthwhile
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import Notice
-from tilewalk_engine.common.faults import Refusal
-from tilewalk_engine.common.faults import listing
+from tilewalk_engine.common.faults import Fault, Notice, Refusal, listing
 from tilewalk_engine.model.model import Model
+from tilewalk_engine.run.devices import obstacle, worthwhile
 from tilewalk_engine.run.plan import Plan
 
 

@@ -5,14 +5,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 from pydantic_core import PydanticCustomError
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import Refusal
+from tilewalk_engine.common.faults import Fault, Refusal
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.languages.tw.compiler import compile_model
 from tilewalk_engine.model.data import read_data
 from tilewalk_engine.model.model import Model
-from tilewalk_engine.run.settings import Count
-from tilewalk_engine.run.settings import SamplerSettings
+from tilewalk_engine.run.settings import Count, SamplerSettings
 
 from tilewalk_jobs.datasets.archive import Contents, as_cells
 from tilewalk_jobs.datasets.joining import CONSTANTS, explain_clashes, joined, mentioned_in

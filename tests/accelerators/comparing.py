@@ -1,8 +1,8 @@
 """Takes the same steps, from the same checkpoint, on the CPU and on a device."""
 
 import numpy as np
+from tilewalk_engine.run.checkpoint import decode
 from tilewalk_engine.run.run import Run
-from tilewalk_engine.run.state import decode
 
 from tests.engine.fitting import MemoryChain, finish, prepare
 
@@ -37,7 +37,7 @@ def assert_same_steps(link, tolerance, text=MODEL, steps=2, **sampler):
     checkpoint = warmed_up(model, plan)
     cpu, device = (finish(model, plan, checkpoint=checkpoint, link=way) for way in (None, link))
     start, theirs, ours = (
-        np.array([ensemble.state for ensemble in decode(saved).ensembles])
+        np.array([ensemble.state for ensemble in decode(saved).phase.ensembles])
         for saved in (checkpoint, cpu.run.checkpoint(), device.run.checkpoint())
     )
     assert np.mean(theirs != start) > 0.2

@@ -7,9 +7,7 @@ from tilewalk_engine.backends.accelerator.accuracy import START_TOLERANCE
 from tilewalk_engine.backends.accelerator.centring import centred
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph import numpy_reader
-from tilewalk_engine.graph.node import as_number
-from tilewalk_engine.graph.node import building
-from tilewalk_engine.graph.node import in_order
+from tilewalk_engine.graph.node import as_number, building, in_order
 
 from tests.accelerators.expressions import EXPRESSIONS, model_of_all, positions
 from tests.accelerators.torch_reader import read_with_torch

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tilewalk_engine.backends.accelerator.kinds import obstacle
+from tilewalk_engine.run.devices import obstacle
 
 from tests.engine.fitting import errors, finish, prepare
 

@@ -5,12 +5,12 @@ from contextlib import closing
 import numpy as np
 import pytest
 from tilewalk_engine.backends.accelerator.kinds import KINDS
-from tilewalk_engine.backends.accelerator.kinds import worthwhile
 from tilewalk_engine.backends.accelerator.link import Link
 from tilewalk_engine.backends.accelerator.trouble import Unsuitable
 from tilewalk_engine.common.faults import RunFailure
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph import numpy_reader
+from tilewalk_engine.run.devices import worthwhile
 from tilewalk_engine.run.run import Run
 
 from tests.accelerators import expressions

@@ -45,7 +45,7 @@ def job(mean=0.0, iterations=4, precision="float32", fall="negative"):
     }
     state = np.zeros((4, 1, 2 * HALF))
     state[2] = -(mean**2)
-    arrays = {"mean": [mean], "zero": 0, "heats": [1], "state": state}
+    arrays = {"mean": [mean], "zero": 0, "inverse_temperatures": [1], "state": state}
     return {"program": program, **{k: np.array(v, precision) for k, v in arrays.items()}}
 
 

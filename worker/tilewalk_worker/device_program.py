@@ -15,12 +15,9 @@ from multiprocessing.connection import Connection
 from queue import SimpleQueue
 
 from tilewalk_engine.backends.accelerator.link import Link
-from tilewalk_engine.backends.accelerator.trouble import DeviceTrouble
-from tilewalk_engine.backends.accelerator.trouble import Unsuitable
+from tilewalk_engine.backends.accelerator.trouble import DeviceTrouble, Unsuitable
 from tilewalk_engine.backends.cpu.kernel import warm_up
-from tilewalk_engine.common.faults import Notice
-from tilewalk_engine.common.faults import Refusal
-from tilewalk_engine.common.faults import RunFailure
+from tilewalk_engine.common.faults import Notice, Refusal, RunFailure
 from tilewalk_engine.run.plan import make_plan
 from tilewalk_engine.run.run import Run
 from tilewalk_jobs.chains import StoredChain

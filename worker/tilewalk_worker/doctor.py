@@ -14,8 +14,7 @@ from tilewalk_engine.backends.accelerator.trouble import DeviceTrouble
 from tilewalk_engine.backends.cpu.target import host
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.common.chain import MemoryChain
-from tilewalk_engine.common.faults import Refusal
-from tilewalk_engine.common.faults import RunFailure
+from tilewalk_engine.common.faults import Refusal, RunFailure
 from tilewalk_engine.languages.tw.compiler import compile_model
 from tilewalk_engine.model.data import read_data
 from tilewalk_engine.run.plan import make_plan

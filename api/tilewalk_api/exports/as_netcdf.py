@@ -8,15 +8,12 @@ from typing import Any
 import h5netcdf
 import h5py
 import numpy as np
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Shape
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import Refusal
+from tilewalk_engine.common.array_types import AnyArray, Shape
+from tilewalk_engine.common.faults import Fault, Refusal
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.node import Node
 from tilewalk_engine.graph.numpy_reader import evaluate
-from tilewalk_engine.model.model import Model
-from tilewalk_engine.model.model import Term
+from tilewalk_engine.model.model import Model, Term
 from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.tables import Job
 

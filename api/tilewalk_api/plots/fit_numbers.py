@@ -9,20 +9,13 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 from scipy.special import expit
 from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import Refusal
-from tilewalk_engine.common.faults import listing
-from tilewalk_engine.common.faults import suggestion
+from tilewalk_engine.common.faults import Fault, Refusal, listing, suggestion
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.node import Node
 from tilewalk_engine.graph.numpy_reader import evaluate
-from tilewalk_engine.languages.tw.replay import Observation
-from tilewalk_engine.languages.tw.replay import Replay
+from tilewalk_engine.languages.tw.replay import Observation, Replay
 from tilewalk_engine.languages.tw.source import split_statements
-from tilewalk_engine.languages.tw.statements import Distributed
-from tilewalk_engine.languages.tw.statements import blocks
-from tilewalk_engine.languages.tw.statements import flattened
-from tilewalk_engine.languages.tw.statements import parse_block
+from tilewalk_engine.languages.tw.statements import Distributed, blocks, flattened, parse_block
 from tilewalk_engine.model.data import Variable
 from tilewalk_engine.model.model import Model
 from tilewalk_jobs.chains import StoredChain

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import Refusal
+from tilewalk_engine.common.faults import Fault, Refusal
 from tilewalk_engine.model.model import Model
 from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.chains import StoredChain

@@ -8,9 +8,7 @@ from zipfile import ZipFile
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import Notice
-from tilewalk_engine.common.faults import listing
+from tilewalk_engine.common.faults import Fault, Notice, listing
 from tilewalk_engine.model.data import Variable
 from tilewalk_jobs.datasets.archive import Contents
 from tilewalk_jobs.settings import Settings

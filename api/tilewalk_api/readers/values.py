@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 from tilewalk_engine.common.faults import Refusal
-from tilewalk_engine.model.data import read_data
-from tilewalk_engine.model.data import spells_number
+from tilewalk_engine.model.data import read_data, spells_number
 
 from tilewalk_api.readers.doubts import warn_of_placeholder, warn_of_rounding
 from tilewalk_api.readers.reading import Reading, identifier

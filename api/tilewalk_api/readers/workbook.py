@@ -8,8 +8,7 @@ from typing import IO, Any
 from zipfile import ZipFile
 
 import openpyxl
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import listing
+from tilewalk_engine.common.faults import Fault, listing
 
 from tilewalk_api.readers.doubts import is_like_row
 from tilewalk_api.readers.layout import Row, Sample

@@ -13,8 +13,7 @@ import orjson
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, ConfigDict, Field
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import Notice
+from tilewalk_engine.common.faults import Fault, Notice
 from tilewalk_jobs.accounts import Caller
 from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.datasets.archive import as_cells

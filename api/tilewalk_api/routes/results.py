@@ -13,9 +13,7 @@ from fastapi import APIRouter, Query, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import Refusal
-from tilewalk_engine.common.faults import listing
+from tilewalk_engine.common.faults import Fault, Refusal, listing
 from tilewalk_engine.model.predictive import predict
 from tilewalk_engine.run.settings import MAX_STEPS
 from tilewalk_jobs.accounts import Caller

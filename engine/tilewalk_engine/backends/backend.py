@@ -1,10 +1,22 @@
 """What a device offers to the layers above it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
+from tilewalk_engine.backends.move_steps import MoveStepper
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.graph.node import Node
+
+
+@dataclass(frozen=True)
+class Density:
+    """A posterior, as far as a step loop knows it."""
+
+    position: Node
+    parts: Node  # the log prior, likelihood and Jacobian
+    work: int
+    describe: Callable[[Array], str]  # a position, in the user's words
 
 
 class CompiledGraph(Protocol):
@@ -34,3 +46,6 @@ class Backend(Protocol):
 
     def run_all(self, calls: Sequence[Callable[[], None]]) -> None:
         """Run calls of compiled graphs side by side."""
+
+    def move_stepper(self, density: Density, walkers: int, seed: int) -> MoveStepper:
+        """The ensemble sampler's step loop. Each kind of loop has one such method."""

@@ -5,11 +5,132 @@ Read them as `policy.NAME`, so that an experiment can change one. Seconds here a
 "Off: ..." marks a safeguard, and gives the value that turns it off.
 """
 
-from typing import Final
+from typing import NamedTuple
 
 # --- Search ---
 
 
 # --- Defaults ---
 
-DEFAULT_TARGET_ESS: Final = 4000  # puts a mean's Monte Carlo error at 1.6% of the sd
+DEFAULT_TARGET_ESS = 4000  # puts a mean's Monte Carlo error at 1.6% of the sd
+DEFAULT_SECONDS = 600.0  # by the clock; a job that has no `steps` must end some time
+DEFAULT_ENSEMBLES = 4  # the usual number of chains for R-hat
+WALKERS_PER_DIMENSION = 3  # each half must span the space, with some to spare
+
+# --- Placing the walkers ---
+
+START_TRIES = 200  # redraws of a walker that has no density, by when they have shrunk to nothing
+START_TRIES_AT_FULL_WIDTH = 12  # enough beside a wall, so that only a thin support shrinks them
+COMPLETION_CANDIDATES, COMPLETION_CLIMBERS = 1024, 8  # for a partial `init`: a small search
+
+# --- Tempering ---
+
+AUTO_RUNGS = (4, 48)  # the evidence needs a few, and each one costs as much as the cold rung
+RUNG_SPACING = 2.4  # over the root of the dimensions: two swaps in five succeed on a Gaussian
+HOTTEST_WITHOUT_A_PRIOR = 1e-3  # an inverse temperature; hotter walkers would run away
+
+# --- Moves ---
+
+
+class MoveShares(NamedTuple):
+    warmup: float  # of the steps, before anything is measured
+    least: float  # what `auto` keeps, however badly the move does
+
+
+# `fitted` is the best where it works, so it gets most trials. The other two keep a floor because
+# they need no fit, and so reach what the fit has missed. Off: a `least` of 0.
+STRETCH_SHARES = MoveShares(0.15, 0.05)
+DE_SHARES = MoveShares(0.35, 0.15)
+FITTED_SHARES = MoveShares(0.5, 0.02)
+DE_ACCEPTANCE = 0.22  # near a random walk's best, in more than a few dimensions
+DE_SCALE_CHANGE = (0.5, 1.5)  # in one window, whose acceptance is noisy
+DE_SCALE = (0.05, 1.2)  # of ter Braak's; between modes acceptance stays low at any length
+DE_WHOLE_DIFFERENCES = 0.1  # of its steps; these carry a walker between modes. Off: 0.
+FIT_GROUPS = 4  # of walkers, whose discord measures the noise of a fit
+LEAST_IN_A_FIT_GROUP = 8  # draws; with fewer, the old fit stays
+FIT_CLEAR_SIGNAL = 12  # times its noise, past which one entry is trusted alone. Off: inf.
+FIT_EVEN_WEIGHT = 0.1  # spread over all modes, so that an empty one is still proposed. Off: 0.
+ARMS_WEIGHT = 0.3  # of `fitted` proposals; far above the arms' mass, so visits are many and short
+
+# --- Warm-up of the ensemble sampler ---
+
+FIRST_WINDOW = 16  # steps; a Gaussian needs only to confirm the search's fit
+LEAST_WARMUP = 48  # two windows, so that one is run on a refitted proposal
+LEAST_TEMPERED_WARMUP = 240  # four windows, since the ladder settles slowly
+ASSURED_WARMUP, MOST_WARMUP = 1_008, 65_520  # between these, the work decides when to give up
+WARMUP_SECONDS = 8.0  # past this, walkers that have not settled are left to the checks
+SETTLED_MEMORY = 0.2  # the window is then about five autocorrelation times long
+DRIFT_SDS, DRIFT_ERRORS = 0.1, 4  # a shift that matters, plus one beyond chance. Off: inf, 4.
+WINDOW_RECORDS = (16, 128)  # enough to see a drift; more would only be correlated
+TRACED_WALKERS = 256  # enough for a fit, and it bounds the checkpoint
+STRETCH_TAU_PER_DIMENSION = 10  # roughly; it sets the thinning when there is no warm-up
+# `fitted` gets above 0.7 on a Gaussian of any size. A posterior below this is far from Gaussian,
+# and gets the exploring steps, the arms and the spare steps. Off: 0.
+GAUSSIAN_ACCEPTANCE = 0.6
+PROBE_LONG_TAIL = True  # so does one with a long tail, which acceptance hides. Off: False.
+# Walkers can look settled round the peak of a bent ridge long before any has found its far arm.
+# Off: 0 steps.
+EXPLORING_STEPS, EXPLORING_SECONDS = 4_080, 0.25
+ARMS_STEP: float = 496  # by then the fit covers the core, and what it misses is an arm. Off: inf.
+RESCUE_STRAYS = True  # one walker stuck in a light mode spoils every sd. Off: False.
+RESCUE_CLIMBERS = 6  # strays share few modes, and the next window takes any that are left
+NEGLIGIBLE_SHARE = 1e-3  # of the mass, with room for the error of its estimate
+
+# --- Sampling ---
+
+STRIDE_SECONDS = 0.1  # a cancel waits for one stride, and each has a fixed cost
+STORING_WORK = 1600  # to write one number, and read and sort it for the summary
+THIN_RANGE = (0.3, 1.0)  # of tau: less stores repeats, and more throws samples away
+# Stored draws cannot show an autocorrelation time below `thin`, so the first steps are all
+# measured too: as many as this many draws span, within these limits.
+UNTHINNED_DRAWS, UNTHINNED_STEPS = 128, (1024, 2048)
+USUAL_STEPS, USUAL_RUNGS = 500, 8  # of a job that leaves them open, for choosing its device
+WORTH_OVER_COMPILE = 3  # a job must outlast a device's compile this often, since speeds are guesses
+LEAST_DEVICE_STEP_SECONDS = 1e-3  # below this, a device's own overheads would eat the gain
+
+# --- Checks ---
+
+SKIPPED_CHECKS: frozenset[str] = frozenset()  # Off: a name in `CHECKS` or `CRITERIA`, put here.
+MAX_RHAT = 1.01  # Vehtari et al. (2021)
+SD_ERROR = 0.02  # a width that is 10% off is then five errors away
+TAIL_ESS = 2000  # puts a hundred effective draws beyond each of the 5% and 95% quantiles
+LEAST_DRAWS = 32  # stored; fewer give no usable autocorrelation
+LEAST_TAUS = 10  # in a shorter chain, the autocorrelation time itself is not known
+# Far from a Gaussian that time can keep growing for longer, so there the chain goes on while steps
+# are cheap. Off: 0 seconds.
+SAFE_TAUS, SPARE_SECONDS = 100, 4.0
+# Where a slow chain has a long tail, the part not visited yet is missing from the sd and from its
+# error alike. With 2%, a banana's widths were up to 9% too small. Off: an error of SD_ERROR.
+SLOW_TAU, LONG_TAIL_KURTOSIS, LONG_TAIL_SD_ERROR = 20, 5, 0.008
+HEAVY_SD = 0.6  # of the range from q16 to q84, where a Gaussian has 0.5: the draws show the tail
+LEAST_ENTRIES = 20  # into each mode; with fewer, its share is mostly that of the start
+WALKER_NOISE = 1.5  # allowed for in the floor that walkers' own means set under the MCSE. Off: inf.
+THINNEST = 1e-11  # of the widest direction; rounding takes over a few digits further on
+FARTHEST, WIDEST = 1e100, 1e15  # a size, and a ratio of sizes, that only runaway walkers reach
+LAST_ULPS, NEAR_UNDERFLOW = 16, 1e-290  # so near a bound, draws pile up by rounding
+RANKED_SAMPLES = 2**15  # enough for R-hat and the tails' ESS, and quick to sort
+GLIMPSED_SAMPLES = 2**13  # for the summary of a job that is still running
+RESOLVED_TAU = 3  # in stored draws; a shorter time is better measured on the unthinned steps
+TAUS_TO_MEASURE_ONE = 20  # that those steps must span
+# A stepping stone that rests on a few lucky draws is too low, and its error with it. Off: 0, 0.
+LEAST_OVERLAP, LEAST_WEIGHTS = 0.002, 200
+
+# --- Giving up ---
+
+LEAST_DRAWS_TO_GIVE_UP = 1024  # a shorter chain projects its length badly
+# In stored samples for each effective one that is wanted: taken, and projected. A sound job needs
+# fewer than ten.
+PATIENCE, ALLOWANCE = 100, 1000
+TIME_PATIENCE = 0.1  # of `max_seconds`, spent before a projection is believed
+TIME_EXCESS = 10  # times `max_seconds`; projections often fall severalfold
+STRIKES = 3  # a projection is noisy, so it must look hopeless at this many checks in a row
+
+# --- Advice ---
+
+FAR_FROM_CONVERGED = 3  # times the steps so far; nearer than this, extending is the cure
+MANY_DIMENSIONS = 40  # where ensemble moves are slow on any shape but a Gaussian
+FUNNEL_CORRELATION = 0.5  # of ranks, between one parameter and the log density
+NOTABLE_WIDENING = 0.1  # of an sd by a side mode: the error that counts as a wrong answer
+COMPARED_MODES = 8  # the heaviest; one swapped pair is enough to show label switching
+SAME_LIKELIHOOD = 0.2  # the data cannot tell the orders apart, though a prior may shift a peak
+CLEARLY_APART, SAME_PLACE = 3, 0.5  # in sds, for components that have changed places

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from tilewalk_engine.common import policy
 from tilewalk_engine.common.faults import Notice, listing
 from tilewalk_engine.diagnostics.checks import Shortfall
 from tilewalk_engine.diagnostics.series import Moments
@@ -27,7 +28,6 @@ _ENDINGS = {
     "storage": "The job filled its storage (TILEWALK_MAX_STORED_BYTES) before it converged",
     "hopeless": "The job stopped early, since converging would take too long",
 }
-_NOTABLE_WIDENING = 0.1
 
 
 def _names(model: Model, coordinates: list[int]) -> str:
@@ -120,7 +120,7 @@ def far_side_mode(model: Model, modes: Modes, moments: Moments, own: int) -> lis
     shares = modes.shares[minor] * [mode.isolated for mode in sides]
     growth = np.nan_to_num(np.sqrt(1 + shares[:, None] * distances**2) - 1, posinf=0)
     side, value = np.unravel_index(growth.argmax(), growth.shape)
-    if growth[side, value] < _NOTABLE_WIDENING:
+    if growth[side, value] < policy.NOTABLE_WIDENING:
         return []
     message = (
         f"The draws leave out a side mode at {describe_point(model, centres[side])}. It holds "

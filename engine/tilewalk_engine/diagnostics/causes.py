@@ -2,15 +2,13 @@
 
 import numpy as np
 
+from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import Shape
 from tilewalk_engine.common.chain import Chain
 from tilewalk_engine.common.faults import Notice
 from tilewalk_engine.diagnostics.checks import Shortfall
 from tilewalk_engine.diagnostics.ranks import for_each_value, normalised
 from tilewalk_engine.model.model import Model
-
-_MANY_DIMENSIONS = 40
-_FUNNEL_CORRELATION = 0.5
 
 
 def _is_hierarchical(model: Model) -> bool:
@@ -23,7 +21,7 @@ def _funnel(model: Model, chain: Chain, shape: Shape) -> Notice | None:
     *values, log_prob = for_each_value(normalised, chain, shape, shape[1], 2**14, 1)
     parameters = values[: model.parameter_values]
     links = np.nan_to_num([abs(np.corrcoef(x, log_prob)[0, 1]) for x in parameters])
-    if links.max() < _FUNNEL_CORRELATION:
+    if links.max() < policy.FUNNEL_CORRELATION:
         return None
     return Notice(
         "funnel",
@@ -43,7 +41,7 @@ def likely_cause(
         cause = "walkers that had not settled when `warmup` ended. Raise it, or leave it out."
     elif short.check in ("sd", "tail"):
         cause = f"a long tail in `{model.value_names[short.coordinate]}`. Give it a firmer prior."
-    elif model.dimensions >= _MANY_DIMENSIONS:
+    elif model.dimensions >= policy.MANY_DIMENSIONS:
         cause = (
             f"the {model.dimensions} dimensions, in which ensemble moves are slow. "
             "Raise `max_seconds`, or use fewer parameters."

@@ -9,13 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.diagnostics.autocorrelation import variance_of_mean
 from tilewalk_engine.diagnostics.series import Series
-
-# A ratio that rests on a few lucky draws is too low, and its error with it.
-_LEAST_OVERLAP = 0.002
-_LEAST_WEIGHTS = 200
 
 
 @dataclass
@@ -25,11 +22,11 @@ class Evidence:
     series: Series
 
     @staticmethod
-    def begin(heats: Array, likelihoods: Array) -> "Evidence":
+    def begin(inverse_temperatures: Array, likelihoods: Array) -> "Evidence":
         """`likelihoods` has the shape (ensembles, rungs, walkers)."""
         series = Series.like(np.zeros_like(likelihoods[:, 1:]))
         reference = np.median(likelihoods[:, :-1], axis=2)
-        return Evidence(-np.diff(heats), reference, series)
+        return Evidence(-np.diff(inverse_temperatures), reference, series)
 
     def add(self, likelihoods: Array) -> None:
         excess = likelihoods[:, :, 1:] - self.reference[..., None]
@@ -40,7 +37,7 @@ class Evidence:
         ratios, squares = self.series.ensemble_means().swapaxes(0, 1)
         overlap = np.min(ratios**2 / squares)
         samples = self.series.count * self.series.walker_sums.shape[2]
-        if not (overlap > _LEAST_OVERLAP and overlap * samples > _LEAST_WEIGHTS):
+        if not (overlap > policy.LEAST_OVERLAP and overlap * samples > policy.LEAST_WEIGHTS):
             return None
         by_ensemble = np.sum(np.log(ratios) + self.gaps * self.reference, axis=1)
         # To first order the logarithm is a plain mean of this series, whose error then includes

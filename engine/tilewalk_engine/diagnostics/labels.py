@@ -2,15 +2,12 @@
 
 import numpy as np
 
+from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.common.faults import Notice, listing
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.samplers.mode import Mode
-
-_COMPARED = 8  # modes
-_SAME_LIKELIHOOD = 0.2  # the data cannot tell the orders apart, though a prior may shift a peak
-_CLEARLY_APART, _SAME = 3, 0.5  # in sds
 
 
 def label_switching(model: Model, modes: list[Mode]) -> list[Notice]:
@@ -18,10 +15,10 @@ def label_switching(model: Model, modes: list[Mode]) -> list[Notice]:
     if len(modes) < 2:
         return []
     first, sds = _place(model, modes[0])
-    centres = np.array([mode.extent.centre for mode in modes[:_COMPARED]])
+    centres = np.array([mode.extent.centre for mode in modes[: policy.COMPARED_MODES]])
     likelihoods = evaluate([model.density], {model.position: centres.T})[0][1]
     for mode, likelihood in zip(modes[1:], likelihoods[1:], strict=False):
-        if abs(likelihood - likelihoods[0]) > _SAME_LIKELIHOOD:
+        if abs(likelihood - likelihoods[0]) > policy.SAME_LIKELIHOOD:
             continue
         if (swapped := _swapped(first, sds, _place(model, mode)[0])).any():
             owners = [p for p in model.parameters if swapped[p.columns].any()]
@@ -53,11 +50,11 @@ def _place(model: Model, mode: Mode) -> tuple[Array, Array]:
 def _swapped(first: Array, sds: Array, second: Array) -> AnyArray:
     """How many sds each value moved, if all that moved changed places. If not, zeros."""
     distances = np.abs(second - first) / sds
-    moved = distances > _SAME
-    before, after, slack = first[moved, None], second[moved], _SAME * sds[moved, None]
+    moved = distances > policy.SAME_PLACE
+    before, after, slack = first[moved, None], second[moved], policy.SAME_PLACE * sds[moved, None]
     exchanged = np.abs(after - before) < slack
     mirrored = (np.abs(1 - after - before) < slack).diagonal()  # the weights p and 1 - p
     # A value that only just moved may have changed places with one that only just did not.
     placed = (exchanged.any(axis=0) & exchanged.any(axis=1)) | mirrored | (distances[moved] < 1)
-    clear = exchanged.any(axis=1) & (distances[moved] > _CLEARLY_APART)
+    clear = exchanged.any(axis=1) & (distances[moved] > policy.CLEARLY_APART)
     return np.where(moved, distances, 0) * (placed.all() and clear.any())

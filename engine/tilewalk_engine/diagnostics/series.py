@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.diagnostics.autocorrelation import variance_of_mean
 
 _LENGTHS = (64, 2048)
 _NUMBERS = 2**19
-_WALKER_NOISE = 1.5
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Series:
         # Walkers that hardly move give a steady average, which would pass for a precise one. Their
         # own means then differ, and that sets a floor, less an allowance for its noise.
         walker_means = self.walker_sums / (self.count * self.scale[:, None])
-        floor = walker_means.var(axis=(0, 2), ddof=1) / (ensembles * walkers * _WALKER_NOISE)
+        floor = walker_means.var(axis=(0, 2), ddof=1) / (ensembles * walkers * policy.WALKER_NOISE)
         error = np.maximum(variance_of_mean(first) * covered, floor)
         variance_error = np.sqrt(variance_of_mean(second - 2 * offset * first) * covered)
         return Moments(

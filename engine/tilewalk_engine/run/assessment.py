@@ -14,9 +14,9 @@ from tilewalk_engine.diagnostics.circular import CentredChain
 from tilewalk_engine.diagnostics.labels import label_switching
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.prior import improper_parameters
-from tilewalk_engine.run.flatness import free_coordinates
 from tilewalk_engine.run.plan import Plan
-from tilewalk_engine.run.state import State
+from tilewalk_engine.run.state import Sampling, State
+from tilewalk_engine.samplers.flatness import free_coordinates
 
 _RANKED_SAMPLES = 2**15
 _GLIMPSED_SAMPLES = 2**13  # for the summary of a job that is still running
@@ -33,16 +33,17 @@ class Assessment:
     """Of one moment in a run. Each part is computed when it is first wanted."""
 
     def __init__(self, model: Model, plan: Plan, state: State, chain: Chain, threads: int) -> None:
-        assert state.record is not None
-        assert state.record.stored is not None
+        assert isinstance(state.phase, Sampling)
+        self._phase = phase = state.phase
+        assert phase.record.stored is not None
         self._model, self._plan, self._state, self._chain = model, plan, state, chain
         self._threads = threads
-        self._record, self._modes = state.record, state.search.modes
+        self._record, self._modes = phase.record, state.search.modes
         self._shape = (plan.ensembles, model.values.size + 1, plan.walkers)
         self._walkers = plan.ensembles * plan.walkers
-        self._tempered = len(state.ensembles[0].heats) > 1
-        self.draws = state.record.draws
-        self._moments = state.record.stored.moments()
+        self._tempered = phase.ensembles[0].rungs > 1
+        self.draws = phase.record.draws
+        self._moments = phase.record.stored.moments()
         if len(model.angles):
             self._chain = centred = CentredChain(chain, self._shape, model.angles)
             self._moments = centred.corrected(self._moments)
@@ -78,7 +79,7 @@ class Assessment:
 
     @cached_property
     def free_coordinates(self) -> list[int]:
-        return free_coordinates(self._model, self._state.ensembles)
+        return free_coordinates(self._model, self._phase.ensembles)
 
     @cached_property
     def _on_a_bound(self) -> list[int]:
@@ -134,7 +135,7 @@ class Assessment:
         elif self.shortfall.factor > 1:
             found.append(advice.not_converged(model, ending, self.shortfall, record.steps))
             if ending in ("hopeless", "time", "storage") and 3 < self.shortfall.factor < math.inf:
-                settled = self._state.warmup.settled or self._plan.settings.warmup is None
+                settled = self._phase.sampler.mixing.settled or self._plan.settings.warmup is None
                 found.append(likely_cause(model, self._chain, self._shape, self.shortfall, settled))
         else:
             if record.crossings and any(mode.isolated for mode in self._modes.real):

@@ -13,8 +13,8 @@ from tilewalk_engine.graph.work import PER_SECOND, serial_steps, work_of
 from tilewalk_engine.model.bad_density import culprit
 from tilewalk_engine.model.coordinates import bounds_at, to_points
 from tilewalk_engine.model.model import Model, Parameter
-from tilewalk_engine.run.flatness import flat_coordinates
 from tilewalk_engine.run.settings import SamplerSettings
+from tilewalk_engine.samplers.flatness import flat_coordinates
 
 LEAST_SCALE_IN_ULPS = 16
 _CHECKED_WORK = PER_SECOND // 100  # NumPy is slow; a costlier density is checked by the run

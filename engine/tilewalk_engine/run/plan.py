@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from tilewalk_engine.common import policy
 from tilewalk_engine.common.faults import Fault, Refusal, listing, suggestion
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.storage import stored_elements
@@ -12,9 +13,8 @@ from tilewalk_engine.model.prior import improper_parameters
 from tilewalk_engine.run.given_start import GivenStart, count_given_walkers, read_start
 from tilewalk_engine.run.settings import SamplerSettings
 from tilewalk_engine.samplers.moves import MOVES
+from tilewalk_engine.samplers.sampler import Options
 
-_DEFAULT_SECONDS = 600.0
-_DEFAULT_ENSEMBLES = 4
 _WALKER_MULTIPLE = 64  # two halves of whole blocks, on every instruction set
 _WIDEST_BLOCK = _WALKER_MULTIPLE // 2
 MOST_RUNGS = 256
@@ -32,6 +32,12 @@ class Plan:
     max_seconds: float | None
     start: GivenStart
     draw_bytes: int
+    sampler: str = "ensemble"  # a key of `SAMPLERS`
+
+    @property
+    def options(self) -> Options:
+        warmup, stretch_scale = self.settings.warmup, self.settings.stretch_scale
+        return Options(self.seed, self.walkers, warmup, self.shares, stretch_scale)
 
     def resolved(self) -> dict[str, Any]:
         """The settings as far as they are known, without the start, which may be large."""
@@ -57,7 +63,7 @@ def make_plan(model: Model, settings: SamplerSettings, limits: Limits) -> Plan:
             ensembles=ensembles,
             shares=shares,
             thin=settings.thin or (None if open_ended else 1),
-            max_seconds=settings.max_seconds or (_DEFAULT_SECONDS if open_ended else None),
+            max_seconds=settings.max_seconds or (policy.DEFAULT_SECONDS if open_ended else None),
             start=read_start(model, settings, ensembles, walkers),
             draw_bytes=8 * ensembles * walkers * (model.values.size + 1),
         )
@@ -74,7 +80,7 @@ def _fault(field: str, message: str) -> Fault:
 def _sizes(model: Model, settings: SamplerSettings) -> tuple[int, int]:
     least = max(4, 2 * model.dimensions)
     ensembles, walkers = settings.ensembles, settings.walkers
-    usual = 1 if settings.steps else _DEFAULT_ENSEMBLES
+    usual = 1 if settings.steps else policy.DEFAULT_ENSEMBLES
     if (given := count_given_walkers(settings)) is not None:
         if walkers:
             ensembles = ensembles or max(1, given // walkers)
@@ -83,7 +89,8 @@ def _sizes(model: Model, settings: SamplerSettings) -> tuple[int, int]:
             ensembles = ensembles or (usual if divisible else 1)
             walkers = given // ensembles
     if walkers is None:
-        walkers = math.ceil(3 * model.dimensions / _WALKER_MULTIPLE) * _WALKER_MULTIPLE
+        wanted = policy.WALKERS_PER_DIMENSION * model.dimensions
+        walkers = math.ceil(wanted / _WALKER_MULTIPLE) * _WALKER_MULTIPLE
     if walkers < least or walkers % 2:
         raise _fault(
             "walkers",

@@ -4,19 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewalk_engine.backends.cpu.walker import Walk, Walker
+from tilewalk_engine.backends.ensemble import Walk
 from tilewalk_engine.backends.state_rows import LOG_LIKELIHOOD, POSITION
+from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.common.chain import Chain
+from tilewalk_engine.common.stopwatch import Stopwatch
 from tilewalk_engine.diagnostics.circular import unwrapped
 from tilewalk_engine.diagnostics.crossings import Crossings
 from tilewalk_engine.diagnostics.evidence import Evidence
 from tilewalk_engine.diagnostics.series import Series
 from tilewalk_engine.diagnostics.tails import Tails
 from tilewalk_engine.samplers.mode import Mode
-
-_UNTHINNED_STEPS = (1024, 2048)
-_UNTHINNED_DRAWS = 128
+from tilewalk_engine.samplers.posterior import Posterior
 
 
 @dataclass
@@ -27,10 +27,9 @@ class Record:
     evidence: Evidence | None
     spare_steps: int  # to be taken for safety, where the posterior is far from Gaussian
     steps: int = 0
+    accepted: float = 0.0  # proposals, on the cold rungs
     stored: Series | None = None
-    # Stored draws cannot show an autocorrelation time below `thin`, so the first steps are all
-    # measured too.
-    unthinned: Series | None = None
+    unthinned: Series | None = None  # the first steps, for an autocorrelation time below `thin`
     best: Array | None = None  # the draw of highest log_prob, which comes last
 
     @property
@@ -38,27 +37,34 @@ class Record:
         return self.steps // self.thin
 
     def unthinned_steps(self, ensembles: int) -> int:
-        least, most = _UNTHINNED_STEPS
-        wanted = max(_UNTHINNED_DRAWS * self.thin, least) // (2 if ensembles >= 4 else 1)
+        least, most = policy.UNTHINNED_STEPS
+        wanted = max(policy.UNTHINNED_DRAWS * self.thin, least) // (2 if ensembles >= 4 else 1)
         return min(wanted, most) if self.thin > 1 else 0
 
     def gap(self, ensembles: int) -> int:
         return 1 if self.steps < self.unthinned_steps(ensembles) else self.thin
 
     def add(
-        self, walker: Walker, modes: list[Mode], steps: int, walks: list[Walk], chain: Chain
+        self,
+        posterior: Posterior,
+        watch: Stopwatch,
+        modes: list[Mode],
+        steps: int,
+        walks: list[Walk],
+        chain: Chain,
     ) -> None:
         kept = slice(None)
         traces = [walk.trace for walk in walks]
-        draws, angles = walker.draws(traces), walker.posterior.model.angles
+        draws, angles = posterior.draws(traces), posterior.model.angles
         smooth = unwrapped(draws, angles, angles.walls[0])
         if self.gap(len(walks)) < self.thin:
             kept = slice((-1 - self.steps) % self.thin, None, self.thin)
-            with walker.watch.timing("diagnose"):
+            with watch.timing("diagnose"):
                 self.unthinned = _added(self.unthinned, smooth)
         self.steps += steps
+        self.accepted += sum(walk.accepted for walk in walks)
         if len(draws := np.ascontiguousarray(draws[kept])):
-            with walker.watch.timing("diagnose"):
+            with watch.timing("diagnose"):
                 self.stored = _added(self.stored, smooth[kept] if len(angles) else draws)
                 self._measure(draws, [trace[kept] for trace in traces], modes)
             chain.append(draws)

@@ -1,19 +1,16 @@
 """Puts a run's state in the words of the job and summary routes."""
 
-import math
 from typing import Any
 
-import numpy as np
-
+from tilewalk_engine.common import policy
 from tilewalk_engine.common.stopwatch import Stopwatch
 from tilewalk_engine.diagnostics import advice
-from tilewalk_engine.diagnostics.checks import LEAST_DRAWS
 from tilewalk_engine.model.bad_density import nan_warning
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.run.assessment import Assessment, number
 from tilewalk_engine.run.plan import Plan
 from tilewalk_engine.run.report import Report
-from tilewalk_engine.run.state import State
+from tilewalk_engine.run.state import Sampling, State
 
 
 def make_report(
@@ -29,8 +26,8 @@ def make_report(
         warnings.append(advice.cut_short(state.ending, plan.settings.steps))
     if state.nan_point is not None:
         warnings.append(nan_warning(model, state.nan_proposals, state.nan_point))
-    if state.warmup.moved_walkers:
-        warnings.append(advice.moved_walkers(state.warmup.moved_walkers))
+    if state.moved_walkers:
+        warnings.append(advice.moved_walkers(state.moved_walkers))
     if state.device.left:
         warnings.append(state.device.left)
     summary = assessment.summary(final=bool(state.ending)) if assessment else None
@@ -42,11 +39,11 @@ def make_report(
         progress=_progress(plan, state, watch.total()),
         converged=converged,
         warnings=warnings,
-        sampler=plan.resolved() | _chosen(plan, state),
+        sampler=plan.resolved() | _chosen(state),
         stats={
             "acceptance": _acceptance(plan, state),
             "evaluations": state.evaluations,
-            "compile_cache_hit": state.compile_cache_hit,
+            "compile_cache_hit": state.compile_cache_hit and state.device.was_cached,
             "folded": state.folded,
             "nan_proposals": state.nan_proposals,
             "cycles": state.device.cycles,
@@ -58,13 +55,14 @@ def make_report(
 
 
 def _progress(plan: Plan, state: State, seconds: float) -> dict[str, Any]:
-    record, stopping = state.record, state.stopping
+    record = state.phase.record if isinstance(state.phase, Sampling) else None
+    stopping = state.stopping
     steps = record.steps if record else 0
     if state.ending and state.ending != "cancel":
         return {"phase": "done", "steps": steps, "fraction": 1.0, "eta_seconds": 0.0}
     if not record or not steps:
-        return {"phase": state.phase, "steps": 0, "fraction": 0.0, "eta_seconds": None}
-    needed = max(stopping.draws_needed or LEAST_DRAWS, 1.1 * record.draws)
+        return {"phase": state.phase.name, "steps": 0, "fraction": 0.0, "eta_seconds": None}
+    needed = max(stopping.draws_needed or policy.LEAST_DRAWS, 1.1 * record.draws)
     total = plan.settings.steps or needed * record.thin
     fraction, left = steps / total, (total / steps - 1) * state.timings["sampling"]
     if plan.max_seconds:
@@ -74,26 +72,19 @@ def _progress(plan: Plan, state: State, seconds: float) -> dict[str, Any]:
     return {"phase": "sampling", "steps": steps, "fraction": min(fraction, 1.0), "eta_seconds": eta}
 
 
-def _chosen(plan: Plan, state: State) -> dict[str, Any]:
-    if not state.record:
+def _chosen(state: State) -> dict[str, Any]:
+    if not isinstance(phase := state.phase, Sampling):
         return {}
-    ensembles = state.ensembles
-    shares = {
-        name: round(float(np.mean([ensemble.shares[name] for ensemble in ensembles])), 3)
-        for name in ensembles[0].shares
-    }
+    shares = {name: round(share, 3) for name, share in phase.sampler.moves.items()}
     return {
-        "warmup": state.warmup.steps,
-        "thin": state.record.thin,
-        "temperatures": len(ensembles[0].heats),
+        "warmup": phase.warmup_steps,
+        "thin": phase.record.thin,
+        "temperatures": phase.ensembles[0].rungs,
         "moves": shares if len(shares) > 1 else next(iter(shares)),
     }
 
 
 def _acceptance(plan: Plan, state: State) -> float | None:
-    if not state.record or not state.record.steps:
+    if not isinstance(phase := state.phase, Sampling) or not phase.record.steps:
         return None
-    accepted = math.fsum(
-        t[0, -1] for ensemble in state.ensembles for t in ensemble.tallies.values()
-    )
-    return accepted / (state.record.steps * plan.ensembles * plan.walkers)
+    return phase.record.accepted / (phase.record.steps * plan.ensembles * plan.walkers)

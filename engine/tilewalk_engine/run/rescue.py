@@ -2,17 +2,15 @@
 
 import numpy as np
 
+from tilewalk_engine.backends.ensemble import Ensemble
 from tilewalk_engine.backends.state_rows import DENSITY
+from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.run.start import depth, draw_in_modes
-from tilewalk_engine.samplers.ensemble import Ensemble
 from tilewalk_engine.samplers.mode import Modes
 from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.search.climb import climb
 from tilewalk_engine.search.modes import add_peaks, is_a_trap
-
-_NEGLIGIBLE_SHARE = 1e-3
-_CLIMBERS = 6
 
 
 def _all_points(ensembles: list[Ensemble]) -> Array:
@@ -45,14 +43,14 @@ def rescue(
     A suspect may have found a real mode that the search missed, which then joins `modes`.
     """
     points = _all_points(ensembles)
-    starts = generator.permutation(points[suspects])[:_CLIMBERS]
+    starts = generator.permutation(points[suspects])[: policy.RESCUE_CLIMBERS]
     add_peaks(
         posterior, modes, climb(posterior, starts, generator), np.ones(len(starts)), generator
     )
     stuck = np.zeros_like(suspects)
     for mode, share in zip(modes.found, modes.shares, strict=True):
         inside = mode.holds(points)
-        if share < _NEGLIGIBLE_SHARE and inside.any() and is_a_trap(posterior, modes, mode):
+        if share < policy.NEGLIGIBLE_SHARE and inside.any() and is_a_trap(posterior, modes, mode):
             stuck |= inside
     lowest = min(mode.log_density for mode in modes.real) - 20 * depth(points.shape[1])
     stuck[suspects] |= posterior.log_density(points[suspects]) < lowest

@@ -9,26 +9,30 @@ from pathlib import Path
 
 import numpy as np
 
+from tilewalk_engine.backends.accelerator.backend import AcceleratorBackend
 from tilewalk_engine.backends.accelerator.link import Link
+from tilewalk_engine.backends.accelerator.stepper import Attachment
 from tilewalk_engine.backends.accelerator.trouble import Unsuitable
-from tilewalk_engine.backends.accelerator.walker import DeviceWalker, leave_device
+from tilewalk_engine.backends.backend import Backend
 from tilewalk_engine.backends.cpu.backend import CpuBackend
+from tilewalk_engine.backends.cpu.machine import Machine
 from tilewalk_engine.backends.cpu.target import Target, host
-from tilewalk_engine.backends.cpu.walker import Walker
+from tilewalk_engine.backends.state_rows import DENSITY, POSITION
 from tilewalk_engine.common.chain import Chain
 from tilewalk_engine.common.linear_algebra import use_one_thread
 from tilewalk_engine.common.stopwatch import Stopwatch
 from tilewalk_engine.graph.folding.rewrite import fold
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.run.assessment import Assessment
+from tilewalk_engine.run.checkpoint import decode, encode
 from tilewalk_engine.run.phases import Phases
 from tilewalk_engine.run.plan import Plan
 from tilewalk_engine.run.report import Report
 from tilewalk_engine.run.reporting import make_report
-from tilewalk_engine.run.state import State, decode, encode
+from tilewalk_engine.run.state import Sampling, Searching, State, WarmingUp
 from tilewalk_engine.run.stopping import Stopping, next_check
-from tilewalk_engine.samplers.moves import MOVES
 from tilewalk_engine.samplers.posterior import Posterior
+from tilewalk_engine.samplers.table import SAMPLERS
 
 _SLICE_BYTES = 32 * 2**20
 
@@ -90,7 +94,13 @@ class Run:
 
     def leave_device(self, why: Unsuitable) -> None:
         """Ready the checkpoint for the CPU, after `advance` has raised `why`."""
-        leave_device(self._phases.posterior, self._state, why)
+        phase, device, steps = self._state.phase, self._state.device, 0
+        if isinstance(phase, Sampling):
+            steps = phase.record.steps
+            if device.walkers is not None:  # their densities are the device's
+                for rung in (rung for ensemble in phase.ensembles for rung in ensemble.state):
+                    rung[DENSITY] = self._phases.posterior.density_kernel(rung[POSITION])[0]
+        device.leave(why, steps)
 
     def checkpoint(self) -> bytes:
         return encode(self._state)
@@ -106,22 +116,25 @@ class Run:
             plain = model.prior_density if plan.settings.prior_only else model.density
             density = fold(plain, plan.limits) if plan.settings.fold else plain
             self._state.folded = density is not plain
-            lanes = self._target.lanes(plan.walkers // 2)
-            cpu = CpuBackend(self._target, lanes, self._threads, self._cache)
-            posterior = Posterior(model, density, cpu, self._before_work)
+            posterior = Posterior(model, density, self._backend(), self._before_work)
+        phase = self._state.phase
+        name = plan.sampler if isinstance(phase, Searching) else phase.sampler.name
         with self._watch.timing("load"):
-            if self._link:
-                waiting = partial(self._before_work, 0)
-                walker: Walker = DeviceWalker(
-                    posterior, plan, self._state, self._watch, self._link, waiting
-                )
-            else:
-                walker = Walker(posterior, plan.walkers, plan.seed, self._watch)
+            sampler = SAMPLERS[name](posterior, plan.options)
         with self._watch.timing("compile"):
-            if not self._state.ensembles:  # while LLVM has the density; most jobs find one mode
-                walker.move_kernels(MOVES, components=1)
+            if isinstance(phase, Searching):  # while LLVM has the density
+                sampler.prepare()
             posterior.density_kernel.wait()
-        return Phases(walker, plan, self._state, self._chain)
+        return Phases(posterior, sampler, plan, self._state, self._chain, self._watch)
+
+    def _backend(self) -> Backend:
+        lanes = self._target.lanes(self._plan.walkers // 2)
+        cpu = CpuBackend(Machine(self._target, lanes, self._threads, self._cache), self._watch)
+        if not self._link:
+            return cpu
+        waiting = partial(self._before_work, 0)
+        attachment = Attachment(self._link, self._state.device, self._plan.limits, waiting)
+        return AcceleratorBackend(cpu, attachment)
 
     def _before_work(self, evaluations: int) -> None:
         if self._interrupted() or self._out_of_time():
@@ -140,19 +153,24 @@ class Run:
             search.cut_angles(self._model.angles)
             vars(self).pop("_phases", None)
         phases, phase = self._phases, self._state.phase
-        with self._watch.timing(phase):
-            {"start": phases.start, "warmup": phases.warm_up, "sampling": self._sample}[phase]()
+        with self._watch.timing(phase.name):
+            match phase:
+                case Searching():
+                    phases.search()
+                case WarmingUp():
+                    phases.warm_up(phase)
+                case Sampling():
+                    self._sample(phase)
         if self._state.compile_cache_hit is None:
             with self._watch.timing("compile"):
                 self._state.compile_cache_hit = phases.posterior.was_cached
 
-    def _sample(self) -> None:
-        state, plan, record = self._state, self._plan, self._state.record
-        assert record is not None
+    def _sample(self, phase: Sampling) -> None:
+        state, plan, record = self._state, self._plan, phase.record
         goal = plan.settings.steps or next_check(record.draws) * record.thin
         room = plan.limits.max_stored_bytes // plan.draw_bytes * record.thin
         if record.steps < min(goal, room):
-            self._phases.sample(min(goal, room))
+            self._phases.sample(phase, min(goal, room))
         if record.steps >= goal and plan.settings.steps:
             state.ending = "steps"
         elif record.steps >= goal:
@@ -162,12 +180,9 @@ class Run:
             state.ending = state.ending or "storage"
 
     def _assess(self) -> Assessment | None:
-        record = self._state.record
-        if (
-            record
-            and record.draws
-            and (not self._assessment or self._assessment.draws != record.draws)
-        ):
+        phase = self._state.phase
+        draws = phase.record.draws if isinstance(phase, Sampling) else 0
+        if draws and (not self._assessment or self._assessment.draws != draws):
             self._assessment = Assessment(
                 self._model, self._plan, self._state, self._chain, self._threads
             )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tilewalk_engine.common import streams
+from tilewalk_engine.common import policy, streams
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.common.faults import RunFailure
 from tilewalk_engine.model.bad_density import culprit
@@ -16,9 +16,6 @@ from tilewalk_engine.samplers.mode import Mode
 from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.search import candidates, curvature
 from tilewalk_engine.search.climb import climb
-
-_TRIES = 200
-_TRIES_AT_FULL_WIDTH = 12
 
 
 def given_points(posterior: Posterior, plan: Plan) -> Array:
@@ -46,13 +43,10 @@ def _completed(posterior: Posterior, plan: Plan) -> Array:
     model, centre = posterior.model, plan.start.centre
     generator = streams.generator(plan.seed, streams.Purpose.START, plan.ensembles)
     fixed = {p.name: centre[p.rows].reshape(p.free_shape) for p in model.parameters}
-    pool = candidates.draw(model, generator, 1024, fixed)
+    pool = candidates.draw(model, generator, policy.COMPLETION_CANDIDATES, fixed)
     log_densities = posterior.log_density(pool)
-    starts = pool[
-        np.argsort(-log_densities, kind="stable")[
-            : max(1, min(8, np.isfinite(log_densities).sum()))
-        ]
-    ]
+    climbers = max(1, min(policy.COMPLETION_CLIMBERS, np.isfinite(log_densities).sum()))
+    starts = pool[np.argsort(-log_densities, kind="stable")[:climbers]]
     if not np.isfinite(log_densities).any():
         return starts
     ends = climb(posterior, starts, generator, np.isnan(centre)).ends
@@ -67,11 +61,11 @@ def _redrawn(posterior: Posterior, draw: Callable[[float], Array], lowest: Array
     """Draw rows until each is above its `lowest` log density, ever closer to their centre."""
     points = draw(1)
     bad = np.ones(len(points), bool)
-    for attempt in range(_TRIES):
+    for attempt in range(policy.START_TRIES):
         bad[bad] = posterior.log_density(points[bad]) <= np.broadcast_to(lowest, len(bad))[bad]
         if not bad.any():
             return points
-        points[bad] = draw(0.8 ** max(0, attempt - _TRIES_AT_FULL_WIDTH))[bad]
+        points[bad] = draw(0.8 ** max(0, attempt - policy.START_TRIES_AT_FULL_WIDTH))[bad]
     raise RunFailure(
         "bad_start",
         "The log density is finite at the start, but hardly anywhere round it, so the walkers "
@@ -124,9 +118,9 @@ def _draw_round(
             return points
         values, outside = posterior.values(points)[:, model.columns], scaled
         # Each value is redrawn alone: in many dimensions, a whole walker rarely fits its bounds.
-        for attempt in range(_TRIES):
+        for attempt in range(policy.START_TRIES):
             normals = generator.standard_normal(points.shape)
-            shrunk = width * 0.7 ** max(0, attempt - _TRIES_AT_FULL_WIDTH)
+            shrunk = width * 0.7 ** max(0, attempt - policy.START_TRIES_AT_FULL_WIDTH)
             values = np.where(outside, centre + shrunk * scale * normals, values)
             points = to_points(model, values)
             if not (outside := np.isnan(points) & scaled).any():

@@ -3,19 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Ending = Literal["converged", "steps", "time", "storage", "hopeless", "cancel"]
+from tilewalk_engine.common import policy
 
-_LEAST_DRAWS_TO_GIVE_UP = 1024
-# In stored samples for each effective one that is wanted. A sound job needs fewer than ten.
-_PATIENCE, _ALLOWANCE = 100, 1000
-_TIME_PATIENCE = 0.1  # of max_seconds
-_TIME_EXCESS = 10
-_STRIKES = 3  # a projection is noisy, so it must look hopeless at this many checks in a row
+Ending = Literal["converged", "steps", "time", "storage", "hopeless", "cancel"]
 
 
 def next_check(draws: int) -> int:
     """32, 48, 64, 96 and so on."""
-    power = 1 << max(draws, 32).bit_length() - 1
+    power = 1 << max(draws, policy.LEAST_DRAWS).bit_length() - 1
     return next(check for check in (power, power * 3 // 2, power * 2) if check > draws)
 
 
@@ -38,12 +33,15 @@ class Stopping:
     ) -> bool:
         """`draws_per_target` would reach the target ESS if all were independent."""
         assert self.draws_needed is not None
-        unit = max(draws_per_target, _LEAST_DRAWS_TO_GIVE_UP / _PATIENCE)
+        unit = max(draws_per_target, policy.LEAST_DRAWS_TO_GIVE_UP / policy.PATIENCE)
         taken, needed = draws - self.draws_before, self.draws_needed - self.draws_before
-        nearly_there = needed < 3 * min(taken, _ALLOWANCE * unit)
-        too_large = taken > _PATIENCE * unit and needed > _ALLOWANCE * unit and not nearly_there
+        nearly_there = needed < 3 * min(taken, policy.ALLOWANCE * unit)
+        too_large = (
+            taken > policy.PATIENCE * unit and needed > policy.ALLOWANCE * unit and not nearly_there
+        )
         too_slow = (
-            used > _TIME_PATIENCE * limit and needed * seconds_per_draw > _TIME_EXCESS * limit
+            used > policy.TIME_PATIENCE * limit
+            and needed * seconds_per_draw > policy.TIME_EXCESS * limit
         )
         self.strikes = self.strikes + 1 if too_large or too_slow else 0
-        return self.strikes >= _STRIKES
+        return self.strikes >= policy.STRIKES

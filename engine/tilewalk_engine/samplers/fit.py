@@ -7,35 +7,33 @@ wrong: James-Stein shrinkage, with the noise measured between groups of walkers.
 
 import numpy as np
 
+from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
-from tilewalk_engine.samplers.ensemble import Tuning
 from tilewalk_engine.samplers.metric import Dense
 
-_GROUPS = 4
-_LEAST_IN_A_GROUP = 8
-_EVEN_WEIGHT = 0.1  # spread over all modes, so that an empty one is still proposed
 
-
-def refit(tuning: Tuning, points: Array) -> None:
-    """`points` has the shape (records, walkers, dimensions)."""
-    parts = tuning.components[: len(tuning.components) - tuning.arms]
+def refit(parts: list[Ellipsoid], points: Array) -> tuple[list[Ellipsoid], Array]:
+    """New parts and their weights. `points` has the shape (records, walkers, dimensions)."""
     # Columns here, since NumPy is slow along a short last axis.
     by_coordinate = np.moveaxis(points, 2, 0)
-    groups = [by_coordinate[..., n::_GROUPS].reshape(points.shape[2], -1) for n in range(_GROUPS)]
+    groups = [
+        by_coordinate[..., n :: policy.FIT_GROUPS].reshape(points.shape[2], -1)
+        for n in range(policy.FIT_GROUPS)
+    ]
     homes = [_homes(parts, group.T) for group in groups]
+    moved = list(parts)
     for number, part in enumerate(parts):
         whitener = part.metric.dense.whitener
         members = [
             whitener @ (group.compress(home == number, axis=1) - part.centre[:, None])
             for group, home in zip(groups, homes, strict=True)
         ]
-        if min(group.shape[1] for group in members) >= _LEAST_IN_A_GROUP:
-            tuning.components[number] = _moved(part, members)
+        if min(group.shape[1] for group in members) >= policy.LEAST_IN_A_FIT_GROUP:
+            moved[number] = _moved(part, members)
     counts = np.bincount(np.concatenate(homes), minlength=len(parts))
     shares = counts / counts.sum()
-    own = tuning.weights[: len(parts)]
-    own[:] = own.sum() * ((1 - _EVEN_WEIGHT) * shares + _EVEN_WEIGHT / len(parts))
+    return moved, (1 - policy.FIT_EVEN_WEIGHT) * shares + policy.FIT_EVEN_WEIGHT / len(parts)
 
 
 def _homes(parts: list[Ellipsoid], points: Array) -> AnyArray:
@@ -47,9 +45,13 @@ def _homes(parts: list[Ellipsoid], points: Array) -> AnyArray:
 
 def _trusted(estimates: Array, each_alone: bool = True) -> Array:
     """The part to keep of the groups' mean estimate, whose expected value was 0."""
-    signal, noise = estimates.mean(axis=0) ** 2, estimates.var(axis=0, ddof=1).mean() / _GROUPS
+    signal, noise = (
+        estimates.mean(axis=0) ** 2,
+        estimates.var(axis=0, ddof=1).mean() / policy.FIT_GROUPS,
+    )
     overall = np.fmax(0, 1 - noise / signal.mean())
-    return np.asarray(np.fmax(overall, 1 - 12 * noise / signal) if each_alone else overall)
+    alone = 1 - policy.FIT_CLEAR_SIGNAL * noise / signal
+    return np.asarray(np.fmax(overall, alone) if each_alone else overall)
 
 
 def _moved(old: Ellipsoid, groups: list[Array]) -> Ellipsoid:

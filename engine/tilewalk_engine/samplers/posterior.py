@@ -1,14 +1,16 @@
 """A model's density and values, compiled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
-from tilewalk_engine.backends.backend import Backend
+from tilewalk_engine.backends.backend import Backend, Density
+from tilewalk_engine.backends.state_rows import LOG_LIKELIHOOD, LOG_PRIOR
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.graph.node import Node
 from tilewalk_engine.graph.work import WORTH_A_THREAD, work_of
+from tilewalk_engine.model.bad_density import describe_point
 from tilewalk_engine.model.model import Model
 
 
@@ -28,6 +30,10 @@ class Posterior:
     @property
     def was_cached(self) -> bool:
         return self.density_kernel.was_cached and self.values_kernel.was_cached
+
+    def as_graph(self) -> Density:
+        describe = partial(describe_point, self.model)
+        return Density(self.model.position, self.density, self.work, describe)
 
     def parts(self, points: Array) -> Array:
         """The log prior, likelihood and Jacobian, along a new first axis."""
@@ -62,3 +68,16 @@ class Posterior:
         """Parameters and derived values on the user's scale, along the last axis."""
         (values,) = self.values_kernel(points.reshape(-1, points.shape[-1]).T)
         return values.T.reshape(*points.shape[:-1], -1)
+
+    def draws(self, traces: Sequence[Array]) -> Array:
+        """The ensembles' cold rungs on the user's scale, with `log_prob`, as a chain holds them."""
+        walkers, lanes = traces[0].shape[-1], self.values_kernel.lanes
+        width = -(-walkers // lanes) * lanes
+        draws = np.empty((len(traces[0]), len(traces), self.model.values.size + 1, width))
+        for number, trace in enumerate(traces):
+            cold = trace[:, 0]
+            if width > walkers or cold.strides[-1] != cold.itemsize:
+                cold = cold.take(np.arange(width) % walkers, -1)
+            self.values_kernel.map(cold, draws[:, number])
+            np.add(cold[:, LOG_PRIOR], cold[:, LOG_LIKELIHOOD], out=draws[:, number, -1])
+        return np.ascontiguousarray(draws[..., :walkers])

@@ -8,8 +8,7 @@ from typing import IO, Any
 from zipfile import ZipFile
 
 import numpy as np
-from tilewalk_engine.model.data import Data
-from tilewalk_engine.model.data import Variable
+from tilewalk_engine.model.data import Data, Variable
 
 from tilewalk_jobs.errors import Conflict
 

@@ -6,8 +6,7 @@ import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import Refusal
+from tilewalk_engine.common.faults import Fault, Refusal
 
 from tilewalk_jobs.datasets.archive import Contents
 

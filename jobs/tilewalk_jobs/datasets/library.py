@@ -6,8 +6,7 @@ from collections.abc import Callable, Collection
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
-from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.common.faults import Refusal
+from tilewalk_engine.common.faults import Fault, Refusal
 
 from tilewalk_jobs import quotas
 from tilewalk_jobs.accounts import Caller, find

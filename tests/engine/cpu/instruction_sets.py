@@ -3,8 +3,7 @@
 import platform
 
 import pytest
-from tilewalk_engine.backends.cpu.target import Target
-from tilewalk_engine.backends.cpu.target import host
+from tilewalk_engine.backends.cpu.target import Target, host
 
 
 def _case(name, target, needs):

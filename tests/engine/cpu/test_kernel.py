@@ -5,11 +5,8 @@ import pytest
 from tilewalk_engine.backends.cpu import native
 from tilewalk_engine.backends.cpu.kernel import Kernel
 from tilewalk_engine.common.limits import Limits
-from tilewalk_engine.graph.arrays import matmul
-from tilewalk_engine.graph.arrays import reduce
-from tilewalk_engine.graph.arrays import reshape
-from tilewalk_engine.graph.node import building
-from tilewalk_engine.graph.node import input_node
+from tilewalk_engine.graph.arrays import matmul, reduce, reshape
+from tilewalk_engine.graph.node import building, input_node
 from tilewalk_engine.graph.numpy_reader import evaluate
 
 from tests.engine import targets

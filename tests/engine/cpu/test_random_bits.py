@@ -4,12 +4,8 @@ import numpy as np
 import pytest
 from llvmlite import ir
 from tilewalk_engine.backends.cpu import native
-from tilewalk_engine.backends.cpu.code import NOTHING
-from tilewalk_engine.backends.cpu.code import POINTER
-from tilewalk_engine.backends.cpu.code import WHOLE
-from tilewalk_engine.backends.cpu.code import Code
-from tilewalk_engine.backends.cpu.random_bits import threefry
-from tilewalk_engine.backends.cpu.random_bits import to_uniform
+from tilewalk_engine.backends.cpu.code import NOTHING, POINTER, WHOLE, Code
+from tilewalk_engine.backends.cpu.random_bits import threefry, to_uniform
 from tilewalk_engine.backends.cpu.target import host
 
 

@@ -3,9 +3,7 @@ import numpy as np
 import pytest
 from tilewalk_engine.backends.cpu.kernel import Kernel
 from tilewalk_engine.common.limits import Limits
-from tilewalk_engine.graph.node import building
-from tilewalk_engine.graph.node import elementwise
-from tilewalk_engine.graph.node import input_node
+from tilewalk_engine.graph.node import building, elementwise, input_node
 from tilewalk_engine.graph.primitives import ARITHMETIC
 
 from tests.engine.cpu.instruction_sets import TARGETS

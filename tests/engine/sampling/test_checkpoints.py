@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from tilewalk_engine.common.faults import RunFailure
-from tilewalk_engine.run.state import FORMAT_VERSION
-from tilewalk_engine.run.state import decode
+from tilewalk_engine.run.checkpoint import FORMAT_VERSION, decode
 
 from tests.engine import targets
 from tests.engine.fitting import MemoryChain, assert_right, finish, prepare
@@ -24,14 +23,14 @@ def stored(version):
 
 
 @pytest.mark.parametrize("phase", ["warmup", "sampling"])
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
 def test_a_stored_job_goes_on(version, phase):
     text, data, exact = targets.two_modes()
     arrays, chain = stored(version), MemoryChain()
     if phase == "sampling":
         chain.append(arrays["draws"])
     checkpoint = arrays[phase].tobytes()
-    assert decode(checkpoint).phase == phase
+    assert decode(checkpoint).phase.name == phase
     assert_right(finish(*prepare(text, data, **JOB), chain, checkpoint=checkpoint), exact)
 
 

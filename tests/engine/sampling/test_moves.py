@@ -5,10 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import stats
-from tilewalk_engine.graph.arrays import count
-from tilewalk_engine.graph.arrays import index
-from tilewalk_engine.graph.maths import log
-from tilewalk_engine.graph.maths import square
+from tilewalk_engine.graph.arrays import count, index
+from tilewalk_engine.graph.maths import log, square
 from tilewalk_engine.graph.node import as_node
 from tilewalk_engine.samplers.moves import MOVES
 
@@ -33,6 +31,11 @@ def test_each_move_alone_samples_a_correlated_badly_scaled_target(move, walkers)
     assert follows_chi_squared(move, walkers)
 
 
+def plant(monkeypatch, move, propose):
+    faulty = type("Faulty", (MOVES[move],), {"propose": staticmethod(propose)})
+    monkeypatch.setitem(MOVES, move, faulty)
+
+
 def without_factor(propose):
     return lambda given: (propose(given)[0], as_node(0))
 
@@ -46,7 +49,7 @@ def biased_difference(propose):
     [("stretch", without_factor), ("fitted", without_factor), ("de", biased_difference)],
 )
 def test_a_planted_fault_fails_that_test(move, fault, monkeypatch):
-    monkeypatch.setitem(MOVES, move, replace(MOVES[move], propose=fault(MOVES[move].propose)))
+    plant(monkeypatch, move, fault(MOVES[move].propose))
     assert not follows_chi_squared(move, 200)
 
 
@@ -68,7 +71,7 @@ def test_a_stretch_from_the_wrong_end_does_not(monkeypatch):
         jump = z * (given.position - given.partners[0])
         return given.position - jump, count(given.position.size - 1) * log(z)
 
-    monkeypatch.setitem(MOVES, "stretch", replace(MOVES["stretch"], propose=propose))
+    plant(monkeypatch, "stretch", propose)
     text, data, exact = targets.gaussian()
     assert not is_exact(*errors(fit(text, data, walkers=100, steps=6000, **START), exact))
 

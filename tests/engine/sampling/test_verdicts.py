@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import stats
-from tilewalk_engine.run import warmup
-from tilewalk_engine.run.state import decode
+from tilewalk_engine.run import exploration
+from tilewalk_engine.run.checkpoint import decode
 
 from tests.engine import targets
 from tests.engine.fitting import assert_right, errors, fit
@@ -194,7 +194,7 @@ def test_the_summary_is_that_of_the_chain():
 
 
 def test_arms_are_sought_again_when_warm_up_changes_the_modes(monkeypatch):
-    searches, find_arms, rescue = [], warmup.find_arms, warmup.rescue
+    searches, find_arms, rescue = [], exploration.find_arms, exploration.rescue
 
     def counted(*arguments):
         searches.append(arguments)
@@ -205,10 +205,10 @@ def test_arms_are_sought_again_when_warm_up_changes_the_modes(monkeypatch):
             modes.found[0].extent = replace(modes.found[0].extent)
         return rescue(posterior, ensembles, modes, *rest)
 
-    monkeypatch.setattr(warmup, "find_arms", counted)
-    monkeypatch.setattr(warmup, "rescue", rescue_that_finds_the_mode_anew)
+    monkeypatch.setattr(exploration, "find_arms", counted)
+    monkeypatch.setattr(exploration, "rescue", rescue_that_finds_the_mode_anew)
     result = fit(*targets.banana()[:2], steps=1, warmup=2032, ensembles=4)
-    assert decode(result.run.checkpoint()).ensembles[0].tunings[0].arms > 0
+    assert decode(result.run.checkpoint()).phase.sampler.tunings[0].fitted.arms > 0
 
 
 def test_a_spike_of_infinite_mass_ends_unconverged():

@@ -3,8 +3,7 @@
 import math
 
 import numpy as np
-from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.common.array_types import AnyArray, Array
 
 _DIGITS = 4  # of the spread
 

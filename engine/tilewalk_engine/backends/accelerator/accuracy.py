@@ -9,10 +9,9 @@ import numpy as np
 
 from tilewalk_engine.backends.accelerator.kinds import Kind
 from tilewalk_engine.backends.accelerator.trouble import Unsuitable
+from tilewalk_engine.backends.backend import CompiledGraph, Density
 from tilewalk_engine.backends.state_rows import DENSITY, POSITION
 from tilewalk_engine.common.array_types import AnyArray, Array
-from tilewalk_engine.model.bad_density import describe_point
-from tilewalk_engine.samplers.posterior import Posterior
 
 START_TOLERANCE = 0.01
 # Wider, since a long run looks at many more points, and further out in the tails.
@@ -20,15 +19,24 @@ RUNNING_TOLERANCE = 0.05
 _OUT_OF_REACH = 5.0  # below the lowest walker's log density
 _RECHECKED = 16  # walkers in each stride, and as many proposals
 
-Faults = tuple[int, Array | None, Array | None]  # as in a `Walk`
+Faults = tuple[int, Array | None, Array | None]  # the last three fields of a `Walk`
 
 
 class Comparison:
     """Raises `Unsuitable` at an error past the tolerance, and keeps the largest one within it."""
 
-    def __init__(self, kind: Kind, posterior: Posterior, heats: Array, states: Array) -> None:
-        self._kind, self._posterior, self._heats, self._states = kind, posterior, heats, states
-        lowest = _tempered(states[:, :, DENSITY].swapaxes(2, 3), heats[..., None]).min(axis=2)
+    def __init__(
+        self,
+        kind: Kind,
+        density: Density,
+        on_host: CompiledGraph,
+        inverse_temperatures: Array,
+        states: Array,
+    ) -> None:
+        self._kind, self._density, self._on_host = kind, density, on_host
+        self._inverse_temperatures, self._states = inverse_temperatures, states
+        parts = states[:, :, DENSITY].swapaxes(2, 3)
+        lowest = _tempered(parts, inverse_temperatures[..., None]).min(axis=2)
         self._floors = lowest - _OUT_OF_REACH
         self.largest_error = 0.0
 
@@ -68,23 +76,24 @@ class Comparison:
         return confirmed
 
     def _cpu_parts(self, points: Array) -> Array:
-        return self._posterior.density_kernel(points[:, POSITION].T)[0].T
+        return self._on_host(points[:, POSITION].T)[0].T
 
     def _compare(
         self, numbers: AnyArray, rungs: AnyArray, points: Array, cpu_parts: Array, tolerance: float
     ) -> None:
         """`points` are the device's, as rows, each from its ensemble in `numbers` and its rung."""
         errors = np.zeros(len(points))
-        # A swap weighs a walker by the heat of the next colder rung too.
+        # A swap weighs a walker by the inverse temperature of the next colder rung too.
         for group in (numbers, rungs), (numbers, np.maximum(rungs - 1, 0)):
             ours, theirs = (
-                _tempered(p[:, DENSITY], self._heats[group]) for p in (points, cpu_parts)
+                _tempered(p[:, DENSITY], self._inverse_temperatures[group])
+                for p in (points, cpu_parts)
             )
             matters = np.maximum(ours, theirs) > self._floors[group]
             errors = np.maximum(errors, np.where(matters, np.abs(ours - theirs), 0))
         worst, kind = errors.argmax(), self._kind
         if errors[worst] > tolerance:
-            point = describe_point(self._posterior.model, points[worst, POSITION])
+            point = self._density.describe(points[worst, POSITION])
             reason = (
                 f"at {point}, its {kind.precision} log density is off by {errors[worst]:.2g}, "
                 f"and may be off by {tolerance} at most"
@@ -94,7 +103,8 @@ class Comparison:
         self.largest_error = max(self.largest_error, float(errors[worst]))
 
 
-def _tempered(parts: Array, heats: Array) -> Array:
+def _tempered(parts: Array, inverse_temperatures: Array) -> Array:
     """For parts along the last axis. As in a step, NaN and +inf count as -inf."""
-    total = parts[..., 0] + np.where(heats > 0, heats * parts[..., 1], 0) + parts[..., 2]
+    likelihood = np.where(inverse_temperatures > 0, inverse_temperatures * parts[..., 1], 0)
+    total = parts[..., 0] + likelihood + parts[..., 2]
     return np.where(total < np.inf, total, -np.inf)

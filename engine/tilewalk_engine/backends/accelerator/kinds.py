@@ -1,19 +1,12 @@
-"""The kinds of accelerator, and which jobs are worth sending to each."""
+"""The kinds of accelerator, and what fits on them."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from tilewalk_engine.backends.accelerator.unrolling import MOST_STEPS, steps_to_unroll
-from tilewalk_engine.graph.folding.rewrite import fold
 from tilewalk_engine.graph.node import Node, in_order
-from tilewalk_engine.graph.work import PER_SECOND, work_of
-from tilewalk_engine.model.model import Model
-from tilewalk_engine.run.plan import Plan
 
-_USUAL_STEPS = 500  # of a job that runs until it has converged
-_USUAL_RUNGS = 8
 _ARRAYS_AT_ONCE = 6  # of a density's largest size, where nothing fuses them
-_WORTH_OVER_COMPILE = 3
 _LARGEST_COVARIANCE = 500  # each column is some twenty operations
 
 
@@ -57,13 +50,8 @@ def _numbers_held(node: Node) -> int:
     return node.size * (node.arguments[0].size if node.operation == "search" else 1)
 
 
-def _density(model: Model, plan: Plan) -> Node:
-    return model.prior_density if plan.settings.prior_only else model.density
-
-
-def obstacle(model: Model, plan: Plan) -> str | None:
-    """Why no accelerator can run this job, where that is known at submission."""
-    density = _density(model, plan)
+def too_long(density: Node) -> str | None:
+    """Why no accelerator's program has room for this density."""
     if (steps := steps_to_unroll(density)) > MOST_STEPS:
         return (
             f"its loops take {steps:,} operations one after another, and an accelerator's "
@@ -76,26 +64,3 @@ def obstacle(model: Model, plan: Plan) -> str | None:
             f"can factorise {_LARGEST_COVARIANCE}"
         )
     return None
-
-
-def worthwhile(model: Model, plan: Plan) -> list[str]:
-    """The kinds that should hold this job and repay their compile time, the best first."""
-    if obstacle(model, plan):
-        return []
-    settings, density = plan.settings, _density(model, plan)
-    if settings.fold:
-        density = fold(density, plan.limits)
-    rungs = _USUAL_RUNGS if settings.temperatures == "auto" else settings.temperatures
-    walkers = plan.ensembles * rungs * plan.walkers
-    # The density alone counts: the host draws the random numbers and judges the draws anyway.
-    step_seconds = walkers * work_of(density) / PER_SECOND
-    if step_seconds < 1e-3:  # a device's own overheads would eat the gain
-        return []
-    seconds = min(step_seconds * (settings.steps or _USUAL_STEPS), plan.max_seconds or float("inf"))
-    return [
-        kind.name
-        for kind in KINDS.values()
-        if kind.compile_seconds is not None
-        and seconds > _WORTH_OVER_COMPILE * kind.compile_seconds
-        and working_bytes(kind, density, walkers) < kind.memory
-    ]

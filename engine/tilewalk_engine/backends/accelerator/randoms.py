@@ -13,15 +13,14 @@ from llvmlite import ir
 
 from tilewalk_engine.backends.cpu import native
 from tilewalk_engine.backends.cpu.code import NOTHING, POINTER, WHOLE, Code, Value
-from tilewalk_engine.backends.cpu.driver import MOST_PARTNERS, OWN_UNIFORMS
 from tilewalk_engine.backends.cpu.kernel import aligned_zeros
+from tilewalk_engine.backends.cpu.machine import Machine
 from tilewalk_engine.backends.cpu.random_bits import threefry, to_uniform
 from tilewalk_engine.backends.cpu.target import Target
-from tilewalk_engine.backends.state_rows import DENSITY_ROWS
+from tilewalk_engine.backends.ensemble import Ensemble
+from tilewalk_engine.backends.move_steps import MOST_PARTNERS, OWN_UNIFORMS, Assignment, Proposal
 from tilewalk_engine.common import streams
 from tilewalk_engine.common.array_types import AnyArray, Array
-from tilewalk_engine.samplers.ensemble import Ensemble
-from tilewalk_engine.samplers.moves import MOVES
 
 
 @cache
@@ -42,11 +41,11 @@ def _library(target: Target, folder: Path | None) -> native.Library:
 
 class Randoms:
     def __init__(
-        self, seed: int, moves: Sequence[str], precision: str, target: Target, cache: Path | None
+        self, seed: int, proposals: Sequence[Proposal], precision: str, machine: Machine
     ) -> None:
-        self._seed, self._moves, self._precision = seed, moves, np.dtype(precision)
-        self._lanes = target.lanes()
-        address = _library(target, cache).address("fill")
+        self._seed, self._proposals, self._precision = seed, proposals, np.dtype(precision)
+        self._lanes = machine.target.lanes()
+        address = _library(machine.target, machine.cache).address("fill")
         self._fill = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)(address)
 
     def _uniforms(self, ensemble: Ensemble, steps: range, count: int) -> Array:
@@ -61,28 +60,23 @@ class Randoms:
         halves = table[:, :, :count, :walkers].reshape(rungs, len(steps), count, 2, -1)
         return halves.transpose(1, 3, 2, 0, 4)
 
-    def inputs(self, ensembles: Sequence[Ensemble], steps: range) -> dict[str, AnyArray]:
+    def inputs(self, assignments: Sequence[Assignment], steps: range) -> dict[str, AnyArray]:
         """The arguments of `tilewalk_ipu.step.Step.forward`, for each of `steps`."""
-        rungs, rows, walkers = ensembles[0].state.shape
-        count, half = (
-            max(MOVES[name].uniforms(rows - DENSITY_ROWS) for name in self._moves),
-            walkers // 2,
-        )
-        batch = (len(ensembles) * rungs, half)
+        rungs, _, walkers = assignments[0].ensemble.state.shape
+        count, half = max(proposal.uniforms for proposal in self._proposals), walkers // 2
+        batch = (len(assignments) * rungs, half)
         choices = np.empty((len(steps), batch[0], 1), self._precision)
         uniforms = np.empty((len(steps), 2, count, *batch), self._precision)
         partners = np.empty((len(steps), 2, MOST_PARTNERS, *batch), np.int32)
         thresholds = np.empty((len(steps), 2, OWN_UNIFORMS, *batch), self._precision)
         resting = np.add.outer(steps, np.arange(rungs)) % 2 == 1  # pairs take turns to swap
-        for place, ensemble in enumerate(ensembles):
+        for place, assignment in enumerate(assignments):
             groups = slice(place * rungs, (place + 1) * rungs)
-            drawn = self._uniforms(ensemble, steps, OWN_UNIFORMS + MOST_PARTNERS + count)
-            schedule = ensemble.schedule(
-                self._seed, streams.Purpose.SAMPLING, steps.start, len(steps)
-            )
-            for number, name in enumerate(ensemble.shares):
-                chosen, first = schedule == number, OWN_UNIFORMS + MOVES[name].partners
-                choices[chosen, groups] = self._moves.index(name)
+            drawn = self._uniforms(assignment.ensemble, steps, OWN_UNIFORMS + MOST_PARTNERS + count)
+            schedule = assignment.schedule[: len(steps)]
+            choices[:, groups] = schedule[:, None, None]
+            for number, proposal in enumerate(self._proposals):
+                chosen, first = schedule == number, OWN_UNIFORMS + proposal.partners
                 uniforms[chosen, :, :, groups] = drawn[chosen, :, first : first + count]
             logs = np.log(drawn[:, :, :OWN_UNIFORMS])
             logs[:, :, 1] = np.where(resting[:, None, :, None], np.inf, logs[:, :, 1])
@@ -99,9 +93,9 @@ class Randoms:
             "thresholds": thresholds,
         }
 
-    def standing_inputs(self, ensembles: Sequence[Ensemble]) -> dict[str, AnyArray]:
+    def standing_inputs(self, assignments: Sequence[Assignment]) -> dict[str, AnyArray]:
         """One step in which no walker moves, and each takes the device's own density."""
-        inputs = self.inputs(ensembles, range(1))
+        inputs = self.inputs(assignments, range(1))
         inputs["choices"][:] = -1
         inputs["thresholds"][:, :, 0], inputs["thresholds"][:, :, 1] = -np.inf, np.inf
         return inputs

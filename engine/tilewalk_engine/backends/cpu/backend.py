@@ -1,29 +1,34 @@
 """The CPU as a `Backend`: graphs become native code, with one walker in each SIMD lane."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
+from tilewalk_engine.backends.backend import Density
 from tilewalk_engine.backends.cpu.kernel import Kernel
-from tilewalk_engine.backends.cpu.target import Target
+from tilewalk_engine.backends.cpu.machine import Machine
+from tilewalk_engine.backends.cpu.stepper import CpuStepper
 from tilewalk_engine.backends.cpu.threads import run_all
+from tilewalk_engine.common.stopwatch import Stopwatch
 from tilewalk_engine.graph.node import Node
 
 
 class CpuBackend:
-    def __init__(self, target: Target, lanes: int, threads: int, cache: Path | None) -> None:
-        self.target, self.lanes, self.threads, self.cache = target, lanes, threads, cache
+    def __init__(self, machine: Machine, watch: Stopwatch) -> None:
+        self.machine, self.watch, self.threads = machine, watch, machine.threads
         self._kernels: dict[tuple[tuple[Node, ...], tuple[Node, ...], int], Kernel] = {}
 
     def compile(
         self, inputs: Sequence[Node], outputs: Sequence[Node], *, seldom: bool = False
     ) -> Kernel:
         """Each graph is compiled once, so a step loop shares its density with the search."""
-        lanes = self.target.lanes(1) if seldom else self.lanes
+        target, cache = self.machine.target, self.machine.cache
+        lanes = target.lanes(1) if seldom else self.machine.lanes
         if (key := (tuple(inputs), tuple(outputs), lanes)) not in self._kernels:
-            self._kernels[key] = Kernel(
-                inputs, outputs, target=self.target, lanes=lanes, cache=self.cache
-            )
+            self._kernels[key] = Kernel(inputs, outputs, target=target, lanes=lanes, cache=cache)
         return self._kernels[key]
 
     def run_all(self, calls: Sequence[Callable[[], None]]) -> None:
         run_all(calls, self.threads)
+
+    def move_stepper(self, density: Density, walkers: int, seed: int) -> CpuStepper:
+        kernel = self.compile([density.position], [density.parts])
+        return CpuStepper(kernel, density.work, walkers, seed, self.machine, self.watch)

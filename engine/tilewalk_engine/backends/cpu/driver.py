@@ -16,11 +16,10 @@ from tilewalk_engine.backends.cpu import native, routines, vector_maths
 from tilewalk_engine.backends.cpu.code import NOTHING, POINTER, REAL, WHOLE, Code, Value, Variable
 from tilewalk_engine.backends.cpu.random_bits import threefry, to_uniform
 from tilewalk_engine.backends.cpu.target import Target
+from tilewalk_engine.backends.move_steps import MOST_PARTNERS, OWN_UNIFORMS
 from tilewalk_engine.backends.state_rows import DENSITY_ROWS
 
 PRIOR, LIKELIHOOD, JACOBIAN = range(DENSITY_ROWS)  # counted from the end of the position
-MOST_PARTNERS = 2
-OWN_UNIFORMS = 2  # to accept a move and a swap; those for partners, and the move's, follow
 
 # The argument of `walk`. Arrays have a last axis of `width` walkers: two halves, padded to blocks.
 WALK_FIELDS = (
@@ -32,7 +31,7 @@ WALK_FIELDS = (
     "moves",  # (moves, 3): the function, and its numbers of partners and uniforms
     "move_tables",  # (rungs, moves)
     "schedule",  # (steps,): the move of each step
-    "heats",  # (rungs,): the power of the likelihood
+    "inverse_temperatures",  # (rungs,): the power of the likelihood
     "state",  # (rungs, rows, width)
     "trace",  # (records, rungs, rows, width)
     "tallies",  # (rungs, moves, dimensions + 1, width): squared jumps, then acceptances
@@ -226,17 +225,17 @@ class _Walk:
                 cleaned = (self._proposed(part) < math.inf).select(self._proposed(part), -math.inf)
                 self.proposed_density.at(part * code.lanes).store(cleaned)
 
-    def _heat(self, rung: Value) -> Value:
-        return self._pointer("heats").at(rung).load(REAL)
+    def _inverse_temperature(self, rung: Value) -> Value:
+        return self._pointer("inverse_temperatures").at(rung).load(REAL)
 
     def _accept(self, own: Value, rung: Value, tallies: Value) -> None:
-        code, heat = self.code, self._heat(rung)
+        code, beta = self.code, self._inverse_temperature(rung)
         prior, likelihood, jacobian = (
             self._proposed(part) - self._load(self._row(own, self.dimensions + part))
             for part in (PRIOR, LIKELIHOOD, JACOBIAN)
         )
-        heated = heat.equals(0).select(0, likelihood * heat)  # the prior goes where data forbids
-        gain = prior + heated + jacobian + self._load(self.log_factor)
+        tempered = beta.equals(0).select(0, likelihood * beta)  # the prior goes where data forbids
+        gain = prior + tempered + jacobian + self._load(self.log_factor)
         accepted = self._log(self._uniform(0)) < gain
         with code.repeat(self.rows) as row:
             old = self._load(self._row(own, row))
@@ -253,7 +252,7 @@ class _Walk:
             self._load(self._row(w, self.dimensions + LIKELIHOOD)) for w in (colder, hotter)
         )
         accepted = self._log(self._uniform(1)) < (hot - cold) * (
-            self._heat(rung - 1) - self._heat(rung)
+            self._inverse_temperature(rung - 1) - self._inverse_temperature(rung)
         )
         with self.code.repeat(self.rows) as row:
             cold, hot = self._load(self._row(colder, row)), self._load(self._row(hotter, row))

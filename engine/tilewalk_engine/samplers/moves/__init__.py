@@ -1,6 +1,8 @@
 """The moves. Each is defined once, as graph operations, so that every device gets it."""
 
-from tilewalk_engine.samplers.moves import de, fitted, stretch
+from tilewalk_engine.samplers.moves.de import DifferentialEvolution
+from tilewalk_engine.samplers.moves.fitted import Fitted
 from tilewalk_engine.samplers.moves.move import Move
+from tilewalk_engine.samplers.moves.stretch import Stretch
 
-MOVES: dict[str, Move] = {"stretch": stretch.MOVE, "de": de.MOVE, "fitted": fitted.MOVE}
+MOVES: dict[str, type[Move]] = {"stretch": Stretch, "de": DifferentialEvolution, "fitted": Fitted}

@@ -4,15 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tilewalk_engine.backends.ensemble import Ensemble
+from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.model.coordinates import unbounded
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.prior import improper_parameters
-from tilewalk_engine.samplers.ensemble import Ensemble
-
-_THINNEST = 1e-11  # of the widest direction; rounding takes over a few digits further on
-_FARTHEST = 1e100
-_WIDEST = 1e15
 
 
 def flat_coordinates(points: Array) -> list[int]:
@@ -22,7 +19,7 @@ def flat_coordinates(points: Array) -> list[int]:
     if not spans.all():
         return [int(spans.argmin())]
     _, widths, directions = np.linalg.svd(offsets / spans, full_matrices=False)
-    weights = np.linalg.norm(directions[widths < _THINNEST * widths[0]], axis=0)
+    weights = np.linalg.norm(directions[widths < policy.THINNEST * widths[0]], axis=0)
     return [int(coordinate) for coordinate in np.flatnonzero(weights > 0.01)]
 
 
@@ -44,7 +41,7 @@ def free_coordinates(model: Model, ensembles: Sequence[Ensemble]) -> list[int]:
         logarithms = np.where(plain, np.log(np.abs(points) + 1e-300), points)
         tenth = len(points) // 10
         low, high, highest = np.sort(logarithms, axis=0)[[tenth, -1 - tenth, -1]]
-        far = (highest > np.log(_FARTHEST)) | (high - low > np.log(_WIDEST))
+        far = (highest > np.log(policy.FARTHEST)) | (high - low > np.log(policy.WIDEST))
         if (far := far & improper).any():
             return [int(coordinate) for coordinate in np.flatnonzero(far)]
         if len(tied := flat_coordinates(points)) > 1 and improper[tied].any():
