@@ -55,23 +55,38 @@ def test_ranks_are_uniform_and_the_mcse_matches_the_scatter(simulate):
     assert np.all((ratios > 1 / 1.3) & (ratios < 1.3))
 
 
+SEEDS = 20
+# The table in docs/diagnostics.md: each target, and how many of the seeds converge on it.
 HARD = {
-    "centred schools": (targets.centred_schools, 0),
+    "centred schools": (targets.centred_schools, 20),
     "funnel": (targets.funnel, 0),
-    "banana": (targets.banana, 0),
-    "bent arm": (targets.bent_arm, 0),
-    "saturation": (targets.saturation, 0),
-    "100 dimensions": (lambda: targets.correlated(100), 0),
-    "50 dimensions": (lambda: targets.correlated(50), 18),
+    "banana": (targets.banana, 20),
+    "bent arm": (targets.bent_arm, 18),
+    "saturation": (targets.saturation, 20),
+    "100 dimensions": (lambda: targets.correlated(100), 20),
+    "50 dimensions": (lambda: targets.correlated(50), 20),
 }
 
 
+def least_converged(claimed):
+    """The fewest that are consistent with the table, where its count holds any failures.
+
+    Any change to the sampler redraws every chain, so the count is binomial. At the table's rate
+    of 18 in 20, fewer than 18 would come in one run of three, and fewer than 14 in one of 400.
+    A claim of none or all has no such scatter, and stands as it is.
+    """
+    return int(stats.binom.ppf(0.01, SEEDS, claimed / SEEDS))
+
+
 @pytest.mark.parametrize("name", HARD)
-def test_no_wrong_answer_is_marked_converged(name):
-    make, least_converged = HARD[name]
+def test_hard_targets_converge_as_claimed_and_never_wrongly(name):
+    make, claimed = HARD[name]
     text, data, exact = make()
-    results = (fit(text, data, seed=seed, max_seconds=30, threads=2) for seed in range(1, 21))
+    seeds = range(1, SEEDS + 1)
+    results = (fit(text, data, seed=seed, max_seconds=30, threads=2) for seed in seeds)
     worst = [errors(result, exact) for result in results if result.report.converged]
-    print(f"{name}: {len(worst)} of 20 converged, worst errors {np.max([(0, 0), *worst], axis=0)}")
+    print(
+        f"{name}: {len(worst)} of {SEEDS} converged, worst errors {np.max([(0, 0), *worst], axis=0)}"
+    )
     assert np.all(np.less(worst, 0.1))
-    assert len(worst) >= least_converged
+    assert len(worst) >= least_converged(claimed)
