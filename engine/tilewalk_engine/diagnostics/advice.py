@@ -6,21 +6,14 @@ import numpy as np
 
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.faults import Notice, listing
-from tilewalk_engine.diagnostics.checks import Shortfall
+from tilewalk_engine.diagnostics.precision import Shortfall
 from tilewalk_engine.diagnostics.series import Moments
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model.bad_density import describe_point
 from tilewalk_engine.model.model import Model
+from tilewalk_engine.model.prior import improper_parameters
 from tilewalk_engine.samplers.mode import Modes
 
-_FINDINGS = {
-    "ess": "`{name}` has an effective sample size of {found:,.0f}, and needs {wanted:,.0f}",
-    "sd": "the sd of `{name}` is uncertain by {found:.1%}, and must be within {wanted:.1%}",
-    "length": "it spans {found:.1f} autocorrelation times of `{name}`, and needs {wanted:.0f}",
-    "draws": "it has {found:.0f} stored draws, and the checks need {wanted:.0f}",
-    "rhat": "R-hat of `{name}` is {found:.3f}, and must be under {wanted}",
-    "tail": "a tail of `{name}` has an ESS of {found:,.0f}, and needs {wanted:,.0f}",
-}
 _ENDINGS = {
     "steps": "The job has not converged",
     "cancel": "The job was cancelled before it converged",
@@ -34,17 +27,16 @@ def _names(model: Model, coordinates: list[int]) -> str:
     return listing(f"`{model.value_names[coordinate]}`" for coordinate in coordinates)
 
 
-def not_converged(model: Model, ending: str, short: Shortfall, steps: int) -> Notice:
-    name = model.value_names[short.coordinate]
+def not_converged(ending: str, short: Shortfall, steps: int) -> Notice:
     if math.isfinite(short.factor):
-        finding = _FINDINGS[short.check].format(name=name, found=short.found, wanted=short.wanted)
+        finding = short.finding
         more = math.ceil(float(f"{steps * (1.25 * short.factor - 1):.2g}"))
         advice = (
             f"It needs about {more:,} more steps: extend it to {steps + more:,}, "
             "or run it again with as many."
         )
     else:
-        finding = f"there are too few distinct draws of `{name}` to judge"
+        finding = f"there are too few distinct draws of `{short.name}` to judge"
         advice = (
             "Extend it by many more steps."
             if ending != "hopeless"
@@ -169,19 +161,20 @@ ONE_ENSEMBLE = Notice(
     "With one ensemble, R-hat compares only the two halves of its run, which is a weaker check. "
     "A job with `ensembles: 4` gets a stronger one.",
 )
-THIN_LADDER = Notice(
-    "no_evidence",
-    "There is no evidence, since neighbouring rungs overlap too little to estimate it. "
-    "Raise `temperatures`, or run for longer.",
-)
 
 
-def improper_prior(names: list[str]) -> Notice:
-    return Notice(
-        "no_evidence",
-        f"There is no evidence, since the prior of {listing(f'`{name}`' for name in names)} is "
-        "improper, or not known to be proper. Give each a distribution, or two finite bounds.",
-    )
+def no_evidence(model: Model) -> Notice:
+    if names := improper_parameters(model):
+        cause = (
+            f"the prior of {listing(f'`{name}`' for name in names)} is improper, or not known to "
+            "be proper. Give each a distribution, or two finite bounds."
+        )
+    else:
+        cause = (
+            "neighbouring rungs overlap too little to estimate it. "
+            "Raise `temperatures`, or run for longer."
+        )
+    return Notice("no_evidence", f"There is no evidence, since {cause}")
 
 
 def moved_walkers(count: int) -> Notice:

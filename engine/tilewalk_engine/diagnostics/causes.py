@@ -6,7 +6,8 @@ from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import Shape
 from tilewalk_engine.common.chain import Chain
 from tilewalk_engine.common.faults import Notice
-from tilewalk_engine.diagnostics.checks import Shortfall
+from tilewalk_engine.diagnostics.observed import Observed
+from tilewalk_engine.diagnostics.precision import Shortfall
 from tilewalk_engine.diagnostics.ranks import for_each_value, normalised
 from tilewalk_engine.model.model import Model
 
@@ -32,15 +33,14 @@ def _funnel(model: Model, chain: Chain, shape: Shape) -> Notice | None:
     )
 
 
-def likely_cause(
-    model: Model, chain: Chain, shape: Shape, short: Shortfall, settled: bool
-) -> Notice:
-    if _is_hierarchical(model) and (funnel := _funnel(model, chain, shape)):
+def likely_cause(observed: Observed, short: Shortfall) -> Notice:
+    model = observed.model
+    if _is_hierarchical(model) and (funnel := _funnel(model, observed.chain, observed.shape)):
         return funnel
-    if not settled:
+    if observed.warmup_too_short:
         cause = "walkers that had not settled when `warmup` ended. Raise it, or leave it out."
-    elif short.check in ("sd", "tail"):
-        cause = f"a long tail in `{model.value_names[short.coordinate]}`. Give it a firmer prior."
+    elif short.criterion in ("sd", "tail"):
+        cause = f"a long tail in `{short.name}`. Give it a firmer prior."
     elif model.dimensions >= policy.MANY_DIMENSIONS:
         cause = (
             f"the {model.dimensions} dimensions, in which ensemble moves are slow. "

@@ -1,84 +1,93 @@
-"""The rule for `converged`."""
+"""The checks that a job must pass to have converged. Each has its finding and its advice."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.diagnostics.ranks import Ranks
-from tilewalk_engine.diagnostics.series import Moments
+from tilewalk_engine.common.faults import Notice
+from tilewalk_engine.diagnostics import advice
+from tilewalk_engine.diagnostics.causes import likely_cause
+from tilewalk_engine.diagnostics.observed import Observed
+from tilewalk_engine.diagnostics.precision import Shortfall, shortfall
+from tilewalk_engine.samplers.flatness import free_coordinates
 
-MAX_RHAT = 1.01
-_SD_ERROR = 0.02
-_TAIL_ESS = 2000
-# In a chain of fewer than ten autocorrelation times, that time itself is not known. Far from a
-# Gaussian it can keep growing for longer, so there the chain goes on while steps are cheap.
-_LEAST_TAUS, _SAFE_TAUS = 10, 100
-# Where a slow chain has a long tail, the part not visited yet is missing from the sd and from its
-# error alike. With 2%, the widths of a banana were up to 9% too small when the job stopped.
-_SLOW_TAU, _LONG_TAIL_KURTOSIS, _LONG_TAIL_SD_ERROR = 20, 5, 0.008
-LEAST_DRAWS = 32
-LEAST_ENTRIES = 20
+Finding = TypeVar("Finding")
 
 
-@dataclass
-class Shortfall:
-    """The check that is furthest from passing."""
-
-    factor: float  # about how many times longer the chain must be; it passes at 1 or less
-    check: str
-    coordinate: int
-    found: float
-    wanted: float
-
-
-def by_quantiles(heavy: AnyArray, moments: Moments, ranks: Ranks) -> AnyArray:
-    """Marks the parameters with no variance, where the draws show it too."""
-    _, low, _, high, _ = ranks.quantiles[:, : len(heavy)]
-    return np.asarray(heavy & ~(moments.sd[: len(heavy)] < 0.6 * (high - low)))
+@dataclass(frozen=True)
+class Check(Generic[Finding]):
+    name: str
+    find: Callable[[Observed], Finding | None]  # None if it passes
+    advise: Callable[[Observed, Finding, str], list[Notice]]  # given how the job ended
+    # Where more steps can mend it: about how many times longer the chain must be.
+    factor: Callable[[Finding], float] | None = None
+    fatal: bool = False  # it ends the job at once, and nothing else is worth saying
 
 
-def shortfall(
-    heavy: AnyArray,
-    moments: Moments,
-    ranks: Ranks | None,
-    *,
-    target_ess: float,
-    draws: int,
-    thin: int,
-    spare_steps: int,
-    walkers: int,
-) -> Shortfall:
-    """`walkers` counts all ensembles. Without `ranks`, only the cheap checks are made."""
-    own = slice(len(heavy))
-    ease = min(1, target_ess / policy.DEFAULT_TARGET_ESS)
-    exempt = heavy if ranks is None else by_quantiles(heavy, moments, ranks)
-    ess = np.where(exempt, np.inf if ranks is None else ranks.bulk_ess[own], moments.ess[own])
-    sd_error = np.where(exempt, 0, moments.sd_error[own])
-    most_error = np.full(len(heavy), _SD_ERROR / ease**0.5)
-    tau = thin * draws * walkers / ess
-    least_taus = np.clip(ease * spare_steps / tau, _LEAST_TAUS, max(_LEAST_TAUS, ease * _SAFE_TAUS))
-    checks: list[tuple[str, Any, Any, Any]] = []  # name, found, wanted, factor
-    if ranks is not None:
-        risky = (tau > _SLOW_TAU) & (ranks.kurtosis[own] > _LONG_TAIL_KURTOSIS)
-        most_error[risky] *= _LONG_TAIL_SD_ERROR / _SD_ERROR
-        rhat, tail_ess, least = ranks.rhat[own], ranks.tail_ess[own], _TAIL_ESS * ease
-        checks.append(("rhat", rhat, MAX_RHAT, (rhat - 1) / (MAX_RHAT - 1)))
-        checks.append(("tail", tail_ess, least, least / tail_ess))
-    checks += [
-        ("ess", ess, target_ess, target_ess / ess),
-        ("sd", sd_error, most_error, (sd_error / most_error) ** 2),
-        ("length", ess / walkers, least_taus, least_taus * walkers / ess),
-        ("draws", [draws], LEAST_DRAWS, LEAST_DRAWS / draws),
-    ]
-    worst = []
-    for name, *columns in checks:
-        found, wanted, factors = np.broadcast_arrays(*columns)
-        factors = np.where(np.isnan(factors), np.inf, factors)  # what is not known has not passed
-        place = int(factors.argmax())
-        worst.append(
-            Shortfall(float(factors[place]), name, place, float(found[place]), float(wanted[place]))
-        )
-    return max(worst, key=lambda one: one.factor)
+def _on_a_bound(observed: Observed) -> list[int] | None:
+    """The parameters with a notable share of their draws in a fixed bound's last digits."""
+    found = []
+    for p in observed.model.parameters:
+        for bound, extreme in zip((p.low, p.high), observed.ranks.extremes, strict=True):
+            if bound.value is not None and not p.transform.periodic:
+                edge = np.broadcast_to(bound.value, p.shape).ravel()
+                near = np.maximum(
+                    policy.LAST_ULPS * np.abs(np.spacing(edge)), policy.NEAR_UNDERFLOW
+                )
+                on_it = np.abs(extreme[p.columns] - edge) < near
+                found += (p.columns.start + np.flatnonzero(on_it)).tolist()
+    return sorted(set(found)) or None
+
+
+def _too_few_entries(observed: Observed) -> AnyArray | None:
+    crossings = observed.record.crossings
+    return crossings.entries if crossings and _entries_factor(crossings.entries) > 1 else None
+
+
+def _entries_factor(entries: AnyArray) -> float:
+    """Every ensemble must enter every real mode."""
+    overall = policy.LEAST_ENTRIES / max(entries.sum(axis=0).min(), 1e-3)
+    return float(overall if entries.all() else max(overall, 2))
+
+
+def _separate_modes(observed: Observed, entries: AnyArray, ending: str) -> list[Notice]:
+    missed = int(entries.min(axis=0).argmin())
+    return [advice.separate_modes(observed.model, observed.modes, missed, observed.tempered)]
+
+
+def _not_converged(observed: Observed, short: Shortfall, ending: str) -> list[Notice]:
+    found = [advice.not_converged(ending, short, observed.record.steps)]
+    gave_up = ending in ("hopeless", "time", "storage")
+    if gave_up and policy.FAR_FROM_CONVERGED < short.factor < math.inf:
+        found.append(likely_cause(observed, short))
+    return found
+
+
+# Only the first that fails gives its advice, so a cause comes before its symptoms.
+CHECKS: list[Check[Any]] = [
+    Check(
+        "free_direction",
+        lambda observed: free_coordinates(observed.model, observed.ensembles) or None,
+        lambda observed, coordinates, _: [advice.free_direction(observed.model, coordinates)],
+        fatal=True,
+    ),
+    Check(
+        "lost_mass",
+        _on_a_bound,
+        lambda observed, columns, _: [advice.lost_mass(observed.model, columns)],
+    ),
+    Check("separate_modes", _too_few_entries, _separate_modes, factor=_entries_factor),
+    Check(
+        "unfound_modes",
+        lambda observed: (
+            observed.modes if observed.search_incomplete and not observed.tempered else None
+        ),
+        lambda observed, modes, _: [advice.unfound_modes(modes)],
+    ),
+    Check("not_converged", shortfall, _not_converged, factor=lambda short: short.factor),
+]

@@ -13,12 +13,12 @@ from tilewalk_engine.common.chain import Chain
 from tilewalk_engine.common.stopwatch import Stopwatch
 from tilewalk_engine.diagnostics.crossings import Crossings
 from tilewalk_engine.diagnostics.evidence import Evidence
+from tilewalk_engine.diagnostics.record import Record
 from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.model.bad_density import infinite_density
 from tilewalk_engine.run import ladder, start
 from tilewalk_engine.run.exploration import Exploration, Explorer
 from tilewalk_engine.run.plan import Plan
-from tilewalk_engine.run.record import Record
 from tilewalk_engine.run.rescue import strays
 from tilewalk_engine.run.state import Sampling, State, WarmingUp
 from tilewalk_engine.samplers.posterior import Posterior

@@ -5,23 +5,22 @@ from typing import Any
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.stopwatch import Stopwatch
 from tilewalk_engine.diagnostics import advice
+from tilewalk_engine.diagnostics.summary import number, summary
+from tilewalk_engine.diagnostics.verdict import Verdict
 from tilewalk_engine.model.bad_density import nan_warning
 from tilewalk_engine.model.model import Model
-from tilewalk_engine.run.assessment import Assessment, number
 from tilewalk_engine.run.plan import Plan
 from tilewalk_engine.run.report import Report
 from tilewalk_engine.run.state import Sampling, State
 
 
 def make_report(
-    model: Model, plan: Plan, state: State, assessment: Assessment | None, watch: Stopwatch
+    model: Model, plan: Plan, state: State, verdict: Verdict | None, watch: Stopwatch
 ) -> Report:
     warnings, converged = list(model.warnings), None
     if state.ending:
-        converged = assessment is not None and assessment.converged
-        warnings += (
-            assessment.warnings(state.ending) if assessment else [advice.no_draws(state.ending)]
-        )
+        converged = verdict is not None and verdict.converged
+        warnings += verdict.warnings(state.ending) if verdict else [advice.no_draws(state.ending)]
     if converged and state.ending in ("time", "storage"):
         warnings.append(advice.cut_short(state.ending, plan.settings.steps))
     if state.nan_point is not None:
@@ -30,9 +29,9 @@ def make_report(
         warnings.append(advice.moved_walkers(state.moved_walkers))
     if state.device.left:
         warnings.append(state.device.left)
-    summary = assessment.summary(final=bool(state.ending)) if assessment else None
-    if summary and not plan.settings.evidence:
-        summary["log_evidence"] = None
+    table = summary(verdict.observed, final=bool(state.ending)) if verdict else None
+    if table and not plan.settings.evidence:
+        table["log_evidence"] = None
         warnings = [warning for warning in warnings if warning.code != "no_evidence"]
     return Report(
         finished=bool(state.ending),
@@ -50,7 +49,7 @@ def make_report(
             "density_error": state.device.density_error,
         },
         timings=dict(state.timings),
-        summary=summary,
+        summary=table,
     )
 
 

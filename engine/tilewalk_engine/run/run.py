@@ -21,9 +21,10 @@ from tilewalk_engine.backends.state_rows import DENSITY, POSITION
 from tilewalk_engine.common.chain import Chain
 from tilewalk_engine.common.linear_algebra import use_one_thread
 from tilewalk_engine.common.stopwatch import Stopwatch
+from tilewalk_engine.diagnostics.observed import Observed
+from tilewalk_engine.diagnostics.verdict import Verdict
 from tilewalk_engine.graph.folding.rewrite import fold
 from tilewalk_engine.model.model import Model
-from tilewalk_engine.run.assessment import Assessment
 from tilewalk_engine.run.checkpoint import decode, encode
 from tilewalk_engine.run.phases import Phases
 from tilewalk_engine.run.plan import Plan
@@ -66,7 +67,7 @@ class Run:
         self._state = state = decode(checkpoint) if checkpoint else State()
         self._watch = Stopwatch(state.timings)
         self._interrupted: Callable[[], bool] = lambda: False
-        self._assessment: Assessment | None = None
+        self._verdict: Verdict | None = None  # on the draws so far
         if extension > state.extension:
             state.extension, state.ending = extension, None
             state.stopping = Stopping(self._watch.total(), len(chain))
@@ -107,7 +108,7 @@ class Run:
 
     def report(self) -> Report:
         with np.errstate(all="ignore"), self._watch.timing("diagnose"):
-            return make_report(self._model, self._plan, self._state, self._assess(), self._watch)
+            return make_report(self._model, self._plan, self._state, self._judge(), self._watch)
 
     @cached_property
     def _phases(self) -> Phases:
@@ -170,39 +171,44 @@ class Run:
         goal = plan.settings.steps or next_check(record.draws) * record.thin
         room = plan.limits.max_stored_bytes // plan.draw_bytes * record.thin
         if record.steps < min(goal, room):
+            self._verdict = None
             self._phases.sample(phase, min(goal, room))
         if record.steps >= goal and plan.settings.steps:
             state.ending = "steps"
         elif record.steps >= goal:
             with self._watch.timing("diagnose"):
-                self._check()
+                self._check(record.draws)
         if record.steps >= room:
             state.ending = state.ending or "storage"
 
-    def _assess(self) -> Assessment | None:
-        phase = self._state.phase
-        draws = phase.record.draws if isinstance(phase, Sampling) else 0
-        if draws and (not self._assessment or self._assessment.draws != draws):
-            self._assessment = Assessment(
-                self._model, self._plan, self._state, self._chain, self._threads
+    def _judge(self) -> Verdict | None:
+        phase, search, settings = self._state.phase, self._state.search, self._plan.settings
+        if isinstance(phase, Sampling) and phase.record.draws and not self._verdict:
+            observed = Observed(
+                self._model,
+                self._chain,
+                phase.record,
+                phase.ensembles,
+                search.modes,
+                search_incomplete=search.incomplete,
+                warmup_too_short=settings.warmup is not None and not phase.sampler.mixing.settled,
+                target_ess=settings.target_ess,
+                threads=self._threads,
             )
-        return self._assessment
+            self._verdict = Verdict(observed)
+        return self._verdict
 
-    def _check(self) -> None:
-        state, plan, now = self._state, self._plan, self._assess()
-        assert now is not None
-        state.stopping.draws_needed = now.draws * now.factor
-        if now.converged:
+    def _check(self, draws: int) -> None:
+        state, plan, verdict = self._state, self._plan, self._judge()
+        assert verdict is not None
+        state.stopping.draws_needed = draws * verdict.factor
+        if verdict.converged:
             state.ending = "converged"
-        elif (
-            now.free_coordinates
-            or now.factor <= 1  # what is left, more steps cannot mend
-            or state.stopping.is_hopeless(
-                now.draws,
-                plan.settings.target_ess / (plan.ensembles * plan.walkers),
-                state.timings["sampling"] / now.draws,
-                self._seconds_used(),
-                plan.max_seconds or math.inf,
-            )
+        elif not verdict.steps_can_help or state.stopping.is_hopeless(
+            draws,
+            plan.settings.target_ess / (plan.ensembles * plan.walkers),
+            state.timings["sampling"] / draws,
+            self._seconds_used(),
+            plan.max_seconds or math.inf,
         ):
             state.ending = "hopeless"

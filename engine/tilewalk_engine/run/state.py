@@ -8,8 +8,8 @@ from pydantic import ConfigDict, Discriminator
 from tilewalk_engine.backends.accelerator.device_state import DeviceState
 from tilewalk_engine.backends.ensemble import Ensemble
 from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.diagnostics.record import Record
 from tilewalk_engine.run.exploration import Exploration
-from tilewalk_engine.run.record import Record
 from tilewalk_engine.run.stopping import Ending, Stopping
 from tilewalk_engine.samplers.table import AnyState
 from tilewalk_engine.search.rounds import Search

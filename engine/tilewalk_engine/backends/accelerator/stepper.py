@@ -93,9 +93,10 @@ class DeviceStepper:
                 (len(states[place]), len(proposals), self._density.position.size + 1)
             )
             np.add.at(tallies[:, :, -1].T, assignment.schedule, found["accepted"][:, place])
-            counts = len(steps) * states[place, :, 0].size, float(tallies[0, :, -1].sum())
+            evaluations = len(steps) * states[place, :, 0].size
+            accepted = float(tallies[0, :, -1].sum())
             trace = to_host(found["trace"][:, place])
-            results.append((Walk(trace, *counts, *faults[place]), tallies))
+            results.append((Walk(trace, evaluations, accepted, *faults[place]), tallies))
         return results
 
     def _shares(self, ensembles: int) -> list[slice]:

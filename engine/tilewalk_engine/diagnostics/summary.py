@@ -1,0 +1,58 @@
+"""The table of results, as the summary route gives it."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tilewalk_engine.common import policy
+from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.diagnostics.observed import Observed
+from tilewalk_engine.diagnostics.ranks import QUANTILES, exact_quantiles
+
+
+def number(value: Any) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def _tau(observed: Observed, ess: Array) -> Array:
+    record = observed.record
+    tau = record.thin * record.draws * observed.walkers / ess
+    if not record.unthinned:
+        return tau
+    steps = record.unthinned.count
+    fine = steps * observed.walkers / record.unthinned.moments().ess
+    sound = (fine * policy.TAUS_TO_MEASURE_ONE < steps) | (steps == record.steps)
+    return np.where(sound & (tau < policy.RESOLVED_TAU * record.thin), np.minimum(tau, fine), tau)
+
+
+def summary(observed: Observed, final: bool) -> dict[str, Any]:
+    model, record, moments = observed.model, observed.record, observed.moments
+    ranks = observed.ranks if final else observed.ranks_of(policy.GLIMPSED_SAMPLES)
+    quantiles = ranks.quantiles
+    if final and record.draws * observed.walkers > policy.RANKED_SAMPLES:
+        values = model.values.size
+        quantiles = exact_quantiles(observed.chain, observed.shape, values, observed.threads)
+    ess = moments.ess.copy()
+    heavy = np.flatnonzero(observed.without_variance(ranks))
+    ess[heavy] = ranks.bulk_ess[heavy]
+    columns = {
+        "mean": moments.mean,
+        "sd": moments.sd,
+        "mcse": moments.mcse,
+        **dict(zip(QUANTILES, quantiles, strict=True)),
+        "ess": ess,
+        "rhat": ranks.rhat,
+        "tau": _tau(observed, ess),
+    }
+    evidence = observed.log_evidence
+    assert record.best is not None
+    return {
+        "parameters": {
+            name: {key: number(column[place]) for key, column in columns.items()}
+            | ({} if (label := model.value_labels[place]) is None else {"label": label})
+            for place, name in enumerate(model.value_names)
+        },
+        "best": dict(zip(model.value_names, map(number, record.best), strict=False)),
+        "log_evidence": {"value": evidence[0], "error": evidence[1]} if evidence else None,
+    }
