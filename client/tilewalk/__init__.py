@@ -6,8 +6,8 @@ import typing as _typing
 if _typing.TYPE_CHECKING:
     from tilewalk.client import Client
     from tilewalk.ensemble.sampler import EnsembleSampler
-    from tilewalk.errors import Error, JobFailed, Refused, TilewalkWarning
-    from tilewalk.job import Job
+    from tilewalk.errors import Error, Refused, TilewalkWarning
+    from tilewalk.job import Job, JobFailed
     from tilewalk.result import Result
     from tilewalk.tracing.tracer import trace
 
@@ -29,7 +29,7 @@ _MODULES = {
     "EnsembleSampler": "ensemble.sampler",
     "Error": "errors",
     "Job": "job",
-    "JobFailed": "errors",
+    "JobFailed": "job",
     "Refused": "errors",
     "Result": "result",
     "TilewalkWarning": "errors",

@@ -4,12 +4,9 @@ import inspect
 import re
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.cells import cell_len
-
-if TYPE_CHECKING:
-    from tilewalk.job import Job
 
 Json = dict[str, Any]
 
@@ -43,19 +40,6 @@ class Refused(Error):
             else:
                 lines.append(problem["msg"])
         return "\n".join(lines)
-
-
-class JobFailed(Error):
-    """A job ended with no result. It is in `job`."""
-
-    __module__ = "tilewalk"
-
-    def __init__(self, message: str, job: "Job | None" = None) -> None:
-        super().__init__(message)
-        self.job = job
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self.args  # a connection cannot leave its process
 
 
 class Busy(Error):

@@ -6,12 +6,25 @@ import weakref
 from typing import Any, Self
 
 from tilewalk.connection import ACTIVE, Connection, job_path
-from tilewalk.errors import JobFailed, Json, warn
+from tilewalk.errors import Error, Json, warn
 from tilewalk.progress import REFRESH_SECONDS, progress_bar
-from tilewalk.result import Result, download_chain
+from tilewalk.result import Array, Result, download_chain
 from tilewalk.tracing.traced import Traced
 
 _LONG_POLL_SECONDS = 30.0  # below the time-outs that proxies come with
+
+
+class JobFailed(Error):
+    """A job ended with no result. It is in `job`."""
+
+    __module__ = "tilewalk"
+
+    def __init__(self, message: str, job: "Job | None" = None) -> None:
+        super().__init__(message)
+        self.job = job
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.args  # a connection cannot leave its process
 
 
 class Job:
@@ -102,11 +115,19 @@ class Job:
                 while poll(REFRESH_SECONDS if bar.is_visible else _LONG_POLL_SECONDS):
                     bar.show_job(self._info)
 
+    def _check_draws(self, traced: Traced, draws: Array, log_prob: Array) -> None:
+        if mismatch := traced._mismatch_at_draws(draws, log_prob, self._info):
+            raise JobFailed(
+                f"The draws are not from the function's posterior: {mismatch}. Trace it again "
+                "with that point as `p0` to look for the cause.",
+                self,
+            )
+
     def _result(self) -> Result:
         stored = self._info["progress"]["steps"] // (self._info["sampler"]["thin"] or 1)
         if self._traced and stored:
             some = download_chain(self._connection, self.id, thin=max(1, stored // 8))
-            self._traced._check_draws(*some, self._info)
+            self._check_draws(self._traced, *some)
         summary = self._connection.json("GET", job_path(self.id, "summary"))
         result = Result(self._connection, self._info, summary)
         self._results.add(result)

@@ -16,13 +16,13 @@ from tilewalk_jobs import quotas, shares
 from tilewalk_jobs.accounts import ANYONE, Caller, find
 from tilewalk_jobs.chains import StoredChain
 from tilewalk_jobs.database import Database, now
-from tilewalk_jobs.datasets.library import Library
 from tilewalk_jobs.devices import offered_kinds
 from tilewalk_jobs.errors import Conflict
 from tilewalk_jobs.extensions import amendments_for
 from tilewalk_jobs.housekeeping import removed_on_failure
 from tilewalk_jobs.installation import VERSION
 from tilewalk_jobs.leases import committed_segments
+from tilewalk_jobs.library import Library
 from tilewalk_jobs.placement import choose_kind
 from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.spec import Extension, JobSpec

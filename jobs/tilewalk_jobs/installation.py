@@ -7,9 +7,10 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from tilewalk_jobs.database import Database
+from tilewalk_jobs.disk import MARKER
 from tilewalk_jobs.errors import SetupError
 from tilewalk_jobs.settings import Settings
-from tilewalk_jobs.store import MARKER, open_store
+from tilewalk_jobs.store import open_store
 from tilewalk_jobs.tables import Installation
 
 VERSION = version("tilewalk")

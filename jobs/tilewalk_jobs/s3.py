@@ -16,8 +16,8 @@ from typing import BinaryIO, cast
 import obstore.store
 from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
 
+from tilewalk_jobs.disk import DiskStore
 from tilewalk_jobs.errors import SetupError
-from tilewalk_jobs.store import DiskStore
 
 _IN_USE_SECONDS = 10  # a copy used since then may be about to be opened
 _UNUSED_SECONDS = 3600

@@ -13,12 +13,13 @@ from sqlalchemy import update
 from tilewalk_jobs.accounts import has_users
 from tilewalk_jobs.backup import back_up, restore
 from tilewalk_jobs.database import Database
+from tilewalk_jobs.disk import MARKER
 from tilewalk_jobs.errors import NotFound, SetupError
 from tilewalk_jobs.housekeeping import Housekeeper
 from tilewalk_jobs.installation import join
 from tilewalk_jobs.quotas import usage_of
 from tilewalk_jobs.settings import Settings, load_settings
-from tilewalk_jobs.store import MARKER, JobFolder
+from tilewalk_jobs.store import JobFolder
 from tilewalk_jobs.tables import Job
 from tilewalk_jobs.users import Accounts
 

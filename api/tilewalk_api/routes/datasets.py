@@ -17,7 +17,7 @@ from tilewalk_engine.common.faults import Fault, Notice
 from tilewalk_jobs.accounts import Caller
 from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.datasets.archive import as_cells
-from tilewalk_jobs.datasets.library import key_digest
+from tilewalk_jobs.library import key_digest
 from tilewalk_jobs.tables import Dataset
 
 from tilewalk_api.access import CallerDependency, rows_in_path

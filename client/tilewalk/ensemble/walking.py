@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from tilewalk.client import Client
-from tilewalk.errors import Error, JobFailed, warn
-from tilewalk.job import Job
+from tilewalk.errors import Error, warn
+from tilewalk.job import Job, JobFailed
 from tilewalk.result import download_chain
 from tilewalk.tracing.graph import Array
 from tilewalk.tracing.original import Original
@@ -88,7 +88,7 @@ class Walk:
         interruption = self._wait(leg.job, progress)
         chain, log_prob = download_chain(leg.job._connection, leg.job.id, discard=leg.stored)
         if len(chain):
-            self._traced._check_draws(chain, log_prob, leg.job.info)
+            leg.job._check_draws(self._traced, chain, log_prob)
         if len(chain) < draws and not interruption:
             message = f"Job {leg.job.id} ended after {len(chain):,} of {draws:,} steps."
             raise JobFailed(message, leg.job)

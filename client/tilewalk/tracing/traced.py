@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tilewalk.errors import JobFailed, Json, warn
-from tilewalk.tracing.checking import Reference
+from tilewalk.errors import Json, warn
+from tilewalk.tracing.checking import Mismatch, Reference
 from tilewalk.tracing.errors import refusal
 from tilewalk.tracing.graph import Array
 
@@ -77,7 +77,7 @@ class Traced:
                 self._reference.original.place,
             )
 
-    def _check_draws(self, draws: Array, log_prob: Array, job: Json) -> None:
+    def _mismatch_at_draws(self, draws: Array, log_prob: Array, job: Json) -> Mismatch | None:
         """Compare the sampler's own log densities, at a sample of its draws."""
         earlier = self._reference
         picks = np.random.default_rng(0).choice(log_prob.size, min(log_prob.size, _CHECKED_DRAWS))
@@ -89,11 +89,7 @@ class Traced:
         mismatch = later.mismatch((at[bytes(point)] for point in later.points), slack)
         if (mismatch or later.errors) and not earlier.still_holds():
             warn("The function or its data changed after tracing, so the draws were not checked.")
-            return
+            return None
         if later.errors:
             warn("The function raises an error at draws of the traced model. Check its bounds.")
-        if mismatch:
-            raise JobFailed(
-                f"The draws are not from the function's posterior: {mismatch}. Trace it again "
-                "with that point as `p0` to look for the cause."
-            )
+        return mismatch

@@ -1,1 +1,1 @@
-"""Uploaded data: its stored form, its rows in the database, and how it joins a job."""
+"""Uploaded data: its stored form, and how it joins a job."""
