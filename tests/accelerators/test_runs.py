@@ -10,6 +10,7 @@ from tilewalk_engine.backends.accelerator.trouble import Unsuitable
 from tilewalk_engine.common.faults import RunFailure
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph import numpy_reader
+from tilewalk_engine.run.checkpoint import decode
 from tilewalk_engine.run.devices import worthwhile
 from tilewalk_engine.run.run import Run
 
@@ -18,6 +19,7 @@ from tests.accelerators.comparing import DATA, MODEL, TOO_COARSE
 from tests.accelerators.pythons import KERNEL_PYTHON
 from tests.engine import targets
 from tests.engine.fitting import MemoryChain, errors, finish, prepare
+from tests.engine.sampling.test_checkpoints import PLAIN_JOB, RELEASED, at_moment
 
 
 def fit(link, text, data=None, limits=None, **sampler):
@@ -77,6 +79,19 @@ def test_slices_restarts_and_extensions_do_not_change_the_bytes(link):
         run = finish(model, plan, chain, checkpoint=checkpoint, extension=extension, link=link).run
         checkpoint = run.checkpoint()
     assert chain.draws.tobytes() == whole.chain.draws.tobytes()
+
+
+@pytest.mark.parametrize("version", RELEASED)
+def test_a_job_that_an_earlier_release_ran_on_a_device_goes_on_there(link, version):
+    text, data, exact = targets.line()
+    checkpoint, chain = at_moment(version, "on_a_device")
+    job = prepare(text, data, **PLAIN_JOB, steps=1000)
+    result = finish(*job, chain, checkpoint=checkpoint, extension=1, link=link)
+    origins = [
+        decode(c).device.standardisation.origin for c in (checkpoint, result.run.checkpoint())
+    ]
+    np.testing.assert_array_equal(*origins)
+    assert max(errors(result, exact)) < 0.1
 
 
 def test_nan_proposals_are_counted_as_on_the_cpu(link):

@@ -85,8 +85,7 @@ def test_hard_targets_converge_as_claimed_and_never_wrongly(name):
     seeds = range(1, SEEDS + 1)
     results = (fit(text, data, seed=seed, max_seconds=30, threads=2) for seed in seeds)
     worst = [errors(result, exact) for result in results if result.report.converged]
-    print(
-        f"{name}: {len(worst)} of {SEEDS} converged, worst errors {np.max([(0, 0), *worst], axis=0)}"
-    )
+    largest = np.max([(0, 0), *worst], axis=0)
+    print(f"{name}: {len(worst)} of {SEEDS} converged, worst errors {largest}")
     assert np.all(np.less(worst, 0.1))
     assert len(worst) >= least_converged(claimed)
