@@ -21,6 +21,9 @@ WALKERS_PER_DIMENSION = 3  # each half must span the space, with some to spare
 
 START_TRIES = 200  # redraws of a walker that has no density, by when they have shrunk to nothing
 START_TRIES_AT_FULL_WIDTH = 12  # enough beside a wall, so that only a thin support shrinks them
+# A Gaussian's draws lie d / 2 below its peak, give or take 0.7 times the root of d. A walker is in
+# its mode down to so many roots further, plus a margin for skew.
+DEPTH_SPREAD, DEPTH_MARGIN = 4, 10
 COMPLETION_CANDIDATES, COMPLETION_CLIMBERS = 1024, 8  # for a partial `init`: a small search
 
 # --- Tempering ---
@@ -74,6 +77,7 @@ EXPLORING_STEPS, EXPLORING_SECONDS = 4_080, 0.25
 ARMS_STEP: float = 496  # by then the fit covers the core, and what it misses is an arm. Off: inf.
 RESCUE_STRAYS = True  # one walker stuck in a light mode spoils every sd. Off: False.
 RESCUE_CLIMBERS = 6  # strays share few modes, and the next window takes any that are left
+HOPELESS_DEPTHS = 20  # a stray so many times deeper than any draw is moved, in a mode or not
 NEGLIGIBLE_SHARE = 1e-3  # of the mass, with room for the error of its estimate
 
 # --- Sampling ---

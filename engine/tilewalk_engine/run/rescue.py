@@ -52,7 +52,8 @@ def rescue(
         inside = mode.holds(points)
         if share < policy.NEGLIGIBLE_SHARE and inside.any() and is_a_trap(posterior, modes, mode):
             stuck |= inside
-    lowest = min(mode.log_density for mode in modes.real) - 20 * depth(points.shape[1])
+    reach = policy.HOPELESS_DEPTHS * depth(points.shape[1])
+    lowest = min(mode.log_density for mode in modes.real) - reach
     stuck[suspects] |= posterior.log_density(points[suspects]) < lowest
     stuck &= suspects & strays(ensembles, modes)
     moves = [

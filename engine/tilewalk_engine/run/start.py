@@ -96,7 +96,7 @@ def draw_in_modes(
 
 def depth(dimensions: int) -> float:
     """How far below its peak a walker of a roughly Gaussian mode can plausibly be."""
-    return dimensions / 2 + 4 * math.sqrt(dimensions) + 10
+    return dimensions / 2 + policy.DEPTH_SPREAD * math.sqrt(dimensions) + policy.DEPTH_MARGIN
 
 
 def _draw_round(
