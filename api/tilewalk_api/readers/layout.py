@@ -1,4 +1,7 @@
-"""Finds a table's header and its first row of data, from the rows at the top of a file."""
+"""Finds a table's header and its first row of data, from the rows at the top of a file.
+
+The sniffers of `csv` and DuckDB miss a header that has a title above it or units below it.
+"""
 
 import re
 from collections import Counter

@@ -1,4 +1,9 @@
-"""CSV, TSV and tables set out with spaces."""
+"""CSV, TSV and tables set out with spaces.
+
+`csv` reads quotes and polars reads cells, but the separator is chosen here, by the numbers that it
+gives. The sniffers of `csv`, CleverCSV and DuckDB go by the rows' shape: each fails on some tables
+with decimal commas, and accepts some whose rows do not fit their header.
+"""
 
 import csv
 import io
