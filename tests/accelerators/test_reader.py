@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 from tilewalk_engine.backends.accelerator.plain import describe
-from tilewalk_engine.graph import numpy_reader, primitives
+from tilewalk_engine.graph import numpy_reader
+from tilewalk_engine.graph import operation as primitives
 from tilewalk_engine.graph.node import in_order
 
 from tests.accelerators.expressions import EXPRESSIONS, model_of_all, positions

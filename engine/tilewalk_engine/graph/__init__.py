@@ -1,1 +1,8 @@
-"""The array graph that a model compiles to, and that every device reads."""
+"""A model's computation as a graph of array operations, and the passes that transform it."""
+
+# Nodes look their operations up by name, so the tables are filled before any can be made. The
+# element-wise primitives come first, since composite operations are made of them.
+from tilewalk_engine.graph.operations import elementwise  # noqa: F401
+
+# isort: split
+from tilewalk_engine.graph.operations import cholesky, fraction, structural  # noqa: F401

@@ -36,7 +36,7 @@ def filled(shape: Shape, number: float) -> Node:
 
 
 def reshape(x: Node, shape: Shape) -> Node:
-    return x if shape == x.shape else make("reshape", (x,), shape, shape, x.boolean)
+    return x if shape == x.shape else make("reshape", x, detail=shape)
 
 
 def flatten(x: Node) -> Node:
@@ -47,7 +47,7 @@ def take(x: Node, flat_index: AnyArray, key: Hashable = None) -> Node:
     """Pick elements by their places in the flattened array. Takes with one `key` are shared."""
     reserve(flat_index.size)
     places = constant(flat_index.astype(np.int64), None if key is None else ("take", x, key))
-    return make("take", (x, places), places.shape, None, x.boolean)
+    return make("take", x, places)
 
 
 def _places(x: Node) -> AnyArray:
@@ -86,10 +86,18 @@ def replaced(x: Node, places: Node, value: Node) -> Node:
     if not places.size:
         return x
     if places.value is None or x.recurs:
-        return make("put", (x, places, value), x.shape, None, x.boolean)
+        return make("put", x, places, value)
     sources = _places(x)
     sources.flat[places.value.ravel()] = x.size + np.arange(value.size)
     return take(concatenate([flatten(x), flatten(value)]), sources)
+
+
+def added_at(x: Node, places: Node, values: Node, shape: Shape) -> Node:
+    """`x`, broadcast to `shape`, with each value added at its place in the flattened array."""
+    values = broadcast_to(values, places.shape)
+    if math.prod(shape) == 1:
+        return reshape(x + reduce("add", values), shape)
+    return make("add_at", x, places, values, detail=shape)
 
 
 def along(x: Node, axis: int, part: slice) -> Node:
@@ -106,6 +114,8 @@ def broadcast_to(x: Node, shape: Shape) -> Node:
     if x.shape == shape:
         return x
     check_shape(shape)
+    if x.size == math.prod(shape):
+        return reshape(x, shape)
     return take(x, np.broadcast_to(_places(x), shape))
 
 
@@ -132,13 +142,13 @@ def reduce(operation: str, x: Node, axes: Axes = None, keepdims: bool = False) -
             raise Fault("empty", f"An empty array has no {operation}. Check its mask or slice.")
         result = filled(shape, operation == "multiply")
     else:
-        result = make("reduce", (x,), shape, (operation, reduced)) if reduced else x
+        result = make("reduce", x, detail=(operation, reduced)) if reduced else x
     kept = tuple(1 if axis in reduced else size for axis, size in enumerate(x.shape))
     return reshape(result, kept) if keepdims else result
 
 
 def cumsum(x: Node, axis: int) -> Node:
-    return make("cumsum", (as_number(x),), x.shape, checked_axis(axis, x.ndim))
+    return make("cumsum", as_number(x), detail=checked_axis(axis, x.ndim))
 
 
 def concatenate(parts: Sequence[Node], axis: int = 0) -> Node:
@@ -150,10 +160,8 @@ def concatenate(parts: Sequence[Node], axis: int = 0) -> Node:
         shapes = listing(part.shape for part in parts)
         raise Fault("shapes", f"The shapes {shapes} may differ only in axis {axis} to be joined.")
     boolean = all(part.boolean for part in parts)
-    first = parts[0].shape
-    shape = (*first[:axis], sum(part.shape[axis] for part in parts), *first[axis + 1 :])
-    arguments = tuple(part if boolean else as_number(part) for part in parts if part.size)
-    return make("concatenate", arguments, shape, axis, boolean)
+    kept = [part for part in parts if part.size] or parts
+    return make("concatenate", *(kept if boolean else map(as_number, kept)), detail=axis)
 
 
 def stack(parts: Sequence[Node], axis: int = 0) -> Node:
@@ -189,7 +197,7 @@ def matmul(left: Node, right: Node) -> Node:
     if left.value is not None and right.value is not None:
         reserve(rows * width * inner // 200)  # bounds the time that folding takes
     matrices = reshape(left, (rows, inner)), reshape(right, (inner, width))
-    return reshape(make("matmul", matrices, (rows, width)), shape)
+    return reshape(make("matmul", *matrices), shape)
 
 
 def total(x: Node, intact: Container[Node] = (), depth: int = 8) -> Node:
@@ -212,11 +220,11 @@ def total(x: Node, intact: Container[Node] = (), depth: int = 8) -> Node:
         case "negative", (inner,):
             return -repeated(inner)
         case "add" | "subtract", (left, right) if not (in_loop(left) and in_loop(right)):
-            return make(x.operation, (repeated(left), repeated(right)), ())
+            return make(x.operation, repeated(left), repeated(right))
         case "multiply", (factor, inner) if _is_finite_literal(factor):
             return factor * repeated(inner)
         case "where", (condition, first, second) if condition.ndim == 0:
-            return make("where", (condition, repeated(first), repeated(second)), ())
+            return make("where", condition, repeated(first), repeated(second))
     return reduce("add", x)
 
 

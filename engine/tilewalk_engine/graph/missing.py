@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tilewalk_engine.common.array_types import AnyArray, Shape
-from tilewalk_engine.graph.primitives import ELEMENTWISE, compute
+from tilewalk_engine.graph.operation import ELEMENTWISE, STRUCTURAL
 
 
 class Operand(Protocol):
@@ -30,21 +30,10 @@ def follow_missing(
     marks = [np.broadcast_to(0 if a.missing is None else a.missing, a.shape) for a in arguments]
     if operation in ELEMENTWISE:
         result = _elementwise(operation, arguments, marks)
-    elif operation == "reduce":
-        result = marks[0].max(axis=detail[1])
-    elif operation == "cumsum":
-        result = np.maximum.accumulate(marks[0], axis=detail)
-    elif operation == "matmul":
-        result = np.maximum(marks[0].max(axis=1)[:, None], marks[1].max(axis=0))
-    elif operation == "take":
-        assert arguments[1].value is not None
-        result = marks[0].reshape(-1)[arguments[1].value]
-    elif operation in ("search", "gather"):
-        result = np.maximum(marks[0].max(), marks[1])
-    elif operation == "cholesky":
-        result = marks[0].max(axis=(-2, -1), keepdims=True)
+    elif reach := STRUCTURAL[operation].reach:
+        result = reach(detail, marks, [argument.value for argument in arguments])
     else:
-        result = compute(operation, detail, [mark[..., None] for mark in marks])[..., 0]
+        result = np.max([mark.max() for mark in marks])
     return np.broadcast_to(result, shape) if result.any() else None
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -16,19 +16,18 @@ from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.common.faults import Fault, listing
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.missing import follow_missing
-from tilewalk_engine.graph.primitives import COMPARISONS, LOGIC, compute
+from tilewalk_engine.graph.operation import ELEMENTWISE, STRUCTURAL, compute
 
 MAX_AXES = 16
 _WORK_PER_ELEMENT = 100  # a loop may compute this many times the largest array allowed
+_NO_LIMITS = Limits.model_validate(dict.fromkeys(Limits.model_fields, 2**62))
 
-next_serial = count().__next__
 
-
-@dataclass(eq=False, repr=False, slots=True)
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Node:
     """An array that one walker computes. Nodes compare by identity; `equal` is element-wise."""
 
-    operation: str  # a primitive, "constant" or "input"
+    operation: str  # the name of its record, or a leaf: "constant", "input", "window" and a scan's
     shape: Shape
     arguments: tuple[Node, ...] = ()
     detail: Any = None
@@ -38,10 +37,10 @@ class Node:
     uses_data: bool = False  # indices aside
     missing: AnyArray | None = None
     # In a loop's body:
-    loop: Node | None = None  # the counter of the innermost loop with whose passes it changes
-    recurs: bool = False  # it depends on earlier passes
-    varies: bool = False  # it depends on parameters, other than through earlier passes
-    serial: int = field(default_factory=next_serial)
+    loop: Any = None  # the innermost `Loop` with whose iterations it changes
+    recurs: bool = False  # it depends on earlier iterations
+    varies: bool = False  # it depends on parameters, other than through earlier iterations
+    serial: int = field(default_factory=count().__next__)  # above those of its arguments
 
     __array_ufunc__ = None  # so that `numpy_number * node` comes to our operators
 
@@ -112,6 +111,7 @@ Operand = Node | float
 class _Graph:
     limits: Limits
     nodes: dict[Hashable, Node] = field(default_factory=dict)
+    operations: int = 0
     constant_bytes: int = 0
     joined: int = 0
 
@@ -120,8 +120,11 @@ _graph: ContextVar[_Graph] = ContextVar("graph")
 
 
 @contextmanager
-def building(limits: Limits) -> Iterator[None]:
-    """Nodes are made inside this context, and count against its limits."""
+def building(limits: Limits = _NO_LIMITS) -> Iterator[None]:
+    """Nodes are made inside this context, and count against its limits.
+
+    A pass needs none if it grows a checked graph by no more than a fixed factor.
+    """
     token = _graph.set(_Graph(limits))
     try:
         yield
@@ -141,9 +144,9 @@ def check_shape(shape: Shape) -> None:
     )
 
 
-def check_passes(passes: int) -> None:
-    _graph.get().limits.check("max_elements", passes, "Passes of this loop", "Check its limits.")
-    reserve(passes)
+def check_iterations(count: int) -> None:
+    _graph.get().limits.check("max_elements", count, "Passes of this loop", "Check its limits.")
+    reserve(count)
 
 
 def check_work(elements: int) -> None:
@@ -178,9 +181,10 @@ def count_joined(parts: int) -> None:
 
 def _remember(key: Hashable, node: Node) -> Node:
     graph = _graph.get()
+    graph.operations += ELEMENTWISE[node.operation].nodes if node.operation in ELEMENTWISE else 1
     graph.limits.check(
         "max_graph_nodes",
-        len(graph.nodes) + 1,
+        graph.operations,
         "Operations in the model",
         "Write repeated statements as one statement on arrays.",
     )
@@ -193,18 +197,33 @@ def input_node(name: str, shape: Shape) -> Node:
     return Node("input", shape, detail=name)
 
 
-def constant(value: Any, key: Hashable = None, *, uses_data: bool = False) -> Node:
+def window(name: str, first: int, shape: Shape) -> Node:
+    """The elements from `first` on of the input `name`, whose own length need not be known yet."""
+    check_shape(shape)
+    if not math.prod(shape):
+        return constant(np.zeros(shape))
+    node = Node("window", shape, detail=(name, first))
+    return _remember(node, node)
+
+
+def constant(
+    value: Any,
+    key: Hashable = None,
+    *,
+    uses_data: bool = False,
+    missing: AnyArray | None = None,
+    detail: Any = None,
+) -> Node:
     """A known array, passed to compiled code as an argument.
 
     Constants are shared by `key` and never by value: a coincidence in the data must not change
     the graph, or new data would be compiled again.
     """
-    array = np.asarray(value)
     if key is not None and (known := _graph.get().nodes.get(key)):
         return known
-    node = Node(
-        "constant", array.shape, boolean=array.dtype == bool, value=array, uses_data=uses_data
-    )
+    array = np.asarray(value)
+    boolean = array.dtype == bool
+    node = Node("constant", array.shape, (), detail, boolean, array, False, uses_data, missing)
     return _remember(node if key is None else key, node)
 
 
@@ -212,57 +231,69 @@ def as_node(operand: Operand) -> Node:
     """A Python number is a literal, which compiled code may inline."""
     if isinstance(operand, Node):
         return operand
-    value = operand if isinstance(operand, bool) else float(operand)
-    node = constant(value, ("literal", repr(value)))
-    node.literal = True
-    return node
+    boolean = isinstance(operand, bool)
+    value = operand if boolean else float(operand)
+    key = ("literal", repr(value))
+    return _graph.get().nodes.get(key) or _remember(
+        key, Node("constant", (), boolean=boolean, value=np.asarray(value), literal=True)
+    )
 
 
 def as_number(operand: Operand) -> Node:
     node = as_node(operand)
-    return make("number", (node,), node.shape) if node.boolean else node
+    return make("number", node) if node.boolean else node
 
 
 def is_literal(node: Node, number: float) -> bool:
     return node.literal and bool(node.value == number)
 
 
-def make(
-    operation: str,
-    arguments: tuple[Node, ...],
-    shape: Shape,
-    detail: Any = None,
-    boolean: bool = False,
-) -> Node:
-    """Return the node for a primitive whose arguments are already checked."""
+def make(operation: str, *arguments: Node, detail: Any = None) -> Node:
+    """Return the node for an operation whose arguments are already checked."""
     key = (operation, arguments, detail)
     if known := _graph.get().nodes.get(key):
         return known
+    uses_data, updates = any(argument.uses_data for argument in arguments), False
+    if operation in ELEMENTWISE:
+        shape = broadcast_shape(*(argument.shape for argument in arguments))
+        boolean = ELEMENTWISE[operation].is_boolean(*arguments)
+    else:
+        record = STRUCTURAL[operation]
+        shape, boolean = record.shape(detail, *arguments), record.is_boolean(*arguments)
+        uses_data, updates = uses_data and not record.is_index, bool(record.update)
     check_shape(shape)
-    node = Node(operation, shape, arguments, detail, boolean)
-    node.uses_data = any(argument.uses_data for argument in arguments)
-    if node.size == 0:
-        node.value = np.zeros(shape, bool if boolean else np.float64)
-    elif counters := [argument.loop for argument in arguments if argument.loop]:
-        node.loop = max(counters, key=lambda counter: counter.serial)
-        node.recurs = operation == "put" or any(argument.recurs for argument in arguments)
-        node.varies = any(a.varies if a.loop else a.value is None for a in arguments)
+    missing = value = loop = None
+    literal = recurs = varies = False
+    if not math.prod(shape):
+        value = np.zeros(shape, bool if boolean else np.float64)
+    elif loops := [argument.loop for argument in arguments if argument.loop]:
+        loop = max(loops, key=lambda each: each.depth)
+        recurs = updates or any(argument.recurs for argument in arguments)
+        varies = any(a.varies if a.loop else a.value is None for a in arguments)
     else:
         if any(argument.missing is not None for argument in arguments):
-            reserve(node.size)
-        node.missing = follow_missing(operation, detail, arguments, shape)
+            reserve(math.prod(shape))
+            missing = follow_missing(operation, detail, arguments, shape)
         values = [a.value[..., None] for a in arguments if a.value is not None]
         if len(values) == len(arguments):
-            reserve(0 if operation == "reshape" else node.size)
-            node.value = compute(operation, detail, values)[..., 0]
-            node.literal = not shape and all(argument.literal for argument in arguments)
-    if node.value is not None:
-        node.operation, node.arguments, node.detail = "constant", (), None
-    return _remember(key, node)
+            reserve(0 if operation == "reshape" else math.prod(shape))
+            value = compute(operation, detail, values)[..., 0]
+            literal = not shape and all(argument.literal for argument in arguments)
+    if value is not None:
+        operation, arguments, detail = "constant", (), None
+    facts = boolean, value, literal, uses_data, missing, loop, recurs, varies
+    return _remember(key, Node(operation, shape, arguments, detail, *facts))
+
+
+def remade(node: Node, arguments: Iterable[Node]) -> Node:
+    """The same operation, on other arguments."""
+    return make(node.operation, *arguments, detail=node.detail)
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
     """As NumPy's, but for sizes too large to exist, which `check_shape` refuses by name."""
+    if len(distinct := set(shapes) - {()}) <= 1:
+        return distinct.pop() if distinct else ()
     result = []
     for axis in range(-max(map(len, shapes)), 0):
         sizes = {shape[axis] for shape in shapes if len(shape) >= -axis} - {1}
@@ -277,17 +308,20 @@ def broadcast_shape(*shapes: Shape) -> Shape:
 
 
 def elementwise(operation: str, *operands: Operand) -> Node:
-    """Apply an element-wise primitive, with broadcasting."""
-    arguments = tuple(map(as_node if operation in LOGIC else as_number, operands))
+    """Apply an element-wise operation, with broadcasting."""
+    arguments = [*map(as_node if ELEMENTWISE[operation].takes_booleans else as_number, operands)]
     if operation in ("multiply", "divide") and is_literal(arguments[1], 1):
         return arguments[0]
     if operation in ("add", "subtract") and is_literal(arguments[1], 0):
         return arguments[0]
-    shape = broadcast_shape(*(argument.shape for argument in arguments))
-    return make(operation, arguments, shape, None, operation in COMPARISONS or operation in LOGIC)
+    return make(operation, *arguments)
 
 
-def in_order(outputs: Iterable[Node], given: Container[Node] = ()) -> list[Node]:
+def in_order(
+    outputs: Iterable[Node],
+    given: Container[Node] = (),
+    needs: Callable[[Node], tuple[Node, ...]] = lambda node: node.arguments,
+) -> list[Node]:
     """Return the outputs and all that they need, each after its arguments, down to `given`."""
     ordered: dict[Node, None] = {}
     stack = [(node, False) for node in reversed(list(outputs))]
@@ -298,5 +332,5 @@ def in_order(outputs: Iterable[Node], given: Container[Node] = ()) -> list[Node]
         elif node not in ordered:
             stack.append((node, True))
             if node not in given:
-                stack.extend((argument, False) for argument in reversed(node.arguments))
+                stack.extend((argument, False) for argument in reversed(needs(node)))
     return list(ordered)

@@ -8,8 +8,8 @@ import numpy as np
 
 from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.graph.node import Node, in_order
-from tilewalk_engine.graph.numpy_loop import run_loop
-from tilewalk_engine.graph.primitives import compute
+from tilewalk_engine.graph.numpy_scan import run_scan
+from tilewalk_engine.graph.operation import compute
 
 _BATCH_ELEMENTS = 2_000_000
 
@@ -33,13 +33,17 @@ def _run(
     order: list[Node], outputs: Sequence[Node], values: dict[Node, Any]
 ) -> dict[Node, AnyArray]:
     uses = Counter([*outputs, *(argument for node in order for argument in node.arguments)])
+    inputs = {node.detail: array for node, array in values.items() if node.operation == "input"}
     for node in order:
         if node.value is not None:
             values[node] = node.value[..., None]
             continue
         operands = [values[argument] for argument in node.arguments]
-        if node.operation == "loop":
-            values[node] = run_loop(node.detail, dict(zip(node.arguments, operands, strict=True)))
+        if node.operation == "scan":
+            values[node] = run_scan(node.detail, dict(zip(node.arguments, operands, strict=True)))
+        elif node.operation == "window":
+            name, first = node.detail
+            values[node] = inputs[name][first : first + node.size].reshape(*node.shape, -1)
         elif node.operation == "result":
             values[node] = operands[0][node.detail]
         else:

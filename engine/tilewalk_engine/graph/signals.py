@@ -20,13 +20,15 @@ def interp(
         raise Fault("shapes", message)
     if xp.value is not None and not np.all(xp.value[1:] >= xp.value[:-1]):
         raise Fault("argument", "`xp` must increase, with no missing cell. Sort it and `fp`.")
-    passed = make("search", (xp, x), x.shape) if xp.size > 1 else 0 * (x > 0) + 1
+    passed = make("search", xp, x) if xp.size > 1 else 0 * (x > 0) + 1
     below, above = maths.maximum(passed - 1, 0), maths.minimum(passed, arrays.count(xp.size - 1))
     x_below, f_below = _gather(xp, below), _gather(fp, below)
     width = _gather(xp, above) - x_below
     fraction = maths.where((width > 0) | maths.isnan(x), (x - x_below) / width, 0)
-    between = f_below + fraction * (_gather(fp, above) - f_below)
-    result = maths.where(maths.equal(fraction, 0), f_below, between)
+    rise, on_a_knot = _gather(fp, above) - f_below, maths.equal(fraction, 0)
+    if fraction.value is None:  # keep the slope there, unless the next value would spoil this one
+        on_a_knot &= ~(abs(rise) < math.inf)
+    result = maths.where(on_a_knot, f_below, f_below + fraction * rise)
     if left is not None:
         result = maths.where(x < arrays.take(xp, np.array(0)), left, result)
     if right is not None:
@@ -42,7 +44,7 @@ def _gather(vector: Node, places: Node) -> Node:
         return arrays.take(vector, np.zeros(places.shape, int))
     if places.value is not None:
         return arrays.take(vector, places.value)
-    return make("gather", (vector, places), places.shape)
+    return make("gather", vector, places)
 
 
 def convolve(a: Node, v: Node, mode: str) -> Node:

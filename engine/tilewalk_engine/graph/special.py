@@ -1,7 +1,9 @@
 """Special functions, each a fixed formula in the graph's primitives, so every device has them."""
 
 import math
+from collections.abc import Callable
 
+from tilewalk_engine.graph.composite import composite
 from tilewalk_engine.graph.maths import (
     cos,
     equal,
@@ -9,6 +11,7 @@ from tilewalk_engine.graph.maths import (
     floor,
     log,
     minimum,
+    polynomial,
     remainder,
     sin,
     sqrt,
@@ -29,12 +32,14 @@ _NORMAL_TAIL = (
 _VOIGT_STEP, _VOIGT_STEPS = 0.5, 12
 
 
+def _scaled_normal_tail(z: Node) -> Node:
+    return polynomial(1 - 10 / (z + 5), _NORMAL_TAIL) / (1 + z)
+
+
+@composite(lambda _, z: -(1 / math.sqrt(2 * math.pi)) / _scaled_normal_tail(z), strict=(0,))
 def log_normal_tail(z: Node) -> Node:
     """The log of the standard normal's mass above z, for z of 0 or more."""
-    place, total = 1 - 10 / (z + 5), as_node(_NORMAL_TAIL[-1])
-    for coefficient in _NORMAL_TAIL[-2::-1]:
-        total = total * place + coefficient
-    return log(total / (1 + z)) - 0.5 * z * z
+    return log(_scaled_normal_tail(z)) - 0.5 * z * z
 
 
 def wrapped(angle: Node) -> Node:
@@ -42,6 +47,11 @@ def wrapped(angle: Node) -> Node:
     return angle - floor(angle * (0.5 / math.pi) + 0.5) * (2 * math.pi)
 
 
+def _kepler_slope(anomaly: Node, _: Node, e: Node) -> Node:
+    return 1 / ((1 - e) + 2 * e * square(sin(0.5 * anomaly)))
+
+
+@composite(_kepler_slope, lambda y, m, e: sin(y) * _kepler_slope(y, m, e), strict=(0, 1))
 def kepler(mean_anomaly: Node, eccentricity: Node) -> Node:
     """Solve M = E - e sin(E) for E, with no iteration: Markley (1995), Celest. Mech. 63, 101."""
     e, signed = eccentricity, wrapped(mean_anomaly)
@@ -64,25 +74,77 @@ def kepler(mean_anomaly: Node, eccentricity: Node) -> Node:
     return anomaly + where((e < 0) | (e >= 1), math.nan, 0)
 
 
-def voigt(x: Node, sigma: Node, gamma: Node) -> Node:
+class _Voigt:
     """The trapezoidal rule for the convolution, and its pole's residue (Matta and Reichel, 1971).
 
     The grid is laid so that x is midway between two points. Every term is then positive and
     finite, which keeps the digits of the far wings however small gamma is.
     """
-    h, scale = _VOIGT_STEP, 1 / (sigma * math.sqrt(2))
-    u, y = x * scale, gamma * scale
-    offset = remainder(u, h) - 0.5 * h
-    centre, ratio, width = u - offset, exp(-2 * h * offset), square(y)
-    total = as_node(0)
-    for n in range(_VOIGT_STEPS, -_VOIGT_STEPS - 1, -1):
-        total = math.exp(-((n * h) ** 2)) / (square(centre - n * h) + width) + total * ratio
-    smooth = total * exp(offset * (2 * h * _VOIGT_STEPS - offset)) * (y * (h / math.pi))
-    near = minimum(y, math.pi / h)  # a pole further out adds nothing
-    decay = near * (-2 * math.pi / h)
-    pole = exp(square(near) + decay - square(u)) * cos(2 * u * near) * (2 / (1 + exp(decay)))
-    profile = (smooth + where(y < math.pi / h, pole, 0)) * (scale * (1 / math.sqrt(math.pi)))
-    radius = square(x) + square(gamma)
-    lorentz = where(equal(radius, 0), math.inf, gamma / (math.pi * radius))
-    profile = where(radius >= 1e16 * square(sigma), lorentz, profile)
-    return where((sigma < 0) | (gamma < 0), math.nan, profile)
+
+    def __init__(self, x: Node, sigma: Node, gamma: Node) -> None:
+        self.x, self.sigma, self.gamma = x, sigma, gamma
+        self.scale = 1 / (sigma * math.sqrt(2))
+        self.u, self.y = x * self.scale, gamma * self.scale
+        self.radius = square(x) + square(gamma)
+        self.is_lorentz = self.radius >= 1e16 * square(sigma)
+        self.has_pole = self.y < math.pi / _VOIGT_STEP  # one further out adds nothing
+        self.near = minimum(self.y, math.pi / _VOIGT_STEP)
+        decay = self.near * (-2 * math.pi / _VOIGT_STEP)
+        self.damping = 1 / (1 + exp(decay))
+        self.residue = exp(square(self.near) + decay - square(self.u)) * (2 * self.damping)
+        self.phase = 2 * self.u * self.near
+
+    def _summed(self, term: Callable[[float, Node], Node]) -> Node:
+        """`term` takes a grid point's weight, and its distance from x."""
+        h = _VOIGT_STEP
+        offset = remainder(self.u, h) - 0.5 * h
+        centre, ratio, total = self.u - offset, exp(-2 * h * offset), as_node(0)
+        for n in range(_VOIGT_STEPS, -_VOIGT_STEPS - 1, -1):
+            total = term(math.exp(-((n * h) ** 2)), centre - n * h) + total * ratio
+        return total * exp(offset * (2 * h * _VOIGT_STEPS - offset)) * (h / math.pi)
+
+    def profile(self) -> Node:
+        smooth = self._summed(lambda weight, gap: weight / (square(gap) + square(self.y))) * self.y
+        pole = where(self.has_pole, self.residue * cos(self.phase), 0)
+        profile = (smooth + pole) * (self.scale * (1 / math.sqrt(math.pi)))
+        lorentz = where(equal(self.radius, 0), math.inf, self.gamma / (math.pi * self.radius))
+        return where(self.is_lorentz, lorentz, profile)
+
+    def _slope(self, numerator: Callable[[Node, Node], Node], pole: Node) -> Node:
+        """The same rule for the derivative of the integrand, with the grid held still."""
+        smooth = self._summed(
+            lambda weight, gap: (
+                weight * numerator(gap, self.y) * square(1 / (square(gap) + square(self.y)))
+            )
+        )
+        slope = smooth + where(self.has_pole, self.residue * pole, 0)
+        lorentz = numerator(self.x, self.gamma) / self.radius / (math.pi * self.radius)
+        return where(self.is_lorentz, lorentz, slope * (square(self.scale) / math.sqrt(math.pi)))
+
+    def _pole_slopes(self) -> tuple[Node, Node]:
+        """The real and imaginary parts of the derivative of the residue's logarithm."""
+        return -2 * self.u, (2 * math.pi / _VOIGT_STEP) * self.damping - 2 * self.y
+
+    def by_x(self) -> Node:
+        real, imaginary = self._pole_slopes()
+        pole = real * cos(self.phase) + imaginary * sin(self.phase)
+        return self._slope(lambda gap, width: -2 * gap * width, pole)
+
+    def by_gamma(self) -> Node:
+        real, imaginary = self._pole_slopes()
+        pole = real * sin(self.phase) - imaginary * cos(self.phase)
+        return self._slope(lambda gap, width: square(gap) - square(width), pole)
+
+    def by_sigma(self, profile: Node) -> Node:
+        """Scaling all three arguments by a factor divides the profile by it."""
+        others = profile + self.x * self.by_x() + self.gamma * self.by_gamma()
+        return where(self.is_lorentz, 0, -others / self.sigma)
+
+
+@composite(
+    lambda _, *arguments: _Voigt(*arguments).by_x(),
+    lambda profile, *arguments: _Voigt(*arguments).by_sigma(profile),
+    lambda _, *arguments: _Voigt(*arguments).by_gamma(),
+)
+def voigt(x: Node, sigma: Node, gamma: Node) -> Node:
+    return where((sigma < 0) | (gamma < 0), math.nan, _Voigt(x, sigma, gamma).profile())

@@ -124,7 +124,7 @@ def _looks_back(
             reach[node] = _Reach(node.shape, node.value)
             parts = [] if node in parameters else [reach[argument] for argument in node.arguments]
             if any(part.missing is not None for part in parts):
-                if node.operation in ("loop", "isnan"):
+                if node.operation in ("scan", "isnan"):
                     return False
                 reach[node].missing = follow_missing(node.operation, node.detail, parts, node.shape)
     marks = [reach[argument].missing for argument in distribution.arguments]

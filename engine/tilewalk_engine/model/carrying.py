@@ -10,16 +10,17 @@ import numpy as np
 
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
+from tilewalk_engine.graph.loop import Loop
+from tilewalk_engine.graph.loops.recurrences import Recurrences
 from tilewalk_engine.graph.node import Node, as_number
 from tilewalk_engine.model import values
-from tilewalk_engine.model.frames import Frame
 
 Deferred = dict[str, Callable[[], values.Value]]
 
 
 class Carrier:
-    def __init__(self, frame: Frame, before: Deferred) -> None:
-        self._frame, self.before = frame, before
+    def __init__(self, loop: Loop, recurrences: Recurrences, before: Deferred) -> None:
+        self._loop, self._carry, self.before = loop, recurrences.carry, before
         self.after: Deferred = {}  # at the end of the body
         self.states: dict[str, Node] = {}
         self._waiting: list[tuple[str, Node]] = []  # states with no next value yet, by their first
@@ -31,36 +32,35 @@ class Carrier:
         if not first.size:
             return first
         self._waiting.append((name, first))
-        self.states[name] = self._frame.state_like(first)
+        self.states[name] = self._loop.state_like(first)
         return self.states[name]
 
     def close(self, after: Deferred) -> None:
-        self._frame.close()
         self.after = after
         self._settle()
 
     def leave(self, name: str) -> Node:
         """The value after the last pass."""
-        frame, value = self._frame, values.array(self.after[name]())
+        loop, value = self._loop, values.array(self.after[name]())
         self._settle()
         if name in self._lasts:
             return self._lasts[name]
-        always_runs = np.diff(frame.starts).all()
-        if not value.size or (always_runs and value.loop is not frame.counter):
+        always_runs = np.diff(loop.starts).all()
+        if not value.size or (always_runs and value.loop is not loop):
             return value
         first = arrays.filled(value.shape, np.nan)  # which shows only where there is no pass
         if not always_runs and name in self.before:
             first = values.array(self.before[name]())
         if first.boolean != value.boolean:
             first, value = (first > 0, value) if always_runs else map(as_number, (first, value))
-        state = frame.state_like(first)
-        return frame.carry(state, first, _handed_on(name, state, value)).last
+        state = loop.state_like(first)
+        return self._carry(state, first, _handed_on(name, state, value))
 
     def _settle(self) -> None:
         while self._waiting:  # finding one's next value may read another
             name, first = self._waiting.pop()
             following = _handed_on(name, self.states[name], values.array(self.after[name]()))
-            self._lasts[name] = self._frame.carry(self.states[name], first, following).last
+            self._lasts[name] = self._carry(self.states[name], first, following)
 
 
 def _handed_on(name: str, state: Node, following: Node) -> Node:

@@ -54,7 +54,7 @@ def _std(x: Node, axis: Value = None, *, ddof: Node | float = 0, keepdims: Value
 
 def _logsumexp(x: Node, axis: Value = None, *, keepdims: Value = None) -> Node:
     largest = arrays.reduce("maximum", x, _axes(axis), keepdims=True)
-    shift = maths.where(abs(largest) < math.inf, largest, 0)
+    shift = maths.stop_gradient(maths.where(abs(largest) < math.inf, largest, 0))
     summed = arrays.reduce("add", maths.exp(x - shift), _axes(axis), _flag(keepdims))
     return maths.log(summed) + arrays.reshape(shift, summed.shape)
 
@@ -135,9 +135,8 @@ def _levels(text: Value) -> Node:
     if not isinstance(text, Text):
         message = "`levels` counts the labels of text data. For numbers from 0, use `max(x) + 1`."
         raise Fault("argument", message)
-    size = arrays.count(len(text.labels))
-    size.detail = text.labels  # a parameter of this size takes them as its elements' labels
-    return size
+    # A parameter of this size takes the detail as its elements' labels.
+    return constant(float(len(text.labels)), detail=text.labels)
 
 
 def _eye(n: Node) -> Node:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.graph import arrays
+from tilewalk_engine.graph import arrays, known
 from tilewalk_engine.graph.node import MAX_AXES, Node, broadcast_shape, check_shape, constant, make
 from tilewalk_engine.model import values
 from tilewalk_engine.model.scope import Scope
@@ -36,7 +36,7 @@ def subscript(target: Value, written: list[Written], scope: Scope) -> Value:
     places = _places(x, picked)
     if x.operation == "put" and x.arguments[1] is places and places.size == 1:
         return x.arguments[2]
-    return make("take", (x, places), places.shape, None, x.boolean)
+    return make("take", x, places)
 
 
 def assigned(x: Node, written: list[Written], value: Node, scope: Scope) -> Node:
@@ -61,7 +61,7 @@ def _places(x: Node, picked: _Picked) -> Node:
             index = arrays.take(index, np.broadcast_to(along, shape)[tuple(subscripts)])
         stride = math.prod(x.shape[axis + 1 :])
         flat = flat + index * constant(float(stride), ("stride", x.shape, axis))
-    return make("places", (flat,), flat.shape)
+    return make("places", flat)
 
 
 def _pick(x: Node, written: list[Written], scope: Scope) -> _Picked:
@@ -97,8 +97,7 @@ def _pick(x: Node, written: list[Written], scope: Scope) -> _Picked:
             subscripts.append(mask := _mask(node, sizes, scope))
             picked.append((int(mask.sum()),))
         elif node.loop:  # it is checked when all its values are known
-            scope.indices.append(index := make("index", (node,), node.shape, sizes[0]))
-            index.uses_data = False
+            scope.indices.append(index := make("index", node, detail=sizes[0]))
             if not sizes[0]:
                 raise Fault("index", "An empty array has no elements to pick.")
             result.moving.append((len(subscripts), axis, index))
@@ -136,12 +135,12 @@ def _moves(part: slice) -> bool:
 def _window(part: slice, size: int, scope: Scope) -> tuple[Node, int]:
     """The start in each pass, and the length, of a slice that moves."""
     assert scope.open_loop is not None
-    whole_numbers, frame = scope.open_loop
+    whole_numbers, loop = scope.open_loop
     if part.step is not None and values.integer(part.step, "A slice's step") != 1:
         message = "A slice that moves has the step 1. Index by a list: `x[t - arange(3)]`."
         raise Fault("index", message)
     ends = [
-        np.full(frame.passes, default)
+        np.full(loop.iterations, default)
         if end is None
         else whole_numbers(values.array(end), what="A slice's limit")
         for end, default in ((part.start, 0), (part.stop, size))
@@ -154,7 +153,7 @@ def _window(part: slice, size: int, scope: Scope) -> tuple[Node, int]:
             f"This slice has from {lengths.min()} to {lengths.max()} elements, but every pass "
             "needs the same shapes. Use an inner loop, or `where(arange(len(x)) < t, x, 0)`.",
         )
-    return frame.row(start * 1.0), int(lengths[0])
+    return loop.row(start * 1.0), int(lengths[0])
 
 
 def _mask(mask: Node, sizes: Shape, scope: Scope) -> AnyArray:
@@ -179,7 +178,7 @@ def _mask(mask: Node, sizes: Shape, scope: Scope) -> AnyArray:
 
 def _indices(node: Node, size: int, scope: Scope) -> AnyArray:
     scope.refuse_missing(node.missing)
-    indices = values.indices(node, size)
+    indices = known.indices(node, size)
     is_column = node.uses_data and indices.shape == (size,) and size > 2
     if is_column and np.isin(indices, (0, 1)).all():
         scope.warn(

@@ -12,6 +12,7 @@ from tilewalk_engine.common.faults import Notice
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph import arrays, maths
 from tilewalk_engine.graph.node import Node, as_node, building, constant
+from tilewalk_engine.graph.rewriting import with_merged_scans
 from tilewalk_engine.model.angles import Angles
 from tilewalk_engine.model.data import Data
 from tilewalk_engine.model.distributions.distribution import Distribution
@@ -152,6 +153,8 @@ def densities(
         outside |= arrays.reduce("add", (turned < low) | (turned >= high)) > 0
     prior, jacobian = maths.where(outside, -math.inf, prior), maths.where(outside, 0, jacobian)
     return (
-        arrays.stack([prior, maths.where(outside, -math.inf, likelihood), jacobian]),
-        arrays.stack([prior, as_node(0), jacobian]),
+        with_merged_scans(
+            arrays.stack([prior, maths.where(outside, -math.inf, likelihood), jacobian])
+        ),
+        with_merged_scans(arrays.stack([prior, as_node(0), jacobian])),
     )

@@ -8,10 +8,10 @@ import numpy as np
 
 from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.common.faults import Fault, Notice, listing, suggestion
+from tilewalk_engine.graph.loop import Loop
 from tilewalk_engine.graph.node import Node, as_node, constant
 from tilewalk_engine.model.catalogue import CALLABLE
 from tilewalk_engine.model.data import Data, element_name
-from tilewalk_engine.model.frames import Frame
 from tilewalk_engine.model.values import Text, Value
 
 _CONSTANTS = {"pi": math.pi, "inf": math.inf}
@@ -30,7 +30,7 @@ class Scope:
         # A function stands for a value of a loop, which is built only if something reads it.
         self.own: dict[str, Value | Callable[[], Value]] = {}
         self.declared: dict[str, int] = {}  # the lines of parameters and derived values
-        self.open_loop: tuple[Callable[..., AnyArray], Frame] | None = None
+        self.open_loop: tuple[Callable[..., AnyArray], Loop] | None = None
         self.indices: list[Node] = []  # that move with the open loop, and are not checked yet
         self.broken: set[str] = set()
         self.warnings: list[Notice] = []
@@ -109,11 +109,12 @@ class Scope:
     def _load(self, name: str) -> Value:
         variable = self.data[name]
         cells = variable.values.astype(bool) if variable.boolean else variable.values
-        node = constant(cells, uses_data=True)
         first = 1 + sum(self.data[earlier].values.size for earlier in self._first_cells)
         self._first_cells[name] = first
+        missing = None
         if (gaps := np.isnan(variable.values)).any():
-            node.missing = np.where(gaps, first + np.arange(node.size).reshape(node.shape), 0)
+            missing = np.where(gaps, first + np.arange(gaps.size).reshape(gaps.shape), 0)
+        node = constant(cells, uses_data=True, missing=missing)
         if variable.labels is None:
             return node
         return Text(name, node, variable.labels, variable.first_text)

@@ -8,6 +8,7 @@ import numpy as np
 from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
+from tilewalk_engine.graph import known as known_nodes
 from tilewalk_engine.graph.node import Node, constant
 from tilewalk_engine.model.distributions.distribution import Distribution
 
@@ -62,41 +63,11 @@ def cells(value: Value) -> Node:
 
 
 def known(value: Value, what: str) -> AnyArray:
-    """The value of something that may depend on data, but not on parameters."""
-    node = array(value)
-    if node.loop:
-        message = f"{what} cannot change from pass to pass, since every pass has the same shapes."
-        raise Fault(
-            "not_constant", f"{message} Use the largest, and `where` to leave out the rest."
-        )
-    if node.value is None:
-        raise Fault("not_constant", f"{what} cannot depend on parameters. Use numbers or data.")
-    return node.value
+    return known_nodes.known(array(value), what)
 
 
 def whole_numbers(value: Value, what: str) -> AnyArray:
-    numbers = known(value, what).astype(np.float64)
-    odd = (numbers != np.floor(numbers)) | (np.abs(numbers) >= 2**53)
-    if odd.any():
-        raise Fault(
-            "not_whole",
-            f"{what} must be a whole number below 2^53, not {numbers[odd].flat[0]:g}. "
-            "`//` divides to one.",
-        )
-    return numbers.astype(np.int64)
-
-
-def indices(node: Node, size: int) -> AnyArray:
-    numbers = whole_numbers(node, "An index")
-    outside = (numbers < -size) | (numbers >= size)
-    if outside.any():
-        first = numbers[outside].flat[0]
-        fix = " Subtract 1 from indices that count from 1." if first == size else ""
-        raise Fault(
-            "index",
-            f"The index {first} is out of range for a length of {size}. Indices count from 0.{fix}",
-        )
-    return numbers
+    return known_nodes.whole_numbers(array(value), what)
 
 
 def integer(value: Value, what: str) -> int:

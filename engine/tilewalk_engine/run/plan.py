@@ -7,7 +7,7 @@ from typing import Any
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.faults import Fault, Refusal, listing, suggestion
 from tilewalk_engine.common.limits import Limits
-from tilewalk_engine.graph.storage import stored_elements
+from tilewalk_engine.graph.fusion import stored_elements
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.prior import improper_parameters
 from tilewalk_engine.run.given_start import GivenStart, count_given_walkers, read_start

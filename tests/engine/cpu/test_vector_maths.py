@@ -4,7 +4,7 @@ import pytest
 from tilewalk_engine.backends.cpu.kernel import Kernel
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.node import building, elementwise, input_node
-from tilewalk_engine.graph.primitives import ARITHMETIC
+from tilewalk_engine.graph.operation import ELEMENTWISE
 
 from tests.engine.cpu.instruction_sets import TARGETS
 
@@ -54,7 +54,7 @@ def test_within_four_ulp(name, target):
     x = ARGUMENTS[name](np.random.default_rng(0))
     found = compiled(name, target)(x)
     # NumPy picks out the likeliest failures, and mpmath judges them.
-    rough = ARITHMETIC[name](x)
+    rough = ELEMENTWISE[name].meaning(x)
     suspects = np.argsort(np.nan_to_num(abs(found - rough) / np.spacing(abs(rough)), nan=np.inf))
     function = EXACT.get(name) or getattr(mpmath, name)
     with mpmath.workdps(50):
@@ -68,7 +68,7 @@ def test_within_four_ulp(name, target):
 def test_edges_are_those_of_numpy(name, target):
     x = np.append(signed(EDGES), np.nan)
     with np.errstate(all="ignore"):
-        expected = ARITHMETIC[name](x)
+        expected = ELEMENTWISE[name].meaning(x)
     np.testing.assert_allclose(compiled(name, target)(x), expected, rtol=1e-15, atol=5e-324)
 
 

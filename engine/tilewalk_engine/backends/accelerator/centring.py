@@ -12,12 +12,14 @@ import numpy as np
 
 from tilewalk_engine.backends.accelerator.offsets import RULES, Result, Split, finer_sum, is_small
 from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.maths import (
     isnan,
     log,
     where,
 )
-from tilewalk_engine.graph.node import Node, as_node, constant, in_order, input_node, make
+from tilewalk_engine.graph.node import Node, as_node, constant, in_order, input_node, remade
+from tilewalk_engine.graph.rewriting import lowered
 
 _CHOICES = {"minimum", "maximum", "where"}
 _SUMS = {"add", "subtract", "concatenate"}  # whose rules carry an infinite constant rightly
@@ -32,8 +34,13 @@ def centred(density: Node, position: Node, centre: Array, scale: Array) -> tuple
     """
     middle, offset = constant(centre), input_node("position", position.shape) * constant(scale)
     splits = {position: Split(middle, offset, middle + offset, middle)}
+    (density,) = lowered([density])
     for node in in_order([density], splits):
-        if node not in splits:
+        if node.operation == "window":
+            places = node.detail[1] + np.arange(node.size).reshape(node.shape)
+            taken = arrays.take(position, places)
+            splits[node] = _split(taken, [splits[position], _split(taken.arguments[1], [])])
+        elif node not in splits:
             splits[node] = _split(node, [splits[argument] for argument in node.arguments])
     dropped = splits[density].centre.value
     assert dropped is not None
@@ -52,7 +59,7 @@ def _split(node: Node, parts: list[Split]) -> Split:
         return Split(centre, None if centre is node else node - centre, node, node)
 
     def rebuilt(arguments: list[Node]) -> Node:
-        return make(node.operation, tuple(arguments), node.shape, node.detail, node.boolean)
+        return remade(node, arguments)
 
     actual, plain = rebuilt([p.actual for p in parts]), rebuilt([p.whole for p in parts])
     if node.operation == "log1p" and is_small(node):

@@ -22,7 +22,7 @@ from tilewalk_engine.graph.maths import (
     square,
     where,
 )
-from tilewalk_engine.graph.node import Node, as_node, constant, make
+from tilewalk_engine.graph.node import Node, as_node, constant, remade
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,8 +62,7 @@ class Result:
         return where(abs(distance) < limit, offset, self.plain - self.centre)
 
     def again(self, *arguments: Node) -> Node:
-        node = self.node
-        return make(node.operation, arguments, node.shape, node.detail, node.boolean)
+        return remade(self.node, arguments)
 
 
 def is_small(node: Node) -> bool:

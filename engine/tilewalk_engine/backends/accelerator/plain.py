@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.graph.node import Node, in_order
+from tilewalk_engine.graph.node import Node, in_order, input_node
+from tilewalk_engine.graph.rewriting import lowered
 
 
 def describe(outputs: Sequence[Node], prefix: str) -> tuple[dict[str, Any], dict[str, AnyArray]]:
@@ -39,8 +40,13 @@ def describe(outputs: Sequence[Node], prefix: str) -> tuple[dict[str, Any], dict
             }
         )
 
+    outputs = lowered(outputs)
     for node in in_order(outputs):
-        if node.operation == "take" and (first := _first_of_a_run(node.arguments[1])) is not None:
+        if node.operation == "window":
+            name, start = node.detail
+            add(whole := input_node(name, ()), "input", name, [])
+            add(node, "slice", (start, start + node.size), [places[whole]])
+        elif node.operation == "take" and (first := _first_of_a_run(node.arguments[1])) is not None:
             add(node, "slice", (first, first + node.size), [place(node.arguments[0])])
         elif node.value is None:
             add(node, node.operation, node.detail, [place(a) for a in node.arguments])

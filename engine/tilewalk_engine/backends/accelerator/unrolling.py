@@ -1,4 +1,4 @@
-"""Writes out each pass of a graph's loops, since PopTorch has no loop that could hold them."""
+"""Writes out each iteration of a graph's scans, since PopTorch has no loop that could hold them."""
 
 from dataclasses import dataclass
 
@@ -6,15 +6,16 @@ import numpy as np
 
 from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.loop import Carried, Loop
-from tilewalk_engine.graph.node import Node, in_order, make
-from tilewalk_engine.graph.work import loop_steps
+from tilewalk_engine.graph.loop import Loop
+from tilewalk_engine.graph.node import Node, in_order, remade
+from tilewalk_engine.graph.scan import Scan
+from tilewalk_engine.graph.work import scan_steps
 
 MOST_STEPS = 10_000
 
 
 def steps_to_unroll(output: Node) -> int:
-    return sum(loop_steps(node.detail) for node in in_order([output]) if node.operation == "loop")
+    return sum(scan_steps(node.detail) for node in in_order([output]) if node.operation == "scan")
 
 
 def unrolled(output: Node) -> Node:
@@ -22,7 +23,7 @@ def unrolled(output: Node) -> Node:
     new: dict[Node, Node] = {}
     runs: dict[Node, _Unrolling] = {}
     for node in in_order([output]):
-        if node.operation == "loop":
+        if node.operation == "scan":
             runs[node] = _Unrolling({argument: new[argument] for argument in node.arguments})
             runs[node].repeat(node.detail, 0)
         elif node.operation == "result":
@@ -35,7 +36,7 @@ def unrolled(output: Node) -> Node:
 def _rebuilt(node: Node, arguments: tuple[Node, ...]) -> Node:
     if arguments == node.arguments:
         return node
-    return make(node.operation, arguments, node.shape, node.detail, node.boolean)
+    return remade(node, arguments)
 
 
 @dataclass(frozen=True)
@@ -49,36 +50,36 @@ class _Patchwork:
 class _Unrolling:
     def __init__(self, given: dict[Node, Node]) -> None:
         self._values: dict[Node, Node | _Patchwork] = dict(given)
-        self._records: dict[Node, list[Node]] = {}
+        self._records: dict[Node, dict[int, Node]] = {}  # by iteration
         self._pieces: list[Node] = []
-        self._numbers: dict[Node, int] = {}
+        self._numbers: dict[Loop, int] = {}
 
-    def result(self, wanted: Node | Carried) -> Node:
-        if isinstance(wanted, Carried):
-            return self._node(wanted.last)
-        return arrays.stack(self._records[wanted])
+    def result(self, wanted: Node) -> Node:
+        if not wanted.loop:
+            return self._node(wanted)
+        return arrays.stack([node for _, node in sorted(self._records[wanted].items())])
 
-    def repeat(self, loop: Loop, outer_pass: int) -> None:
+    def repeat(self, scan: Scan, outer_iteration: int) -> None:
         values = self._values
-        values |= {c.state: values[c.first] for c in loop.carried}
-        for number in range(loop.starts[outer_pass], loop.starts[outer_pass + 1]):
-            self._numbers[loop.counter] = number
-            for step in loop.steps:
-                if isinstance(step, Loop):
+        values |= {c.state: values[c.first] for c in scan.carried}
+        for number in scan.numbers(outer_iteration):
+            self._numbers[scan.loop] = number
+            for step in scan.steps:
+                if isinstance(step, Scan):
                     self.repeat(step, number)
                 else:
                     values[step] = self._compute(step)
-            for node in loop.records:
-                self._records.setdefault(node, []).append(self._node(node))
-            values |= {c.state: values[c.following] for c in loop.carried}
-        values |= {c.last: values[c.state] for c in loop.carried}
+            for node in scan.records:
+                self._records.setdefault(node, {})[number] = self._node(node)
+            values |= {c.state: values[c.following] for c in scan.carried}
+        values |= {c.last: values[c.state] for c in scan.carried}
 
     def _compute(self, node: Node) -> Node | _Patchwork:
         first, *rest = node.arguments
         if node.operation == "row":
-            number = self._numbers[rest[0]]
+            number = self._numbers[node.loop]
             row = np.arange(number * node.size, (number + 1) * node.size).reshape(node.shape)
-            return arrays.take(first, row)
+            return arrays.take(self._node(first), row)
         if node.operation == "put":
             old, new = self._patchwork(first), self._patchwork(rest[1])
             sources, places, where = (

@@ -112,6 +112,11 @@ class LogarithmsOfOnePlus(Accumulator):
         return [~(self.sum.get() < math.inf)]
 
 
+class LogarithmsOfOnePlusSquares(LogarithmsOfOnePlus):
+    def add(self, x: Value) -> None:
+        super().add(x * x)
+
+
 class Softpluses(LogarithmsOfOnePlus):
     """softplus(x) = max(x, 0) + log(1 + exp(-|x|)), where no factor is above 2."""
 

@@ -204,13 +204,24 @@ class Code:
         lanes = f"v{kind.count}" if isinstance(kind, ir.VectorType) else ""
         return self.call(f"llvm.{name}.{lanes}{element_type(kind).intrinsic_name}", kind, *raw)
 
-    def gather(self, row: Value, places: Value) -> Value:
-        """Load `row[place]` in each lane."""
+    def lane_numbers(self) -> Value:
+        return Value(self, ir.Constant(self.wholes, list(range(self.lanes))))
+
+    def _lane_addresses(self, row: Value, places: Value) -> tuple[Any, Value]:
         pointers = row.at(places).raw
         pointers.type = ir.VectorType(POINTER, self.lanes)  # llvmlite assumes a single one
-        every_lane = self.constant(ir.VectorType(FLAG, self.lanes), 1)
+        return pointers, self.constant(ir.VectorType(FLAG, self.lanes), 1)
+
+    def gather(self, row: Value, places: Value) -> Value:
+        """Load `row[place]` in each lane."""
         name = f"llvm.masked.gather.v{self.lanes}f64.v{self.lanes}p0"
-        return self.call(name, self.reals, pointers, every_lane, self.constant(self.reals, 0))
+        addresses = self._lane_addresses(row, places)
+        return self.call(name, self.reals, *addresses, self.constant(self.reals, 0))
+
+    def scatter(self, row: Value, places: Value, values: Value) -> None:
+        """Store to `row[place]` in each lane."""
+        name = f"llvm.masked.scatter.v{self.lanes}f64.v{self.lanes}p0"
+        self.call(name, NOTHING, values, *self._lane_addresses(row, places))
 
     def look_up(self, table: Sequence[int], places: Value) -> Value:
         """`table[place % 16]` in each lane. Only for AVX-512: two registers hold the table."""

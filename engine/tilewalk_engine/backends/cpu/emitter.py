@@ -1,6 +1,5 @@
 """Emits a graph's nodes in LLVM, with a walker in each SIMD lane. Element-wise work is fused."""
 
-import math
 from collections import ChainMap
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -23,16 +22,16 @@ from tilewalk_engine.backends.cpu.code import (
 )
 from tilewalk_engine.backends.cpu.memory import Memory, Rows
 from tilewalk_engine.backends.cpu.operations import OPERATIONS
-from tilewalk_engine.backends.cpu.sums import Sum
 from tilewalk_engine.backends.cpu.target import Target
 from tilewalk_engine.common.array_types import AnyArray
+from tilewalk_engine.graph.fusion import is_in_step, long_axes
+from tilewalk_engine.graph.loop import Loop
 from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.storage import is_leaf
 
 Index = tuple[Value | None, ...]  # None on an axis of length 1
 TableEntry = int | AnyArray | Node  # a number, an array's address, or that of a shared input
 
-_IDENTITIES = {"add": 0.0, "multiply": 1.0, "minimum": np.inf, "maximum": -np.inf}
+IDENTITIES = {"add": 0.0, "multiply": 1.0, "minimum": np.inf, "maximum": -np.inf}
 
 
 class Emitter:
@@ -46,14 +45,7 @@ class Emitter:
         self.known: ChainMap[Hashable, Value] = ChainMap()  # one map for each open loop
         self.reciprocals: dict[Node, Node] = {}  # of the divisors in the sum under way
         self.triangular: set[Node] = set()  # stacks of matrices with zeros above the diagonal
-        self.counters: dict[Node, Value] = {}  # of the model's own loops
-
-    def prepare(self, node: Node, stored: bool) -> None:
-        """Compute a node now, unless it is to be fused into its user."""
-        if stored:
-            self._store(node)
-        elif node.size == 1 and not is_leaf(node):
-            self._element(node, (None,) * node.ndim)
+        self.counters: dict[Loop, Value] = {}  # of the model's own loops
 
     def entry(self, key: Hashable, entry: TableEntry) -> Value:
         if key not in self.entries:
@@ -99,7 +91,7 @@ class Emitter:
         with self.loops(node, range(node.ndim)) as counters:
             yield tuple(map(counters.get, range(node.ndim)))
 
-    def _flatten(self, node: Node, index: Index) -> Value:
+    def flatten(self, node: Node, index: Index) -> Value:
         flat = None
         for axis, place in enumerate(index):
             if place is not None:
@@ -107,24 +99,30 @@ class Emitter:
         return self.code.whole(0) if flat is None else flat
 
     def _unflatten(self, node: Node, flat: Value) -> Index:
-        long_axes = [axis for axis, length in enumerate(node.shape) if length > 1]
-        places = {}
-        for axis in long_axes[:0:-1]:
+        axes, places = long_axes(node), {}
+        for axis in axes[:0:-1]:
             flat, places[axis] = flat // self.length(node, axis), flat % self.length(node, axis)
-        places.update(dict.fromkeys(long_axes[:1], flat))
+        places.update(dict.fromkeys(axes[:1], flat))
         return tuple(map(places.get, range(node.ndim)))
 
     def number(self, node: Node, index: Index) -> Value:
         value = self._element(node, index)
         return value.select(1, 0) if node.boolean else value
 
-    def write(self, node: Node, rows: Memory) -> None:
-        with self.every_index(node) as index:
-            rows.store(self._flatten(node, index), self.number(node, index))
+    def write(self, node: Node, rows: Memory, like: Node | None = None) -> None:
+        """The node is broadcast to the shape of `like`."""
+        with self.every_index(like or node) as index:
+            value = self.broadcast_element(node, index)
+            flat = self.flatten(like or node, index)
+            rows.store(flat, value.select(1, 0) if node.boolean else value)
+
+    def fill(self, like: Node, rows: Memory, number: float) -> None:
+        with self.every_index(like) as index:
+            rows.store(self.flatten(like, index), self.code.constant(self.code.reals, number))
 
     def copy(self, like: Node, source: Memory, destination: Memory) -> None:
         with self.every_index(like) as index:
-            flat = self._flatten(like, index)
+            flat = self.flatten(like, index)
             destination.store(flat, source.load(flat))
 
     def allocate(self, elements: int) -> Rows:
@@ -133,78 +131,37 @@ class Emitter:
         with self.code.builder.goto_entry_block():  # a loop's records are read after it
             return Rows(self.code.arguments[2].at(offset), self.code.lanes)
 
-    def row_start(self, row: Node, counter: Node) -> Value:
-        """Where this pass's row begins, in an array that has one for each pass."""
-        number = self.counters[counter]
+    def row_start(self, row: Node) -> Value:
+        """Where this iteration's row begins, in an array that has one for each."""
+        number = self.counters[row.loop]
         return number if row.size == 1 else number * self.entry((row, "size"), row.size)
 
     def place(self, places: Node, index: Index) -> Value:
-        flat = self._flatten(places, index)
+        flat = self.flatten(places, index)
         if places.operation == "row":
-            flat, places = flat + self.row_start(places, places.arguments[1]), places.arguments[0]
+            flat, places = flat + self.row_start(places), places.arguments[0]
         return self._shared(places, WHOLE, flat)
-
-    def _store(self, node: Node) -> None:
-        rows = self.allocate(node.size)
-        if node.operation == "concatenate":
-            self._concatenate(node, rows)
-        elif node.operation == "cumsum":
-            self._cumsum(node, rows)
-        elif node.operation == "cholesky":
-            self._cholesky(node, rows)
-        else:
-            self.write(node, rows)
-        self.in_memory[node] = rows
-
-    def _concatenate(self, node: Node, rows: Memory) -> None:
-        axis, before = node.detail, 0
-        for place, part in enumerate(node.arguments):
-            offset = self.entry((node, "part", place), before)
-            before += part.shape[axis]
-            with self.every_index(part) as index:
-                along = index[axis]
-                shifted = offset if along is None else offset + along
-                flat = self._flatten(node, (*index[:axis], shifted, *index[axis + 1 :]))
-                rows.store(flat, self.number(part, index))
-
-    def _cumsum(self, node: Node, rows: Memory) -> None:
-        with self.loops(node, [a for a in range(node.ndim) if a != node.detail]) as outer:
-            total = Variable(self.code.constant(self.code.reals, 0))
-            with self.loops(node, [node.detail]) as inner:
-                index = tuple(map((outer | inner).get, range(node.ndim)))
-                total.set(total.get() + self._element(node.arguments[0], index))
-                rows.store(self._flatten(node, index), total.get())
-
-    def _cholesky(self, node: Node, rows: Memory) -> None:
-        self.write(node.arguments[0], rows)
-        height, width = (self.length(node, axis) for axis in (node.ndim - 2, node.ndim - 1))
-        with self.code.repeat(self.entry((node, "matrices"), math.prod(node.shape[:-2]))) as number:
-            algorithms.cholesky(rows, number * height * width, height, width)
 
     def _by_lane(self, vector: Node, places: Value) -> Value:
         """A vector's elements, each lane at a place of its own."""
-        if isinstance(rows := self.in_memory.get(vector), Rows):
-            lanes = algorithms.lane_numbers(self.code)
-            return self.code.gather(rows.start, places * rows.stride + lanes)
         if vector.operation == "row":
-            vector, places = (
-                vector.arguments[0],
-                places + self.row_start(vector, vector.arguments[1]),
-            )
+            vector, places = vector.arguments[0], places + self.row_start(vector)
+        if isinstance(rows := self.in_memory.get(vector), Rows):
+            return self.code.gather(rows.start, rows.lane_places(places))
         self._shared(vector, REAL, self.code.whole(0))
         return self.code.gather(self.entries[vector, str(REAL)], places)
 
     def _element(self, node: Node, index: Index) -> Value:
         key = (node, *(place for place in index if place is not None))
         if key not in self.known:
-            if is_leaf(node) or node in self.in_memory:
-                self.known[key] = self._load(node, self._flatten(node, index))
+            if not node.arguments or node in self.in_memory:
+                self.known[key] = self._load(node, self.flatten(node, index))
             else:
                 self.known[key] = self._compute(node, index)
         return self.known[key]
 
     def _element_at(self, node: Node, flat: Value) -> Value:
-        if is_leaf(node) or node in self.in_memory:
+        if not node.arguments or node in self.in_memory:
             return self._load(node, flat)
         return self._element(node, self._unflatten(node, flat))
 
@@ -231,19 +188,13 @@ class Emitter:
             case "take":
                 return self._element_at(first, self.place(node.arguments[1], index))
             case "row":
-                start = self.row_start(node, node.arguments[1])
-                return self._load(first, start + self._flatten(node, index))
-            case "reshape" if _long_axes(first) == _long_axes(node) <= 1:
-                place = next((place for place in index if place is not None), None)
-                return self._element(first, tuple(place if n > 1 else None for n in first.shape))
+                return self._element_at(first, self.row_start(node) + self.flatten(node, index))
+            case "reshape" if is_in_step(node, first):
+                return self._element(first, index_of(first, [p for p in index if p is not None]))
             case "reshape":
-                return self._element_at(first, self._flatten(node, index))
+                return self._element_at(first, self.flatten(node, index))
             case "concatenate" | "cumsum":  # of one element, or it would be in memory
                 return self._element(first, (None,) * first.ndim)
-            case "reduce" if (
-                node.detail[0] == "add" and node.size == 1 < first.size and not self.code.loop_depth
-            ):
-                return self._sum(node, index)
             case "divide" if node in self.reciprocals:
                 reciprocal = self.broadcast_element(self.reciprocals[node], index)
                 return self.broadcast_element(first, index) * reciprocal
@@ -253,7 +204,7 @@ class Emitter:
             case "gather":
                 return self._by_lane(first, self._element(node.arguments[1], index).to_whole())
             case "reduce":
-                return self._reduce(node, index)
+                return self.reduce(node, index)
             case "matmul":
                 return self._matmul(node, index)
         operands = [self.broadcast_element(x, index) for x in node.arguments]
@@ -264,23 +215,10 @@ class Emitter:
         own = zip(index[len(index) - node.ndim :], node.shape, strict=True)
         return self._element(node, tuple(place if length > 1 else None for place, length in own))
 
-    def _sum(self, node: Node, index: Index) -> Value:
-        shortened = Sum(self, node.arguments[0])
-        if not shortened.is_worthwhile:
-            return self._reduce(node, index)
-        quick, doubtful = shortened.emit()
-        total = Variable(quick)
-        if doubtful is not None:
-            with self.code.when(doubtful.any(), rare=True):
-                self.code.in_fallback = True
-                total.set(doubtful.select(self._reduce(node, index), quick))
-                self.code.in_fallback = False
-        return total.get()
-
-    def _reduce(self, node: Node, index: Index) -> Value:
+    def reduce(self, node: Node, index: Index) -> Value:
         (operation, axes), (x,) = node.detail, node.arguments
         kept = dict(zip((a for a in range(x.ndim) if a not in axes), index, strict=True))
-        total = Variable(self.code.constant(self.code.reals, _IDENTITIES[operation]))
+        total = Variable(self.code.constant(self.code.reals, IDENTITIES[operation]))
         loops = self.loops(x, axes)
         if (operation, axes, x.operation) == ("add", (x.ndim - 1,), "multiply") and any(
             factor in self.triangular and factor.shape == x.shape for factor in x.arguments
@@ -305,5 +243,6 @@ class Emitter:
         return total.get()
 
 
-def _long_axes(node: Node) -> int:
-    return sum(length > 1 for length in node.shape)
+def index_of(node: Node, places: Sequence[Value]) -> Index:
+    """From a place on each of the node's axes that are longer than 1."""
+    return tuple(map(dict(zip(long_axes(node), places, strict=True)).get, range(node.ndim)))

@@ -18,6 +18,13 @@ class Rows:
     def store(self, flat: Value, value: Value) -> None:
         self.start.at(flat * self.stride).store(value)
 
+    def add(self, flat: Value, value: Value) -> None:
+        self.store(flat, self.load(flat) + value)
+
+    def lane_places(self, flat: Value) -> Value:
+        """The words from `start`, where each lane has an element of its own."""
+        return flat * self.stride + flat.code.lane_numbers()
+
     def onwards(self, flat: Value) -> Rows:
         return Rows(self.start.at(flat * self.stride), self.stride)
 

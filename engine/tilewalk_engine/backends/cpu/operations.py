@@ -1,4 +1,4 @@
-"""Each element-wise primitive of the graph, in LLVM."""
+"""Each element-wise primitive of the graph in LLVM, and the composites that have a quicker form."""
 
 from collections.abc import Callable
 
@@ -49,6 +49,11 @@ OPERATIONS: dict[str, Operation] = {
     "erfc": _library("erfc"),
     "gammaln": _ours(vector_maths.gammaln),
     "beta_fraction": lambda *x: vector_maths.call(algorithms.beta_fraction, *x, name="fraction"),
+    "beta_fraction_slope": lambda *x: vector_maths.call(
+        algorithms.beta_fraction_slope, *x, name="fraction_slope"
+    ),
+    "log1p_square": _ours(vector_maths.log1p_square),
+    "softplus_slope": _ours(vector_maths.softplus_slope),
     "less": lambda x, y: x < y,
     "less_equal": lambda x, y: x <= y,
     "equal": lambda x, y: x.equals(y),

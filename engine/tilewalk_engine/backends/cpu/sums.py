@@ -6,27 +6,24 @@ gets the plain sum instead, from a second loop that is rarely entered.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import mul, or_
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tilewalk_engine.backends.cpu import accumulators
-from tilewalk_engine.backends.cpu.code import Value
-from tilewalk_engine.backends.cpu.tiles import every_tile
+from tilewalk_engine.backends.cpu.code import Value, Variable
+from tilewalk_engine.backends.cpu.emitter import Emitter, Index, index_of
+from tilewalk_engine.backends.cpu.sinks import Sink
+from tilewalk_engine.backends.cpu.tiles import TILE_ROWS, Tile
 from tilewalk_engine.common.array_types import AnyArray
-from tilewalk_engine.graph.maths import square_in_log1p
 from tilewalk_engine.graph.node import Node, in_order
-from tilewalk_engine.graph.primitives import COMPARISONS
-
-if TYPE_CHECKING:
-    from tilewalk_engine.backends.cpu.emitter import Emitter, Index
 
 _SAFE_SCALE = 1e100
 _MOST_SHORTCUTS = 4  # each holds registers
-_NEEDS_EXACT_QUOTIENTS = {"floor", "remainder", *COMPARISONS}
+_NEEDS_EXACT_QUOTIENTS = {"floor", "remainder"}  # and comparisons
 _NEVER_NEGATIVE = {"exp", "abs", "softplus"}
 _LIGHT, _FEW_OPERATIONS = {"add", "subtract", "multiply", "negative", "abs"}, 3
 
@@ -43,11 +40,13 @@ class _Part:
     guarded: Node | None = None  # for a `where` itself: its first branch counts, where it is taken
 
 
-class Sum:
+class Sum(Sink):
     """The sum of all elements of one fused array."""
 
-    def __init__(self, emitter: "Emitter", summand: Node) -> None:
-        self._emitter, self._summand = emitter, summand
+    def __init__(self, emitter: Emitter, node: Node, is_alone: bool) -> None:
+        """A sum that shares its loop leaves the others their registers, and their divisions."""
+        super().__init__(emitter, node, summand := node.arguments[0])
+        self._is_alone = is_alone
         self._scales: list[Node] = []  # single numbers that must be of ordinary size
         self._signs: list[Node] = []  # and that must not be negative
         self._visits = 0
@@ -55,19 +54,20 @@ class Sum:
         if sum(part.kind is not accumulators.Plain for part in self._parts) > _MOST_SHORTCUTS:
             self._parts = [_Part(summand)]
 
+        self.needs_tiles = not all(issubclass(p.kind, accumulators.Plain) for p in self._parts)
+
     @property
     def is_worthwhile(self) -> bool:
         """A sum with no data is short, and only saved logarithms repay the longer compile."""
-        plain = all(issubclass(part.kind, accumulators.Plain) for part in self._parts)
-        return self._summand.uses_data or not plain
+        return self.summand.uses_data or self.needs_tiles
 
     def _is_fused(self, node: Node) -> bool:
-        return node.size > 1 and bool(node.arguments) and node not in self._emitter.in_memory
+        return node.size > 1 and bool(node.arguments) and node not in self.emitter.in_memory
 
     def _split(self, part: _Part) -> list[_Part] | None:
         """The parts of `part`, or None if no shortcut applies to any."""
         node, self._visits = part.node, self._visits + 1
-        if not self._is_fused(node) or node.shape != self._summand.shape or self._visits > 200:
+        if not self._is_fused(node) or node.shape != self.summand.shape or self._visits > 200:
             return None
         match node.operation, node.arguments:
             case "add" | "subtract", (left, right):
@@ -85,8 +85,8 @@ class Sum:
                     return [
                         replace(part, node=scaled[1], kind=accumulators.Squares, factors=factors)
                     ]
-            case "multiply", _ if square := square_in_log1p(node):
-                return [replace(part, node=square, kind=accumulators.LogarithmsOfOnePlus)]
+            case "log1p_square", (x,):
+                return [replace(part, node=x, kind=accumulators.LogarithmsOfOnePlusSquares)]
             case "multiply", _ if scaled := self._scaled(node):
                 return self._split(
                     replace(part, node=scaled[1], factors=(*part.factors, scaled[0]))
@@ -118,7 +118,7 @@ class Sum:
         return square or node.operation in _NEVER_NEGATIVE
 
     def _single(self, node: Node) -> Value:
-        return self._emitter.number(node, (None,) * node.ndim)
+        return self.emitter.number(node, (None,) * node.ndim)
 
     def _fused_under(self, roots: list[Node]) -> dict[Node, None]:
         found: dict[Node, None] = {}
@@ -130,8 +130,8 @@ class Sum:
 
     def _reciprocals(self) -> dict[Node, Node]:
         """For each quotient that may be a product, the node that stands for 1 over its divisor."""
-        fused = self._fused_under([self._summand])
-        tests = [node for node in fused if node.operation in _NEEDS_EXACT_QUOTIENTS]
+        fused = self._fused_under([self.summand])
+        tests = [node for node in fused if node.boolean or node.operation in _NEEDS_EXACT_QUOTIENTS]
         kept = self._fused_under(tests)
         found = {}
         for node in fused:
@@ -140,13 +140,13 @@ class Sum:
                 if divisor.size == 1:
                     self._scales.append(divisor)
                     found[node] = Node("input", ())
-                    self._emitter.known[(found[node],)] = 1 / self._single(divisor)
+                    self.emitter.known[(found[node],)] = 1 / self._single(divisor)
                 elif divisor.value is not None and _is_ordinary(divisor.value):
                     found[node] = Node("constant", divisor.shape, value=1 / divisor.value)
         return found
 
-    def _element(self, part: _Part, index: "Index") -> Value:
-        emitter = self._emitter
+    def _element(self, part: _Part, index: Index) -> Value:
+        emitter = self.emitter
         x = emitter.broadcast_element(part.node, index)
         if part.guarded:
             x = emitter.broadcast_element(part.guarded, index).select(x, 0)
@@ -160,43 +160,65 @@ class Sum:
         product = reduce(mul, map(self._single, reversed(part.factors)), x)
         return product if part.sign > 0 else -product
 
-    def _rows_at_once(self) -> int:
+    def rows_at_once(self) -> int:
         """A row of a few light operations takes less time than the addition that it waits for."""
         part, *others = self._parts
-        if others or not issubclass(part.kind, accumulators.Plain):
+        if others or not self._is_alone or not issubclass(part.kind, accumulators.Plain):
             return 1
         whole = [part.node, *part.guards]
         ready = {node for node in in_order(whole) if not self._is_fused(node)}
         steps = [node.operation for node in in_order(whole, ready) if node not in ready]
         if len(steps) > _FEW_OPERATIONS or not _LIGHT.issuperset(steps):
             return 1
-        return 4 if self._emitter.code.target.has("avx512f") else 2  # as the registers allow
+        return 4 if self.emitter.code.target.has("avx512f") else 2  # as the registers allow
 
-    def emit(self) -> tuple[Value, Value | None]:
-        """Return the total, and the lanes in which it cannot be trusted."""
-        emitter, code = self._emitter, self._emitter.code
-        unrolled = self._rows_at_once()
-        turns = max(2, unrolled)
-        plain = accumulators.Plain(code, turns)
-        shortcuts = {
+    def begin(self) -> None:
+        code, turns = self.emitter.code, max(2, self.rows_at_once()) if self._is_alone else 1
+        self._plain = accumulators.Plain(code, turns)
+        self._shortcuts = {
             p: p.kind(code, turns) if issubclass(p.kind, accumulators.Plain) else p.kind(code)
             for p in self._parts
             if p.kind is not accumulators.Plain
         }
-        others = [part for part in self._parts if part.kind is accumulators.Plain]
-        emitter.reciprocals = self._reciprocals()
-        with every_tile(emitter, self._summand, unrolled) as tile:
-            for index in tile.indices():
-                if others:
-                    first, *rest = (self._element(part, index) for part in others)
-                    plain.add(sum(rest, first))
-                for part, accumulator in shortcuts.items():
-                    accumulator.add(self._element(part, index))
-            for accumulator in shortcuts.values():
-                accumulator.flush()
+        self._unflushed = Variable(code.whole(0))
+        if self._is_alone:
+            self.emitter.reciprocals = self._reciprocals()
+
+    def add(self, places: Sequence[Value]) -> None:
+        index = index_of(self.summand, places)
+        if others := [part for part in self._parts if part.kind is accumulators.Plain]:
+            first, *rest = (self._element(part, index) for part in others)
+            self._plain.add(sum(rest, first))
+        for part, accumulator in self._shortcuts.items():
+            accumulator.add(self._element(part, index))
+
+    def end_tile(self, tile: Tile) -> None:
+        """The short rows of a matrix share a logarithm, until they make up a tile."""
+        if self.needs_tiles:
+            self._unflushed.set(self._unflushed.get() + tile.count)
+            with self.emitter.code.when(tile.is_last | (self._unflushed.get() > TILE_ROWS // 2)):
+                for accumulator in self._shortcuts.values():
+                    accumulator.flush()
+                self._unflushed.set(self.emitter.code.whole(0))
+
+    def finish(self) -> None:
+        emitter, code = self.emitter, self.emitter.code
         emitter.reciprocals = {}
-        total, doubts = plain.total(), [self._single(sign) < 0 for sign in self._signs]
-        for part, accumulator in shortcuts.items():
+        quick, doubtful = self._total()
+        total = Variable(quick)
+        if doubtful is not None:
+            with code.when(doubtful.any(), rare=True):
+                code.in_fallback = True
+                total.set(
+                    doubtful.select(emitter.reduce(self.node, index_of(self.node, [])), quick)
+                )
+                code.in_fallback = False
+        emitter.known[(self.node,)] = total.get()
+
+    def _total(self) -> tuple[Value, Value | None]:
+        """With the lanes in which it cannot be trusted."""
+        total, doubts = self._plain.total(), [self._single(sign) < 0 for sign in self._signs]
+        for part, accumulator in self._shortcuts.items():
             total = total + self._weighted(part, accumulator.total())
             doubts += accumulator.doubts()
             # A factor that is not finite would spoil the elements that a guard leaves out.

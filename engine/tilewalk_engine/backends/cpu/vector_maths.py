@@ -175,6 +175,17 @@ def softplus(x: Value) -> Value:
     return (x > 0).select(x, 0) + _log_near_one(exp(-abs(x)), _ATANH_WIDE)
 
 
+def softplus_slope(x: Value) -> Value:
+    """Beside a sum of softpluses, LLVM computes this exponential once for both."""
+    small = exp_of_negative(-abs(x))
+    return (x < 0).select(small, 1) / (1 + small)
+
+
+def log1p_square(x: Value) -> Value:
+    far = abs(x) > 1e18  # further out, the square could overflow
+    return log1p(far.select(abs(x), x * x)) * far.select(2, 1)
+
+
 def _sine(x: Value, half_turns: float, name: str) -> Value:
     """sin(x + half_turns π), as ±sin(r) with r = x - nπ."""
     fused = x.code.target.fused

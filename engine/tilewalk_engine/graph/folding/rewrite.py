@@ -17,10 +17,9 @@ from tilewalk_engine.graph.node import (
     building,
     constant,
     elementwise,
-    in_order,
     is_literal,
-    make,
 )
+from tilewalk_engine.graph.rewriting import expanded, rewrite
 
 _MOST_PARTS = 64
 _ALWAYS_WORTH = 16  # columns; a rule by the rows would make new data compile again
@@ -35,23 +34,21 @@ class _NotFinite(Exception):
 
 def fold(density: Node, limits: Limits) -> Node:
     """Return the density with its sums folded: the same node, if none could be."""
-    new: dict[Node, Node] = {}
-    # A loop's body holds its arguments by identity, so they must stay as they are.
-    results = {node for node in in_order([density]) if node.operation == "result"}
+    sums: list[Node] = []
+
+    def rule(node: Node) -> Node:
+        is_total = node.operation == "reduce" and node.detail[0] == "add" and not node.shape
+        if is_total and not node.loop and (folded := _folded_sum(node.arguments[0])):
+            sums.append(folded)
+            return folded
+        return node
+
     try:
         with building(limits), np.errstate(all="ignore"):
-            for node in in_order([density], results):
-                arguments = tuple(new.get(argument, argument) for argument in node.arguments)
-                new[node] = node
-                if arguments != node.arguments:
-                    new[node] = make(
-                        node.operation, arguments, node.shape, node.detail, node.boolean
-                    )
-                if node.operation == "reduce" and node.detail[0] == "add" and not node.shape:
-                    new[node] = _folded_sum(arguments[0]) or new[node]
+            (new,) = rewrite([density], rule)
     except Fault:  # the folded graph is past a limit that the plain one is within
         return density
-    return new[density]
+    return new if sums else density
 
 
 def _folded_sum(summand: Node) -> Node | None:
@@ -92,6 +89,8 @@ class _Sum:
                 return inner and (lambda: inner() * scale)
             case "where", (test, ruled_out, otherwise) if is_literal(ruled_out, -np.inf):
                 return self._guarded(test, otherwise, weight)
+            case "xlogy" | "xlog1py", _:
+                return self.of(expanded(node), weight)
             case "log" | "log1p", (Node("add", _, (x, shift)),) if shift.value is not None:
                 return self._unshifted(node.operation, x, shift.value, weight)
         return None

@@ -4,15 +4,21 @@ import math
 import re
 from dataclasses import replace
 
-import numpy as np
-
 from tilewalk_engine.common.array_types import Shape
 from tilewalk_engine.common.faults import Fault, Notice, Refusal
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.common.linear_algebra import use_one_thread
 from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.node import Node, as_number, building, check_shape, in_order, input_node
-from tilewalk_engine.graph.primitives import ELEMENTWISE
+from tilewalk_engine.graph.node import (
+    Node,
+    as_number,
+    building,
+    check_shape,
+    in_order,
+    input_node,
+    window,
+)
+from tilewalk_engine.graph.operation import ELEMENTWISE
 from tilewalk_engine.languages.tw.declarations import Range, written_range
 from tilewalk_engine.languages.tw.expressions import Expression
 from tilewalk_engine.languages.tw.loops import LoopReader
@@ -64,7 +70,7 @@ class _Compiler:
     def __init__(self, data: Data, limits: Limits) -> None:
         self.limits = limits
         self.scope = Scope(data)
-        self.position = input_node("position", (0,))  # grows with each declaration
+        self.dimensions = 0
         self.parameters: list[Parameter] = []
         self.derived: list[Quantity] = []
         self.terms: list[Term] = []
@@ -221,14 +227,14 @@ class _Compiler:
         prior = self._expression(statement.prior).distribution() if statement.prior else None
         transform, low, high = self._range(statement, shape, prior)
         own_shape = transform.free_shape(shape)
-        rows = slice(self.position.size, self.position.size + math.prod(own_shape))
+        rows = slice(self.dimensions, self.dimensions + math.prod(own_shape))
         self.limits.check(
             "max_dimensions", rows.stop, "Dimensions of the parameters", f"Make `{name}` smaller."
         )
         check_shape(shape)
         checks.fits_parameter(name, shape, low, high, prior)
-        self.position.shape = (rows.stop,)
-        free = arrays.take(self.position, np.arange(rows.start, rows.stop).reshape(own_shape))
+        self.dimensions = rows.stop
+        free = window("position", rows.start, own_shape)
         value, jacobian = transform.forward(free, low, high)
         labels = tuple(values.array(axis).detail for axis in axes)
         first = self.parameters[-1].columns.stop if self.parameters else 0
@@ -280,7 +286,7 @@ class _Compiler:
             self.scope.warnings.append(Notice("no_likelihood", message))
 
     def model(self, text: str) -> Model:
-        if not self.position.size:
+        if not self.dimensions:
             raise Fault("no_parameters", "The model has no parameters. Declare one: `param mu`.")
         if faults := checks.unused_parameters(self.parameters, self.terms):
             raise Refusal(*faults[:_MAX_FAULTS])
@@ -290,8 +296,9 @@ class _Compiler:
             for wanted in (True, False)
         )
         jacobian = arrays.add_all(self.jacobians)
+        position = input_node("position", (self.dimensions,))
         angles = find_angles(self.parameters)
-        density, prior_density = densities(prior, likelihood, jacobian, self.position, angles)
+        density, prior_density = densities(prior, likelihood, jacobian, position, angles)
         quantities = (*self.parameters, *self.derived)
         return Model(
             text=text,
@@ -301,7 +308,7 @@ class _Compiler:
             terms=tuple(self.terms),
             named={n: value for n, value in self.scope.own.items() if isinstance(value, Node)},
             warnings=self.scope.warnings,
-            position=self.position,
+            position=position,
             values=arrays.concatenate([arrays.flatten(as_number(q.value)) for q in quantities]),
             density=density,
             prior_density=prior_density,

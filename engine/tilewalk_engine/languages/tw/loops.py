@@ -10,7 +10,9 @@ import numpy as np
 
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.node import Node, as_number, broadcast_shape, check_passes
+from tilewalk_engine.graph.loop import Loop
+from tilewalk_engine.graph.loops.batching import Batching
+from tilewalk_engine.graph.node import Node, as_number, broadcast_shape, check_iterations
 from tilewalk_engine.languages.tw.expressions import Expression
 from tilewalk_engine.languages.tw.source import Source
 from tilewalk_engine.languages.tw.statements import (
@@ -24,8 +26,6 @@ from tilewalk_engine.languages.tw.statements import (
 from tilewalk_engine.model import checks, values
 from tilewalk_engine.model.carrying import Carrier
 from tilewalk_engine.model.distributions.distribution import Distribution
-from tilewalk_engine.model.frames import Frame, frame_of
-from tilewalk_engine.model.passes import Passes
 from tilewalk_engine.model.scope import Scope
 
 
@@ -34,8 +34,8 @@ class Repeated:
     """A `~` or `target +=` of a loop, as one statement on all its passes."""
 
     statement: Distributed | Increment
-    passes: Passes
-    frame: Frame
+    batching: Batching
+    loop: Loop
     subject: Node  # the left side, or what is added, in one pass
     each: Distribution | None = None
 
@@ -46,22 +46,22 @@ class Repeated:
         shape = self.subject.shape
         if self.each and not shape:  # one number, against several distributions
             subject = arrays.broadcast_to(self.subject, self.each.shape)
-            return self.passes.every(subject, self.frame)
-        return self.passes.every(self.subject, self.frame)
+            return self.batching.every(subject, self.loop)
+        return self.batching.every(self.subject, self.loop)
 
     @property
     def repeats_data(self) -> bool:
         """Whether a `~` counts one observed value several times, as a forgotten index does."""
         if not self.each or not self.subject.uses_data or self.left().value is None:
             return False
-        if self.subject.loop is not self.frame.counter:
-            return bool(np.diff(self.frame.starts).max() > 1)
+        if self.subject.loop is not self.loop:
+            return bool(np.diff(self.loop.starts).max() > 1)
         return not self.subject.ndim and math.prod(self.each.shape) > 1
 
     def distribution(self) -> Distribution:
         assert self.each is not None
         arguments = tuple(
-            self.passes.aligned(argument, self.frame, self._ndim() + extra)
+            self.batching.aligned(argument, self.loop, self._ndim() + extra)
             for argument, extra in zip(self.each.arguments, self.each.extra_axes, strict=True)
         )
         return replace(self.each, arguments=arguments)
@@ -77,102 +77,97 @@ class LoopReader:
         assign: Callable[[Assignment], None],
     ) -> None:
         self._scope, self._expression, self._assign = scope, expression, assign
-        self._passes: Passes | None = None
-        self._finished = False
+        self._batching: Batching | None = None
         self._repeated: list[Repeated] = []
         self._indices: list[tuple[Source, Node]] = []
 
     @contextmanager
-    def read(self, loop: Repetition, *, check_indices: bool = True) -> Iterator[list[Repeated]]:
+    def read(
+        self, repetition: Repetition, *, check_indices: bool = True
+    ) -> Iterator[list[Repeated]]:
         """Bind the names that the loop assigns, and give its terms."""
         try:
-            states = self._repeat(loop, None)
+            states = self._repeat(repetition, None)
         finally:
             self._scope.open_loop = None
-        if self._passes is None:
+        if self._batching is None:
             yield []
             return
-        try:
-            for source, index in self._indices if check_indices else ():
-                with source.located():
-                    self._passes.every(index, frame_of(index))
-            for name in states:  # now, so that they share the loop of the terms
-                self._scope.read(name)
-            yield self._repeated
-        finally:
-            self._passes.recurrences.finish()
-            self._finished = True
+        for source, index in self._indices if check_indices else ():
+            with source.located():
+                self._batching.every(index, index.loop)
+        for name in states:  # now, so that a fault in one is this loop's
+            self._scope.read(name)
+        yield self._repeated
 
-    def _range(self, loop: Repetition, outer: Frame | None) -> tuple[Frame, Node]:
-        written = self._expression(loop.limits).value()
+    def _range(self, repetition: Repetition, outer: Loop | None) -> tuple[Loop, Node]:
+        written = self._expression(repetition.limits).value()
         limits = list(written) if isinstance(written, values.Items) else [written]
         if not 1 <= len(limits) <= 3:
             message = "Write `range(stop)`, `range(start, stop)` or `range(start, stop, step)`."
             raise Fault("arguments", message)
-        passes = self._passes or Passes(Frame(None, np.arange(2)), self._scope)
-        numbers = [passes.whole_numbers(values.array(x), outer, "A loop's limit") for x in limits]
+        batching = self._batching or Batching(self._scope.refuse_missing)
+        numbers = [batching.whole_numbers(values.array(x), outer, "A loop's limit") for x in limits]
         if len(numbers) == 1:
             numbers.insert(0, 0 * numbers[0])
         start, stop, step = [*numbers, np.ones_like(numbers[0])][:3]
         if not step.all():
             raise Fault("arguments", "A loop's step cannot be 0.")
         counts = np.maximum(-((start - stop) // step), 0)
-        check_passes(int(counts.sum(dtype=float)))
-        frame = Frame(outer, np.concatenate([[0], np.cumsum(counts)]))
-        within = np.arange(frame.passes) - np.repeat(frame.starts[:-1], counts)
-        return frame, frame.row(np.repeat(start, counts) + within * 1.0 * np.repeat(step, counts))
+        check_iterations(int(counts.sum(dtype=float)))
+        loop = Loop(outer, np.concatenate([[0], np.cumsum(counts)]))
+        within = np.arange(loop.iterations) - np.repeat(loop.starts[:-1], counts)
+        return loop, loop.row(np.repeat(start, counts) + within * 1.0 * np.repeat(step, counts))
 
-    def _repeat(self, loop: Repetition, outer: Frame | None) -> list[str]:
+    def _repeat(self, repetition: Repetition, outer: Loop | None) -> list[str]:
         """Return the names that a pass hands to the next."""
         scope = self._scope
-        frame, variable = self._range(loop, outer)
-        if not frame.passes:
+        loop, variable = self._range(repetition, outer)
+        if not loop.iterations:
             return []
-        self._passes = self._passes or Passes(frame, scope)
-        names = [name for name in names_assigned([loop]) if name not in scope.declared]
+        self._batching = self._batching or Batching(scope.refuse_missing)
+        names = [name for name in names_assigned([repetition]) if name not in scope.declared]
         carrier = Carrier(
-            frame, {name: scope.deferred(name) for name in names if name in scope.own}
+            loop,
+            self._batching.recurrences,
+            {name: scope.deferred(name) for name in names if name in scope.own},
         )
         scope.defer({name: partial(carrier.enter, name) for name in carrier.before})
-        scope.bind(loop.name, variable)
-        for statement in loop.body:
+        scope.bind(repetition.name, variable)
+        for statement in repetition.body:
             scope.line = statement.source.line
-            scope.open_loop = partial(self._passes.whole_numbers, frame=frame), frame
+            scope.open_loop = partial(self._batching.whole_numbers, loop=loop), loop
             with statement.source.located():
-                self._add(statement, frame)
+                self._add(statement, loop)
             self._indices += [(statement.source, index) for index in scope.indices]
             scope.indices.clear()
-        with loop.source.located():
+        with repetition.source.located():
             carrier.close({name: scope.deferred(name) for name in names if name in scope.own})
         leave = carrier.leave if outer else partial(self._result, carrier)
         scope.defer({name: partial(leave, name) for name in carrier.after})
         return list(carrier.states)
 
     def _result(self, carrier: Carrier, name: str) -> Node:
-        assert self._passes is not None
+        assert self._batching is not None
         value = carrier.leave(name)
-        if value.operation == "last":
-            value = self._passes.last(value.detail)
-        if self._finished:  # a later statement reads it, and it gets a loop of its own
-            self._passes.recurrences.finish()
-        return value
+        return self._batching.last(value) if value.operation == "last" else value
 
-    def _add(self, statement: Statement, frame: Frame) -> None:
-        assert self._passes is not None
+    def _add(self, statement: Statement, loop: Loop) -> None:
+        assert self._batching is not None
         match statement:
             case Repetition():
-                self._repeat(statement, frame)
+                self._repeat(statement, loop)
             case Assignment(derived=False):
                 self._assign(statement)
             case Distributed():
                 left = as_number(self._expression(statement.left).array())
                 each = self._expression(statement.distribution).distribution()
                 checks.not_enlarged(statement.left.text, left, each)
-                self._repeated.append(Repeated(statement, self._passes, frame, left, each))
+                self._repeated.append(Repeated(statement, self._batching, loop, left, each))
             case Increment():
                 value = self._expression(statement.value).array()
                 value = arrays.total(value) if value.recurs else value
-                self._repeated.append(Repeated(statement, self._passes, frame, value))
+                self._repeated.append(Repeated(statement, self._batching, loop, value))
             case _:
                 raise Fault(
                     "syntax",

@@ -186,7 +186,7 @@ class Replay:
             distribution = repeated.distribution()
         else:
             distribution = values.distribution(self._value(statement.distribution))
-        passes = (repeated.frame.passes,) if repeated else ()
+        passes = (repeated.loop.iterations,) if repeated else ()
         fitted = (*passes, *term.left.shape[len(passes) :])
         same_shape = distribution.shape == term.distribution.shape and fitted == term.left.shape
         unchanged = same_shape and self._behind(statement.distribution).isdisjoint(self._changed)

@@ -11,7 +11,17 @@ from numpy.random import Generator
 from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.maths import exp, floor, isnan, log, logaddexp, maximum, minimum, where
+from tilewalk_engine.graph.maths import (
+    exp,
+    floor,
+    isnan,
+    log,
+    logaddexp,
+    maximum,
+    minimum,
+    stop_gradient,
+    where,
+)
 from tilewalk_engine.graph.node import Node, Operand, as_node, as_number, count_joined, is_literal
 from tilewalk_engine.model.distributions import tails
 from tilewalk_engine.model.distributions.distribution import (
@@ -205,5 +215,5 @@ def _log_sum(terms: Sequence[Node]) -> Node:
     if len(terms) <= 2:
         return reduce(logaddexp, terms)
     largest = reduce(maximum, terms)
-    shift = where(isnan(largest - largest), 0, largest)
+    shift = stop_gradient(where(isnan(largest - largest), 0, largest))
     return shift + log(arrays.add_all([exp(term - shift) for term in terms]))

@@ -12,6 +12,7 @@ from tilewalk_engine.graph.maths import (
     log1p,
     log_rising,
     logit,
+    magnitude,
     minimum,
     softplus,
     where,
@@ -47,9 +48,9 @@ def _binomial(k: Node, n: Node, p: Node) -> Node:
 
 
 def _binomial_logit(k: Node, n: Node, eta: Node) -> Node:
-    unlikely = where(eta > 0, n - k, k)  # trials that went against the sign of eta
-    surprise = where(unlikely > 0, unlikely * abs(eta), 0)
-    return _log_choose(n, k) - (surprise + n * softplus(-abs(eta)))
+    unlikely = where(eta < 0, k, n - k)  # trials that went against the sign of eta
+    surprise = where(unlikely > 0, unlikely * magnitude(eta), 0)
+    return _log_choose(n, k) - (surprise + n * softplus(-magnitude(eta)))
 
 
 def _poisson_log(k: Node, eta: Node) -> Node:

@@ -9,7 +9,7 @@ from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.maths import isnan, log, square, where
 from tilewalk_engine.graph.node import Node, as_number, broadcast_shape, constant, make, reserve
-from tilewalk_engine.graph.primitives import compute
+from tilewalk_engine.graph.operation import compute
 from tilewalk_engine.model.distributions.distribution import (
     REAL,
     Distribution,
@@ -83,7 +83,7 @@ def _varying_density(x: Node, mean: Node, cov: Node) -> Node:
     tall = arrays.concatenate(parts, -2)
     if tall.value is not None:
         reserve(tall.size * size // 20)
-    factor = make("cholesky", (tall,), tall.shape)
+    factor = make("cholesky", tall)
     log_determinant = arrays.reduce("add", log(_diagonal(factor)), -1)
     white = arrays.along(factor, factor.ndim - 2, slice(size, None))
     distance = arrays.reshape(arrays.reduce("add", square(white), -1), batch)

@@ -10,12 +10,14 @@ import numpy as np
 
 from tilewalk_engine.graph import arrays, special
 from tilewalk_engine.graph.maths import (
+    equal,
     exp,
     expm1,
     gammaln,
     log,
     log1p,
     log_rising,
+    magnitude,
     maximum,
     minimum,
     sin,
@@ -44,7 +46,7 @@ def _from_tail(is_lower: Node, tail: Node, rest: Node | None = None) -> Sides:
 
 
 def normal(z: Node) -> Sides:
-    return _from_tail(z < 0, special.log_normal_tail(abs(z)))
+    return _from_tail(z < 0, special.log_normal_tail(magnitude(z)))
 
 
 def halfnormal(z: Node) -> Sides:
@@ -55,7 +57,7 @@ def halfnormal(z: Node) -> Sides:
 
 
 def cauchy(z: Node) -> Sides:
-    return _from_tail(z < 0, log(elementwise("arctan2", 1, abs(z)) * (1 / math.pi)))
+    return _from_tail(z < 0, log(elementwise("arctan2", 1, magnitude(z)) * (1 / math.pi)))
 
 
 def halfcauchy(x: Node, s: Node) -> Sides:
@@ -64,7 +66,7 @@ def halfcauchy(x: Node, s: Node) -> Sides:
 
 
 def laplace(z: Node) -> Sides:
-    return _from_tail(z < 0, -abs(z) - math.log(2))
+    return _from_tail(z < 0, -magnitude(z) - math.log(2))
 
 
 def shares(below: Node, above: Node) -> Sides:
@@ -120,7 +122,9 @@ def beta(a: Node, b: Operand, log_odds: Node) -> Sides:
 
 def student_t(nu: Node, z: Node) -> Sides:
     both_tails, _ = beta(0.5 * nu, 0.5, log(nu) - 2 * log(abs(z)))
-    return _from_tail(z < 0, both_tails - math.log(2))
+    # At 0 the logarithm has lost the slope, which is twice the density's peak.
+    slope = 2 * exp(log_rising(0.5 * nu, 0.5)) / sqrt(math.pi * nu)
+    return _from_tail(z < 0, where(equal(z, 0), -slope * z, both_tails) - math.log(2))
 
 
 def log_von_mises_tail(kappa: Node, angle: Operand) -> Node:
@@ -139,7 +143,9 @@ def log_von_mises_tail(kappa: Node, angle: Operand) -> Node:
 
 def von_mises(x: Node, mu: Node, kappa: Node) -> Sides:
     """Of the turn from mu - π to mu + π, as in Stan."""
-    tail = log_von_mises_tail(kappa, minimum(abs(x - mu), math.pi)) - log_von_mises_tail(kappa, 0)
+    tail = log_von_mises_tail(kappa, minimum(magnitude(x - mu), math.pi)) - log_von_mises_tail(
+        kappa, 0
+    )
     return _from_tail(x < mu, tail - math.log(2))
 
 

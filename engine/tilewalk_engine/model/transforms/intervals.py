@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.graph.maths import equal, exp, expm1, log, log1p, where
+from tilewalk_engine.graph.maths import equal, exp, expm1, log, log1p, magnitude, where
 from tilewalk_engine.graph.node import Node, as_node
 
 _PASS_THROUGH = {"concatenate", "reshape", "take", "where"}
@@ -64,7 +64,7 @@ def _interval(free: Node, low: Node, high: Node) -> tuple[Node, Node]:
 
     That keeps the digits of a value near 0 in (0, 1e30), and in (-1e30, 1e30).
     """
-    half, distance = 0.5 * high - 0.5 * low, abs(free)
+    half, distance = 0.5 * high - 0.5 * low, magnitude(free)
     decay = exp(-distance)
     unit = half / (1 + decay)
     from_end, from_middle = 2 * decay * unit, -expm1(-distance) * unit

@@ -1,0 +1,67 @@
+"""The record of an operation: all that the graph and its passes know of it.
+
+A back end adds one row for each primitive. A meaning's operands are NumPy arrays with one more
+axis than their nodes, the last, which runs over walkers.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilewalk_engine.common.array_types import AnyArray, Shape
+
+Rule = Callable[..., Any]  # of nodes, which are defined in terms of these records
+
+
+def never(*_: Any) -> bool:
+    return False
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    """Its shape is that of its arguments, broadcast."""
+
+    meaning: Callable[..., AnyArray]
+    # For each argument, the partial derivative from the result and the arguments. None is 0, and a
+    # boolean node selects. A composite with no partials is differentiated through its formula.
+    partials: tuple[Rule | None, ...] = ()
+    cost: int = 1  # in additions
+    is_boolean: Callable[..., bool] = never  # of the arguments
+    takes_booleans: bool = False  # as they are, and not as 0 and 1
+    strict: tuple[int, ...] = ()  # the arguments that are finite wherever the result is
+    singular: bool = False  # a partial may be infinite where the result is finite
+    formula: Rule | None = None  # of a composite: what it is lowered to
+    nodes: int = 1  # in that formula
+
+
+@dataclass(frozen=True)
+class Structural:
+    """Its functions of arrays and of arguments take the node's `detail` first."""
+
+    meaning: Callable[..., AnyArray]
+    shape: Callable[..., Shape]
+    adjoints: tuple[Rule | None, ...] = ()  # for each argument, its cotangent; see `Backward`
+    elements: Callable[[Any], int] = lambda node: int(node.size)  # that it works on
+    cost: int = 1  # for each of those
+    is_boolean: Callable[..., bool] = never
+    is_strict: Callable[[Any], bool] = never  # of the detail; as above, for all arguments
+    # From marks on the arguments' elements, the highest that each element of the result rests on.
+    # Without this, each rests on all.
+    reach: Callable[..., AnyArray] | None = None
+    # If it is its first argument with a few elements changed: the meaning, in that one's memory.
+    update: Any = None
+    is_index: bool = False  # data that only picks elements does not count as used
+
+
+ELEMENTWISE: dict[str, Elementwise] = {}
+STRUCTURAL: dict[str, Structural] = {}
+
+
+def compute(operation: str, detail: Any, operands: list[AnyArray]) -> AnyArray:
+    """Apply one operation. NaN and infinity are values here, not errors."""
+    with np.errstate(all="ignore"):
+        if operation in ELEMENTWISE:
+            return ELEMENTWISE[operation].meaning(*operands)
+        return STRUCTURAL[operation].meaning(detail, *operands)

@@ -1,0 +1,1 @@
+"""The records of the primitive operations. Composite ones stand beside their formulas."""
