@@ -5,17 +5,23 @@ import pytest
 import torch
 from tilewalk_engine.backends.accelerator.plain import describe
 from tilewalk_engine.graph import numpy_reader
-from tilewalk_engine.graph import operation as primitives
 from tilewalk_engine.graph.node import in_order
+from tilewalk_engine.graph.operation import ELEMENTWISE, STRUCTURAL
+from tilewalk_engine.graph.rewriting import lowered
 
 from tests.accelerators.expressions import EXPRESSIONS, model_of_all, positions
 from tests.accelerators.torch_reader import read_with_torch
 from tests.engine.language.models import build
 
+# Only a gradient or a loop has these, and an accelerator's program has neither.
+NOT_ON_DEVICES = {"add_at", "scatter", "cholesky_adjoint", "beta_fraction_slope"}
+NOT_ON_DEVICES |= {"put", "row", "index", "places"}
+
 
 def test_the_expressions_reach_every_primitive():
-    reached = {node.operation for node in in_order(model_of_all()[1])}
-    assert reached >= {*primitives.ELEMENTWISE, *primitives.STRUCTURAL}
+    reached = {node.operation for node in in_order(lowered(model_of_all()[1]))}
+    primitives = {name for name, record in ELEMENTWISE.items() if not record.formula}
+    assert reached >= {*primitives, *STRUCTURAL} - NOT_ON_DEVICES
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-12), (torch.float32, 2e-5)])

@@ -7,7 +7,7 @@ import tilewalk
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.languages.tw.compiler import compile_model
 from tilewalk_engine.model.data import read_data
-from tilewalk_engine.run.given_points import log_densities
+from tilewalk_engine.run.given_points import evaluate_points
 
 
 def value_at(function, point, args):
@@ -22,7 +22,7 @@ def assert_same_density(function, start, args=(), points=60):
     model = compile_model(traced.model, read_data(traced.data, Limits()), Limits())
     steps = np.random.default_rng(5).standard_normal((points, len(start)))
     others = np.asarray(start) + steps * np.geomspace(0.01, 3, points)[:, None]
-    found = log_densities(model, {"theta": others.tolist()})
+    found = evaluate_points(model, {"theta": others.tolist()}, Limits()).log_prob
     found = [-np.inf if value is None else value for value in found]
     expected = [value_at(function, point, args) for point in others]
     assert np.isfinite(expected).sum() > points // 4

@@ -6,9 +6,9 @@ from typing import Any
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
-from tilewalk_engine.common.faults import Notice
+from tilewalk_engine.common.faults import Fault, Notice, Refusal
 from tilewalk_engine.model.model import Quantity
-from tilewalk_engine.run.given_points import log_densities
+from tilewalk_engine.run.given_points import evaluate_points
 from tilewalk_jobs.accounts import Caller
 from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.spec import ModelSpec
@@ -24,6 +24,7 @@ class CheckRequest(ModelSpec):
     """A model and its data, and any points at which to compute its log density."""
 
     points: dict[str, Any] | None = Field(None, description="`{name: [a value for each point]}`.")
+    gradient: bool = Field(False, description="Give the gradient at `points` too.")
 
 
 class QuantityView(BaseModel):
@@ -37,6 +38,9 @@ class ModelView(BaseModel):
     dimensions: int
     warnings: list[Notice]
     log_prob: list[float | None] = Field([], description="At `points`; null where not finite.")
+    gradient: dict[str, list[Any]] = Field(
+        {}, description="Of `log_prob`, on the user's scale: `{name: [a value for each point]}`."
+    )
 
 
 def _views(quantities: Iterable[Quantity]) -> list[QuantityView]:
@@ -45,6 +49,11 @@ def _views(quantities: Iterable[Quantity]) -> list[QuantityView]:
 
 def _check(posted: Posted, caller: Caller, catalogue: Catalogue) -> ModelView:
     spec = posted.parse(CheckRequest)
+    if spec.gradient and spec.points is None:
+        message = (
+            "A gradient is taken at `points`. Give them as `{name: [a value for each point]}`."
+        )
+        raise Refusal(Fault("points", message, ("points",)))
     catalogue.datasets.attach(spec, caller)
     model = spec.compile(catalogue.settings)
     view = ModelView(
@@ -54,7 +63,10 @@ def _check(posted: Posted, caller: Caller, catalogue: Catalogue) -> ModelView:
         warnings=model.warnings,
     )
     if spec.points is not None:
-        view.log_prob = log_densities(model, spec.points)
+        found = evaluate_points(model, spec.points, catalogue.settings, gradient=spec.gradient)
+        view.log_prob = found.log_prob
+        if spec.gradient:
+            view.gradient = found.gradient
     return view
 
 

@@ -4,6 +4,8 @@ from pydantic import BaseModel, PositiveInt
 
 from tilewalk_engine.common.faults import Fault
 
+_NODES_FOR_A_NODE = 40
+
 
 class Limits(BaseModel):
     """Each field is set by the environment variable of its name, such as TILEWALK_MAX_WALKERS."""
@@ -17,6 +19,10 @@ class Limits(BaseModel):
     max_elements: PositiveInt = 50_000_000  # in any one intermediate array
     max_working_bytes: PositiveInt = 4 * 2**30  # all arrays that a job holds at once
     max_stored_bytes: PositiveInt = 20 * 2**30  # one job's chain
+
+    def for_passes(self) -> "Limits":
+        """With room for the nodes that a pass makes of each, counting those that it discards."""
+        return self.model_copy(update={"max_graph_nodes": _NODES_FOR_A_NODE * self.max_graph_nodes})
 
     def check(
         self, name: str, amount: int, what: str, fix: str, location: tuple[str, ...] = ("model",)

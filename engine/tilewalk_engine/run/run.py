@@ -117,7 +117,7 @@ class Run:
             plain = model.prior_density if plan.settings.prior_only else model.density
             density = fold(plain, plan.limits) if plan.settings.fold else plain
             self._state.folded = density is not plain
-            posterior = Posterior(model, density, self._backend(), self._before_work)
+            posterior = Posterior(model, density, self._backend(), plan.limits, self._before_work)
         phase = self._state.phase
         name = plan.sampler if isinstance(phase, Searching) else phase.sampler.name
         with self._watch.timing("load"):

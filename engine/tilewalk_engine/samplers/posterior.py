@@ -1,31 +1,44 @@
 """A model's density and values, compiled."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
-from tilewalk_engine.backends.backend import Backend, Density
+from tilewalk_engine.backends.backend import Backend, CompiledGraph, Density
 from tilewalk_engine.backends.state_rows import LOG_LIKELIHOOD, LOG_PRIOR
 from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.graph.node import Node
+from tilewalk_engine.common.faults import Fault
+from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.graph import arrays
+from tilewalk_engine.graph.fusion import stored_elements
+from tilewalk_engine.graph.gradient.reverse import value_and_gradient
+from tilewalk_engine.graph.node import Node, building
 from tilewalk_engine.graph.work import WORTH_A_THREAD, work_of
 from tilewalk_engine.model.bad_density import describe_point
 from tilewalk_engine.model.model import Model
+
+_NARROWEST_BLOCK = 8  # lanes
+_DIFFERENCE = 6e-6  # of a coordinate: the cube root of the rounding error suits central differences
 
 
 class Posterior:
     """Points are rows of unconstrained coordinates, under any leading axes."""
 
     def __init__(
-        self, model: Model, density: Node, backend: Backend, before_work: Callable[[int], None]
+        self,
+        model: Model,
+        density: Node,
+        backend: Backend,
+        limits: Limits,
+        before_work: Callable[[int], None],
     ) -> None:
         """`before_work` hears of each batch of evaluations, and may raise to abandon it."""
         self.model, self.density, self.backend = model, density, backend
         self.density_kernel = backend.compile([model.position], [density])
         self.values_kernel = backend.compile([model.position], [model.values], seldom=True)
         self.work = work_of(density)
-        self._before_work = before_work
+        self._limits, self._before_work = limits, before_work
 
     @property
     def was_cached(self) -> bool:
@@ -35,29 +48,73 @@ class Posterior:
         describe = partial(describe_point, self.model)
         return Density(self.model.position, self.density, self.work, describe)
 
+    @cached_property
+    def gradient_graph(self) -> Node | None:
+        """The log density and then its gradient. None, if a scan's records would not fit."""
+        try:
+            with building(self._limits.for_passes()):
+                parts, (gradient,) = value_and_gradient(self.density, [self.model.position])
+                total = arrays.reduce("add", parts, keepdims=True)
+                graph = arrays.concatenate([total, gradient])
+        except Fault:
+            return None
+        size = 8 * _NARROWEST_BLOCK * self.backend.threads * stored_elements(graph)
+        return graph if size <= self._limits.max_working_bytes else None
+
+    @cached_property
+    def gradient_kernel(self) -> CompiledGraph | None:
+        graph = self.gradient_graph
+        return graph and self.backend.compile([self.model.position], [graph], seldom=True)
+
+    @cached_property
+    def gradient_work(self) -> int:
+        graph = self.gradient_graph
+        return work_of(graph) if graph else (2 * self.model.dimensions + 1) * self.work
+
     def parts(self, points: Array) -> Array:
         """The log prior, likelihood and Jacobian, along a new first axis."""
+        return self._evaluate(self.density_kernel, self.work, points)
+
+    def gradient(self, points: Array) -> tuple[Array, Array]:
+        """The log density as below, and its gradient, which means nothing where that is -inf."""
+        if not self.gradient_kernel:
+            return self.log_density(points), self._differences(points)
+        rows = self._evaluate(self.gradient_kernel, self.gradient_work, points)
+        return np.where(rows[0] < np.inf, rows[0], -np.inf), np.moveaxis(rows[1:], 0, -1)
+
+    def _differences(self, points: Array) -> Array:
+        steps = _DIFFERENCE * np.where(points == 0, 1, np.abs(points))
+        gradient = np.empty(points.shape)
+        for coordinate in range(points.shape[-1]):
+            sides = np.array([points, points])
+            sides[0, ..., coordinate] += steps[..., coordinate]
+            sides[1, ..., coordinate] -= steps[..., coordinate]
+            gradient[..., coordinate] = np.subtract(*self.log_density(sides))
+        return gradient / (2 * steps)
+
+    def _evaluate(self, kernel: CompiledGraph, work: int, points: Array) -> Array:
+        """The kernel's vector runs along a new first axis."""
         columns = points.reshape(-1, points.shape[-1]).T
         count = columns.shape[1]
-        if count * self.work <= WORTH_A_THREAD:  # as in most of a search's calls
+        if count * work <= WORTH_A_THREAD:  # as in most of a search's calls
             self._before_work(count)
-            return self.density_kernel(columns)[0].reshape(3, *points.shape[:-1])
-        parts = np.empty((3, count))
+            (rows,) = kernel(columns)
+            return rows.reshape(len(rows), *points.shape[:-1])
+        results: dict[int, Array] = {}
 
-        def evaluate(some: slice) -> None:
-            parts[:, some] = self.density_kernel(columns[:, some])[0]
+        def evaluate(first: int) -> None:
+            (results[first],) = kernel(columns[:, first : first + piece])
 
         # Pieces are short enough to notice a cancel between them, and worth a thread each.
-        lanes, threads = self.density_kernel.lanes, self.backend.threads
-        blocks = -(-count // (lanes * threads))
-        least = WORTH_A_THREAD // (self.work * lanes) + 1
-        piece = lanes * min(max(blocks, least), 500 * least)
-        pieces = [slice(first, first + piece) for first in range(0, count, piece)]
-        for first in range(0, len(pieces), threads):
-            batch = pieces[first : first + threads]
-            self._before_work(min(batch[-1].stop, count) - batch[0].start)
-            self.backend.run_all([partial(evaluate, some) for some in batch])
-        return parts.reshape(3, *points.shape[:-1])
+        lanes, threads = kernel.lanes, self.backend.threads
+        least = WORTH_A_THREAD // (work * lanes) + 1
+        piece = lanes * min(max(-(-count // (lanes * threads)), least), 500 * least)
+        firsts = range(0, count, piece)
+        for start in range(0, len(firsts), threads):
+            batch = firsts[start : start + threads]
+            self._before_work(min(batch[-1] + piece, count) - batch[0])
+            self.backend.run_all([partial(evaluate, first) for first in batch])
+        return np.hstack([results[first] for first in firsts]).reshape(-1, *points.shape[:-1])
 
     def log_density(self, points: Array) -> Array:
         """With the Jacobian, and -inf wherever it is not finite."""

@@ -20,7 +20,6 @@ from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.node import Node, building
 from tilewalk_engine.graph.work import PER_SECOND
 
-_NODES_FOR_A_NODE = 40  # that centring makes, counting those that it folds or never reads
 _CALL_NUMBERS = 2**18  # of state, over the steps of one call
 _CALL_SECONDS = 0.05
 
@@ -41,9 +40,8 @@ class Program:
         """
         self._kind, self._proposals, self._standardisation = kind, proposals, standardisation
         self._dimensions = dimensions = given.position.size
-        nodes = _NODES_FOR_A_NODE * limits.max_graph_nodes
         try:
-            with building(limits.model_copy(update={"max_graph_nodes": nodes})):
+            with building(limits.for_passes()):
                 density = self._density(given)
             if kind.name == "torch-cpu":  # the others have memory of their own, and say when full
                 size, fix = working_bytes(kind, density, walkers), "Use fewer walkers or less data."

@@ -68,7 +68,7 @@ def _pieces(emitter: Emitter, output: Node, rows: Rows) -> Iterator[tuple[Node, 
         return
     first = 0
     for part in output.arguments:
-        yield part, rows.onwards(emitter.entry(object(), first))
+        yield from _pieces(emitter, part, rows.onwards(emitter.entry(object(), first)))
         first += part.size
 
 
