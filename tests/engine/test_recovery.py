@@ -9,7 +9,7 @@ import pytest
 from scipy import integrate, special, stats
 from tilewalk_engine.common.faults import Refusal
 from tilewalk_engine.common.limits import Limits
-from tilewalk_engine.model.predictive import predict
+from tilewalk_engine.model.prediction.reply import predict
 
 from tests.engine.fitting import errors, fit, prepare
 

@@ -56,11 +56,22 @@ def test_a_lines_band_is_the_predictive_one_at_the_median_error():
         ("y ~ normal(a * x + z, 1)", "predicted y", False),
         ("y ~ normal(a, 1 + z)", "row", False),
         ("y ~ normal(a, 1)", "y", False),
+        ("y ~ normal(sigma=1 + z, mu=a * x)", "x", True),
+        ("y ~ student_t(1 + z, a * x, 1)", "x", True),
+        ("y ~ truncated(normal(a * x, 1 + z), -1, 99)", "x", True),
+        ("y ~ mixture([0.5, 0.5], [normal(a * x, 1), normal(z, 9)])", "x", True),
+        ("y ~ uniform(a - x - 2, a + z + 9)", "predicted y", False),
     ],
 )
 def test_the_horizontal_axis(line, x_label, has_curve):
     found = panel(f"param a\n{line}", {"x": X, "y": X, "z": X**2}, [[1]])
     assert (found.x_label, found.curve is not None) == (x_label, has_curve)
+
+
+def test_a_mask_picks_the_same_rows_of_the_horizontal_axis():
+    model = "param a\nkeep = x > 2\ny[keep] ~ normal(a * z[keep], 1)\nkeep = x < 7"
+    found = panel(model, {"x": X, "y": X, "z": X**2}, [[1]])
+    assert np.array_equal([found.points.x, found.observed], [X[3:] ** 2, X[3:]])
 
 
 def test_values_with_no_predictor_become_a_histogram():

@@ -1,23 +1,18 @@
 """The numbers of the fit plot: each observation, the model's curve and its predictive band."""
 
-import ast
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
-from scipy.special import expit
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.common.faults import Fault, Refusal, listing, suggestion
 from tilewalk_engine.common.limits import Limits
-from tilewalk_engine.graph.node import Node
 from tilewalk_engine.graph.numpy_reader import evaluate
-from tilewalk_engine.languages.tw.replay import Observation, Replay
-from tilewalk_engine.languages.tw.source import split_statements
-from tilewalk_engine.languages.tw.statements import Distributed, blocks, flattened, parse_block
 from tilewalk_engine.model.data import Variable
 from tilewalk_engine.model.model import Model
+from tilewalk_engine.model.prediction.prediction import Observation, Prediction
 from tilewalk_jobs.chains import StoredChain
 
 from tilewalk_api.exports.selection import as_given, parameter_places
@@ -29,20 +24,6 @@ MAX_PANELS = 6
 _MAX_POINTS, _GRID_POINTS = 5000, 600
 _MOST_DRAWS, _LEAST_DRAWS, _ALL_NUMBERS, _BATCH_NUMBERS = 2000, 40, 10**7, 2 * 10**6
 _ERROR_NAME = re.compile(r"(?i)(?!.*(var|sq))(.*(err|sig|unc|std)|(e|sd|se)_|.*_(sd|se|e)$|dy$)")
-
-# A distribution's centre, from its arguments. For any other it is the median of the replicates.
-_CENTRES: dict[str, Callable[..., Array]] = {
-    **dict.fromkeys(
-        ("normal", "cauchy", "laplace", "multi_normal", "poisson", "bernoulli", "neg_binomial_2"),
-        lambda centre, *_: centre,
-    ),
-    "student_t": lambda _nu, centre, _sigma: centre,
-    "lognormal": lambda mu, _sigma: np.exp(mu),
-    "poisson_log": np.exp,
-    "bernoulli_logit": expit,
-    "binomial": np.multiply,
-    "binomial_logit": lambda n, eta: n * expit(eta),
-}
 
 
 @dataclass(frozen=True)
@@ -70,10 +51,10 @@ def fit_panels(
     model: Model, chain: StoredChain, limits: Limits, names: list[str], x: str | None = None
 ) -> tuple[list[Panel], int]:
     """Return a panel for each of the first observations and the count of all, or refuse."""
-    replay = Replay(model, {}, limits)
+    fit = Prediction(model, {}, limits)
     found = {
         name: item
-        for name, item in replay.observations.items()
+        for name, item in fit.observations.items()
         if isinstance(item, Observation) and item.observed is not None and item.observed.size
     }
     if not found:
@@ -87,31 +68,27 @@ def fit_panels(
             known = listing(f"`{known[:40]}`" for known in found)
             message = f"The model has no observation `{name[:60]}`. It has {known}."
             raise Refusal(Fault("unknown_name", message, ("names",)))
-    if x is not None and x not in replay.scope.data_read:
-        message = f"The model reads no `{x[:60]}`.{suggestion(x, replay.scope.data_read)}"
+    if x is not None and x not in fit.data_read:
+        message = f"The model reads no `{x[:60]}`.{suggestion(x, fit.data_read)}"
         raise Refusal(Fault("unknown_name", message, ("x",)))
-    fit = _Fit(model, replay, limits, sample_points(chain, parameter_places(model), _MOST_DRAWS))
+    panels = _Panels(model, fit, limits, sample_points(chain, parameter_places(model), _MOST_DRAWS))
     chosen = list(dict.fromkeys(wanted or found))
     with np.errstate(all="ignore"):
-        return [fit.panel(name, found[name], x) for name in chosen[:MAX_PANELS]], len(chosen)
+        return [panels.panel(name, found[name], x) for name in chosen[:MAX_PANELS]], len(chosen)
 
 
-class _Fit:
-    def __init__(self, model: Model, replay: Replay, limits: Limits, points: Array) -> None:
-        self._model, self._replay, self._limits = model, replay, limits
+class _Panels:
+    def __init__(self, model: Model, fit: Prediction, limits: Limits, points: Array) -> None:
+        self._model, self._fit, self._limits = model, fit, limits
         self._points = np.resize(points, (_MOST_DRAWS, points.shape[1]))
-        sources = list(split_statements(model.text, limits))
-        parts = flattened([parse_block(block) for block in blocks(sources)])
-        self._statements = {p.source.line: p for p in parts if isinstance(p, Distributed)}
 
     def panel(self, name: str, item: Observation, x_name: str | None) -> Panel:
         assert item.observed is not None
         observed = np.broadcast_to(item.observed, item.shape).ravel().astype(float)
         if x_name is None and not item.distribution.shape and observed.size > 1:
             return self._histogram(name, item, observed)
-        statement = self._statement(name)
-        location = self._reads(_location(statement.distribution.tree))
-        predictors = {n: c for n in location if (c := self._column(n, statement, item)) is not None}
+        location, others = self._fit.data_behind(item)
+        predictors = [n for n in location if self._fit.column(n, item) is not None]
         is_single = len(predictors) == 1 and x_name in (None, *predictors)
         if is_single and not self._model.data[min(predictors)].labels:
             x_name = min(predictors)
@@ -119,7 +96,7 @@ class _Fit:
         band = self._band(item, kept)
         x, x_label = (band.centre, f"predicted {name}") if len(predictors) > 1 else (band.x, "row")
         if x_name:
-            if (column := self._column(x_name, statement, item)) is None:
+            if (column := self._fit.column(x_name, item)) is None:
                 message = f"`{x_name}` does not have one value for each element of `{name[:60]}`."
                 raise Refusal(Fault("shapes", message, ("x",)))
             x, x_label = column[kept], x_name
@@ -127,35 +104,13 @@ class _Fit:
         points = Band(x[order], band.centre[order], band.limits[:, order])
         note = f"{len(kept):,} of {observed.size:,} points" if len(kept) < observed.size else ""
         panel = Panel(name, x_label, name, observed[kept][order], points, note=note)
-        others = sorted(self._reads(statement.distribution.tree) - location)
-        for other in filter(_ERROR_NAME.match, others):
-            if (column := self._column(other, statement, item)) is not None and (column >= 0).all():
+        for other in filter(_ERROR_NAME.match, sorted(others)):
+            if (column := self._fit.column(other, item)) is not None and (column >= 0).all():
                 panel = replace(panel, errors=column[kept][order], error_name=other)
                 break
         if x_name and is_single:
-            panel = replace(panel, curve=self._curve(name, item, x_name, others, kept))
+            panel = replace(panel, curve=self._curve(name, item, x_name, sorted(others), kept))
         return panel
-
-    def _statement(self, name: str) -> Distributed:
-        terms = self._model.terms
-        lines = (t.line for t in terms if name in (t.text, f"{t.text} (line {t.line})"))
-        return self._statements[next(line for line in lines if line in self._statements)]
-
-    def _reads(self, tree: ast.expr) -> frozenset[str]:
-        return self._replay.summaries.reads(tree).intersection(self._replay.scope.data_read)
-
-    def _column(self, name: str, statement: Distributed, item: Observation) -> Array | None:
-        """A variable's value at each element of the observation, if it has one."""
-        values, left = self._model.data[name].values, statement.left.tree
-        if values.shape != item.shape and isinstance(left, ast.Subscript) and values.ndim == 1:
-            if name in self._reads(left.slice):
-                return None
-            # As in `y[good] ~ ...`: the same rows are taken from this variable.
-            text = f"{self._model.text}\n_plotted = {name}[{ast.unparse(left.slice)}]"
-            node = Replay(replace(self._model, text=text), {}, self._limits).values["_plotted"]
-            if isinstance(node, Node) and node.value is not None:
-                values = node.value.astype(float)
-        return values.ravel() if values.shape == item.shape and values.ndim else None
 
     def _replicate(
         self, item: Observation, reduce: Callable[[Array], Array], most: int = _MOST_DRAWS
@@ -174,12 +129,13 @@ class _Fit:
             ]
             drawn = distribution.draw(generator, shape, *arguments)
             replicates.append(reduce(drawn.reshape(size, -1)))
-            if centre := _CENTRES.get(distribution.name):
+            if centre := distribution.family.centre:
                 centres.append(reduce(np.broadcast_to(centre(*arguments), shape).reshape(size, -1)))
         return np.hstack(replicates), np.hstack(centres) if centres else None
 
     def _band(self, item: Observation, kept: np.ndarray) -> Band:
         replicates, centres = self._replicate(item, lambda drawn: drawn[kept])
+        # With no centre of its own, a distribution has the median of its replicates.
         centre = np.median(replicates if centres is None else centres, axis=1)
         return Band(kept.astype(float), centre, np.quantile(replicates, LEVELS, axis=1))
 
@@ -217,7 +173,7 @@ class _Fit:
                 values = data[other].values
                 held = np.full(len(grid), np.sort(values)[len(values) // 2])
                 changed[other] = Variable(held if rows is None else values[rows])
-            found = Replay(self._model, changed, self._limits, self._replay).observations.get(name)
+            found = Prediction(self._model, changed, self._limits, self._fit).observations.get(name)
             return found if isinstance(found, Observation) and found.shape == grid.shape else None
 
         # A convolution or a running sum depends on the whole of x, and has no value on a new grid.
@@ -227,7 +183,7 @@ class _Fit:
         if trial is None or dense is None or not self._agree(item, trial, rows):
             return None
         band = self._band(dense, np.arange(len(grid)))
-        has_centre = dense.distribution.name in _CENTRES
+        has_centre = dense.distribution.family.centre is not None
         centre = band.centre if has_centre else _smoothed(band.centre, 5)
         return Band(grid, centre, centre + _smoothed(band.limits - centre, 15))
 
@@ -240,22 +196,6 @@ class _Fit:
             if before.shape != after.shape or not np.allclose(before, after, 1e-6, 0):
                 return False
         return True
-
-
-def _location(tree: ast.expr) -> ast.expr:
-    """The argument that moves a distribution, as against those that widen it."""
-    match tree:
-        case ast.Call(ast.Name("mixture"), [_, ast.List([first, *_])]):
-            return _location(first)
-        case ast.Call(ast.Name("truncated"), [inner, *_]):
-            return _location(inner)
-        case ast.Call(ast.Name("student_t" | "binomial" | "binomial_logit"), [_, second, *_]):
-            return second
-        case ast.Call(ast.Name("gamma" | "inv_gamma" | "weibull" | "beta" | "uniform" | "nbinom")):
-            return tree
-        case ast.Call(_, [first, *_]):
-            return first
-    return tree
 
 
 def _span(values: Array) -> tuple[float, float]:

@@ -14,7 +14,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 from tilewalk_engine.common.faults import Fault, Refusal, listing
-from tilewalk_engine.model.predictive import predict
+from tilewalk_engine.model.prediction.reply import predict
 from tilewalk_engine.run.settings import MAX_STEPS
 from tilewalk_jobs.accounts import Caller
 from tilewalk_jobs.catalogue import Catalogue

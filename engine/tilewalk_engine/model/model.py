@@ -17,6 +17,7 @@ from tilewalk_engine.model.angles import Angles
 from tilewalk_engine.model.data import Data
 from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.model.transforms.transform import Transform
+from tilewalk_engine.model.tree import Program, Statement
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Parameter(Quantity):
 class Term:
     """One statement's share of the log density."""
 
-    line: int
+    statement: Statement
     total: Node
     is_prior: bool
     text: str = ""  # the left side of a `~`, as written
@@ -79,10 +80,14 @@ class Term:
     distribution: Distribution | None = None
     elements: Node | None = None  # what `total` is the sum of
 
+    @property
+    def line(self) -> int:
+        return self.statement.span.line
+
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    text: str
+    program: Program
     data: Data
     parameters: tuple[Parameter, ...]
     derived: tuple[Quantity, ...]

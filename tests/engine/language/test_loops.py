@@ -12,7 +12,7 @@ from tilewalk_engine.graph.node import building
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.graph.work import work_of
 from tilewalk_engine.model.data import read_data
-from tilewalk_engine.model.predictive import predict
+from tilewalk_engine.model.prediction.reply import predict
 
 from tests.engine.language.models import build, fault
 from tests.engine.language.references import assert_agrees

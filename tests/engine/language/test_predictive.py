@@ -7,7 +7,7 @@ from tilewalk_engine.common.faults import Refusal
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.model.data import read_data
 from tilewalk_engine.model.distributions.families import FAMILIES
-from tilewalk_engine.model.predictive import predict
+from tilewalk_engine.model.prediction.reply import predict
 
 from tests.engine.language.models import build
 from tests.engine.language.references import (

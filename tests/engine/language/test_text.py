@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from tilewalk_engine.common.faults import Refusal
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.numpy_reader import evaluate
-from tilewalk_engine.languages.tw.replay import Replay
 from tilewalk_engine.model.distributions.families import FAMILIES
 from tilewalk_engine.model.functions import FUNCTIONS
+from tilewalk_engine.model.prediction.prediction import Prediction
 from tilewalk_engine.model.prior import draw_positions
 
 from tests.engine.language.models import build, fault
@@ -93,7 +93,7 @@ def compiles_or_is_refused(text):
         positions = draw_positions(model, np.random.default_rng(0), 2, fallback)
         values, _ = evaluate([model.values, model.density], {model.position: positions})
         assert len(values) == len(model.value_names) == len(model.value_labels)
-        assert set(Replay(model, {}, limits).values) >= set(model.named)
+        assert set(Prediction(model, {}, limits).values) >= set(model.named)
     lines = re.split(r"\r\n?|\n", text)
     for each in found:
         assert 1 <= each.column <= len(lines[each.line - 1]) + 1

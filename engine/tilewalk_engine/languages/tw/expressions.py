@@ -1,50 +1,36 @@
-"""Turns a parsed expression into a value of the graph. Only the forms listed here are read."""
+"""Reads an expression into the tree, by way of Python's parser. Nothing is ever run."""
 
 import ast
-import operator
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import reduce
+import re
+from collections.abc import Sequence
+from types import EllipsisType
 
-from tilewalk_engine.common.faults import Fault, listing
+from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.common.limits import Limits
-from tilewalk_engine.graph import arrays, maths
-from tilewalk_engine.graph.node import (
-    Node,
-    as_node,
-    as_number,
-    check_shape,
-    constant,
-)
 from tilewalk_engine.languages.tw.source import Source
-from tilewalk_engine.languages.tw.synonyms import in_place_of
-from tilewalk_engine.model import values
-from tilewalk_engine.model.catalogue import CALLABLE, signature
-from tilewalk_engine.model.data import as_label
-from tilewalk_engine.model.distributions.distribution import Distribution
-from tilewalk_engine.model.distributions.families import FAMILIES
-from tilewalk_engine.model.functions import AS_WRITTEN
-from tilewalk_engine.model.indexing import Written, assigned, subscript
-from tilewalk_engine.model.scope import Scope
-from tilewalk_engine.model.values import Items, Text, Value
+from tilewalk_engine.model import tree
+from tilewalk_engine.model.tree import Expression, Invalid, Span
 
-_OPERATORS: dict[type[ast.AST], Callable[[Node, Node], Node]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: maths.floor_divide,
-    ast.Mod: maths.remainder,
-    ast.Pow: maths.power,
-    ast.MatMult: arrays.matmul,
-    ast.BitAnd: lambda left, right: _boolean(left, "&") & _boolean(right, "&"),
-    ast.BitOr: lambda left, right: _boolean(left, "|") | _boolean(right, "|"),
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.Eq: maths.equal,
-    ast.NotEq: maths.not_equal,
+_OPERATORS: dict[type[ast.AST], str] = {
+    ast.USub: "negative",
+    ast.UAdd: "positive",
+    ast.Invert: "not",
+    ast.Add: "add",
+    ast.Sub: "subtract",
+    ast.Mult: "multiply",
+    ast.Div: "divide",
+    ast.FloorDiv: "floor_divide",
+    ast.Mod: "remainder",
+    ast.Pow: "power",
+    ast.MatMult: "matmul",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.Lt: "less",
+    ast.LtE: "less_equal",
+    ast.Gt: "greater",
+    ast.GtE: "greater_equal",
+    ast.Eq: "equal",
+    ast.NotEq: "not_equal",
 }
 _INSTEAD: dict[type[ast.AST], str] = {
     ast.BitXor: "`^` is not a power. Write `**`.",
@@ -55,196 +41,139 @@ _INSTEAD: dict[type[ast.AST], str] = {
     ast.GeneratorExp: "There are no comprehensions. Write the formula on whole arrays.",
     ast.Lambda: "`lambda` is reserved, and a model has no functions. For a name, write `lambda_`.",
 }
+_BEFORE_OPERATOR = re.compile(r"[ \t\n)]*")
+_LEVELS_IN_A_BRACKET = 3  # as in `a * exp(-(...))`
 
 
-def _boolean(node: Node, symbol: str) -> Node:
-    if not node.boolean:
-        raise Fault(
-            "not_boolean",
-            f"`{symbol}` takes booleans only, and binds tighter than a comparison. "
-            "Put each comparison in brackets, as in `(a > 0) & (b > 0)`.",
-        )
-    return node
+def parse_expression(source: Source, limits: Limits, depth: int = 1) -> Expression:
+    """A fault in the text is part of what is returned."""
+    if not source.text:
+        return Invalid(source.span(), "syntax", "An expression is missing here.")
+    try:
+        return _Reader(source, limits).read(ast.parse(f"({source.text})", mode="eval").body, depth)
+    except SyntaxError as error:
+        lines = f"({source.text}".split("\n")[: (error.lineno or 1) - 1]
+        offset = sum(len(text) + 1 for text in lines) + (error.offset or 1) - 2
+        hint = "Is an operator such as `*`, a comma or an operand missing?"
+        if word := re.search(r"\b(lambda|class|in|is|as|del|from|global|yield)\b", source.text):
+            hint = f"`{word[0]}` is reserved: write `{word[0]}_` for a name."
+        cause = error.msg.split(". Perhaps")[0].rstrip(".?")[:200]
+        message = f"This cannot be read as an expression ({cause}). {hint}"
+        return Invalid(source.span(min(max(offset, 0), len(source.text))), "syntax", message)
+    except (RecursionError, MemoryError):
+        message = "This expression is too long to parse. Split it into named values."
+        return Invalid(source.span(), "limit", message)
 
 
-def _unsupported(tree: ast.AST) -> Fault:
+def _unsupported(span: Span, form: ast.AST, operands: tuple[Expression, ...] = ()) -> Invalid:
     general = (
         "This is not part of the model language, which has arithmetic, comparisons, lists, "
         "indexing and calls of its own functions. A model is never run as Python."
     )
-    return Fault("unsupported", _INSTEAD.get(type(tree), general))
+    return Invalid(span, "unsupported", _INSTEAD.get(type(form), general), operands)
 
 
-class Expression:
-    """One expression of a statement."""
+class _Reader:
+    """Only the forms listed here are read."""
 
-    def __init__(
-        self,
-        source: Source,
-        scope: Scope,
-        limits: Limits,
-        review: Callable[[ast.expr, Value], Value] = lambda _, value: value,
-    ) -> None:
-        """`review` sees the value of each part, and returns the one to go on with."""
-        self._source, self._scope, self._limits, self._review = source, scope, limits, review
-        self._depth = 0
+    def __init__(self, source: Source, limits: Limits) -> None:
+        self._source, self._limits = source, limits
+        # The parser got a bracket before the text, and counts its columns in bytes.
+        self._line_starts: list[int] = []
+        self._offsets: list[Sequence[int]] = []  # in the text, by line and byte
+        start = -1
+        for line in f"({source.text})".split("\n"):
+            places: Sequence[int] = range(start, start + len(line) + 1)
+            if not line.isascii():
+                places = [at for at, c in zip(places, f"{line} ", strict=True) for _ in c.encode()]
+            self._line_starts.append(start)
+            self._offsets.append(places)
+            start += len(line) + 1
 
-    def value(self) -> Value:
-        return self._evaluate(self._source.tree)
+    def _place(self, line: int, start: int, stop: int) -> Span:
+        source = self._source
+        column = start - self._line_starts[line] + 1 if line else source.column + start
+        return Span(source.line + line, column, source.text, start, stop)
 
-    def array(self) -> Node:
-        return self._array(self._source.tree)
+    def _span(self, node: ast.expr) -> Span:
+        line, last = node.lineno - 1, (node.end_lineno or 1) - 1
+        start = self._offsets[line][node.col_offset]
+        return self._place(line, max(start, 0), self._offsets[last][node.end_col_offset or 0])
 
-    def with_element(self, value: Node) -> Node:
-        """For the left side of `v[i] = value`: all of `v`, afterwards."""
-        tree = self._source.tree
-        assert isinstance(tree, ast.Subscript)
-        with self._at(tree):
-            return assigned(self._array(tree.value), self._subscripts(tree), value, self._scope)
+    def _operator_after(self, operand: ast.expr) -> Span:
+        line = (operand.end_lineno or 1) - 1
+        end = self._offsets[line][operand.end_col_offset or 0]
+        gap = _BEFORE_OPERATOR.match(self._source.text, end)
+        assert gap is not None
+        return self._place(line + gap[0].count("\n"), gap.end(), gap.end() + 1)
 
-    def distribution(self) -> Distribution:
-        tree = self._source.tree
-        with self._at(tree):
-            return values.distribution(self._evaluate(tree))
-
-    @contextmanager
-    def _at(self, tree: ast.expr) -> Iterator[None]:
-        try:
-            yield
-        except Fault as fault:
-            raise self._source.locate(fault, tree) from None
-
-    def _array(self, tree: ast.expr) -> Node:
-        with self._at(tree):
-            return values.array(self._evaluate(tree))
-
-    def _evaluate(self, tree: ast.expr) -> Value:
-        self._depth += 1
-        with self._at(tree):
-            # A bracket's worth of nesting is up to three levels, as in `a * exp(-(...))`.
-            self._limits.check("max_nesting", self._depth // 3, "Nesting", "Name the inner parts.")
-            value = self._review(tree, self._dispatch(tree))
-        self._depth -= 1
-        return value
-
-    def _dispatch(self, tree: ast.expr) -> Value:
-        match tree:
-            case ast.Constant(value=None | str() as text):
-                return text
-            case ast.Constant(value=bool() as flag):
-                return as_node(flag)
-            case ast.Constant(value=int() | float() as number):
-                return as_node(number if number < 2**1024 - 2**970 else float("inf"))
+    def read(self, node: ast.expr, depth: int) -> Expression:
+        span, inner = self._span(node), depth + 1
+        if nesting := depth // _LEVELS_IN_A_BRACKET:
+            try:
+                self._limits.check("max_nesting", nesting, "Nesting", "Name the inner parts.")
+            except Fault as fault:
+                return Invalid(span, fault.code, fault.message)
+        match node:
             case ast.Name(id=name):
-                return self._scope.read(name)
+                return tree.Name(span, name)
+            case ast.Constant(value=None | str() | bool() as value):
+                return tree.Literal(span, value)
+            case ast.Constant(value=int() | float() as number):
+                return tree.Literal(span, number if number < 2**1024 - 2**970 else float("inf"))
             case ast.List(elts=items) | ast.Tuple(elts=items):
-                return Items([self._evaluate(item) for item in items])
-            case ast.UnaryOp(op=ast.USub(), operand=operand):
-                return -self._array(operand)
-            case ast.UnaryOp(op=ast.UAdd(), operand=operand):
-                return as_number(self._array(operand))
-            case ast.UnaryOp(op=ast.Invert(), operand=operand):
-                return ~_boolean(self._array(operand), "~")
+                return tree.ListOf(span, tuple(self.read(item, inner) for item in items))
+            case ast.UnaryOp(op=operator, operand=operand):
+                if type(operator) not in _OPERATORS:
+                    return _unsupported(span, operator)
+                return tree.Unary(span, _OPERATORS[type(operator)], self.read(operand, inner))
             case ast.BinOp():
-                return self._chain(tree)
-            case ast.Compare():
-                operands = [self._evaluate(item) for item in (tree.left, *tree.comparators)]
-                return reduce(operator.and_, map(self._compare, tree.ops, operands, operands[1:]))
-            case ast.Subscript(value=target):
-                return subscript(self._evaluate(target), self._subscripts(tree), self._scope)
-            case ast.Call(func=ast.Name(id=name)):
-                return self._call(name, tree)
+                return self._chain(node, inner)
+            case ast.Compare(ops=tests):
+                operands = tuple(self.read(item, inner) for item in (node.left, *node.comparators))
+                if odd := [test for test in tests if type(test) not in _OPERATORS]:
+                    return _unsupported(span, odd[0], operands)
+                return tree.Comparison(span, tuple(_OPERATORS[type(t)] for t in tests), operands)
+            case ast.Subscript(value=target, slice=inside):
+                items = inside.elts if isinstance(inside, ast.Tuple) else [inside]
+                subscripts = tuple(self._subscript(item, inner) for item in items)
+                return tree.Indexed(span, self.read(target, inner), subscripts)
+            case ast.Call(func=ast.Name(id="min" | "max" as name), args=[_, _, *_]):
+                message = (  # NumPy would take the second as an axis
+                    f"`{name}` reduces one array. Write `{name}imum(a, b)` to compare two values, "
+                    f"or `{name}(x, axis=0)` for an axis."
+                )
+                return Invalid(span, "arguments", message)
+            case ast.Call(func=ast.Name(id=name), args=given, keywords=named):
+                arguments = tuple(self.read(argument, inner) for argument in given)
+                keywords = tuple((str(word.arg), self.read(word.value, inner)) for word in named)
+                return tree.Call(span, name, arguments, keywords)
             case ast.Call(func=ast.Attribute(attr=name)) | ast.Attribute(attr=name):
-                name = {"T": "transpose", "size": "len", "shape": "len"}.get(name, name)
-                fix = f" Write `{name}` alone." if name in ("pi", "inf") else in_place_of(name)
                 message = "A model has no modules or methods: write `exp(x)`, not `np.exp(x)`."
-                raise Fault("unsupported", message + fix)
-        raise _unsupported(tree.op if isinstance(tree, ast.UnaryOp) else tree)
+                if name in ("pi", "inf"):
+                    return Invalid(span, "unsupported", f"{message} Write `{name}` alone.")
+                name = {"T": "transpose", "size": "len", "shape": "len"}.get(name, name)
+                return Invalid(span, "unsupported", message, function=name)
+        return _unsupported(span, node)
 
-    def _chain(self, tree: ast.BinOp) -> Node:
+    def _chain(self, node: ast.BinOp, depth: int) -> Expression:
         """`a + b + c + ...` leans left without end, so it is read by a loop, not by recursion."""
-        links = [tree]
+        links = [node]
         while isinstance(links[-1].left, ast.BinOp):
             links.append(links[-1].left)
         for link in links:
             if type(link.op) not in _OPERATORS:
-                raise self._source.locate_after(_unsupported(link.op), link.left)
-        result = self._array(links[-1].left)
+                return _unsupported(self._operator_after(link.left), link.op)
+        result = self.read(links[-1].left, depth)
         for link in reversed(links):
-            right = self._array(link.right)
-            try:
-                result = _OPERATORS[type(link.op)](result, right)
-            except Fault as fault:
-                raise self._source.locate_after(fault, link.left) from None
-            if link is not tree:
-                result = values.array(self._review(link, result))
+            right, place = self.read(link.right, depth), self._operator_after(link.left)
+            result = tree.Binary(self._span(link), _OPERATORS[type(link.op)], result, right, place)
         return result
 
-    def _compare(self, test: ast.cmpop, left: Value, right: Value) -> Node:
-        if type(test) not in _OPERATORS:
-            raise _unsupported(test)
-        if isinstance(test, ast.Eq | ast.NotEq):
-            if isinstance(right, Text) and isinstance(left, str):
-                left, right = right, left
-            if isinstance(left, Text) and isinstance(right, str | Text):
-                right, left = self._codes(right, left), left.codes
-        return _OPERATORS[type(test)](values.array(left), values.array(right))
-
-    def _codes(self, other: str | Text, text: Text) -> Node:
-        """`other` in the codes of `text`, with -1 for a label that it lacks."""
-        codes = {label: float(code) for code, label in enumerate(text.labels)}
-        if isinstance(other, Text):
-            table = constant([codes.get(label, -1.0) for label in other.labels])
-            return values.array(subscript(table, [other], self._scope))
-        other = as_label(other)
-        if other not in codes:
-            labels = listing(repr(label[:40]) for label in text.labels)
-            message = f"`{text.name}` is never {other[:40]!r}. Its labels are {labels}."
-            self._scope.warn("unknown_label", message)
-        return constant(codes.get(other, -1.0), ("label", text.name, other))
-
-    def _subscripts(self, tree: ast.Subscript) -> list[Written]:
-        items = tree.slice.elts if isinstance(tree.slice, ast.Tuple) else [tree.slice]
-        return [self._subscript(item) for item in items]
-
-    def _subscript(self, tree: ast.expr) -> Written:
-        if isinstance(tree, ast.Slice):
-            return slice(
-                *(end and self._evaluate(end) for end in (tree.lower, tree.upper, tree.step))
-            )
-        if isinstance(tree, ast.Constant) and tree.value is ...:
+    def _subscript(self, node: ast.expr, depth: int) -> Expression | tree.Slice | EllipsisType:
+        if isinstance(node, ast.Slice):
+            ends = node.lower, node.upper, node.step
+            return tree.Slice(*(self.read(end, depth) if end else None for end in ends))
+        if isinstance(node, ast.Constant) and node.value is ...:
             return ...
-        return self._evaluate(tree)
-
-    def _call(self, name: str, tree: ast.Call) -> Value:
-        if name not in CALLABLE:
-            fix = in_place_of(name) or " The language's reference lists them."
-            if name in self._scope.own or name in self._scope.data:
-                fix = " To multiply by it, write `*`; to index it, `[...]`."
-            message = f"`{name[:60]}` is not a function or distribution.{fix}"
-            raise Fault("unknown_function", message)
-        if name in ("min", "max") and len(tree.args) > 1:  # NumPy would take it as an axis
-            raise Fault(
-                "arguments",
-                f"`{name}` reduces one array. Write `{name}imum(a, b)` to compare two values, "
-                f"or `{name}(x, axis=0)` for an axis.",
-            )
-        slots = signature(name)
-        try:
-            named = {str(keyword.arg): keyword.value for keyword in tree.keywords}
-            if len(named) < len(tree.keywords):
-                raise TypeError("an argument is given twice")
-            bound = slots.bind(*tree.args, **named).arguments
-        except TypeError as error:
-            usage = ", ".join(
-                word if slot.default is slot.empty else f"{word}=..."
-                for word, slot in slots.parameters.items()
-            )
-            raise Fault("arguments", f"Write `{name}({usage})`: {str(error)[:100]}.") from None
-        as_written = set() if name in FAMILIES else AS_WRITTEN
-        result = CALLABLE[name](
-            **{w: (self._evaluate if w in as_written else self._array)(bound[w]) for w in bound}
-        )
-        if isinstance(result, Distribution):
-            check_shape(result.shape)
-        return result
+        return self.read(node, depth)

@@ -1,16 +1,14 @@
-"""Stretches of model text that know their place, and their parsing as expressions."""
+"""Stretches of model text that know their place, and the cutting of a model into statements."""
 
 from __future__ import annotations
 
-import ast
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.model.tree import Span
 
 _TOKEN = re.compile(r"""#[^\n]*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|[\n()\[\]{}]""")
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
@@ -40,58 +38,8 @@ class Source:
         line, column = self.place(offset)
         return Fault(code, message, line=line, column=column)
 
-    def locate(self, fault: Fault, tree: ast.expr | None = None) -> Fault:
-        """Give a fault the place of an expression, unless it has one."""
-        if fault.line is not None:
-            return fault
-        line, column = self.place(self._offset(tree.lineno, tree.col_offset) if tree else 0)
-        return replace(fault, line=line, column=column)
-
-    @contextmanager
-    def located(self) -> Iterator[None]:
-        try:
-            yield
-        except Fault as fault:
-            raise self.locate(fault) from None
-
-    def locate_after(self, fault: Fault, operand: ast.expr) -> Fault:
-        """Give a fault the place of the operator that follows an operand."""
-        end = self._end(operand)
-        line, column = self.place(len(self.text) - len(self.text[end:].lstrip(" \t\n)")))
-        return replace(fault, line=line, column=column)
-
-    def excerpt(self, tree: ast.expr) -> str:
-        """The text of a part of the expression."""
-        return self.text[self._offset(tree.lineno, tree.col_offset) : self._end(tree)]
-
-    def _end(self, tree: ast.expr) -> int:
-        return self._offset(tree.end_lineno or tree.lineno, tree.end_col_offset or 0)
-
-    def _offset(self, line: int, byte: int) -> int:
-        # `tree` puts a bracket before the text, and Python counts columns in bytes.
-        lines = f"({self.text}".split("\n")[:line]
-        before = sum(len(text) + 1 for text in lines[:-1])
-        return max(0, before + len(lines[-1].encode()[:byte].decode(errors="ignore")) - 1)
-
-    @cached_property
-    def tree(self) -> ast.expr:
-        """The text as one expression. Nothing is ever run."""
-        if not self.text:
-            raise self.fault("syntax", "An expression is missing here.")
-        try:
-            return ast.parse(f"({self.text})", mode="eval").body
-        except SyntaxError as error:
-            lines = f"({self.text}".split("\n")[: (error.lineno or 1) - 1]
-            offset = sum(len(text) + 1 for text in lines) + (error.offset or 1) - 2
-            hint = "Is an operator such as `*`, a comma or an operand missing?"
-            if word := re.search(r"\b(lambda|class|in|is|as|del|from|global|yield)\b", self.text):
-                hint = f"`{word[0]}` is reserved: write `{word[0]}_` for a name."
-            cause = error.msg.split(". Perhaps")[0].rstrip(".?")[:200]
-            message = f"This cannot be read as an expression ({cause}). {hint}"
-            raise self.fault("syntax", message, min(max(offset, 0), len(self.text))) from None
-        except (RecursionError, MemoryError):
-            message = "This expression is too long to parse. Split it into named values."
-            raise self.fault("limit", message) from None
+    def span(self, offset: int = 0) -> Span:
+        return Span(*self.place(offset), self.text, offset)
 
 
 def split_statements(text: str, limits: Limits) -> Iterator[Source]:

@@ -1,4 +1,4 @@
-"""Reads a `for` loop. Its body is read once, whatever the number of passes."""
+"""Reads a `for` loop. Its body is read once, whatever the number of iterations."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -13,30 +13,30 @@ from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.loop import Loop
 from tilewalk_engine.graph.loops.batching import Batching
 from tilewalk_engine.graph.node import Node, as_number, broadcast_shape, check_iterations
-from tilewalk_engine.languages.tw.expressions import Expression
-from tilewalk_engine.languages.tw.source import Source
-from tilewalk_engine.languages.tw.statements import (
+from tilewalk_engine.model import values
+from tilewalk_engine.model.building import checks
+from tilewalk_engine.model.building.carrying import Carrier
+from tilewalk_engine.model.building.evaluator import Evaluator
+from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.model.tree import (
     Assignment,
     Distributed,
     Increment,
     Repetition,
+    Span,
     Statement,
     names_assigned,
 )
-from tilewalk_engine.model import checks, values
-from tilewalk_engine.model.carrying import Carrier
-from tilewalk_engine.model.distributions.distribution import Distribution
-from tilewalk_engine.model.scope import Scope
 
 
 @dataclass(frozen=True)
 class Repeated:
-    """A `~` or `target +=` of a loop, as one statement on all its passes."""
+    """A `~` or `target +=` of a loop, as one statement on all its iterations."""
 
     statement: Distributed | Increment
     batching: Batching
     loop: Loop
-    subject: Node  # the left side, or what is added, in one pass
+    subject: Node  # the left side, or what is added, in one iteration
     each: Distribution | None = None
 
     def _ndim(self) -> int:
@@ -70,21 +70,14 @@ class Repeated:
 class LoopReader:
     """For one outermost loop."""
 
-    def __init__(
-        self,
-        scope: Scope,
-        expression: Callable[[Source], Expression],
-        assign: Callable[[Assignment], None],
-    ) -> None:
-        self._scope, self._expression, self._assign = scope, expression, assign
+    def __init__(self, evaluator: Evaluator, assign: Callable[[Assignment], None]) -> None:
+        self._scope, self._evaluator, self._assign = evaluator.scope, evaluator, assign
         self._batching: Batching | None = None
         self._repeated: list[Repeated] = []
-        self._indices: list[tuple[Source, Node]] = []
+        self._indices: list[tuple[Span, Node]] = []
 
     @contextmanager
-    def read(
-        self, repetition: Repetition, *, check_indices: bool = True
-    ) -> Iterator[list[Repeated]]:
+    def read(self, repetition: Repetition, *, check_indices: bool) -> Iterator[list[Repeated]]:
         """Bind the names that the loop assigns, and give its terms."""
         try:
             states = self._repeat(repetition, None)
@@ -93,16 +86,15 @@ class LoopReader:
         if self._batching is None:
             yield []
             return
-        for source, index in self._indices if check_indices else ():
-            with source.located():
+        for span, index in self._indices if check_indices else ():
+            with span.located():
                 self._batching.every(index, index.loop)
         for name in states:  # now, so that a fault in one is this loop's
             self._scope.read(name)
         yield self._repeated
 
     def _range(self, repetition: Repetition, outer: Loop | None) -> tuple[Loop, Node]:
-        written = self._expression(repetition.limits).value()
-        limits = list(written) if isinstance(written, values.Items) else [written]
+        limits = self._evaluator.items(repetition.limits)
         if not 1 <= len(limits) <= 3:
             message = "Write `range(stop)`, `range(start, stop)` or `range(start, stop, step)`."
             raise Fault("arguments", message)
@@ -120,7 +112,7 @@ class LoopReader:
         return loop, loop.row(np.repeat(start, counts) + within * 1.0 * np.repeat(step, counts))
 
     def _repeat(self, repetition: Repetition, outer: Loop | None) -> list[str]:
-        """Return the names that a pass hands to the next."""
+        """Return the names that an iteration hands to the next."""
         scope = self._scope
         loop, variable = self._range(repetition, outer)
         if not loop.iterations:
@@ -135,13 +127,13 @@ class LoopReader:
         scope.defer({name: partial(carrier.enter, name) for name in carrier.before})
         scope.bind(repetition.name, variable)
         for statement in repetition.body:
-            scope.line = statement.source.line
+            scope.line = statement.span.line
             scope.open_loop = partial(self._batching.whole_numbers, loop=loop), loop
-            with statement.source.located():
+            with statement.span.located():
                 self._add(statement, loop)
-            self._indices += [(statement.source, index) for index in scope.indices]
+            self._indices += [(statement.span, index) for index in scope.indices]
             scope.indices.clear()
-        with repetition.source.located():
+        with repetition.span.located():
             carrier.close({name: scope.deferred(name) for name in names if name in scope.own})
         leave = carrier.leave if outer else partial(self._result, carrier)
         scope.defer({name: partial(leave, name) for name in carrier.after})
@@ -160,12 +152,12 @@ class LoopReader:
             case Assignment(derived=False):
                 self._assign(statement)
             case Distributed():
-                left = as_number(self._expression(statement.left).array())
-                each = self._expression(statement.distribution).distribution()
-                checks.not_enlarged(statement.left.text, left, each)
+                left = as_number(self._evaluator.array(statement.left))
+                each = self._evaluator.distribution(statement.distribution)
+                checks.not_enlarged(statement.label, left, each)
                 self._repeated.append(Repeated(statement, self._batching, loop, left, each))
             case Increment():
-                value = self._expression(statement.value).array()
+                value = self._evaluator.array(statement.value)
                 value = arrays.total(value) if value.recurs else value
                 self._repeated.append(Repeated(statement, self._batching, loop, value))
             case _:

@@ -12,9 +12,9 @@ from tilewalk_engine.common.faults import Fault, Refusal, listing, suggestion
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.node import Node, in_order
 from tilewalk_engine.graph.numpy_reader import evaluate
-from tilewalk_engine.languages.tw.replay import Observation, Replay, with_gaps
 from tilewalk_engine.model.data import Data, in_codes_of
 from tilewalk_engine.model.model import Model
+from tilewalk_engine.model.prediction.prediction import Observation, Prediction, with_gaps
 
 # In a Python list and then as JSON, a number takes the memory of this many elements of an array.
 _ELEMENTS_PER_NUMBER = 8
@@ -41,8 +41,8 @@ def predict(
     first axis, and draw i of every array comes from the same point of the chain.
     """
     try:
-        replay, notes = _replay(model, new_data or {}, limits)
-        selection = _Selection(model, replay, draws, names, limits)
+        prediction, notes = _prediction(model, new_data or {}, limits)
+        selection = _Selection(model, prediction, draws, names, limits)
         generator = np.random.default_rng(seed)
         given = _read_parameters(model, chain, draws, generator)
     except Fault as fault:
@@ -55,7 +55,7 @@ def predict(
     variables = {}
     for name, observation in selection.observations.items():
         # A stream of its own, so that picking other names does not change these replicates.
-        stream = np.random.default_rng([seed, 1 + list(replay.observations).index(name)])
+        stream = np.random.default_rng([seed, 1 + list(prediction.observations).index(name)])
         distribution, observed = observation.distribution, observation.observed
         arguments = map(numbers, distribution.arguments)
         replicates = distribution.draw(stream, (*observation.shape, draws), *arguments)
@@ -70,11 +70,11 @@ def predict(
     return {"variables": variables, "values": values, "skipped": selection.skipped, "notes": notes}
 
 
-def _replay(model: Model, new_data: Data, limits: Limits) -> tuple[Replay, list[str]]:
-    fit = Replay(model, {}, limits)
+def _prediction(model: Model, new_data: Data, limits: Limits) -> tuple[Prediction, list[str]]:
+    fit = Prediction(model, {}, limits)
     if not new_data:
         return fit, []
-    used = fit.scope.data_read
+    used = fit.data_read
     changed = {n: in_codes_of(model.data[n], n, new) for n, new in new_data.items() if n in used}
     notes = []
     if spare := [name for name in new_data if name not in changed]:
@@ -86,15 +86,20 @@ def _replay(model: Model, new_data: Data, limits: Limits) -> tuple[Replay, list[
             fix = f" It reads {listing(f'`{name}`' for name in used) or 'none'}."
             raise Fault("unknown_name", message + fix, ("data", spare[0]))
         notes.append(message)
-    replay = Replay(model, changed, limits, fit)
-    return replay, notes + replay.summaries.notes
+    prediction = Prediction(model, changed, limits, fit)
+    return prediction, notes + prediction.notes
 
 
 class _Selection:
     """What one reply holds. Something asked for is given or refused; the rest may be skipped."""
 
     def __init__(
-        self, model: Model, replay: Replay, draws: int, names: list[str] | None, limits: Limits
+        self,
+        model: Model,
+        prediction: Prediction,
+        draws: int,
+        names: list[str] | None,
+        limits: Limits,
     ) -> None:
         if draws < 1:
             raise Fault("draws", "Ask for at least one draw.", ("draws",))
@@ -102,26 +107,34 @@ class _Selection:
         limits.check(
             "max_elements", draws * model.dimensions, "Parameter values", fewer, ("draws",)
         )
-        self.skipped = list(replay.unreplicated)
+        self.skipped = list(prediction.unreplicated)
         self._failed: list[str] = []
         self._draws, self._limits, self._asked = draws, limits, set(names or ())
         self._parameters = {parameter.value for parameter in model.parameters}
         self._numbers = self._work = 0  # for each draw
-        known = [*replay.observations, *replay.values]
+        known = [*prediction.observations, *prediction.values]
         for name in sorted(self._asked.difference(known)):
             fix = suggestion(name, known) or f" It has {listing(f'`{n[:40]}`' for n in known)}."
             message = f"The model has no value or observation `{name[:60]}`.{fix}"
             raise Fault("unknown_name", message, ("names",))
-        observed = [name for name in replay.observations if name in self._asked]
+        observed = [name for name in prediction.observations if name in self._asked]
         if names is None:
             own = {parameter.name for parameter in model.parameters}
             varying = {name for name, node in model.named.items() if node.value is None} - own
             varying.update(quantity.name for quantity in model.derived)
-            self.observations = self._admit(replay.observations, list(replay.observations), True)
-            self.values = self._admit(replay.values, [n for n in replay.values if n in varying])
+            self.observations = self._admit(
+                prediction.observations, list(prediction.observations), True
+            )
+            self.values = self._admit(
+                prediction.values, [n for n in prediction.values if n in varying]
+            )
         else:
-            self.values = self._admit(replay.values, [n for n in names if n in replay.values])
-            self.observations = self._admit(replay.observations, observed or [*replay.observations])
+            self.values = self._admit(
+                prediction.values, [n for n in names if n in prediction.values]
+            )
+            self.observations = self._admit(
+                prediction.observations, observed or [*prediction.observations]
+            )
         if self._failed and not self.values and not self.observations:
             raise Fault("not_computable", self._failed[0], ("data",))
 

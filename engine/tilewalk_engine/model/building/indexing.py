@@ -11,7 +11,7 @@ from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays, known
 from tilewalk_engine.graph.node import MAX_AXES, Node, broadcast_shape, check_shape, constant, make
 from tilewalk_engine.model import values
-from tilewalk_engine.model.scope import Scope
+from tilewalk_engine.model.building.scope import Scope
 from tilewalk_engine.model.values import Text, Value
 
 Written = Value | slice | EllipsisType  # a slice's parts are values

@@ -1,0 +1,1 @@
+"""From a tree of statements and its data to the nodes of a graph."""

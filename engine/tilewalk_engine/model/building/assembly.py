@@ -1,0 +1,296 @@
+"""Puts a `Model` together from what the builder hands over, and gathers the faults."""
+
+import math
+
+from tilewalk_engine.common.array_types import Shape
+from tilewalk_engine.common.faults import Fault, Notice, Refusal
+from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.common.linear_algebra import use_one_thread
+from tilewalk_engine.graph import arrays
+from tilewalk_engine.graph.node import (
+    Node,
+    as_number,
+    building,
+    check_shape,
+    in_order,
+    input_node,
+    window,
+)
+from tilewalk_engine.graph.operation import ELEMENTWISE
+from tilewalk_engine.model import values
+from tilewalk_engine.model.building import checks
+from tilewalk_engine.model.building.builder import Builder, Problem
+from tilewalk_engine.model.building.evaluator import Evaluator
+from tilewalk_engine.model.building.loops import Repeated
+from tilewalk_engine.model.building.scope import Scope
+from tilewalk_engine.model.building.sides import Once
+from tilewalk_engine.model.data import Data, without_missing_rows
+from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.model.model import Model, Parameter, Quantity, Term, densities, find_angles
+from tilewalk_engine.model.transforms import BOUNDS, TRANSFORMS, implied_by
+from tilewalk_engine.model.transforms.transform import Transform
+from tilewalk_engine.model.tree import (
+    Assignment,
+    Constraint,
+    Declaration,
+    Distributed,
+    Increment,
+    Program,
+    Repetition,
+    Span,
+    Statement,
+    Unreadable,
+    flattened,
+    names_read,
+)
+
+_MAX_FAULTS = 20
+
+_Range = tuple[Transform, Node, Node]
+
+
+def build_model(
+    program: Program, data: Data, limits: Limits, *, drop_missing: bool = False
+) -> Model:
+    """Return the model, or raise a `Refusal` with each fault's line and column."""
+    use_one_thread()
+    scope = Scope(data)
+    try:
+        if drop_missing:  # a fault here comes alone: with no rows dropped, others may be false
+            scope.data, scope.warnings = without_missing_rows(data, names_read(program.statements))
+        with building(limits):
+            evaluator = Evaluator(scope, program.hints)
+            assembly = _Assembly(evaluator, limits)
+            Builder(evaluator, assembly).read(program.statements)
+            if assembly.faults:
+                raise Refusal(*assembly.faults)
+            return assembly.model(program)
+    except Fault as fault:
+        raise Refusal(Span(1, 1).locate(fault)) from None
+
+
+class _Assembly:
+    checks_indices = True
+
+    def __init__(self, evaluator: Evaluator, limits: Limits) -> None:
+        self.evaluator, self.scope, self.limits = evaluator, evaluator.scope, limits
+        self.faults: list[Fault] = []
+        self.dimensions = 0
+        self.parameters: list[Parameter] = []
+        self.derived: list[Quantity] = []
+        self.terms: list[Term] = []
+        self.jacobians: list[Node] = []
+        self.stored_values = 0
+
+    def failed(self, statement: Statement, problem: Problem) -> bool:
+        for part in flattened([statement]):
+            if isinstance(part, Declaration | Assignment):
+                self.scope.broken.add(part.name)
+            elif isinstance(part, Unreadable):
+                self.scope.broken.update(part.names)
+        if not isinstance(problem, Fault):
+            return True
+        self.faults.append(problem)
+        # Past a limit, all that follows would be a fault too.
+        return problem.code != "limit" and len(self.faults) < _MAX_FAULTS
+
+    def loop_ended(self, loop: Repetition) -> None:
+        """A model needs nothing of a loop but its terms."""
+
+    def add_term(self, sides: Once | Repeated) -> None:
+        statement = sides.statement
+        if isinstance(statement, Increment):
+            self._increment(statement, sides.left())
+            return
+        self._observe(statement, sides.left(), sides.distribution())
+        if sides.repeats_data:
+            self.scope.warn(
+                "counted_again",
+                f"each value of `{statement.label[:60]}` counts several times. "
+                "Index both sides by the loop's variable, or move the line out.",
+            )
+
+    def _observe(self, statement: Distributed, left: Node, distribution: Distribution) -> None:
+        is_prior = left.value is None and not left.uses_data
+        if is_prior:
+            checks.continuous(distribution)
+            for p in self.parameters:
+                if p.value is left:
+                    checks.has_constraint_of(p.name, p.transform, distribution)
+                    self._warn_if_cut(p.name, distribution, p.low, p.high)
+        earlier = [term.line for term in self.terms if term.left is left]
+        if earlier and left.value is not None and left.uses_data:
+            self.scope.warn(
+                "counted_again",
+                f"`{statement.label[:60]}` is observed on line {earlier[0]} too, so it "
+                "counts twice. For a choice between distributions, use `mixture`.",
+            )
+        self._distribute(statement, " ".join(statement.label.split()), left, distribution, is_prior)
+
+    def _increment(self, statement: Increment, value: Node) -> None:
+        self.scope.refuse_missing(value.missing)
+        self.terms.append(Term(statement, self._total(value), is_prior=False, elements=value))
+        checks.can_be_finite(self.terms[-1].total)
+
+    def _total(self, value: Node) -> Node:
+        return arrays.total(value, {parameter.value for parameter in self.parameters})
+
+    def _distribute(
+        self,
+        statement: Statement,
+        text: str,
+        left: Node,
+        distribution: Distribution,
+        is_prior: bool,
+    ) -> None:
+        checks.not_enlarged(text, left, distribution)
+        checks.can_be_met(distribution, self.parameters)
+        density = distribution.logpdf(left)
+        self.scope.refuse_missing(density.missing)
+        checks.within_support(text, left, distribution)
+        total = self._total(density)
+        self.terms.append(Term(statement, total, is_prior, text, left, distribution, density))
+
+    def _store(self, quantity: Quantity) -> None:
+        self.scope.declared[quantity.name] = quantity.line
+        self.stored_values += quantity.value.size
+        self.limits.check(
+            "max_values",
+            self.stored_values,
+            "Parameters and derived values in each draw",
+            "Without `derived`, a value is not stored, and the predictive route can still give it.",
+        )
+
+    def assigned(self, statement: Assignment, value: values.Value) -> None:
+        if not statement.derived:
+            return
+        value = values.array(value)
+        quantity = Quantity(statement.name, self.scope.line, value, self._inherited_labels(value))
+        self._store(quantity)
+        self.derived.append(quantity)
+
+    def _inherited_labels(self, value: Node) -> tuple[tuple[str, ...] | None, ...]:
+        """An element-wise function of a labelled parameter has its labels."""
+        labelled = {p.value: p.labels for p in self.parameters if any(p.labels)}
+        waiting, seen = [value] if labelled else [], set()
+        while waiting:
+            node = waiting.pop()
+            if node in labelled:
+                return labelled[node]
+            if node.operation in ELEMENTWISE and node not in seen:
+                seen.add(node)
+                waiting.extend(a for a in node.arguments if a.shape == value.shape)
+        return (None,) * value.ndim
+
+    def declare(self, statement: Declaration, axes: values.Items) -> None:
+        name, shape = statement.name, values.sizes(axes)
+        prior = self.evaluator.distribution(statement.prior) if statement.prior else None
+        transform, low, high = self._range(statement, shape, prior)
+        own_shape = transform.free_shape(shape)
+        rows = slice(self.dimensions, self.dimensions + math.prod(own_shape))
+        self.limits.check(
+            "max_dimensions", rows.stop, "Dimensions of the parameters", f"Make `{name}` smaller."
+        )
+        check_shape(shape)
+        checks.fits_parameter(name, shape, low, high, prior)
+        self.dimensions = rows.stop
+        free = window("position", rows.start, own_shape)
+        value, jacobian = transform.forward(free, low, high)
+        labels = tuple(values.array(axis).detail for axis in axes)
+        first = self.parameters[-1].columns.stop if self.parameters else 0
+        columns = slice(first, first + value.size)
+        parameter = Parameter(
+            name, self.scope.line, value, labels, rows, columns, transform, low, high
+        )
+        self.scope.bind(name, value)
+        self._store(parameter)
+        self.parameters.append(parameter)
+        self.jacobians.append(jacobian)
+        if prior:
+            self._distribute(statement, name, value, prior, is_prior=True)
+
+    def _range(self, statement: Declaration, shape: Shape, prior: Distribution | None) -> _Range:
+        written = statement.constraint
+        transform = TRANSFORMS[written.transform] if written else implied_by(prior)
+        low, high = (
+            self._bounds(written) if written and written.bounds else transform.default_bounds()
+        )
+        if prior:
+            checks.continuous(prior)
+            self._warn_if_cut(statement.name, prior, low, high)
+            checks.has_constraint_of(statement.name, transform, prior)
+        low, high = transform.checked_bounds(statement.name, shape, low, high, prior)
+        self.scope.refuse_missing(low.missing)
+        self.scope.refuse_missing(high.missing)
+        return transform, low, high
+
+    def _bounds(self, written: Constraint) -> tuple[Node, Node]:
+        assert written.bounds is not None
+        hints = self.evaluator.hints
+        try:
+            pair = self.evaluator.value(written.bounds)
+        except Fault as fault:
+            if written.transform == BOUNDS.name and (slip := hints.constraint(written.span.text)):
+                raise written.span.fault(fault.code, hints.constraint_forms + slip) from None
+            raise
+        if not isinstance(pair, tuple) or len(pair) != 2:
+            raise written.span.fault("bounds", hints.constraint_forms)
+        low, high = (as_number(values.array(bound)) for bound in pair)
+        return low, high
+
+    def _warn_if_cut(self, name: str, prior: Distribution, low: Node, high: Node) -> None:
+        if checks.cuts_varying_prior(prior, low, high):
+            self.scope.warn(
+                "cut_prior",
+                f"the bounds of `{name}` cut a prior whose arguments are parameters, "
+                "and do not renormalise it. A `truncated` prior is usually what is meant.",
+            )
+
+    def _warn_if_ignored(self) -> None:
+        """A likelihood that is only given a name leaves a model that converges, to its prior."""
+        totals, target = [term.total for term in self.terms], self.scope.own.get("target")
+        used = [*totals, *(q.value for q in (*self.parameters, *self.derived))]
+        if isinstance(target, Node) and target.value is None and target not in in_order(used):
+            message = "`target = ...` only names a value. To add it, write `target += ...`."
+            self.scope.warnings.append(Notice("ignored_target", message))
+        elif (
+            self.scope.data
+            and all(term.is_prior for term in self.terms)
+            and not any(node.uses_data for node in totals)
+        ):
+            message = (
+                "The model has no likelihood, so its draws are the prior's, whatever the data. "
+                "Add a line such as `y ~ normal(mu, sigma)` or `target += ...`."
+            )
+            self.scope.warnings.append(Notice("no_likelihood", message))
+
+    def model(self, program: Program) -> Model:
+        if not self.dimensions:
+            raise Fault("no_parameters", "The model has no parameters. Declare one: `param mu`.")
+        if faults := checks.unused_parameters(self.parameters, self.terms):
+            raise Refusal(*faults[:_MAX_FAULTS])
+        self._warn_if_ignored()
+        prior, likelihood = (
+            arrays.add_all([term.total for term in self.terms if term.is_prior is wanted])
+            for wanted in (True, False)
+        )
+        jacobian = arrays.add_all(self.jacobians)
+        position = input_node("position", (self.dimensions,))
+        angles = find_angles(self.parameters)
+        density, prior_density = densities(prior, likelihood, jacobian, position, angles)
+        quantities = (*self.parameters, *self.derived)
+        return Model(
+            program=program,
+            data=self.scope.data,
+            parameters=tuple(self.parameters),
+            derived=tuple(self.derived),
+            terms=tuple(self.terms),
+            named={n: value for n, value in self.scope.own.items() if isinstance(value, Node)},
+            warnings=self.scope.warnings,
+            position=position,
+            values=arrays.concatenate([arrays.flatten(as_number(q.value)) for q in quantities]),
+            density=density,
+            prior_density=prior_density,
+            totals=(prior, likelihood, jacobian),
+            angles=angles,
+        )

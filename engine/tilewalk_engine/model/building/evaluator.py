@@ -1,0 +1,233 @@
+"""Gives an expression its value."""
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+from types import EllipsisType
+from typing import TypeVar
+
+from tilewalk_engine.common.faults import Fault, listing
+from tilewalk_engine.graph import arrays, maths
+from tilewalk_engine.graph.node import Node, as_node, as_number, check_shape, constant
+from tilewalk_engine.model import values
+from tilewalk_engine.model.building.indexing import Written, assigned, subscript
+from tilewalk_engine.model.building.scope import Scope
+from tilewalk_engine.model.catalogue import CALLABLE, signature
+from tilewalk_engine.model.data import as_label
+from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.model.distributions.families import FAMILIES
+from tilewalk_engine.model.functions import AS_WRITTEN
+from tilewalk_engine.model.tree import (
+    Binary,
+    Call,
+    Comparison,
+    Expression,
+    Hints,
+    Indexed,
+    Invalid,
+    ListOf,
+    Literal,
+    Name,
+    Slice,
+    Unary,
+)
+from tilewalk_engine.model.values import Items, Text, Value
+
+Kind = TypeVar("Kind")
+
+_UNARY: dict[str, Callable[[Node], Node]] = {
+    "negative": operator.neg,
+    "positive": as_number,
+    "not": lambda operand: ~_boolean(operand, "~"),
+}
+_BINARY: dict[str, Callable[[Node, Node], Node]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "floor_divide": maths.floor_divide,
+    "remainder": maths.remainder,
+    "power": maths.power,
+    "matmul": arrays.matmul,
+    "and": lambda left, right: _boolean(left, "&") & _boolean(right, "&"),
+    "or": lambda left, right: _boolean(left, "|") | _boolean(right, "|"),
+}
+_COMPARISONS: dict[str, Callable[[Node, Node], Node]] = {
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "equal": maths.equal,
+    "not_equal": maths.not_equal,
+}
+
+
+def _boolean(node: Node, symbol: str) -> Node:
+    if not node.boolean:
+        raise Fault(
+            "not_boolean",
+            f"`{symbol}` takes booleans only, and binds tighter than a comparison. "
+            "Put each comparison in brackets, as in `(a > 0) & (b > 0)`.",
+        )
+    return node
+
+
+def bound_arguments(call: Call) -> dict[str, Expression]:
+    """By name, in the order of the function's signature."""
+    slots = signature(call.function)
+    try:
+        named = dict(call.keywords)
+        if len(named) < len(call.keywords):
+            raise TypeError("an argument is given twice")
+        return slots.bind(*call.arguments, **named).arguments
+    except TypeError as error:
+        usage = ", ".join(
+            word if slot.default is slot.empty else f"{word}=..."
+            for word, slot in slots.parameters.items()
+        )
+        message = f"Write `{call.function}({usage})`: {str(error)[:100]}."
+        raise Fault("arguments", message) from None
+
+
+class Evaluator:
+    def __init__(self, scope: Scope, hints: Hints) -> None:
+        self.scope, self.hints = scope, hints
+
+    def value(self, expression: Expression) -> Value:
+        """Of one of a statement's own expressions, as are the next few."""
+        return self._evaluate(expression)
+
+    def array(self, expression: Expression) -> Node:
+        return self._as(values.array, expression)
+
+    def items(self, expression: Expression) -> Items:
+        """A list, for which a single value may stand."""
+        value = self.value(expression)
+        return value if isinstance(value, Items) else Items([value])
+
+    def observed(self, expression: Expression) -> Node:
+        """The left side of a distribution."""
+        return self.array(expression)
+
+    def distribution(self, expression: Expression) -> Distribution:
+        return self._as(values.distribution, expression)
+
+    def with_element(self, element: Indexed | Invalid, value: Node) -> Node:
+        """The whole of an array, after this part of it is given a value."""
+        with element.span.located():
+            if isinstance(element, Invalid):
+                raise self._fault(element)
+            whole = self._array(element.target)
+            return assigned(whole, self._subscripts(element), value, self.scope)
+
+    def _as(self, kind: Callable[[Value], Kind], expression: Expression) -> Kind:
+        try:
+            return kind(self.value(expression))
+        except Fault as fault:
+            raise expression.span.locate(fault) from None
+
+    def _reviewed(self, expression: Expression, value: Value) -> Value:
+        """The value to go on with. A subclass sees each expression here, after its parts."""
+        return value
+
+    def _array(self, expression: Expression) -> Node:
+        try:
+            return values.array(self._evaluate(expression))
+        except Fault as fault:
+            raise expression.span.locate(fault) from None
+
+    def _evaluate(self, expression: Expression) -> Value:
+        try:
+            return self._reviewed(expression, self._dispatch(expression))
+        except Fault as fault:
+            raise expression.span.locate(fault) from None
+
+    def _dispatch(self, expression: Expression) -> Value:
+        match expression:
+            case Name(name=name):
+                return self.scope.read(name)
+            case Literal(value=value):
+                return value if value is None or isinstance(value, str) else as_node(value)
+            case Binary():
+                return self._chain(expression)
+            case Call():
+                return self._call(expression)
+            case Indexed(target=target):
+                return subscript(self._evaluate(target), self._subscripts(expression), self.scope)
+            case ListOf(items=items):
+                return Items([self._evaluate(item) for item in items])
+            case Unary(operator=name, operand=operand):
+                return _UNARY[name](self._array(operand))
+            case Comparison(operators=tests):
+                operands = [self._evaluate(operand) for operand in expression.operands]
+                return reduce(operator.and_, map(self._compare, tests, operands, operands[1:]))
+            case Invalid():
+                raise self._fault(expression)
+
+    def _fault(self, invalid: Invalid) -> Fault:
+        for operand in invalid.operands:
+            self._evaluate(operand)
+        hint = self.hints.function(invalid.function) if invalid.function else ""
+        return Fault(invalid.code, invalid.message + hint)
+
+    def _chain(self, expression: Binary) -> Node:
+        """`a + b + c + ...` leans left without end, so it is read by a loop, not by recursion."""
+        links = [expression]
+        while isinstance(links[-1].left, Binary):
+            links.append(links[-1].left)
+        result = self._array(links[-1].left)
+        for link in reversed(links):
+            right = self._array(link.right)
+            try:
+                result = _BINARY[link.operator](result, right)
+            except Fault as fault:
+                raise link.operator_span.locate(fault) from None
+            if link is not expression:
+                result = values.array(self._reviewed(link, result))
+        return result
+
+    def _compare(self, test: str, left: Value, right: Value) -> Node:
+        if test in ("equal", "not_equal"):
+            if isinstance(right, Text) and isinstance(left, str):
+                left, right = right, left
+            if isinstance(left, Text) and isinstance(right, str | Text):
+                right, left = self._codes(right, left), left.codes
+        return _COMPARISONS[test](values.array(left), values.array(right))
+
+    def _codes(self, other: str | Text, text: Text) -> Node:
+        """`other` in the codes of `text`, with -1 for a label that it lacks."""
+        codes = {label: float(code) for code, label in enumerate(text.labels)}
+        if isinstance(other, Text):
+            table = constant([codes.get(label, -1.0) for label in other.labels])
+            return values.array(subscript(table, [other], self.scope))
+        other = as_label(other)
+        if other not in codes:
+            labels = listing(repr(label[:40]) for label in text.labels)
+            message = f"`{text.name}` is never {other[:40]!r}. Its labels are {labels}."
+            self.scope.warn("unknown_label", message)
+        return constant(codes.get(other, -1.0), ("label", text.name, other))
+
+    def _subscripts(self, expression: Indexed) -> list[Written]:
+        return [self._subscript(item) for item in expression.subscripts]
+
+    def _subscript(self, item: Expression | Slice | EllipsisType) -> Written:
+        if isinstance(item, Slice):
+            return slice(*(self._evaluate(end) if end else None for end in item))
+        return item if isinstance(item, EllipsisType) else self._evaluate(item)
+
+    def _call(self, call: Call) -> Value:
+        name = call.function
+        if name not in CALLABLE:
+            fix = self.hints.function(name) or " The language's reference lists them."
+            if name in self.scope.own or name in self.scope.data:
+                fix = " To multiply by it, write `*`; to index it, `[...]`."
+            message = f"`{name[:60]}` is not a function or distribution.{fix}"
+            raise Fault("unknown_function", message)
+        bound = bound_arguments(call)
+        as_written = set() if name in FAMILIES else AS_WRITTEN
+        result = CALLABLE[name](
+            **{w: (self._evaluate if w in as_written else self._array)(bound[w]) for w in bound}
+        )
+        if isinstance(result, Distribution):
+            check_shape(result.shape)
+        return result

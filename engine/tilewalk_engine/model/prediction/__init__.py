@@ -1,0 +1,1 @@
+"""A fitted model at its own data or at new values, and draws of what it predicts."""

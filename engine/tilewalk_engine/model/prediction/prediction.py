@@ -1,0 +1,210 @@
+"""A fitted model, built again at its own data or at new values.
+
+Parameters are the fit's nodes. A statement that cannot be computed is set aside with its reason.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewalk_engine.common.array_types import AnyArray, Array, Shape
+from tilewalk_engine.common.faults import Fault
+from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.graph.node import Node, as_number, broadcast_shape, building
+from tilewalk_engine.model import values
+from tilewalk_engine.model.building import checks
+from tilewalk_engine.model.building.builder import Builder, Problem
+from tilewalk_engine.model.building.indexing import subscript
+from tilewalk_engine.model.building.loops import Repeated
+from tilewalk_engine.model.building.scope import AlreadyReported, Scope
+from tilewalk_engine.model.building.sides import Once
+from tilewalk_engine.model.data import Data
+from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.model.model import Model, Term
+from tilewalk_engine.model.prediction.summaries import KeepingSummaries
+from tilewalk_engine.model.tree import (
+    Assignment,
+    Declaration,
+    Distributed,
+    Increment,
+    Indexed,
+    Repetition,
+    Statement,
+    flattened,
+    names_assigned,
+    parts,
+)
+
+
+@dataclass(frozen=True)
+class Observation:
+    statement: Distributed
+    distribution: Distribution
+    shape: Shape
+    observed: AnyArray | None
+
+
+class Prediction:
+    """Each value and observation by name, or in its place the reason why there is none."""
+
+    checks_indices = False
+
+    def __init__(
+        self, model: Model, changed: Data, limits: Limits, fit: "Prediction | None" = None
+    ) -> None:
+        """`fit` is the prediction with nothing changed, whose summaries this one keeps."""
+        self.values: dict[str, Node | str] = {}
+        self.observations: dict[str, Observation | str] = {}
+        self.unreplicated: list[str] = []  # reasons, for the rest of the likelihood
+        self._scope, self._changed, self._limits = Scope(model.data | changed), changed, limits
+        self._evaluator: KeepingSummaries = KeepingSummaries(
+            self._scope, model.program.hints, changed, fit._evaluator if fit else None
+        )
+        self._parameters = {parameter.name: parameter for parameter in model.parameters}
+        self._terms = {term.statement: term for term in model.terms}
+        self._causes: dict[str, str] = {}
+        with building(limits):
+            Builder(self._evaluator, self).read(model.program.statements)
+
+    @property
+    def data_read(self) -> list[str]:
+        return self._scope.data_read
+
+    @property
+    def notes(self) -> list[str]:
+        """On summaries of the changed data."""
+        return self._evaluator.notes
+
+    def data_behind(self, observation: Observation) -> tuple[frozenset[str], frozenset[str]]:
+        """The data that moves an observation's distribution, and the rest that it reads."""
+        written = observation.statement.distribution
+        location = self._evaluator.reads(self._evaluator.location(written))
+        return location, self._evaluator.reads(written) - location
+
+    def column(self, name: str, observation: Observation) -> Array | None:
+        """A variable's value at each element of an observation, if it has one."""
+        cells, left = self._scope.data[name].values, observation.statement.left
+        if cells.shape != observation.shape and cells.ndim == 1 and isinstance(left, Indexed):
+            if any(name in self._evaluator.reads(part) for part in parts(left)[1:]):
+                return None
+            if (picked := self._same_rows(name, left)) is not None:
+                cells = picked.astype(float)
+        return cells.ravel() if cells.shape == observation.shape and cells.ndim else None
+
+    def _same_rows(self, name: str, left: Indexed) -> AnyArray | None:
+        """As `y[good]` picks them."""
+        if (subscripts := self._evaluator.fixed_subscripts.get(left)) is None:
+            return None
+        try:
+            with building(self._limits):
+                return values.array(
+                    subscript(self._scope.read(name), subscripts, self._scope)
+                ).value
+        except Fault:
+            return None
+
+    # What the builder hands over.
+
+    def declare(self, statement: Declaration, axes: values.Items) -> None:
+        name = statement.name
+        value, shape = self._parameters[name].value, values.sizes(axes)
+        if shape != value.shape:
+            message = f"The parameter `{name}` was fitted with the shape {value.shape}"
+            raise Fault("shapes", f"{message}, which cannot become {shape}.")
+        self._scope.bind(name, value)
+        self._evaluator.sources[name] = frozenset()
+        self._publish(name, value)
+
+    def assigned(self, statement: Assignment, value: values.Value) -> None:
+        self._evaluator.sources[statement.name] = self._evaluator.reads(*parts(statement))
+        if not self._scope.open_loop:
+            self._publish(statement.name, value)
+
+    def loop_ended(self, loop: Repetition) -> None:
+        # Through what is carried, any of the loop's values may depend on any data that it reads.
+        assigned = (part.value for part in flattened([loop]) if isinstance(part, Assignment))
+        sources, behind = self._evaluator.sources, self._evaluator.reads(*assigned)
+        for name in names_assigned([loop]):
+            own = sources.get(name, frozenset())
+            sources[name] = own if name == loop.name else own | behind
+            self.values.pop(name, None)
+            if isinstance(value := self._scope.own.get(name), Node):
+                self._publish(name, value)
+
+    def add_term(self, sides: Once | Repeated) -> None:
+        statement = sides.statement
+        if name := self._observation_name(statement):
+            try:
+                self.observations[name] = self._observe(sides, self._terms[statement])
+            except (Fault, AlreadyReported) as problem:
+                self.observations[name] = self._reason(name, statement.span.line, problem)
+
+    def failed(self, statement: Statement, problem: Problem) -> bool:
+        line = getattr(problem, "line", None) or statement.span.line
+        for name in names_assigned([statement]):
+            self._causes[name] = self._cause(line, problem)
+            self.values[name] = self._reason(name, line, problem)
+            self._scope.broken.add(name)
+        for part in flattened([statement]):
+            if isinstance(part, Distributed | Increment) and (name := self._observation_name(part)):
+                self.observations[name] = self._reason(name, part.span.line, problem)
+        return True
+
+    def _observation_name(self, statement: Distributed | Increment) -> str:
+        """Empty for a statement that observes no data, which is noted if it is no prior."""
+        if not (term := self._terms.get(statement)):  # its loop had no iterations
+            return ""
+        line = statement.span.line
+        if term.left and term.left.value is not None:
+            return f"{term.text} (line {line})" if term.text in self.observations else term.text
+        if not term.is_prior:
+            self.unreplicated.append(
+                f"Line {line} has no replicates. Only a `~` with data alone on its left has them."
+            )
+        return ""
+
+    def _cause(self, line: int, problem: Problem) -> str:
+        if isinstance(problem, Fault):
+            return f"Line {line}: {problem.message}"
+        return self._causes[problem.name]
+
+    def _reason(self, name: str, line: int, problem: Problem) -> str:
+        return f"`{name[:60]}` cannot be computed at the new values. {self._cause(line, problem)}"
+
+    def _publish(self, name: str, value: values.Value) -> None:
+        try:
+            self.values[name] = as_number(values.array(value))
+        except Fault:
+            self.values[name] = f"`{name}` is not an array of numbers."
+
+    def _observe(self, sides: Once | Repeated, term: Term) -> Observation:
+        statement, reads = sides.statement, self._evaluator.reads
+        assert isinstance(statement, Distributed)
+        assert term.left is not None
+        assert term.distribution is not None
+        distribution = sides.distribution()
+        iterations = (sides.loop.iterations,) if isinstance(sides, Repeated) else ()
+        fitted = (*iterations, *term.left.shape[len(iterations) :])
+        same_shape = distribution.shape == term.distribution.shape and fitted == term.left.shape
+        unchanged = same_shape and reads(statement.distribution).isdisjoint(self._changed)
+        on_left = reads(statement.left)
+        old = on_left.difference(self._changed)
+        if unchanged or (old != on_left and not any(self._scope.data[n].values.ndim for n in old)):
+            left = as_number(sides.left())
+            checks.not_enlarged(term.text, left, distribution)
+            assert left.value is not None
+            observed = with_gaps(left, left.value[..., None])[..., 0]
+            shape = broadcast_shape(left.shape, distribution.shape)
+            return Observation(statement, distribution, shape, observed)
+        # The old observations belong to other conditions, and give only the axes left unsaid.
+        if same_shape or iterations:
+            shape = broadcast_shape(fitted, distribution.shape)
+        else:
+            unsaid = max(term.left.ndim - len(term.distribution.shape), 0)
+            shape = (*term.left.shape[:unsaid], *distribution.shape)
+        return Observation(statement, distribution, shape, None)
+
+
+def with_gaps(node: Node, numbers: AnyArray) -> AnyArray:
+    """A node's numbers for each draw, with NaN wherever they rest on a missing cell."""
+    return numbers if node.missing is None else np.where(node.missing[..., None], np.nan, numbers)
