@@ -37,8 +37,9 @@ def test_every_example_is_offered_with_data_that_fits_it(server):
         assert server.http.post("/ui/check", json=spec).json()["faults"] == []
 
 
-def test_an_angle_at_its_cut_is_plotted_as_one_peak(server):
-    job_id = server.run({"model": "param phi in circle(-pi, pi) ~ von_mises(pi, 100)"})
+@pytest.mark.parametrize("constraint", ["in circle(-pi, pi)", ""])
+def test_an_angle_at_its_cut_is_plotted_as_one_peak(server, constraint):
+    job_id = server.run({"model": f"param phi {constraint} ~ von_mises(pi, 100)"})
     (angle,) = server.get(f"/ui/jobs/{job_id}/corner").json()["values"]
     assert angle["high"] - angle["low"] < 1
     assert "nothing to compare" in server.get(f"/ui/jobs/{job_id}/fit").json()["skipped"][0]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from tilewalk_engine.model.angles import Angles
+from tilewalk_engine.model.catalogue import ANGLE_WORDS
 from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.tables import Job
 
@@ -25,7 +26,8 @@ _kept: dict[str, asyncio.Task[Outline]] = {}
 
 def _read(job_id: str, catalogue: Catalogue) -> Outline:
     spec = catalogue.spec(job_id)
-    may_have_angles = "circle" in spec.model  # compiling large data takes seconds
+    # Compiling large data takes seconds.
+    may_have_angles = any(word in spec.model for word in ANGLE_WORDS)
     return Outline(spec.model, spec.compile(catalogue.settings).angles if may_have_angles else None)
 
 

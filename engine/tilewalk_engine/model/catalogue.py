@@ -8,10 +8,11 @@ from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph.node import Node, as_number
 from tilewalk_engine.model import values
 from tilewalk_engine.model.distributions.composites import along_last_axis, mixture, truncated
-from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.model.distributions.distribution import Distribution, Domain
 from tilewalk_engine.model.distributions.families import FAMILIES
 from tilewalk_engine.model.distributions.multi_normal import multi_normal
 from tilewalk_engine.model.functions import FUNCTIONS
+from tilewalk_engine.model.transforms import TRANSFORMS
 from tilewalk_engine.model.values import Items, Value
 
 
@@ -44,6 +45,10 @@ DISTRIBUTIONS: dict[str, Callable[..., Distribution]] = {
     "mixture": _mixture,
 }
 CALLABLE: dict[str, Callable[..., Value]] = {**FUNCTIONS, **DISTRIBUTIONS}
+# A model whose text has none of these has no angles, which is known without compiling it.
+ANGLE_WORDS = [name for name, transform in TRANSFORMS.items() if transform.periodic] + [
+    name for name, row in FAMILIES.items() if isinstance(row.support, Domain) and row.support.angle
+]
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The names that a loop assigns, on their way into it, from pass to pass, and out of it.
+"""The names that a loop assigns, on their way into it, between iterations, and out of it.
 
 A name is carried only once something reads it. So a body may reuse the name of an earlier loop's
 temporary value, with another shape, and values that nothing reads cost nothing.
@@ -27,7 +27,7 @@ class Carrier:
         self._lasts: dict[str, Node] = {}
 
     def enter(self, name: str) -> Node:
-        """The value as a pass finds it."""
+        """The value as an iteration finds it."""
         first = values.array(self.before[name]())
         if not first.size:
             return first
@@ -40,7 +40,7 @@ class Carrier:
         self._settle()
 
     def leave(self, name: str) -> Node:
-        """The value after the last pass."""
+        """The value after the last iteration."""
         loop, value = self._loop, values.array(self.after[name]())
         self._settle()
         if name in self._lasts:
@@ -48,7 +48,7 @@ class Carrier:
         always_runs = np.diff(loop.starts).all()
         if not value.size or (always_runs and value.loop is not loop):
             return value
-        first = arrays.filled(value.shape, np.nan)  # which shows only where there is no pass
+        first = arrays.filled(value.shape, np.nan)  # which shows only where the loop never runs
         if not always_runs and name in self.before:
             first = values.array(self.before[name]())
         if first.boolean != value.boolean:

@@ -19,7 +19,7 @@ Written = Value | slice | EllipsisType  # a slice's parts are values
 
 @dataclass
 class _Picked:
-    """Subscripts as NumPy takes them. One that changes with a loop's passes stands at 0."""
+    """Subscripts as NumPy takes them. One that changes with a loop's iterations stands at 0."""
 
     subscripts: list[arrays.Subscript] = field(default_factory=list)
     key: list[object] = field(default_factory=list)
@@ -133,7 +133,7 @@ def _moves(part: slice) -> bool:
 
 
 def _window(part: slice, size: int, scope: Scope) -> tuple[Node, int]:
-    """The start in each pass, and the length, of a slice that moves."""
+    """The start in each iteration, and the length, of a slice that moves."""
     assert scope.open_loop is not None
     whole_numbers, loop = scope.open_loop
     if part.step is not None and values.integer(part.step, "A slice's step") != 1:
