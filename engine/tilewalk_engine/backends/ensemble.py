@@ -23,8 +23,30 @@ class Ensemble:
 
 
 @dataclass(frozen=True)
+class EnergySums:
+    """Over the Hamiltonian's values, one for each step of each walker."""
+
+    count: int
+    origin: float  # any energy near them, so that the sums keep their digits
+    offsets: float  # from the origin
+    squared_offsets: float
+    squared_changes: float  # from the same walker's step before
+
+    def __add__(self, other: "EnergySums") -> "EnergySums":
+        shift = other.origin - self.origin
+        offsets = other.offsets + other.count * shift
+        return EnergySums(
+            self.count + other.count,
+            self.origin,
+            self.offsets + offsets,
+            self.squared_offsets + other.squared_offsets + shift * (other.offsets + offsets),
+            self.squared_changes + other.squared_changes,
+        )
+
+
+@dataclass(frozen=True)
 class Walk:
-    """What some steps of one ensemble left. All but the first two are of the cold rung."""
+    """What some steps of one ensemble left. All but the trace and the work are of the cold rung."""
 
     trace: Array  # (records, rungs, dimensions + 3, walkers)
     evaluations: int
@@ -32,3 +54,7 @@ class Walk:
     nan_proposals: int
     nan_point: Array | None
     infinite_point: Array | None
+    gradients: int = 0
+    divergences: int = 0
+    divergent_points: Array | None = None  # rows: where some of those trajectories began
+    energies: EnergySums | None = None

@@ -112,6 +112,7 @@ WALKER_NOISE = 1.5  # allowed for in the floor that walkers' own means set under
 THINNEST = 1e-11  # of the widest direction; rounding takes over a few digits further on
 FARTHEST, WIDEST = 1e100, 1e15  # a size, and a ratio of sizes, that only runaway walkers reach
 LAST_ULPS, NEAR_UNDERFLOW = 16, 1e-290  # so near a bound, draws pile up by rounding
+DIVERGENT_POINTS, DIVERGENT_NUMBERS = 64, 2**20  # kept at most, to say where divergences begin
 RANKED_SAMPLES = 2**15  # enough for R-hat and the tails' ESS, and quick to sort
 GLIMPSED_SAMPLES = 2**13  # for the summary of a job that is still running
 RESOLVED_TAU = 3  # in stored draws; a shorter time is better measured on the unthinned steps

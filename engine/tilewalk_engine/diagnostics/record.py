@@ -1,6 +1,6 @@
 """What is kept of the sampling steps, beside the chain itself."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from tilewalk_engine.diagnostics.crossings import Crossings
 from tilewalk_engine.diagnostics.evidence import Evidence
 from tilewalk_engine.diagnostics.series import Series
 from tilewalk_engine.diagnostics.tails import Tails
+from tilewalk_engine.diagnostics.trajectories import Trajectories
 from tilewalk_engine.samplers.mode import Mode
 from tilewalk_engine.samplers.posterior import Posterior
 
@@ -31,6 +32,7 @@ class Record:
     stored: Series | None = None
     unthinned: Series | None = None  # the first steps, for an autocorrelation time below `thin`
     best: Array | None = None  # the draw of highest log_prob, which comes last
+    trajectories: Trajectories = field(default_factory=Trajectories)
 
     @property
     def draws(self) -> int:
@@ -63,6 +65,7 @@ class Record:
                 self.unthinned = _added(self.unthinned, smooth)
         self.steps += steps
         self.accepted += sum(walk.accepted for walk in walks)
+        self.trajectories.add(walks)
         if len(draws := np.ascontiguousarray(draws[kept])):
             with watch.timing("diagnose"):
                 self.stored = _added(self.stored, smooth[kept] if len(angles) else draws)

@@ -154,6 +154,7 @@ class Phases:
             if walk.infinite_point is not None:
                 raise infinite_density(self.posterior.model, walk.infinite_point)
             state.evaluations += walk.evaluations
+            state.gradients += walk.gradients
             state.nan_proposals += walk.nan_proposals
             if state.nan_point is None:
                 state.nan_point = walk.nan_point

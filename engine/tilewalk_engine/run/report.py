@@ -15,6 +15,6 @@ class Report:
     converged: bool | None
     warnings: list[Notice]
     sampler: dict[str, Any]  # as resolved so far
-    stats: dict[str, Any]  # acceptance, evaluations, compile_cache_hit, folded, nan_proposals
+    stats: dict[str, Any]  # acceptance, evaluations, gradients, divergences, folded and others
     timings: dict[str, float]  # compile, load, start, warmup, sampling, diagnose: totals so far
     summary: dict[str, Any] | None  # None until there is a draw

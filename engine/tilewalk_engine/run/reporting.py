@@ -42,6 +42,8 @@ def make_report(
         stats={
             "acceptance": _acceptance(plan, state),
             "evaluations": state.evaluations,
+            "gradients": state.gradients,
+            "divergences": _divergences(state),
             "compile_cache_hit": state.compile_cache_hit and state.device.was_cached,
             "folded": state.folded,
             "nan_proposals": state.nan_proposals,
@@ -81,6 +83,10 @@ def _chosen(state: State) -> dict[str, Any]:
         "temperatures": phase.ensembles[0].rungs,
         "moves": shares if len(shares) > 1 else next(iter(shares)),
     }
+
+
+def _divergences(state: State) -> int:
+    return state.phase.record.trajectories.divergences if isinstance(state.phase, Sampling) else 0
 
 
 def _acceptance(plan: Plan, state: State) -> float | None:

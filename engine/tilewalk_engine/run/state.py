@@ -56,6 +56,7 @@ class State:
     ending: Ending | None = None  # a run can end in any phase, and an extension reopens it there
     extension: int = 0
     evaluations: int = 0
+    gradients: int = 0
     moved_walkers: int = 0
     nan_proposals: int = 0
     nan_point: Array | None = None

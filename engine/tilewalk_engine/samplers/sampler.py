@@ -41,6 +41,7 @@ class Mixing:
     tau: float  # the slowest autocorrelation time, in steps
     settled: bool = False
     far_from_gaussian: bool = True  # until it is measured
+    independent_walkers: bool = False  # once warm-up ends, no walker's step uses another walker
 
 
 class SamplerState(Protocol):
