@@ -48,7 +48,7 @@ class Client:
 
         `model` is its text, the path of a `.tw` file, or what `tilewalk.trace` gave. `data` is a
         dict of arrays, a data frame, a file's path, or a list of those. Other keywords are the
-        spec's `sampler` fields, such as `seed`, `steps` and `walkers`.
+        spec's `sampler` fields, such as `seed`, `target_ess` and `keep`.
         """
         traced = None
         if isinstance(model, Traced):

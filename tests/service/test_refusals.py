@@ -56,6 +56,7 @@ BAD_SPECS = {
     "a misplaced field": (line() | {"steps": 5}, ["inside `sampler`"]),
     "an infinite setting": (line(max_seconds=math.inf), ["finite"]),
     "a huge seed": (line(seed=10**40), ["less than"]),
+    "a certain acceptance": (line(target_accept=1), ["less than 1"]),
     "an unknown move": (line(moves="leap"), ["stretch"]),
     "a start of text": (line(init={"m": "two"}), ["`m`"]),
     "a long name": (line() | {"name": "n" * 201}, ["200"]),

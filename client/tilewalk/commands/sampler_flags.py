@@ -1,5 +1,6 @@
 """The spec's `sampler` fields as flags. The server checks their values."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,9 +19,11 @@ _FIELDS = {
     "max-seconds": ("S", "Device time after which the job ends with what it has."),
     "warmup": ("N", "Steps spent on settling and tuning, and not stored."),
     "thin": ("N", "Store every n-th step."),
+    "keep": ("NAMES", "Store only these values' draws in full, such as mu,sigma."),
     "walkers": ("N", "Walkers in each ensemble."),
     "ensembles": ("N", "Independent ensembles."),
-    "moves": ("MOVES", "auto, stretch, de, fitted, or weights as a JSON object."),
+    "moves": ("MOVES", "auto, stretch, de, fitted, hmc, or weights as a JSON object."),
+    "target-accept": ("P", "The acceptance that hmc tunes for. Nearer 1, its steps are smaller."),
     "stretch-scale": ("A", "The stretch move's a."),
     "seed": ("N", "The same input and seed give the same chain."),
     "init": ("JSON", """A start, such as '{"m": 2}', or a .json file of one."""),
@@ -33,6 +36,7 @@ _FIELDS = {
 def sampler_flags(command: Command) -> Command:
     options = [
         *(click.option(f"--{f}", metavar=kind, help=text) for f, (kind, text) in _FIELDS.items()),
+        click.option("--search/--no-search", default=None, help="Search for modes first."),
         click.option("--prior-only", is_flag=True, default=None, help="Sample the prior."),
         click.option("--fold/--no-fold", default=None, help="Reduce sums over the data once."),
         click.option("--evidence/--no-evidence", default=None, help="Report a tempered evidence."),
@@ -50,6 +54,8 @@ def _value(name: str, given: str | bool) -> Any:
     if isinstance(given, bool):
         return given
     is_file = given.lower().endswith(".json")
+    if name == "keep" and not is_file and not given.lstrip().startswith("["):
+        return [part.strip() for part in re.split(r",(?![^\[]*\])", given) if part.strip()]
     text = read_text(Path(given)) if is_file else given
     try:
         return jiter.from_json(text.encode(errors="replace"), catch_duplicate_keys=True)

@@ -156,6 +156,12 @@ def lost_mass(model: Model, columns: list[int]) -> Notice:
     )
 
 
+NO_SEARCH = Notice(
+    "no_search",
+    "No search for modes was made, so a mode far from the start would be missed without a sign. "
+    "Leave `search` out to make one.",
+)
+
 ONE_ENSEMBLE = Notice(
     "one_ensemble",
     "With one ensemble, R-hat compares only the two halves of its run, which is a weaker check. "

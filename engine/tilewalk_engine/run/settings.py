@@ -31,10 +31,16 @@ class SamplerSettings(BaseModel):
         None, description="Steps spent on settling and tuning, and not stored."
     )
     thin: Count | None = Field(None, description="Store every n-th step.")
+    keep: list[str] | None = Field(
+        None, description="The values whose draws are stored in full. With none, all are."
+    )
     walkers: Count | None = Field(None, description="Walkers in each ensemble.")
     ensembles: Count | None = Field(None, description="Independent ensembles, started apart.")
     moves: str | dict[str, float] = Field(
-        "auto", description="`auto`, `stretch`, `de`, `fitted`, or `{name: weight}`."
+        "auto", description="`auto`, `stretch`, `de`, `fitted`, `hmc`, or `{name: weight}`."
+    )
+    target_accept: Annotated[float, Field(gt=0, lt=1)] | None = Field(
+        None, description="The acceptance that `hmc` tunes for. Nearer 1, its steps are smaller."
     )
     stretch_scale: Annotated[float, Field(gt=1, le=1e6)] = Field(
         2.0, description="The stretch move's a."
@@ -50,6 +56,7 @@ class SamplerSettings(BaseModel):
         None, description="`{name: [a value for each walker of each ensemble]}`."
     )
     temperatures: Count | Literal["auto"] = Field(1, description="Rungs of parallel tempering.")
+    search: bool = Field(True, description="False skips the search for modes.")
     prior_only: bool = Field(False, description="Sample the prior.")
     evidence: bool = Field(
         True, description="False withholds the evidence, as where `target` holds priors too."

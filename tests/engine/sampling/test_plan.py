@@ -96,3 +96,9 @@ def test_a_run_stops_when_its_storage_is_full():
     assert 80_000 < result.chain.draws.nbytes <= 100_000
     assert result.report.converged is False
     assert "TILEWALK_MAX_STORED_BYTES" in result.warnings["not_converged"]
+
+
+@pytest.mark.parametrize("search", [True, False])
+def test_a_job_says_if_no_search_was_made(search):
+    result = fit(*LINE, search=search, steps=10)
+    assert ("no_search" in result.warnings) != search

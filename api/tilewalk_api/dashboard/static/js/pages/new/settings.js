@@ -14,7 +14,9 @@ const FIELDS = {
   max_seconds: ["Time limit", "600 without steps", "Seconds on the device."],
   temperatures: ["Temperatures", "1", "auto crosses between modes, and gives the evidence."],
   seed: ["Seed", "drawn", "The same seed gives the same draws."],
-  moves: ["Moves", "auto", 'stretch, de, fitted, or {"de": 0.8, …}'],
+  moves: ["Moves", "auto", 'stretch, de, fitted, hmc, or {"de": 0.8, …}'],
+  target_accept: ["Target acceptance", "chosen", "Nearer 1, hmc takes smaller steps."],
+  keep: ["Values to keep", "all", 'Stored in full, such as ["mu", "sigma"]'],
   walkers: ["Walkers", "chosen", "In each ensemble."],
   ensembles: ["Ensembles", "chosen", "Started apart, and compared."],
   warmup: ["Warm-up steps", "chosen"],
@@ -25,6 +27,7 @@ const FIELDS = {
   init_walkers: ["Each walker's start", "none", '{"m": [1.4, 1.6, …]}'],
 };
 const SWITCHES = {
+  search: ["Search for modes first", true],
   prior_only: ["Sample the prior alone", false],
   fold: ["Reduce sums over the data once, where that is exact", true],
 };
