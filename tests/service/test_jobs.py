@@ -185,6 +185,15 @@ def test_deleting_a_running_job_removes_its_files_and_frees_the_device(server):
     problem(server.http.delete(f"/v1/jobs/{job_id}"), 404)
 
 
+def test_checking_a_model_gives_its_gradient_at_points(server):
+    body = {"model": "param s in (0, inf)\n2 ~ normal(0, s)", "gradient": True}
+    found = server.http.post("/v1/models/check", json=body | {"points": {"s": [1, -1]}}).json()
+    assert found["gradient"] == {"s": [3, None]}
+    refused = server.http.post("/v1/models/check", json=body)
+    assert refused.status_code == 422
+    assert refused.json()["detail"][0]["loc"] == ["body", "points"]
+
+
 def test_checking_a_model_makes_no_job(server):
     newest = server.get("/v1/jobs", limit=1).json()["jobs"]
     model = "param b[2, 3] ~ normal(0, 1)\nderived total = sum(b)"

@@ -16,9 +16,14 @@ from tilewalk_engine.graph.operation import ELEMENTWISE, STRUCTURAL
 
 
 class Operand(Protocol):
-    shape: Shape
-    value: AnyArray | None
-    missing: AnyArray | None
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def value(self) -> AnyArray | None: ...
+
+    @property
+    def missing(self) -> AnyArray | None: ...
 
 
 def follow_missing(

@@ -47,7 +47,8 @@ class Scan:
     @cached_property
     def closure(self) -> list[Node]:
         """What the iterations read and do not make, once for each use."""
-        read = [node for step in (*self.nodes, *self.inner) for node in _reads(step)]
+        read = [argument for node in self.nodes for argument in node.arguments]
+        read += [node for scan in self.inner for node in scan.outside]
         read += [c.following for c in self.carried]
         return [node for node in read if node.loop is not self.loop]
 

@@ -64,7 +64,7 @@ class Posterior:
     @cached_property
     def gradient_kernel(self) -> CompiledGraph | None:
         graph = self.gradient_graph
-        return graph and self.backend.compile([self.model.position], [graph], seldom=True)
+        return self.backend.compile([self.model.position], [graph], seldom=True) if graph else None
 
     @cached_property
     def gradient_work(self) -> int:

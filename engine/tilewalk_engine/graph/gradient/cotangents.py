@@ -7,11 +7,9 @@ array stays a factor of its own, which a sum then applies once.
 import math
 from collections import defaultdict
 
-import numpy as np
-
 from tilewalk_engine.common.array_types import Shape
 from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.node import Node, as_node, constant, is_literal
+from tilewalk_engine.graph.node import Node, as_node, is_literal
 
 
 def factors(x: Node) -> tuple[Node, Node | None]:
@@ -89,8 +87,10 @@ class Cotangents:
             return total
         singles = [part for part in sparse if part.arguments[2].size == 1]
         if len(singles) > 1:
-            places = constant(np.array([np.ravel(part.arguments[1].value)[0] for part in singles]))
-            values = arrays.concatenate([arrays.flatten(part.arguments[2]) for part in singles])
+            places, values = (
+                arrays.concatenate([arrays.flatten(part.arguments[k]) for part in singles])
+                for k in (1, 2)
+            )
             joined = set(singles)
             parts = [part for part in parts if part not in joined]
             parts.append(arrays.added_at(as_node(0), places, values, node.shape))

@@ -44,10 +44,10 @@ class Dual:
     __radd__, __rmul__ = __add__, __mul__
 
     def __sub__(self, other: Any) -> Dual:
-        return self + other * -1
+        return self.__add__(other * -1)
 
     def __rsub__(self, other: Any) -> Dual:
-        return self * -1 + other
+        return (self * -1).__add__(other)
 
     def __truediv__(self, other: Dual) -> Dual:
         return self * (1 / other)

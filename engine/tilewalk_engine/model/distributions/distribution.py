@@ -180,11 +180,21 @@ class Distribution:
         broadcast_shape(x.shape, self.shape)
         x = floor(x) if extent.whole else x
         below, above = self.family.tails(x, *self.arguments)
+        if extent.whole:
+            below = self._at_an_end(x, equal(x, extent.low), below)
+        if extent.whole and isinstance(extent.high, Node):
+            above = self._at_an_end(x + 1, equal(x + 1, extent.high), above)
         before = x < extent.low if extent.whole else x <= extent.low
         for test, ends in ((before, (-math.inf, 0)), (x >= extent.high, (0, -math.inf))):
             if test.value is None or test.value.any():
                 below, above = where(test, ends[0], below), where(test, ends[1], above)
         return below, above
+
+    def _at_an_end(self, count: Node, test: Node, tail: Node) -> Node:
+        """A tail of one count is its mass, which keeps its slope where the other tail is empty."""
+        if test.value is not None and not test.value.any():
+            return tail
+        return where(test, self.family.log_density(count, *self.arguments), tail)
 
     def log_tail(self, x: Node, *, upper: bool) -> Node:
         self.needs_one_variable("logsf" if upper else "logcdf")

@@ -83,13 +83,13 @@ def weibull(log_z: Node) -> Sides:
 
 
 def gamma(shape: Node, z: Node, log_z: Node | None = None) -> Sides:
-    lower = z < shape + 0.5
+    lower, inside = z < shape + 0.5, maximum(z, 0)  # below 0 the fraction would never converge
     fraction = elementwise(
         "beta_fraction",
         where(lower, 1 / shape, 0),
         where(lower, 0, 1),
-        where(lower, z, shape),
-        where(lower, shape - z, z - shape),
+        where(lower, inside, shape),
+        where(lower, shape - inside, z - shape),
     )
     height = shape * (log(z) if log_z is None else log_z) - z - gammaln(shape)
     if shape.value is None or (shape.value > _LARGE_SHAPE).any():
