@@ -9,6 +9,87 @@ from typing import NamedTuple
 
 # --- Search ---
 
+# Rounds. Half of a round's climbers start from the best candidates, and half from any.
+ROUND_SECONDS = 0.2  # sets the number of climbers
+CLIMBERS = (4, 32)  # the least and most in a round; beyond 32, a round is no longer cheap
+GIVEN_CLIMBERS = 4  # of the user's own starts, so that their mode is known
+STARTS_NEAR_ZERO = 1  # from vague priors, a climb may never pass a hierarchy's bulk. Off: 0
+POOL_SECONDS = 0.025  # sets the number of candidates
+POOL = (256, 2048)  # the least and most candidates in a round
+LEAST_RUGGED_ROUNDS = 3  # once there are two peaks, there may be more. Off: 1
+MOST_ROUNDS = 12  # by then, more peaks are a matter for a warning
+SURE_FINDS = 3  # of a mode, after which one as easy to find is seldom missed. Off: 1
+SEARCH_BATCH_NUMBERS = 2**23  # in an array of points, which keeps large models linear
+SEAM_TURNS = 0.382  # from the best peak; symmetry often puts another half a turn away
+
+# Candidates.
+CANDIDATE_DECADES = (0.3, 1, 1, 2, 3, 6, 12, 32)  # from 1, with no prior. Off: (0.3,)
+# Of a candidate's coordinates. A narrow support is often near a number in the data. Off: (0,)
+SHARES_NEAR_CONSTANTS = (0, 0, 0.5, 1)
+MOST_SCANNED = 16  # coordinates, searched alone for a narrow peak such as a period. Off: 0
+SCAN_TRIES = 64  # for each of those
+NOISE_LEVEL = 1.0  # a change in log density, from the last digits alone. Off: inf
+
+# Climbs.
+NEWTON_ALONE_DIMENSIONS = 64  # up to here, its few iterations cost less than L-BFGS's many
+ASSURED_NEWTON_DIMENSIONS = 256  # the `fitted` move needs a dense metric at any price
+NEWTON_ITERATION_SECONDS = 0.1  # beyond, one climber's iteration may cost this much
+CLIMB_SECONDS = 2.0  # sets the iterations of each method, between the next two pairs
+NEWTON_ITERATIONS = (12, 120)  # a few from L-BFGS's end, and many along a curved ridge
+LBFGS_ITERATIONS = (200, 1000)  # about ten for each unit of the metric's error in a width
+LEAD_IN_ITERATIONS = 0.25  # of L-BFGS for each dimension, where Newton's method follows
+TYPICAL_NEWTON_ITERATIONS = 15  # for budgets
+LEAST_GAIN = 2e-3  # in log density; the peak is then about 0.06 sd away
+ELBO_PAIRS = 3  # of opposite draws, which cancel the slope's part
+ELBO_PATIENCE = 20  # iterations with no better ELBO: a funnel's neck. Off: 1000
+LONGEST_STEP = 1e120  # on an endless plateau; its square is still finite
+
+# Newton's method.
+GRADIENT_COMPILE_SECONDS = 0.08  # which would nearly double a tiny job, so it uses values alone
+PROBE_FALL = 1e-3  # in log density, which is a step of 0.03 sd
+STALLED_PROBE_FALL = 1.0  # after a stall, to see past a cusp or a step. Off: 1e-3
+PROBE_RELATIVE_FALL = 1e-8  # far from a peak, rounding would swallow less. Off: 0
+MOST_PROBE_TRIES = 40  # enough to cross 120 decades and then to bisect
+RAMP_CURVATURE = 1e-4  # of the slope, which bounds a step up a straight ramp. Off: 0
+LEAST_CURVATURE = 1e-6  # so an axis grows 1000-fold in an iteration at most. Off: 1e-300
+MOST_MIXED_CURVATURE = 1e6  # more, between axes of unit curvature, is an artefact. Off: inf
+
+# L-BFGS.
+HISTORY = 8  # steps; the metric stretches twice as many directions
+SCALING_PROBES = 4  # pairs of gradients, which give each scale to about 20%
+SCALING_STEP = 0.1  # in sds: long enough to see a cusp nearby
+MOST_RESCALING = 100.0  # in one iteration, since one wild coordinate spoils all probes
+MOST_FIRST_SCALINGS = 20  # which cross 40 decades. Off: 0
+LEAST_SECANT_CURVATURE = 1e-10  # and its inverse the most; beyond, a step is out of date
+
+# Modes.
+MOST_MODES = 64  # kept, by mass
+MASS_DRAWS = 128  # for importance sampling, which gives a mass to about 10%
+MASS_ABOVE_LAPLACE = 3.0  # in log mass: a lucky draw landed in another mode. Off: inf
+MASS_BELOW_LAPLACE = 10.0  # in log mass: the draws fell off a thin curved ridge. Off: inf
+SHALLOW_VALLEY = 7.0  # a fall in log density that walkers cross unaided. Off: 0
+STALL_BROADENING = 2.0  # of the widths, up to which a stop on a slope is no mode. Off: 1e-300
+LEAST_ULPS = 8  # in a peak's width; fewer mean the end of a funnel's neck. Off: 0
+BULK_CANDIDATES = 4  # places of best ELBO that are weighed against the peaks. Off: 0
+BULK_MARGIN = 1.0  # in log mass, by which one must outweigh them
+BASE_DOUBLINGS = 23  # of the top peak's width, to find a broad base under it. Off: 0
+BASE_DRAWS = 16  # at each of those widths
+
+# Arms, and long tails.
+STATIONS = 21  # at which a coordinate is pinned, from 1 to 190 sds
+STATION_RATIO = 1.3  # between neighbours, so that their ellipsoids overlap
+ARMS_SECONDS = 2.0  # arms are not sought if that would take longer. Off: 0
+MOST_ARMS = 24  # each slows the `fitted` move
+LEAST_ARM_SHARE = 1e-6  # of the mass; at 190 sds, that adds 4% to a variance
+ARM_TRIAL_DRAWS = 16  # on an arm, to compare the posterior with the proposal
+UNCOVERED_RATIO = 5.0  # times more posterior than proposal, for an arm to be added
+LONG_TAIL_VARIANCE = 0.05  # the part from beyond 10 sds that prolongs warm-up. Off: inf
+
+# Tails with no variance or no mass.
+TAIL_REACHES = (15.0, 25.0)  # logarithms of the distance, in widths of the ensemble
+TAIL_POWER_SLACK = 0.03  # a Cauchy or flat tail has exactly the critical power
+TAIL_SECONDS = 0.5  # for the probe in which the other parameters follow. Off: 0
+
 
 # --- Defaults ---
 

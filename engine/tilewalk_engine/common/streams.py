@@ -13,7 +13,6 @@ class Purpose(IntEnum):
     RESCUE = 4
     PRIOR = 5
     ARMS = 6
-    TAILS = 7
 
 
 def stream(purpose: Purpose, number: int) -> int:

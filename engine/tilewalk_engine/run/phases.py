@@ -120,14 +120,12 @@ class Phases:
         step_work = self._sampler.step_work(phase.sampler, ensembles)
         walker_work = step_work / (plan.ensembles * plan.walkers)
         spare_work = int(policy.SPARE_SECONDS * PER_SECOND) if mixing.far_from_gaussian else 0
-        generator = streams.generator(plan.seed, streams.Purpose.TAILS)
         values = self.posterior.model.values.size
         return Record(
             thin=plan.thin or _cheapest_thin(mixing.tau, walker_work, values),
             tails=probe_tails(
                 self.posterior,
                 ensembles[0].points,
-                generator,
                 mixing.far_from_gaussian and phase.steps > 0,
             ),
             crossings=Crossings.none(plan.ensembles, plan.walkers, modes) if modes > 1 else None,

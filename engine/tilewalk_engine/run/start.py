@@ -14,8 +14,8 @@ from tilewalk_engine.run.given_start import lost_scale
 from tilewalk_engine.run.plan import Plan
 from tilewalk_engine.samplers.mode import Mode
 from tilewalk_engine.samplers.posterior import Posterior
-from tilewalk_engine.search import candidates, curvature
-from tilewalk_engine.search.climb import climb
+from tilewalk_engine.search import candidates
+from tilewalk_engine.search.climb import climb, widths_at
 
 
 def given_points(posterior: Posterior, plan: Plan) -> Array:
@@ -108,7 +108,7 @@ def _draw_round(
     centre = posterior.values(point)[model.columns]
     if message := lost_scale(model, centre, scale):
         raise RunFailure("bad_start", message)
-    widths = curvature.widths_at(posterior, point)
+    widths = widths_at(posterior, point, generator)
 
     def draw(width: float) -> Array:
         points: Array = point + width * widths * generator.standard_normal(

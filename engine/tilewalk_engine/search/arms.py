@@ -10,33 +10,35 @@ import math
 
 import numpy as np
 
+from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
 from tilewalk_engine.samplers.metric import Dense
 from tilewalk_engine.samplers.mode import Mode
 from tilewalk_engine.samplers.posterior import Posterior
-from tilewalk_engine.search.climb import climb, work_of_a_climb
+from tilewalk_engine.search import budget
+from tilewalk_engine.search.climb import newton_climb
 
-_STATIONS = 1.3 ** np.arange(21)  # in standard deviations, from 1 to 190
-_MOST_WORK = 2 * PER_SECOND
-_MOST_ARMS = 24
-_LEAST_SHARE = 1e-6
-_NOTABLE_VARIANCE = 0.05
-_TRIAL_DRAWS = 16
-_UNCOVERED = 5  # times more posterior than proposal
+
+def _stations() -> Array:
+    """In sds."""
+    return np.asarray(policy.STATION_RATIO ** np.arange(policy.STATIONS))
 
 
 def has_long_tail(posterior: Posterior, mode: Mode) -> bool:
     """Whether, straight along some coordinate, what lies beyond 10 sd adds to a variance."""
-    widths = mode.extent.metric.conditional_sds
-    far = _STATIONS[_STATIONS > 10]
-    points = mode.extent.centre + np.hstack([1, -1, far, -far])[:, None, None] * np.diag(widths)
-    values = posterior.values(points)[:, np.arange(len(widths)), posterior.model.columns]
+    model, stations = posterior.model, _stations()
+    far = stations[stations > 10]
+    multiples = np.hstack([1, -1, far, -far])[:, None]
+    probed = budget.probed_coordinates(model, len(multiples))
+    each = np.arange(len(probed))
+    points = np.tile(mode.extent.centre, (len(multiples), len(probed), 1))
+    points[:, each, probed] += multiples * mode.extent.metric.conditional_sds[probed]
+    values = posterior.values(points)[:, each, np.asarray(model.columns)[probed]]
     distances = (2 * values[2:] - values[0] - values[1]) / (values[0] - values[1])
-    spacings = np.tile(far, 2)[:, None] * math.log(_STATIONS[1]) / math.sqrt(2 * math.pi)
+    spacings = np.abs(multiples[2:]) * math.log(policy.STATION_RATIO) / math.sqrt(2 * math.pi)
     masses = spacings * np.exp(posterior.log_density(points[2:]) - mode.log_density)
-    return bool(np.any(np.nansum(masses * distances**2, axis=0) > _NOTABLE_VARIANCE))
+    return bool(np.any(np.nansum(masses * distances**2, axis=0) > policy.LONG_TAIL_VARIANCE))
 
 
 def find_arms(
@@ -48,45 +50,41 @@ def find_arms(
 ) -> tuple[list[Ellipsoid], Array]:
     """Return ellipsoids and their weights. `points` are walkers, and `log_mass` is their mode's."""
     dimensions = points.shape[1]
-    shape = (2 * dimensions, len(_STATIONS))
-    if math.prod(shape) * work_of_a_climb(posterior) > _MOST_WORK:
+    shape = (2 * dimensions, policy.STATIONS)
+    if math.prod(shape) > budget.affordable_climbs(posterior, policy.ARMS_SECONDS):
         return [], np.empty(0)
     pinned = np.broadcast_to(
         np.tile(np.eye(dimensions, dtype=bool), (2, 1))[:, None], (*shape, dimensions)
     )
     signs = np.repeat([1, -1], dimensions)[:, None, None]
-    stations = points.mean(axis=0) + signs * _STATIONS[:, None] * points.std(axis=0)
+    stations = points.mean(axis=0) + signs * _stations()[:, None] * points.std(axis=0)
     outermost = points[np.concatenate([points.argmax(axis=0), points.argmin(axis=0)])]
     starts = np.where(pinned, stations, outermost[:, None])
     if not (usable := np.isfinite(posterior.log_density(starts))).any():
         return [], np.empty(0)
-    result = climb(posterior, starts[usable], generator, ~pinned[usable])
+    result = newton_climb(posterior, starts[usable], ~pinned[usable])
     numbers = np.full(shape, -1)
     numbers[usable] = np.where(result.arrived, np.arange(usable.sum()), -1)
+    # Each station with both its neighbours, which give the arm's direction and how it curves.
+    triples = np.stack([numbers[:, :-2], numbers[:, 1:-1], numbers[:, 2:]]).reshape(3, -1)
+    triples = triples[:, triples.min(axis=0) >= 0]
+    inner, centres, outer = result.ends.points[triples]
+    along = 0.25 * (outer - inner)
+    across = 0.1 * (outer - centres - policy.STATION_RATIO * (centres - inner))
+    axes = np.dstack([result.ends.metrics.axes[triples[1]], along])
+    log_shares = result.log_densities[triples[1]] + np.linalg.slogdet(axes).logabsdet
+    log_shares += 0.5 * dimensions * math.log(2 * math.pi) - log_mass
+    order = np.argsort(-log_shares, kind="stable")
+    order = order[log_shares[order] > math.log(policy.LEAST_ARM_SHARE)]
 
-    found = []
-    for line in numbers:
-        for before, here, after in zip(line, line[1:], line[2:], strict=False):
-            if min(before, here, after) < 0:
-                continue
-            inner, centre, outer = result.ends.points[[before, here, after]]
-            along, bend = 0.25 * (outer - inner), 0.1 * (outer - 2.3 * centre + 1.3 * inner)
-            axes, height = (
-                np.column_stack([result.ends.axes[here], along]),
-                result.ends.heights[here],
-            )
-            log_volume = np.linalg.slogdet(axes).logabsdet
-            log_share = height - log_mass + log_volume + 0.5 * dimensions * math.log(2 * math.pi)
-            if not log_share > math.log(_LEAST_SHARE):
-                continue
-            draws = centre + generator.standard_normal((_TRIAL_DRAWS, dimensions)) @ axes.T
-            proposed = np.max([_log_proposal(part, draws) for part in fitted], axis=0)
-            if np.median(posterior.log_density(draws) - log_mass - proposed) > math.log(_UNCOVERED):
-                found.append((log_share, centre, np.column_stack([axes, bend])))
-    found = sorted(found, key=lambda arm: -arm[0])[:_MOST_ARMS]
+    normals = generator.standard_normal((len(order), policy.ARM_TRIAL_DRAWS, dimensions))
+    draws = centres[order, None] + normals @ axes[order].swapaxes(1, 2)
+    proposed = np.max([_log_proposal(part, draws) for part in fitted], axis=0)
+    excess = np.median(posterior.log_density(draws) - log_mass - proposed, axis=1)
+    kept = order[excess > math.log(policy.UNCOVERED_RATIO)][: policy.MOST_ARMS]
+    arms = [Ellipsoid(centres[n], Dense.from_axes(np.c_[axes[n], across[n]])) for n in kept]
     # Light arms get more than their share, so that visits to them are many and short.
-    weights = np.exp([0.25 * min(log_share, 0) for log_share, *_ in found])
-    arms = [Ellipsoid(centre, Dense.from_axes(axes)) for _, centre, axes in found]
+    weights = np.exp(0.25 * np.minimum(log_shares[kept], 0))
     return arms, weights / weights.sum()
 
 

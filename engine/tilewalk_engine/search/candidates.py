@@ -2,16 +2,15 @@
 
 import numpy as np
 
+from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.graph.node import in_order
 from tilewalk_engine.model.coordinates import unbounded
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.prior import draw_positions
 from tilewalk_engine.samplers.posterior import Posterior
+from tilewalk_engine.search.budget import batch_size
 from tilewalk_engine.search.noise import is_noise
-
-_DECADES = (0.3, 1, 1, 2, 3, 6, 12, 32)  # how far from 1 a candidate's values may lie
-_MOST_SCANNED = 16
 
 
 def _numbers_in(model: Model, generator: np.random.Generator) -> Array:
@@ -26,11 +25,15 @@ def draw(
     model: Model, generator: np.random.Generator, count: int, fixed: dict[str, Array] | None = None
 ) -> Array:
     shape = (model.dimensions, count)
-    logarithms = np.log(10) * generator.choice(_DECADES, count) * generator.uniform(-1, 1, shape)
+    logarithms = (
+        np.log(10)
+        * generator.choice(policy.CANDIDATE_DECADES, count)
+        * generator.uniform(-1, 1, shape)
+    )
     plain = np.exp(logarithms) * generator.choice([-1, 1], shape)
     near = generator.choice(_numbers_in(model, generator), shape)
     near *= 1 + 10.0 ** generator.uniform(-8, 0, shape) * generator.standard_normal(shape)
-    from_model = generator.random(shape) < generator.choice([0, 0, 0.5, 1], count)
+    from_model = generator.random(shape) < generator.choice(policy.SHARES_NEAR_CONSTANTS, count)
     wide = np.where(
         unbounded(model)[:, None],
         np.where(from_model, near, plain),
@@ -40,19 +43,20 @@ def draw(
     return np.ascontiguousarray(draw_positions(model, generator, count, wide, given or None).T)
 
 
-def scan(
-    posterior: Posterior, starts: Array, pool: Array, generator: np.random.Generator, tries: int
-) -> Array:
+def scan(posterior: Posterior, starts: Array, pool: Array, generator: np.random.Generator) -> Array:
     """Swap each coordinate in turn for the best of some from `pool`.
 
     A narrow peak in one parameter, such as a period, is far easier to hit alone than together
     with good values of all the others.
     """
     count, dimensions = starts.shape
-    for coordinate in np.tile(generator.permutation(dimensions), 2)[:_MOST_SCANNED]:
+    tries = batch_size(posterior.model, policy.SCAN_TRIES, count)
+    for coordinate in np.tile(generator.permutation(dimensions), 2)[: policy.MOST_SCANNED]:
         options = np.repeat(starts[:, None], tries, axis=1)
         options[:, 1:, coordinate] = generator.choice(pool[:, coordinate], (count, tries - 1))
-        heights = posterior.log_density(options)
-        best = options[np.arange(count), heights.argmax(axis=1)]
-        starts = np.where(is_noise(posterior, best, heights.max(axis=1))[:, None], starts, best)
+        log_densities = posterior.log_density(options)
+        best = options[np.arange(count), log_densities.argmax(axis=1)]
+        starts = np.where(
+            is_noise(posterior, best, log_densities.max(axis=1))[:, None], starts, best
+        )
     return starts

@@ -4,23 +4,17 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tilewalk_engine.common import streams
+from tilewalk_engine.common import policy, streams
 from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.model.angles import Angles
 from tilewalk_engine.model.bad_density import no_start
 from tilewalk_engine.samplers.mode import Modes
 from tilewalk_engine.samplers.posterior import Posterior
-from tilewalk_engine.search import candidates
-from tilewalk_engine.search.climb import Climb, climb, work_of_a_climb, work_of_a_point
+from tilewalk_engine.search import budget, candidates
+from tilewalk_engine.search.climb import Climb, climb
+from tilewalk_engine.search.method import Method
 from tilewalk_engine.search.modes import add_base, add_best_guess, add_bulk, add_peaks
 from tilewalk_engine.search.noise import is_noise
-
-_ROUND_WORK = PER_SECOND // 5
-_LEAST_RUGGED_ROUNDS, _MOST_ROUNDS = 3, 12
-_SURE = 3  # finds of a mode, after which others as easy to find are unlikely to have been missed
-_OFF_CENTRE = 0.382  # of a turn; symmetry often puts a second peak half a turn from the first
-_SCAN_TRIES = 64
 
 
 @dataclass
@@ -35,8 +29,10 @@ class Search:
         if not self.modes.found:
             return False
         rugged = len(self.modes.found) > 1
-        doubtful = self.rounds < _LEAST_RUGGED_ROUNDS or self._fewest_finds < _SURE
-        return self.rounds >= _MOST_ROUNDS or not (rugged and doubtful)
+        doubtful = (
+            self.rounds < policy.LEAST_RUGGED_ROUNDS or self._fewest_finds < policy.SURE_FINDS
+        )
+        return self.rounds >= policy.MOST_ROUNDS or not (rugged and doubtful)
 
     @property
     def incomplete(self) -> bool:
@@ -45,7 +41,9 @@ class Search:
 
     @property
     def _fewest_finds(self) -> int:
-        return min((mode.finds for mode in self.modes.real if mode.isolated), default=_SURE)
+        return min(
+            (mode.finds for mode in self.modes.real if mode.isolated), default=policy.SURE_FINDS
+        )
 
     def cut_angles(self, angles: Angles) -> None:
         """Put each angle's window where it parts no mode."""
@@ -54,12 +52,12 @@ class Search:
             centre = angles.cut_at(self.cut).in_window(mode.extent.centre)
             mode.extent = replace(mode.extent, centre=centre)
 
-    def _gather(self, angles: Angles, result: Climb) -> Array:
+    def _gather(self, angles: Angles, result: Climb[Method]) -> Array:
         """Turn the climbers' angles into one turn, so that each peak is in one place."""
         seam = self.seam
         if seam is None:
-            best = angles.in_window(result.ends.points[result.ends.heights.argmax()])
-            seam = best[angles.rows] - _OFF_CENTRE * angles.period
+            best = angles.in_window(result.ends.points[result.log_densities.argmax()])
+            seam = best[angles.rows] - policy.SEAM_TURNS * angles.period
         for places in (result.ends, result.best_elbo):
             places.points[:] = angles.cut_at(seam).in_window(places.points)
         return seam
@@ -67,33 +65,44 @@ class Search:
     def next_round(self, posterior: Posterior, seed: int, given: Array) -> None:
         """`given` holds the user's own starting points, if any."""
         generator = streams.generator(seed, streams.Purpose.SEARCH, self.rounds)
-        affordable = _ROUND_WORK // work_of_a_point(posterior)
-        climbers = int(np.clip(_ROUND_WORK // work_of_a_climb(posterior), 4, 32))
-        pool = candidates.draw(posterior.model, generator, int(np.clip(affordable // 8, 256, 2048)))
-        heights = posterior.log_density(pool)
-        best = np.argsort(-heights, kind="stable")[: 4 * climbers]
-        heights[best[is_noise(posterior, pool[best], heights[best])]] = -np.inf
-        ranked = pool[np.argsort(-heights, kind="stable")[: np.isfinite(heights).sum()]]
-        # The best candidates tend to share a basin, so half of the climbers start elsewhere.
-        others = generator.permutation(ranked[climbers // 2 : max(climbers, len(ranked) * 4 // 5)])
-        starts = np.concatenate([ranked[: climbers // 2], others])[:climbers]
+        climbers = budget.affordable_climbs(posterior, policy.ROUND_SECONDS)
+        climbers = int(np.clip(climbers, *policy.CLIMBERS))
+        size = int(np.clip(policy.POOL_SECONDS / budget.seconds_of(posterior, 1), *policy.POOL))
+        pool = candidates.draw(posterior.model, generator, budget.batch_size(posterior.model, size))
+        starts = _starts(posterior, pool, climbers, generator)
         if self.rounds and len(starts):
             # A scan leads to the highest peak, so the others must stay free to find lower ones.
-            starts[::2] = candidates.scan(posterior, starts[::2], pool, generator, _SCAN_TRIES)
-        given = given[: 0 if self.rounds else 4]
+            starts[::2] = candidates.scan(posterior, starts[::2], pool, generator)
+        given = given[: 0 if self.rounds else policy.GIVEN_CLIMBERS]
         starts = np.concatenate([given, starts])
         if len(starts):
             result = climb(posterior, starts, generator)
             seam = self._gather(posterior.model.angles, result)
-            finds = np.where(np.arange(len(starts)) < len(given), _SURE, 1)
+            finds = np.where(np.arange(len(starts)) < len(given), policy.SURE_FINDS, 1)
             # The round changes nothing until it is whole, so an interrupted one can be run again.
             modes = self.modes.copy()
             add_peaks(posterior, modes, result, finds, generator)
             add_bulk(posterior, modes, result, generator)
             if not modes.found:
-                add_best_guess(posterior, modes, starts)
+                add_best_guess(posterior, modes, starts[0], generator)
             add_base(posterior, modes, generator)
             self.modes, self.seam = modes, seam
-        elif self.rounds + 1 == _MOST_ROUNDS and not self.modes.found:
+        elif self.rounds + 1 == policy.MOST_ROUNDS and not self.modes.found:
             raise no_start(posterior.model, pool)
         self.rounds += 1
+
+
+def _starts(
+    posterior: Posterior, pool: Array, climbers: int, generator: np.random.Generator
+) -> Array:
+    log_densities = posterior.log_density(pool)
+    best = np.argsort(-log_densities, kind="stable")[: 4 * climbers]
+    log_densities[best[is_noise(posterior, pool[best], log_densities[best])]] = -np.inf
+    ranked = np.argsort(-log_densities, kind="stable")[: np.isfinite(log_densities).sum()]
+    # The best candidates tend to share a basin, so half of the climbers start elsewhere.
+    others = generator.permutation(ranked[climbers // 2 : max(climbers, len(ranked) * 4 // 5)])
+    near_zero = generator.uniform(-1, 1, (policy.STARTS_NEAR_ZERO, pool.shape[1]))
+    near_zero = near_zero[np.isfinite(posterior.log_density(near_zero))]
+    return np.concatenate([pool[ranked[: climbers // 2]], near_zero, pool[others[:climbers]]])[
+        :climbers
+    ]

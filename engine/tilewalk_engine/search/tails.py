@@ -7,61 +7,51 @@ parameters held, that is a proof. With them at their best, it rests on Laplace's
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.common import policy
+from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.diagnostics.tails import Tails
-from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.model.coordinates import unbounded
 from tilewalk_engine.model.prior import improper_parameters
-from tilewalk_engine.samplers.metric import Dense
 from tilewalk_engine.samplers.posterior import Posterior
-from tilewalk_engine.search.climb import climb, work_of_a_climb
-
-_REACHES = np.array([15.0, 25.0])  # logarithms of the distance, in widths of the ensemble
-_SLACK = 0.03  # in the power
-_MOST_WORK = PER_SECOND // 2
+from tilewalk_engine.search import budget
+from tilewalk_engine.search.climb import newton_climb
 
 
-def probe_tails(
-    posterior: Posterior, points: Array, generator: np.random.Generator, marginal: bool
-) -> Tails:
+def probe_tails(posterior: Posterior, points: Array, marginal: bool) -> Tails:
     """`points` are the rows of a settled ensemble. `marginal` adds the costlier probe."""
     model, dimensions = posterior.model, points.shape[1]
-    each, plain = np.arange(dimensions), unbounded(model)
-    reaches = _REACHES[:, None]
-    distances = np.where(plain, np.ptp(points, axis=0) * np.exp(reaches), reaches)
-    far = np.tile(points[0], (2, len(_REACHES), dimensions, 1))
-    far[:, :, each, each] += np.array([distances, -distances])
-    heights = [posterior.log_density(far)]
-    if marginal and dimensions > 1 and 4 * dimensions * work_of_a_climb(posterior) < _MOST_WORK:
-        heights.append(_marginal_heights(posterior, far, heights[0], generator))
-    span = np.ptp(_REACHES)
+    probed = budget.probed_coordinates(model, points_each=4)
+    each, plain = np.arange(len(probed)), unbounded(model)[probed]
+    columns, reaches = np.asarray(model.columns)[probed], np.array(policy.TAIL_REACHES)[:, None]
+    distances = np.where(plain, np.ptp(points, axis=0)[probed] * np.exp(reaches), reaches)
+    far = np.tile(points[0], (2, len(reaches), len(probed), 1))
+    far[:, :, each, probed] += np.array([distances, -distances])
+    log_densities = [posterior.log_density(far)]
+    affordable = budget.affordable_climbs(posterior, policy.TAIL_SECONDS)
+    if marginal and dimensions > 1 and 4 * len(probed) < affordable:
+        moving = np.broadcast_to(probed[:, None] != np.arange(dimensions), far.shape)
+        log_densities.append(_log_marginals(posterior, far, log_densities[0], moving))
+    span, slack = np.ptp(reaches), policy.TAIL_POWER_SLACK
     # The power of the distance with which the mass in one e-fold of it changes.
-    powers = np.diff(heights, axis=2)[:, :, 0] / span + plain
-    values = np.log(np.abs(posterior.values(far)[:, :, each, model.columns]))
+    powers = np.diff(log_densities, axis=2)[:, :, 0] / span + plain
+    values = np.log(np.abs(posterior.values(far)[:, :, each, columns]))
     growing = np.diff(values, axis=1)[:, 0] > span / 2
     tails = Tails(*np.zeros((2, model.parameter_values), bool))
-    tails.heavy[model.columns] = np.any(
-        growing & (powers > -2 - _SLACK) & (powers < -_SLACK), (0, 1)
-    )
-    tails.endless[model.columns] = np.any((powers >= -_SLACK) & np.isfinite(powers), (0, 1))
+    tails.heavy[columns] = np.any(growing & (powers > -2 - slack) & (powers < -slack), (0, 1))
+    tails.endless[columns] = np.any((powers >= -slack) & np.isfinite(powers), (0, 1))
     improper = improper_parameters(model)
     for parameter in model.parameters:
         tails.endless[parameter.columns] &= parameter.name in improper
     return tails
 
 
-def _marginal_heights(
-    posterior: Posterior, far: Array, heights: Array, generator: np.random.Generator
+def _log_marginals(
+    posterior: Posterior, far: Array, log_densities: Array, moving: AnyArray
 ) -> Array:
     """NaN where the other parameters have no peak."""
-    usable, marginal = np.isfinite(heights), np.full(heights.shape, np.nan)
-    if not usable.any():
-        return marginal
-    moving = np.broadcast_to(~np.eye(far.shape[-1], dtype=bool), far.shape)[usable]
-    result = climb(posterior, far[usable], generator, moving)
-    volumes = [
-        Dense.from_axes(axes[free]).log_volume
-        for axes, free in zip(result.ends.axes, moving, strict=True)
-    ]
-    marginal[usable] = np.where(result.arrived, result.ends.heights + volumes, np.nan)
-    return marginal
+    usable, log_marginals = np.isfinite(log_densities), np.full(log_densities.shape, np.nan)
+    if usable.any():
+        result = newton_climb(posterior, far[usable], moving[usable])
+        log_masses = result.log_densities + result.ends.metrics.log_volumes
+        log_marginals[usable] = np.where(result.arrived, log_masses, np.nan)
+    return log_marginals
