@@ -177,6 +177,15 @@ LEAST_DEVICE_STEP_SECONDS = 1e-3  # below this, a device's own overheads would e
 
 SKIPPED_CHECKS: frozenset[str] = frozenset()  # Off: a name in `CHECKS` or `CRITERIA`, put here.
 MAX_RHAT = 1.01  # Vehtari et al. (2021)
+WALKER_RHAT_MARGIN = 1.25  # over what sound walkers show; 32 of them must then be under 1.01
+# An independent walker must move in so large a share of these draws, beside the median walker.
+LEAST_MOVEMENT, WATCHED_DRAWS = 0.25, 256  # Off: a share of 0.
+# Limits on noisy estimates widen with more parameters than this. Off: a million.
+FEW_PARAMETERS = 10
+BEYOND_CHANCE = 0.9  # the share of sound jobs in which no value's estimate strays further
+TAUS_FOR_A_FREEDOM = 12  # autocorrelation times that give Geyer's estimate one degree of freedom
+LEAST_FREEDOM = 7  # so that a short run, whose estimates are the noisiest, is not excused by it
+SPENT_CORRELATION = 0.03  # of two neighbouring lags; below it, the later ones add little
 SD_ERROR = 0.02  # a width that is 10% off is then five errors away
 TAIL_ESS = 2000  # puts a hundred effective draws beyond each of the 5% and 95% quantiles
 LEAST_DRAWS = 32  # stored; fewer give no usable autocorrelation
@@ -196,6 +205,8 @@ LAST_ULPS, NEAR_UNDERFLOW = 16, 1e-290  # so near a bound, draws pile up by roun
 DIVERGENT_POINTS, DIVERGENT_NUMBERS = 64, 2**20  # kept at most, to say where divergences begin
 RANKED_SAMPLES = 2**15  # enough for R-hat and the tails' ESS, and quick to sort
 GLIMPSED_SAMPLES = 2**13  # for the summary of a job that is still running
+GLIMPSED_NUMBERS, LEAST_GLIMPSED_DRAWS = 2**21, 8  # over all values, and for an R-hat at all
+CHECK_MARGIN = 1.06  # past the projected length, so that one more check is usually the last
 RESOLVED_TAU = 3  # in stored draws; a shorter time is better measured on the unthinned steps
 TAUS_TO_MEASURE_ONE = 20  # that those steps must span
 # A stepping stone that rests on a few lucky draws is too low, and its error with it. Off: 0, 0.

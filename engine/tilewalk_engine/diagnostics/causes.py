@@ -1,14 +1,9 @@
 """Names the likely cause, for a job that more steps will not help soon."""
 
-import numpy as np
-
 from tilewalk_engine.common import policy
-from tilewalk_engine.common.array_types import Shape
-from tilewalk_engine.common.chain import Chain
 from tilewalk_engine.common.faults import Notice
 from tilewalk_engine.diagnostics.observed import Observed
 from tilewalk_engine.diagnostics.precision import Shortfall
-from tilewalk_engine.diagnostics.ranks import for_each_value, normalised
 from tilewalk_engine.model.model import Model
 
 
@@ -17,11 +12,9 @@ def _is_hierarchical(model: Model) -> bool:
     return any(argument.value is None for prior in priors for argument in prior.arguments)
 
 
-def _funnel(model: Model, chain: Chain, shape: Shape) -> Notice | None:
+def _funnel(observed: Observed) -> Notice | None:
     """Down a funnel's neck, the density keeps rising as one parameter falls."""
-    *values, log_prob = for_each_value(normalised, chain, shape, shape[1], 2**14, 1)
-    parameters = values[: model.parameter_values]
-    links = np.nan_to_num([abs(np.corrcoef(x, log_prob)[0, 1]) for x in parameters])
+    model, links = observed.model, observed.density_links
     if links.max() < policy.FUNNEL_CORRELATION:
         return None
     return Notice(
@@ -35,13 +28,13 @@ def _funnel(model: Model, chain: Chain, shape: Shape) -> Notice | None:
 
 def likely_cause(observed: Observed, short: Shortfall) -> Notice:
     model = observed.model
-    if _is_hierarchical(model) and (funnel := _funnel(model, observed.chain, observed.shape)):
+    if _is_hierarchical(model) and (funnel := _funnel(observed)):
         return funnel
     if observed.warmup_too_short:
         cause = "walkers that had not settled when `warmup` ended. Raise it, or leave it out."
     elif short.criterion in ("sd", "tail"):
         cause = f"a long tail in `{short.name}`. Give it a firmer prior."
-    elif model.dimensions >= policy.MANY_DIMENSIONS:
+    elif model.dimensions >= policy.MANY_DIMENSIONS and not observed.record.independent:
         cause = (
             f"the {model.dimensions} dimensions, in which ensemble moves are slow. "
             "Raise `max_seconds`, or use fewer parameters."

@@ -8,10 +8,15 @@ import numpy as np
 
 from tilewalk_engine.backends.ensemble import Ensemble
 from tilewalk_engine.common import policy
-from tilewalk_engine.common.array_types import AnyArray, Shape
+from tilewalk_engine.common.array_types import AnyArray, Array, Shape
 from tilewalk_engine.common.chain import Chain
 from tilewalk_engine.diagnostics.circular import CentredChain
-from tilewalk_engine.diagnostics.ranks import Ranks, rank_statistics
+from tilewalk_engine.diagnostics.ranks import (
+    LEAST_RANKED_DRAWS,
+    Ranks,
+    correlations_with_density,
+    rank_statistics,
+)
 from tilewalk_engine.diagnostics.record import Record
 from tilewalk_engine.diagnostics.series import Moments
 from tilewalk_engine.model.model import Model
@@ -56,16 +61,35 @@ class Observed:
         moments = self.record.stored.moments()
         return self.chain.corrected(moments) if isinstance(self.chain, CentredChain) else moments
 
-    def ranks_of(self, samples: int) -> Ranks:
-        values = self.model.values.size
-        return rank_statistics(self.chain, self.shape, values, samples, self.threads)
+    def _ranks_of(self, draws: int) -> Ranks:
+        return rank_statistics(
+            self.chain,
+            self.shape,
+            self.model.values.size,
+            draws,
+            self.threads,
+            independent=self.record.independent,
+            bulk=bool(self.record.tails.heavy.any()),
+        )
+
+    def glimpse(self) -> Ranks:
+        """Rough ranks, cheap enough for each slice of a job that is still running."""
+        draws = max(LEAST_RANKED_DRAWS, policy.GLIMPSED_SAMPLES // self.walkers)
+        affordable = policy.GLIMPSED_NUMBERS // (self.walkers * self.shape[1])
+        return self._ranks_of(min(draws, max(policy.LEAST_GLIMPSED_DRAWS, affordable)))
 
     @cached_property
     def ranks(self) -> Ranks:
         samples = policy.RANKED_SAMPLES
         if self.record.tails.heavy.any():  # then ranks give the ESS, which must reach its target
             samples = max(samples, min(2**22, int(8 * self.target_ess)))
-        return self.ranks_of(samples)
+        return self._ranks_of(max(LEAST_RANKED_DRAWS, samples // self.walkers))
+
+    @cached_property
+    def density_links(self) -> Array:
+        """How closely each parameter follows the log density, from 0 to 1."""
+        own = self.model.parameter_values
+        return correlations_with_density(self.chain, self.shape, own, self.threads)
 
     def without_variance(self, ranks: Ranks) -> AnyArray:
         """Marks the parameters whose density has too heavy a tail, where the draws show it too."""

@@ -7,7 +7,9 @@ import numpy as np
 
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.diagnostics.chance import allowance
 from tilewalk_engine.diagnostics.observed import Observed
+from tilewalk_engine.diagnostics.ranks import spaced_rows
 
 # What was found, what is wanted, and about how many times longer the chain must be to get it.
 Measured = tuple[Array | float, Array | float, Array | float]
@@ -25,23 +27,60 @@ class _Parameters:
         self.ess = np.where(self.exempt, by_ranks, observed.moments.ess[own])
         self.tau = record.thin * record.draws * observed.walkers / self.ess
 
+    def allowance(self, ess: float, most_freedom: float = np.inf) -> float:
+        """For the noise in the squared error of an average that has this ESS."""
+        together = 1 if self.observed.record.independent else self.observed.shape[2]
+        freedom = ess / (together * policy.TAUS_FOR_A_FREEDOM)
+        return allowance(len(self.ess), min(freedom, most_freedom))
+
 
 def _at_least(found: Array | float, wanted: Array | float) -> Measured:
     return found, wanted, wanted / found
 
 
-def _rhat(each: _Parameters) -> Measured:
-    rhat = each.observed.ranks.rhat[each.own]
-    return rhat, policy.MAX_RHAT, (rhat - 1) / (policy.MAX_RHAT - 1)
+def _rhat(each: _Parameters, rhat: Array, chains: int, most: float) -> Measured:
+    """Its square, less that of chains in perfect accord, is a variance between their halves."""
+    accord = 1 - 1 / max(1, each.observed.ranks.draws // 2 * each.observed.walkers // chains)
+    most = (accord + (most**2 - accord) * allowance(len(each.ess), 2 * chains - 1)) ** 0.5
+    return rhat[each.own], most, (rhat[each.own] - 1) / (most - 1)
+
+
+def _ensemble_rhat(each: _Parameters) -> Measured:
+    observed = each.observed
+    return _rhat(each, observed.ranks.ensemble_rhat, len(observed.ensembles), policy.MAX_RHAT)
+
+
+def _walker_rhat(each: _Parameters) -> Measured:
+    """Sound chains give 1 + chains / ESS, so with many the limit must follow the ESS wanted."""
+    observed = each.observed
+    if not observed.record.independent:
+        return 0, 0, 0
+    expected = observed.walkers / (each.ease * policy.DEFAULT_TARGET_ESS)
+    most = 1 + max(policy.MAX_RHAT - 1, policy.WALKER_RHAT_MARGIN * expected)
+    return _rhat(each, observed.ranks.rhat, observed.walkers, most)
+
+
+def _movement(each: _Parameters) -> Measured:
+    """One stuck walker among many hardly moves R-hat in a short run."""
+    observed = each.observed
+    if not observed.record.independent:
+        return 0, 0, 0
+    rows = spaced_rows(observed.chain, policy.WATCHED_DRAWS)
+    moves = np.count_nonzero(np.diff(observed.chain.read(rows, slice(0, 1)), axis=0), axis=0)
+    wanted = policy.LEAST_MOVEMENT * np.median(moves)
+    return moves.min(), np.ceil(wanted), 2 * (moves.min() < wanted)
 
 
 def _tail(each: _Parameters) -> Measured:
-    return _at_least(each.observed.ranks.tail_ess[each.own], policy.TAIL_ESS * each.ease)
+    wanted = policy.TAIL_ESS * each.ease
+    return _at_least(each.observed.ranks.tail_ess[each.own], wanted / each.allowance(wanted))
 
 
 def _sd(each: _Parameters) -> Measured:
-    error = np.where(each.exempt, 0, each.observed.moments.sd_error[each.own])
-    most = np.full(len(error), policy.SD_ERROR / each.ease**0.5)
+    moments = each.observed.moments
+    error = np.where(each.exempt, 0, moments.sd_error[each.own])
+    square = policy.SD_ERROR**2 / each.ease  # which is 1 / (2 ESS) for a Gaussian
+    most = np.full(len(error), (square * each.allowance(0.5 / square, moments.freedom)) ** 0.5)
     if each.ranked:
         long_tailed = each.observed.ranks.kurtosis[each.own] > policy.LONG_TAIL_KURTOSIS
         risky = long_tailed & (each.tau > policy.SLOW_TAU)
@@ -52,7 +91,8 @@ def _sd(each: _Parameters) -> Measured:
 def _length(each: _Parameters) -> Measured:
     affordable = each.ease * each.observed.record.spare_steps / each.tau
     safe = max(policy.LEAST_TAUS, each.ease * policy.SAFE_TAUS)
-    return _at_least(each.ess / each.observed.walkers, np.clip(affordable, policy.LEAST_TAUS, safe))
+    wanted, walkers = np.clip(affordable, policy.LEAST_TAUS, safe), each.observed.walkers
+    return _at_least(each.ess / walkers, wanted / each.allowance(safe * walkers))
 
 
 @dataclass(frozen=True)
@@ -66,9 +106,21 @@ class Criterion:
 CRITERIA = [
     Criterion(
         "rhat",
-        _rhat,
-        "R-hat of `{name}` is {found:.3f}, and must be under {wanted}",
+        _ensemble_rhat,
+        "R-hat of `{name}` between ensembles is {found:.3f}, and must be under {wanted:.4g}",
         needs_ranks=True,
+    ),
+    Criterion(
+        "walker_rhat",
+        _walker_rhat,
+        "R-hat of `{name}` is {found:.3f}, and must be under {wanted:.4g}",
+        needs_ranks=True,
+    ),
+    Criterion(
+        "stuck",
+        _movement,
+        "a walker is stuck, with {found:.0f} moves where it needs {wanted:.0f}",
+        needs_ranks=True,  # it does not, but it reads the chain as they do
     ),
     Criterion(
         "tail",

@@ -1,27 +1,27 @@
 """Statistics that need the draws in order: quantiles, R-hat and the tails' ESS.
 
-They use evenly spaced draws of a long chain, so their time and memory are bounded.
+They use evenly spaced draws of a long chain, and a few values at a time, so memory is bounded.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from functools import partial
 
 import numpy as np
-from scipy.special import ndtri
 
 from tilewalk_engine.common.array_types import AnyArray, Array, Shape
 from tilewalk_engine.common.chain import Chain
-from tilewalk_engine.diagnostics.autocorrelation import LEAST_LENGTH, split_halves, variance_of_mean
+from tilewalk_engine.diagnostics.autocorrelation import LEAST_LENGTH, variances_of_means
+from tilewalk_engine.diagnostics.histograms import Histograms, normal_scores
+from tilewalk_engine.diagnostics.series import by_value
 
 QUANTILES = {"q05": 0.05, "q16": 0.16, "q50": 0.5, "q84": 0.84, "q95": 0.95}
-_READ_NUMBERS = 2**20
+LEAST_RANKED_DRAWS = 64
+_SHARES = np.array(list(QUANTILES.values()))
+_EXTREMES = np.array([0.001, 0.999])
+_READ_NUMBERS, _CACHED_NUMBERS = 2**21, 2**18
 _MOST_SORTED, _MOST_SORTED_IN_ALL = 2**22, 2**26
-_LEAST_DRAWS = 64
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -29,132 +29,161 @@ class Ranks:
     """One entry for each value."""
 
     quantiles: Array  # (5, values)
-    rhat: Array
-    tail_ess: Array  # the lesser of the two tails
-    bulk_ess: Array
-    kurtosis: Array
     extremes: Array  # (2, values): the 0.1% and 99.9% quantiles
+    rhat: Array  # over the independent chains, be they walkers or ensembles
+    ensemble_rhat: Array
+    tail_ess: Array  # the lesser of the two tails
+    bulk_ess: Array  # NaN, unless it was asked for
+    kurtosis: Array
+    draws: int  # that these rest on
 
 
-def _groups(chain: Chain, shape: Shape, values: int, samples: int) -> Iterator[Array]:
-    """About `samples` of each of the first `values`: (some values, draws, ensembles, walkers)."""
-    ensembles, _, walkers = shape
-    stride = -(-len(chain) // max(_LEAST_DRAWS, samples // (ensembles * walkers)))
-    rows = range((len(chain) - 1) % stride, len(chain), stride)
-    group = max(1, _READ_NUMBERS // (len(rows) * ensembles * walkers))
-    for first in range(0, values, group):
-        yield np.moveaxis(chain.read(rows, slice(first, min(first + group, values))), 2, 0)
+def spaced_rows(chain: Chain, draws: int) -> range:
+    """At most so many, ending with the last."""
+    stride = -(-len(chain) // draws)
+    return range((len(chain) - 1) % stride, len(chain), stride)
 
 
-def for_each_value(
-    measure: Callable[[Array], T],
+def over_values(
+    measure: Callable[[Array], Array],
     chain: Chain,
     shape: Shape,
+    rows: range,
     values: int,
-    samples: int,
     threads: int,
-) -> list[T]:
-    """Sorting releases the GIL, so threads help."""
-    quiet = np.errstate(all="ignore")(measure)
-    groups = _groups(chain, shape, values, samples)
+) -> Array:
+    """`measure` takes (some values, draws, ensembles, walkers), and gives a row for each value."""
+    samples = len(rows) * shape[0] * shape[2]
+    group = max(1, _CACHED_NUMBERS // samples)
+    read = max(threads, _READ_NUMBERS // (samples * group)) * group
+
+    @np.errstate(all="ignore")
+    def measured(draws: Array) -> Array:
+        return measure(by_value(draws))
+
+    results: list[Array] = []
     with ThreadPoolExecutor(threads) as pool:
-        return [result for group in groups for result in pool.map(quiet, group)]
+        for first in range(0, values, read):
+            draws = chain.read(rows, slice(first, min(first + read, values)))
+            groups = [
+                draws[:, :, start : start + group] for start in range(0, draws.shape[2], group)
+            ]
+            results += (pool.map if len(groups) > 1 else map)(measured, groups)
+    return np.concatenate(results)
 
 
 def exact_quantiles(chain: Chain, shape: Shape, values: int, threads: int) -> Array:
     """Of every draw, up to four million for each value."""
+    samples = min(_MOST_SORTED, _MOST_SORTED_IN_ALL // values)
+    rows = spaced_rows(chain, max(LEAST_RANKED_DRAWS, samples // (shape[0] * shape[2])))
 
     def measure(x: Array) -> Array:
-        ordered = x.flatten()
-        ordered.sort()
-        return _quantiles(ordered)
+        return Histograms(x.reshape(len(x), -1)).quantiles(_SHARES)
 
-    samples = min(_MOST_SORTED, _MOST_SORTED_IN_ALL // values)
-    return np.array(for_each_value(measure, chain, shape, values, samples, threads)).T
-
-
-def _quantiles(ordered: Array) -> Array:
-    if np.isnan(ordered[-1]):
-        return np.full(len(QUANTILES), np.nan)
-    places = np.array(list(QUANTILES.values())) * (len(ordered) - 1)
-    below = places.astype(int)
-    return np.asarray(ordered[below] + (places - below) * (ordered[below + 1] - ordered[below]))
-
-
-@lru_cache(maxsize=2)
-def _normal_scores(count: int) -> Array:
-    """For the ranks 1, 1.5, 2 and so on, since ties share the mean of theirs."""
-    return np.asarray(ndtri((np.arange(2, 2 * count + 1) / 2 - 0.375) / (count + 0.25)))
+    return over_values(measure, chain, shape, rows, values, threads).T
 
 
 def _scores_in_order(ordered: Array) -> Array:
     edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
-    return np.repeat(_normal_scores(len(ordered))[edges[:-1] + edges[1:] - 1], np.diff(edges))
+    return np.repeat(normal_scores(len(ordered))[edges[:-1] + edges[1:] - 1], np.diff(edges))
 
 
-def _placed(values: Array, order: AnyArray) -> Array:
-    placed = np.empty(len(order))
-    placed[order] = values
-    return placed
-
-
-def normalised(x: Array) -> Array:
-    """Each value replaced by the normal quantile of its rank, in one flat array."""
-    order = np.argsort(x, axis=None)
-    return _placed(_scores_in_order(x.ravel()[order]), order)
-
-
-def _split_rhat(means: Array, squares: Array, walkers: int) -> float:
-    """From the ensembles' mean scores and squares. Each half of each counts as one chain."""
-    count = len(means) // 2 * walkers
-    mean, square = split_halves(means).mean(axis=0), split_halves(squares).mean(axis=0)
-    within = np.mean(square - mean**2) * count / (count - 1)
-    return float(np.sqrt((count - 1) / count + mean.var(ddof=1) / within))
-
-
-class _Measured(NamedTuple):
-    quantiles: Array
-    rhat: float
-    kurtosis: float
-    extremes: Array
-    averages: list[Array]  # by draw and ensemble: of each tail's indicator, and of the scores
-    variances: list[float]  # of the same three
-
-
-def _measure(x: Array) -> _Measured:
-    x, walkers = np.ascontiguousarray(x), x.shape[2]
-    order = np.argsort(x, axis=None)
-    ordered = x.ravel()[order]
-    low, _, median, _, high = quantiles = _quantiles(ordered)
+def _sorted_scores(row: Array, median: float) -> Array:
+    """`Histograms.scores` for one row, exactly."""
+    order = np.argsort(row)
+    ordered = row[order]
     distances = np.abs(ordered - median)
     outwards = np.argsort(distances, kind="stable")  # which only has to merge two sorted runs
-    scores = [
-        _placed(_scores_in_order(values), places).reshape(x.shape)
-        for values, places in [(ordered, order), (distances[outwards], order[outwards])]
-    ]
-    sums = [(z.mean(axis=2), np.einsum("...w,...w", z, z) / walkers) for z in scores]
-    usable = len(x) >= LEAST_LENGTH and ordered[0] < ordered[-1]
-    rhat = np.fmax.reduce([_split_rhat(*pair, walkers) for pair in sums]) if usable else np.nan
-    squares = np.square((ordered - ordered.mean()) / (ordered[-1] - ordered[0]))
-    tails = [np.count_nonzero(tail, axis=2) / walkers for tail in (x <= low, x >= high)]
-    return _Measured(
-        quantiles,
-        float(rhat),
-        float(squares @ squares * len(squares) / squares.sum() ** 2),
-        ordered[[len(ordered) // 1000, -1 - len(ordered) // 1000]],
-        [*tails, sums[0][0]],
-        [*(tail.mean() * (1 - tail.mean()) for tail in tails), sums[0][1].mean()],
-    )
+    scores = np.empty((2, len(row)))
+    scores[0, order] = _scores_in_order(ordered)
+    scores[1, order[outwards]] = _scores_in_order(distances[outwards])
+    return scores
+
+
+def _split_rhats(scores: AnyArray) -> Array:
+    """For (values, draws, ensembles, walkers): with walkers as the chains, and with ensembles."""
+    values, draws, ensembles, walkers = scores.shape
+    if draws < LEAST_LENGTH:
+        return np.full((2, values), np.nan)
+    length = draws // 2
+    halves = scores[:, draws % 2 :].reshape(values, 2, length, -1)
+    flat = halves.reshape(values, -1)
+    square = np.vecdot(flat, flat) / flat.shape[1]
+    means = (np.ones(length, scores.dtype) @ halves).reshape(values, -1).astype(float) / length
+    pooled = means.reshape(values, 2 * ensembles, walkers).mean(axis=2)
+    rhats = []
+    for chains, count in [(means, length), (pooled, length * walkers)]:
+        within = (square - np.mean(chains**2, axis=1)) * count / (count - 1)
+        rhats.append(np.sqrt((count - 1) / count + chains.var(axis=1, ddof=1) / within))
+    return np.array(rhats)
+
+
+def _ess(series: AnyArray, variance: Array, independent: bool) -> Array:
+    """For (values, draws, ensembles, walkers)."""
+    if independent:
+        chains = series.reshape(*series.shape[:2], -1).astype(np.float32, copy=False)
+    else:
+        chains = series.mean(axis=3)
+    return np.asarray(variance / variances_of_means(chains, antithetic=independent))
+
+
+def _measure(x: Array, independent: bool, bulk: bool) -> Array:
+    rows = x.reshape(len(x), -1)
+    histograms = Histograms(rows)
+    quantiles = histograms.quantiles(np.concatenate([_SHARES, _EXTREMES]))
+    low, _, median, _, high, _, _ = quantiles.T
+    # Ensembles have few values. Independent walkers may have too many to sort.
+    plain, folded = histograms.scores() if independent else np.zeros((2, *rows.shape))
+    for place in np.flatnonzero(histograms.coarse if independent else histograms.varies):
+        plain[place], folded[place] = _sorted_scores(rows[place], median[place])
+    rhats = np.fmax(*(_split_rhats(scores.reshape(x.shape)) for scores in (plain, folded)))
+    rhats[:, ~histograms.varies] = np.nan
+    tail_ess = np.full(len(x), np.inf)
+    for tail in (rows <= low[:, None], rows >= high[:, None]):
+        share = np.array([np.count_nonzero(row) for row in tail]) / rows.shape[1]
+        tail_ess = np.minimum(
+            tail_ess, _ess(tail.reshape(x.shape), share * (1 - share), independent)
+        )
+    bulk_ess = np.full(len(x), np.nan)
+    if bulk:
+        variance = np.vecdot(plain, plain) / rows.shape[1]
+        bulk_ess = _ess(plain.reshape(x.shape), variance, independent)
+    rhat = rhats[0 if independent else 1]
+    return np.column_stack([quantiles, rhat, rhats[1], tail_ess, bulk_ess, histograms.kurtosis()])
 
 
 def rank_statistics(
-    chain: Chain, shape: Shape, values: int, samples: int, threads: int = 1
+    chain: Chain,
+    shape: Shape,
+    values: int,
+    draws: int,
+    threads: int = 1,
+    *,
+    independent: bool = False,
+    bulk: bool = True,
 ) -> Ranks:
-    measured = for_each_value(_measure, chain, shape, values, samples, threads)
-    quantiles, rhat, kurtosis, extremes, averages, variances = map(
-        np.array, zip(*measured, strict=True)
-    )
-    series = np.moveaxis(averages, (0, 1), (2, 3))
-    errors = variance_of_mean(series.reshape(*series.shape[:2], -1)).reshape(values, 3)
-    low_ess, high_ess, bulk_ess = (variances / errors).T
-    return Ranks(quantiles.T, rhat, np.minimum(low_ess, high_ess), bulk_ess, kurtosis, extremes.T)
+    """From at most so many `draws`. Walkers that are `independent` count as a chain each."""
+    rows = spaced_rows(chain, draws)
+    measure = partial(_measure, independent=independent, bulk=bulk)
+    table = over_values(measure, chain, shape, rows, values, threads).T
+    quantiles, extremes, rest = np.split(table, [len(_SHARES), len(_SHARES) + len(_EXTREMES)])
+    rhat, ensemble_rhat, tail_ess, bulk_ess, kurtosis = rest
+    return Ranks(quantiles, extremes, rhat, ensemble_rhat, tail_ess, bulk_ess, kurtosis, len(rows))
+
+
+def correlations_with_density(chain: Chain, shape: Shape, values: int, threads: int) -> Array:
+    """Of each value's normal scores with those of `log_prob`, without their signs."""
+    rows = spaced_rows(chain, max(LEAST_RANKED_DRAWS, 2**14 // (shape[0] * shape[2])))
+
+    def scores(x: Array) -> AnyArray:
+        flat = x.reshape(len(x), -1)
+        histograms = Histograms(flat)
+        found = histograms.scores()[0]
+        for place in np.flatnonzero(histograms.coarse):
+            found[place] = _sorted_scores(flat[place], 0)[0]
+        found -= found.mean(axis=1, keepdims=True)
+        return np.asarray(found / np.linalg.norm(found, axis=1, keepdims=True))
+
+    (density,) = scores(chain.read(rows, slice(shape[1] - 1, shape[1])).reshape(1, -1))
+    found = over_values(lambda x: scores(x) @ density, chain, shape, rows, values, threads)
+    return np.nan_to_num(np.abs(found))

@@ -16,6 +16,7 @@ from tilewalk_engine.diagnostics.evidence import Evidence
 from tilewalk_engine.diagnostics.series import Series
 from tilewalk_engine.diagnostics.tails import Tails
 from tilewalk_engine.diagnostics.trajectories import Trajectories
+from tilewalk_engine.diagnostics.walker_series import WalkerSeries
 from tilewalk_engine.samplers.mode import Mode
 from tilewalk_engine.samplers.posterior import Posterior
 
@@ -27,10 +28,12 @@ class Record:
     crossings: Crossings | None  # with several modes
     evidence: Evidence | None
     spare_steps: int  # to be taken for safety, where the posterior is far from Gaussian
+    independent: bool = False  # each walker is a chain of its own
+    overthinned: bool = True  # perhaps, so that stored draws cannot show the autocorrelation time
     steps: int = 0
     accepted: float = 0.0  # proposals, on the cold rungs
-    stored: Series | None = None
-    unthinned: Series | None = None  # the first steps, for an autocorrelation time below `thin`
+    stored: Series | WalkerSeries | None = None
+    unthinned: Series | WalkerSeries | None = None  # the first steps, if `overthinned`
     best: Array | None = None  # the draw of highest log_prob, which comes last
     trajectories: Trajectories = field(default_factory=Trajectories)
 
@@ -41,7 +44,7 @@ class Record:
     def unthinned_steps(self, ensembles: int) -> int:
         least, most = policy.UNTHINNED_STEPS
         wanted = max(policy.UNTHINNED_DRAWS * self.thin, least) // (2 if ensembles >= 4 else 1)
-        return min(wanted, most) if self.thin > 1 else 0
+        return min(wanted, most) if self.thin > 1 and self.overthinned else 0
 
     def gap(self, ensembles: int) -> int:
         return 1 if self.steps < self.unthinned_steps(ensembles) else self.thin
@@ -62,13 +65,14 @@ class Record:
         if self.gap(len(walks)) < self.thin:
             kept = slice((-1 - self.steps) % self.thin, None, self.thin)
             with watch.timing("diagnose"):
-                self.unthinned = _added(self.unthinned, smooth)
+                self.unthinned = self._added(self.unthinned, smooth, posterior)
         self.steps += steps
         self.accepted += sum(walk.accepted for walk in walks)
         self.trajectories.add(walks)
         if len(draws := np.ascontiguousarray(draws[kept])):
             with watch.timing("diagnose"):
-                self.stored = _added(self.stored, smooth[kept] if len(angles) else draws)
+                stored = smooth[kept] if len(angles) else draws
+                self.stored = self._added(self.stored, stored, posterior)
                 self._measure(draws, [trace[kept] for trace in traces], modes)
             chain.append(draws)
 
@@ -83,8 +87,13 @@ class Record:
         if self.evidence:
             self.evidence.add(np.stack([trace[:, :, LOG_LIKELIHOOD] for trace in traces], axis=1))
 
-
-def _added(series: Series | None, draws: Array) -> Series:
-    series = series or Series.like(draws[0, :, :-1])
-    series.add(draws[:, :, :-1])
-    return series
+    def _added(
+        self, series: Series | WalkerSeries | None, draws: Array, posterior: Posterior
+    ) -> Series | WalkerSeries:
+        values = draws[:, :, :-1]
+        series = series or (WalkerSeries if self.independent else Series).like(values[0])
+        if isinstance(series, WalkerSeries):
+            series.add(values, posterior.backend.run_all)
+        else:
+            series.add(values)
+        return series

@@ -11,9 +11,11 @@ import numpy as np
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.diagnostics.autocorrelation import variance_of_mean
+from tilewalk_engine.diagnostics.chance import allowance
 
 _LENGTHS = (64, 2048)
 _NUMBERS = 2**19
+_SHORTEST, _MOST_NUMBERS = 8, 2**23  # with very many derived values
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,22 @@ class Moments:
     mcse: Array
     ess: Array
     sd_error: Array  # the sd's own MCSE, as a part of the sd
+    freedom: float  # the most degrees of freedom that `sd_error` can have
+
+
+def by_value(draws: Array) -> Array:
+    """A copy of (draws, ensembles, values, walkers), with the values first."""
+    if draws.strides[-1] != draws.itemsize:
+        draws = draws.copy()
+    runs = draws.view(f"V{draws.itemsize * draws.shape[-1]}")  # NumPy copies short rows slowly
+    return runs.transpose(2, 0, 1, 3).copy().view(float)
+
+
+def centre_and_scale(draw: Array) -> tuple[Array, Array]:
+    """Rough ones for each value, from a draw of shape (ensembles, values, walkers)."""
+    centre = np.nan_to_num(np.median(draw[0], axis=-1), posinf=0, neginf=0)
+    scale = np.abs(draw - centre[:, None]).mean(axis=(0, 2))
+    return centre, np.where(np.isfinite(scale) & (scale > 1e-300), scale, 1)
 
 
 @dataclass
@@ -40,9 +58,7 @@ class Series:
     @staticmethod
     def like(draw: Array) -> "Series":
         """An empty series for draws like this one, of shape (ensembles, values, walkers)."""
-        centre = np.nan_to_num(np.median(draw[0], axis=-1), posinf=0, neginf=0)
-        scale = np.abs(draw - centre[:, None]).mean(axis=(0, 2))
-        scale = np.where(np.isfinite(scale) & (scale > 0), scale, 1)
+        centre, scale = centre_and_scale(draw)
         empty = np.zeros((len(draw), 2, len(centre)))
         return Series(centre, scale, empty[None][:0], 1, empty, 0, np.zeros(draw.shape))
 
@@ -66,7 +82,8 @@ class Series:
             closed = whole.reshape(-1, length, *rows.shape[1:]).mean(axis=1)
             self.batches = np.concatenate([self.batches, self.open_sum[None] / length, closed])
             self.open_sum, self.open_count = tail.sum(axis=0), len(tail)
-        while len(self.batches) > np.clip(_NUMBERS // self.open_sum.size, *_LENGTHS):
+        most = np.clip(_NUMBERS // self.open_sum.size, *_LENGTHS)
+        while len(self.batches) > min(most, max(_SHORTEST, _MOST_NUMBERS // self.open_sum.size)):
             self._merge()
 
     def _merge(self) -> None:
@@ -83,7 +100,7 @@ class Series:
         )
 
     def moments(self) -> Moments:
-        ensembles, _, walkers = self.walker_sums.shape
+        ensembles, values, walkers = self.walker_sums.shape
         samples = self.count * ensembles * walkers
         offset, square = self.ensemble_means().mean(axis=0)
         variance = np.maximum(square - offset**2, 0) * samples / (samples - 1)
@@ -92,7 +109,8 @@ class Series:
         # Walkers that hardly move give a steady average, which would pass for a precise one. Their
         # own means then differ, and that sets a floor, less an allowance for its noise.
         walker_means = self.walker_sums / (self.count * self.scale[:, None])
-        floor = walker_means.var(axis=(0, 2), ddof=1) / (ensembles * walkers * policy.WALKER_NOISE)
+        noise = policy.WALKER_NOISE * allowance(values, ensembles * walkers - 1)
+        floor = walker_means.var(axis=(0, 2), ddof=1) / (ensembles * walkers * noise)
         error = np.maximum(variance_of_mean(first) * covered, floor)
         variance_error = np.sqrt(variance_of_mean(second - 2 * offset * first) * covered)
         return Moments(
@@ -101,4 +119,5 @@ class Series:
             mcse=self.scale * np.sqrt(error),
             ess=variance / error,
             sd_error=0.5 * variance_error / variance,
+            freedom=ensembles * len(self.batches) / policy.TAUS_FOR_A_FREEDOM,
         )

@@ -15,6 +15,13 @@ def number(value: Any) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
+def _numbers(values: Array) -> Any:
+    """As lists, with `number` applied to each."""
+    plain = values.astype(object)
+    plain[~np.isfinite(values)] = None
+    return plain.tolist()
+
+
 def _tau(observed: Observed, ess: Array) -> Array:
     record = observed.record
     tau = record.thin * record.draws * observed.walkers / ess
@@ -28,9 +35,9 @@ def _tau(observed: Observed, ess: Array) -> Array:
 
 def summary(observed: Observed, final: bool) -> dict[str, Any]:
     model, record, moments = observed.model, observed.record, observed.moments
-    ranks = observed.ranks if final else observed.ranks_of(policy.GLIMPSED_SAMPLES)
+    ranks = observed.ranks if final else observed.glimpse()
     quantiles = ranks.quantiles
-    if final and record.draws * observed.walkers > policy.RANKED_SAMPLES:
+    if final and ranks.draws < len(observed.chain):
         values = model.values.size
         quantiles = exact_quantiles(observed.chain, observed.shape, values, observed.threads)
     ess = moments.ess.copy()
@@ -47,12 +54,13 @@ def summary(observed: Observed, final: bool) -> dict[str, Any]:
     }
     evidence = observed.log_evidence
     assert record.best is not None
+    table = _numbers(np.column_stack(list(columns.values())))
+    rows = [dict(zip(columns, row, strict=True)) for row in table]
+    for row, label in zip(rows, model.value_labels, strict=True):
+        if label is not None:
+            row["label"] = label
     return {
-        "parameters": {
-            name: {key: number(column[place]) for key, column in columns.items()}
-            | ({} if (label := model.value_labels[place]) is None else {"label": label})
-            for place, name in enumerate(model.value_names)
-        },
-        "best": dict(zip(model.value_names, map(number, record.best), strict=False)),
+        "parameters": dict(zip(model.value_names, rows, strict=True)),
+        "best": dict(zip(model.value_names, _numbers(record.best), strict=False)),
         "log_evidence": {"value": evidence[0], "error": evidence[1]} if evidence else None,
     }

@@ -75,4 +75,5 @@ class Verdict:
         if not observed.tempered:
             own = observed.model.parameter_values
             found += advice.far_side_mode(observed.model, modes, observed.moments, own)
-        return found + [advice.ONE_ENSEMBLE] * (len(observed.ensembles) == 1)
+        one_chain = len(observed.ensembles) == 1 and not observed.record.independent
+        return found + [advice.ONE_ENSEMBLE] * one_chain

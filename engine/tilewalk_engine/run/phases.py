@@ -131,6 +131,8 @@ class Phases:
             crossings=Crossings.none(plan.ensembles, plan.walkers, modes) if modes > 1 else None,
             evidence=evidence,
             spare_steps=spare_work // step_work,
+            independent=mixing.independent_walkers,
+            overthinned=bool(plan.thin) or not mixing.independent_walkers,
         )
 
     def sample(self, phase: Sampling, until: int) -> None:

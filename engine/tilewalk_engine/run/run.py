@@ -168,7 +168,7 @@ class Run:
 
     def _sample(self, phase: Sampling) -> None:
         state, plan, record = self._state, self._plan, phase.record
-        goal = plan.settings.steps or next_check(record.draws) * record.thin
+        goal = plan.settings.steps or self._next_check(phase) * record.thin
         room = plan.limits.max_stored_bytes // plan.draw_bytes * record.thin
         if record.steps < min(goal, room):
             self._verdict = None
@@ -180,6 +180,13 @@ class Run:
                 self._check(record.draws)
         if record.steps >= room:
             state.ending = state.ending or "storage"
+
+    def _next_check(self, phase: Sampling) -> int:
+        """Where ensembles may have missed an arm, each further look is a chance to pass wrongly."""
+        draws = phase.record.draws
+        if phase.sampler.mixing.far_from_gaussian and not phase.record.independent:
+            return next_check(draws)
+        return self._state.stopping.projected_check(draws)
 
     def _judge(self) -> Verdict | None:
         phase, search, settings = self._state.phase, self._state.search, self._plan.settings

@@ -1,5 +1,6 @@
 """When a job without `steps` is checked, and when it is given up."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,7 +10,7 @@ Ending = Literal["converged", "steps", "time", "storage", "hopeless", "cancel"]
 
 
 def next_check(draws: int) -> int:
-    """32, 48, 64, 96 and so on."""
+    """32, 48, 64, 96 and so on. A job is checked at all of these, whatever it projects."""
     power = 1 << max(draws, policy.LEAST_DRAWS).bit_length() - 1
     return next(check for check in (power, power * 3 // 2, power * 2) if check > draws)
 
@@ -23,6 +24,11 @@ class Stopping:
     draws_needed: float | None = None  # as projected at the last check
     strikes: int = 0
 
+    def projected_check(self, draws: int) -> int:
+        """The next fixed check, unless the job should converge before it."""
+        fixed, projected = next_check(draws), (self.draws_needed or 0) * policy.CHECK_MARGIN
+        return math.ceil(projected) if draws < projected < fixed else fixed
+
     def is_hopeless(
         self,
         draws: int,
@@ -33,6 +39,8 @@ class Stopping:
     ) -> bool:
         """`draws_per_target` would reach the target ESS if all were independent."""
         assert self.draws_needed is not None
+        if draws != next_check(draws - 1):  # projected checks come too close together to count
+            return False
         unit = max(draws_per_target, policy.LEAST_DRAWS_TO_GIVE_UP / policy.PATIENCE)
         taken, needed = draws - self.draws_before, self.draws_needed - self.draws_before
         nearly_there = needed < 3 * min(taken, policy.ALLOWANCE * unit)

@@ -44,6 +44,8 @@ def free_coordinates(model: Model, ensembles: Sequence[Ensemble]) -> list[int]:
         far = (highest > np.log(policy.FARTHEST)) | (high - low > np.log(policy.WIDEST))
         if (far := far & improper).any():
             return [int(coordinate) for coordinate in np.flatnonzero(far)]
+        if len(points) <= model.dimensions:  # so few always lie in a plane
+            continue
         if len(tied := flat_coordinates(points)) > 1 and improper[tied].any():
             return tied
     return []

@@ -27,10 +27,10 @@ def series_of(draws, pieces=1):
     return series
 
 
-def ranks_of(draws):
+def ranks_of(draws, **options):
     chain = MemoryChain()
     chain.append(draws)
-    return rank_statistics(chain, draws.shape[1:], draws.shape[2], draws.size)
+    return rank_statistics(chain, draws.shape[1:], draws.shape[2], len(draws), **options)
 
 
 @pytest.mark.parametrize("tau", [1, 4, 60])
