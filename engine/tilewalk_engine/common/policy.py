@@ -196,12 +196,15 @@ SAFE_TAUS, SPARE_SECONDS = 100, 4.0
 # Where a slow chain has a long tail, the part not visited yet is missing from the sd and from its
 # error alike. With 2%, a banana's widths were up to 9% too small. Off: an error of SD_ERROR.
 SLOW_TAU, LONG_TAIL_KURTOSIS, LONG_TAIL_SD_ERROR = 20, 5, 0.008
+AMPLE_ESS = 200_000  # past which that tail has had its chance to be visited. Off: inf.
 HEAVY_SD = 0.6  # of the range from q16 to q84, where a Gaussian has 0.5: the draws show the tail
 LEAST_ENTRIES = 20  # into each mode; with fewer, its share is mostly that of the start
 WALKER_NOISE = 1.5  # allowed for in the floor that walkers' own means set under the MCSE. Off: inf.
 THINNEST = 1e-11  # of the widest direction; rounding takes over a few digits further on
 FARTHEST, WIDEST = 1e100, 1e15  # a size, and a ratio of sizes, that only runaway walkers reach
 LAST_ULPS, NEAR_UNDERFLOW = 16, 1e-290  # so near a bound, draws pile up by rounding
+DIVERGENT_SHARE = 0.002  # of the steps; more withhold `converged`, and any get a warning. Off: 1.
+POOR_ENERGY_MIXING, LEAST_ENERGY_MIXING = 0.3, 0.15  # E-BFMI that warns (as in Stan), and fails
 DIVERGENT_POINTS, DIVERGENT_NUMBERS = 64, 2**20  # kept at most, to say where divergences begin
 RANKED_SAMPLES = 2**15  # enough for R-hat and the tails' ESS, and quick to sort
 GLIMPSED_SAMPLES = 2**13  # for the summary of a job that is still running
@@ -226,6 +229,10 @@ STRIKES = 3  # a projection is noisy, so it must look hopeless at this many chec
 
 FAR_FROM_CONVERGED = 3  # times the steps so far; nearer than this, extending is the cure
 MANY_DIMENSIONS = 40  # where ensemble moves are slow on any shape but a Gaussian
+NAMED_PARAMETERS = 3  # as a cause; a longer list would hide the first
+CLEARLY_ODD = 0.99  # the share of jobs in which chance singles out no parameter as divergent
+LONG_TAIL_ESS = 40_000  # an sd that is still 2% uncertain then has a kurtosis over 60
+WASTEFUL_TAU = 10  # in stored draws; past it, the advice names a larger `thin`
 FUNNEL_CORRELATION = 0.5  # of ranks, between one parameter and the log density
 NOTABLE_WIDENING = 0.1  # of an sd by a side mode: the error that counts as a wrong answer
 COMPARED_MODES = 8  # the heaviest; one swapped pair is enough to show label switching

@@ -27,14 +27,21 @@ def _names(model: Model, coordinates: list[int]) -> str:
     return listing(f"`{model.value_names[coordinate]}`" for coordinate in coordinates)
 
 
-def not_converged(ending: str, short: Shortfall, steps: int) -> Notice:
+def not_converged(ending: str, short: Shortfall, steps: int, thin: int | None) -> Notice:
+    """`thin` is one that would store far fewer draws, and lose little."""
     if math.isfinite(short.factor):
         finding = short.finding
         more = math.ceil(float(f"{steps * (1.25 * short.factor - 1):.2g}"))
         advice = (
             f"It needs about {more:,} more steps: extend it to {steps + more:,}, "
-            "or run it again with as many."
+            f"or run it again with as many{f' and `thin: {thin}`' if thin else ''}."
         )
+        if short.long_tail:
+            advice = (
+                f"Its ESS is {short.ess:,.0f}, but its tail is so long that a few far draws decide "
+                "the sd. Give it a firmer prior or bounds, or make its logarithm the parameter. "
+                f"Even {more:,} more steps, to {steps + more:,}, might not settle it."
+            )
     else:
         finding = f"there are too few distinct draws of `{short.name}` to judge"
         advice = (
@@ -43,6 +50,40 @@ def not_converged(ending: str, short: Shortfall, steps: int) -> Notice:
             else "The posterior may have collapsed to a point, as it does on data with no noise."
         )
     return Notice("not_converged", f"{_ENDINGS[ending]}: {finding}. {advice}")
+
+
+def divergences(model: Model, count: int, share: float, columns: list[int], clear: bool) -> Notice:
+    """`columns` are the parameters most unusual where they began, and `clear` if beyond chance."""
+    where = ""
+    if columns:
+        doubt = "" if clear else ", though that may be chance"
+        where = f" They began at unusual values of {_names(model, columns)}{doubt}."
+    meaning = (
+        "Walkers cannot enter part of the posterior, and more steps will not mend that."
+        if share > policy.DIVERGENT_SHARE
+        else "So few seldom matter, but part of the posterior may be under-sampled."
+    )
+    return Notice(
+        "divergences",
+        f"{count:,} {'trajectory' if count == 1 else 'trajectories'} diverged "
+        f"({100 * share:.2g}% of the steps).{where} {meaning} Run it again with "
+        '`target_accept: 0.95`, then `0.99`, or with ensemble moves such as `moves: "de"`.',
+    )
+
+
+def poor_energy(model: Model, mixing: float, columns: list[int]) -> Notice:
+    meaning = (
+        "The draws cannot be trusted to cover the tails."
+        if mixing < policy.LEAST_ENERGY_MIXING
+        else "The tails may be under-sampled."
+    )
+    return Notice(
+        "energy",
+        f"The energy mixes poorly: its E-BFMI is {mixing:.2f}, and should be over "
+        f"{policy.POOR_ENERGY_MIXING}. {meaning} The log density varies most with "
+        f"{_names(model, columns)}. Use a firmer prior there, or write the parameters that it "
+        'scales non-centred, or try `temperatures: "auto"`.',
+    )
 
 
 def cut_short(ending: str, steps: int | None) -> Notice:

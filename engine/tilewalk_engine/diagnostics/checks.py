@@ -10,7 +10,7 @@ import numpy as np
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.common.faults import Notice
-from tilewalk_engine.diagnostics import advice
+from tilewalk_engine.diagnostics import advice, trajectory_checks
 from tilewalk_engine.diagnostics.causes import likely_cause
 from tilewalk_engine.diagnostics.observed import Observed
 from tilewalk_engine.diagnostics.precision import Shortfall, shortfall
@@ -27,6 +27,7 @@ class Check(Generic[Finding]):
     # Where more steps can mend it: about how many times longer the chain must be.
     factor: Callable[[Finding], float] | None = None
     fatal: bool = False  # it ends the job at once, and nothing else is worth saying
+    caveat: Callable[[Observed], list[Notice]] | None = None  # given whenever its advice is not
 
 
 def _on_a_bound(observed: Observed) -> list[int] | None:
@@ -61,7 +62,11 @@ def _separate_modes(observed: Observed, entries: AnyArray, ending: str) -> list[
 
 
 def _not_converged(observed: Observed, short: Shortfall, ending: str) -> list[Notice]:
-    found = [advice.not_converged(ending, short, observed.record.steps)]
+    record = observed.record
+    tau = record.thin * record.draws * observed.walkers / short.ess
+    wasteful = policy.WASTEFUL_TAU * record.thin < tau < math.inf
+    thin = math.ceil(float(f"{tau / 2:.1g}")) if wasteful else None
+    found = [advice.not_converged(ending, short, record.steps, thin)]
     gave_up = ending in ("hopeless", "time", "storage")
     if gave_up and policy.FAR_FROM_CONVERGED < short.factor < math.inf:
         found.append(likely_cause(observed, short))
@@ -88,6 +93,18 @@ CHECKS: list[Check[Any]] = [
             observed.modes if observed.search_incomplete and not observed.tempered else None
         ),
         lambda observed, modes, _: [advice.unfound_modes(modes)],
+    ),
+    Check(
+        "divergences",
+        trajectory_checks.too_many_divergences,
+        lambda observed, *_: trajectory_checks.divergence_warning(observed),
+        caveat=trajectory_checks.divergence_warning,
+    ),
+    Check(
+        "energy",
+        trajectory_checks.too_little_energy_mixing,
+        lambda observed, *_: trajectory_checks.energy_warning(observed),
+        caveat=trajectory_checks.energy_warning,
     ),
     Check("not_converged", shortfall, _not_converged, factor=lambda short: short.factor),
 ]

@@ -84,7 +84,10 @@ def _sd(each: _Parameters) -> Measured:
     if each.ranked:
         long_tailed = each.observed.ranks.kurtosis[each.own] > policy.LONG_TAIL_KURTOSIS
         risky = long_tailed & (each.tau > policy.SLOW_TAU)
-        most[risky] *= policy.LONG_TAIL_SD_ERROR / policy.SD_ERROR
+        # The stricter limit is for a tail not visited yet, so it lapses as the ESS grows ample.
+        ample = error * np.sqrt(each.ess / (each.ease * policy.AMPLE_ESS))
+        strict = np.clip(ample, most * policy.LONG_TAIL_SD_ERROR / policy.SD_ERROR, most)
+        most = np.where(risky, strict, most)
     return error, most, (error / most) ** 2
 
 
@@ -157,6 +160,8 @@ class Shortfall:
     criterion: str
     name: str  # of the parameter
     finding: str
+    ess: float  # of that parameter
+    long_tail: bool  # it alone can leave an sd uncertain at this ESS
 
 
 def shortfall(observed: Observed) -> Shortfall | None:
@@ -174,5 +179,7 @@ def _worst(each: _Parameters) -> Shortfall | None:
         if factors[place := int(factors.argmax())] > 1:
             name = each.observed.model.value_names[place]
             finding = criterion.finding.format(name=name, found=found[place], wanted=wanted[place])
-            failed.append(Shortfall(float(factors[place]), criterion.name, name, finding))
+            factor, ess = float(factors[place]), float(each.ess[place])
+            long_tail = criterion.name == "sd" and ess > policy.LONG_TAIL_ESS * each.ease
+            failed.append(Shortfall(factor, criterion.name, name, finding, ess, long_tail))
     return max(failed, key=lambda one: one.factor, default=None)

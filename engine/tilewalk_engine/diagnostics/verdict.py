@@ -56,6 +56,9 @@ class Verdict:
         )
         if failed and failed.fatal:
             return found
+        for check in self._checks:
+            if check.caveat and check is not failed:
+                found += check.caveat(observed)
         found = label_switching(model, observed.modes.real) + found
         if endless := np.flatnonzero(observed.record.tails.endless).tolist():
             found.insert(0, advice.endless_tail(model, endless))

@@ -5,8 +5,10 @@ import pytest
 from tilewalk_engine.backends.state_rows import POSITION
 from tilewalk_engine.common import policy
 from tilewalk_engine.diagnostics.chance import allowance
+from tilewalk_engine.run.checkpoint import decode, encode
 
 from tests.engine.diagnostics.synthetic import synthetic_fit
+from tests.engine.fitting import fit
 
 MANY = 1000
 
@@ -85,3 +87,14 @@ def test_one_slow_parameter_is_waited_for(monkeypatch):
     result = synthetic_fit(monkeypatch, MANY, tau, target_ess=1000)
     assert result.report.converged
     assert len(result.chain) * 32 / 12 > 0.8 * 1000
+
+
+def test_the_running_state_survives_a_checkpoint(monkeypatch):
+    record = synthetic_fit(monkeypatch, 5, 2, steps=77).run._state.phase.record
+    state = decode(fit("param x ~ normal(0, 1)", steps=1).run.checkpoint())
+    state.phase.record = record
+    restored = decode(encode(state)).phase.record.stored
+    draws = np.random.default_rng(0).standard_normal((9, 4, 5, 8))
+    for series in (record.stored, restored):
+        series.add(draws, lambda calls: [call() for call in calls])
+    np.testing.assert_array_equal(restored.moments().ess, record.stored.moments().ess)
