@@ -98,7 +98,7 @@ class Catalogue:
         seed = secrets.randbits(53) if spec.sampler.seed is None else spec.sampler.seed
         amendments = {"seed": seed}
         model = spec.compile(self.settings)
-        plan = make_plan(model, spec.amended(amendments).sampler, self.settings)
+        plan = make_plan(model, spec.amended(amendments).sampler, self.settings, device=spec.device)
         device = choose_kind(spec.device, model, plan, self.offered())
         job = Job(
             id=secrets.token_hex(10),
@@ -190,7 +190,13 @@ class Catalogue:
             return seen
         spec = JobFolder(self.settings, job_id).read_spec(amendments)
         # Compiling is slow, so it comes before the lock, and the decision is made again after.
-        plan = make_plan(spec.compile(self.settings), spec.sampler, self.settings)
+        plan = make_plan(
+            spec.compile(self.settings),
+            spec.sampler,
+            self.settings,
+            device=spec.device,
+            walkers=seen.walkers,
+        )
         with self.database.writing() as session:
             job = find(session, Job, job_id)
             if (amendments := amendments_for(job, extension)) is None:

@@ -147,6 +147,7 @@ class Leases:
             checkpoint=job.checkpoint,
             attempt=job.attempts,
             cancelling=job.cancelling,
+            walkers=job.walkers,
         )
 
     def segments(self, lease: Lease) -> list[Segment]:

@@ -29,6 +29,7 @@ class Lease:
     checkpoint: str | None
     attempt: int
     cancelling: bool
+    walkers: int
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ class _LoadedJob:
         spec = self._folder.read_spec(lease.amendments)
         self._link, self._may_move, self._resumed = link, spec.device == "auto", bool(segments)
         model = spec.compile(settings)
-        plan = make_plan(model, spec.sampler, settings)
+        plan = make_plan(model, spec.sampler, settings, device=spec.device, walkers=lease.walkers)
         draw_shape = (plan.ensembles, len(model.value_names) + 1, plan.walkers)
         self._chain = StoredChain(self._folder, draw_shape, segments)
         saved = self._folder.read(lease.checkpoint) if lease.checkpoint else None

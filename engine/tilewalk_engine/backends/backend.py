@@ -1,10 +1,11 @@
 """What a device offers to the layers above it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from tilewalk_engine.backends.move_steps import MoveStepper
+from tilewalk_engine.backends.sequences import Sequencer
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.graph.node import Node
 
@@ -29,8 +30,11 @@ class CompiledGraph(Protocol):
 
     def wait(self) -> None: ...
 
-    def __call__(self, *inputs: Array) -> list[Array]:
-        """Return the outputs, for any number of walkers along the last axis."""
+    def __call__(self, *inputs: Array, shared: Mapping[str, Array] | None = None) -> list[Array]:
+        """Return the outputs, for any number of walkers along the last axis.
+
+        `shared` holds the graph's other inputs by name, which are the same for all walkers.
+        """
 
     def map(self, *arrays: Array) -> None:
         """Fill the outputs from the inputs, all of shape (layers, elements, whole blocks)."""
@@ -49,3 +53,6 @@ class Backend(Protocol):
 
     def move_stepper(self, density: Density, walkers: int, seed: int) -> MoveStepper:
         """The ensemble sampler's step loop. Each kind of loop has one such method."""
+
+    def sequencer(self, walkers: int, seed: int) -> Sequencer:
+        """The step loop of a sampler whose walkers are independent."""

@@ -161,6 +161,44 @@ RESCUE_CLIMBERS = 6  # strays share few modes, and the next window takes any tha
 HOPELESS_DEPTHS = 20  # a stray so many times deeper than any draw is moved, in a mode or not
 NEGLIGIBLE_SHARE = 1e-3  # of the mass, with room for the error of its estimate
 
+# --- Choosing the sampler ---
+
+# With more dimensions, ensemble moves need over 128 walkers each, and lose even on a Gaussian.
+ENSEMBLE_DIMENSIONS = 42
+JUMPY_DIMENSIONS = 100  # up to here they keep a density that jumps, which a gradient cannot see
+# With fewer, ensemble moves are quick on any shape, and the search for thin arms is affordable.
+LEAST_HMC_DIMENSIONS = 8
+GRADIENTS_PER_DRAW = 12  # for an effective one, where the posterior is far from Gaussian
+HMC_WALKERS, HMC_BLOCK = 32, 8  # in all, and the least in an ensemble: each pays for warm-up
+
+# --- The gradient sampler ---
+
+TARGET_ACCEPT = 0.85  # the two-stage integrator's error rises steeply below this
+MOST_ACCEPT = 0.98  # warm-up raises the target up to here, while it sees divergences
+DIVERGENT_ENERGY = 1000  # Stan's; a stable trajectory's error is about 1
+FIRST_STEP, FIRST_DURATION = 1.0, 1.0  # in sds; the step falls as the fourth root of the dimensions
+ERROR_POWER = 3  # of the step, in the root of the energy's error; 2 only for very short steps
+STEP_CHANGE = (0.4, 1.6)  # in one window, since an acceptance near 0 or 1 says little
+# A walker's step is short of the full one by up to this share, times a uniform to this power.
+STEP_JITTER, STEP_JITTER_POWER = 0.75, 6
+DURATION_JITTER = 0.7  # either way; enough that no coordinate's period can match
+DURATION_RATE = 0.25  # of its logarithm, in one window
+MOST_LEAPS = 512  # 1,024 gradients, as in Stan
+MOST_RENEWAL = 1.0  # one less the slowest coordinate's autocorrelation, at a lag of one step
+SLOWEST_POWER = 4  # weighs the coordinates towards the slowest, and still averages their noise
+HMC_WINDOW = 4  # steps; with 32 walkers that gives the acceptance to 3%
+FIT_SPACING = 1.45  # times the steps so far
+LOW_RANK_STEP = 12  # before this, there are too few draws to find directions
+SAMPLE_DRAWS, SAMPLE_NUMBERS = 1024, 2**21  # for a fit; the second bounds the checkpoint
+DENSE_METRIC, DRAWS_PER_DIMENSION = 300, 3  # up to here, and with so many, all directions count
+CANDIDATE_DIRECTIONS = 24  # the widest, and as many of the stiffest
+BULK_STRETCH = 1.5  # the spread of sds that a fit leaves, by noise and curvature
+RESCUING_STEPS, STUCK_CHANCE = 24, 0.05  # of the median walker's acceptance. Off: 0 steps.
+LEAST_HMC_WARMUP, LEAST_WARMUP_DRAWS = 24, 1500  # steps, and draws of all walkers together
+WARMUP_TAUS = 8  # so that the start is forgotten, and the fit has seen the slowest coordinate move
+MOST_HMC_WARMUP = 1000  # Stan's; walkers that have not settled by then are left to the checks
+STEADYING_STEPS = 16  # after the last fit, for the step alone
+
 # --- Sampling ---
 
 STRIDE_SECONDS = 0.1  # a cancel waits for one stride, and each has a fixed cost

@@ -13,6 +13,7 @@ class Purpose(IntEnum):
     RESCUE = 4
     PRIOR = 5
     ARMS = 6
+    METRIC = 7
 
 
 def stream(purpose: Purpose, number: int) -> int:

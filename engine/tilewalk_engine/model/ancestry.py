@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.graph.missing import follow_missing
 from tilewalk_engine.graph.node import Node, in_order
 from tilewalk_engine.model.distributions.distribution import Distribution
-from tilewalk_engine.model.model import Parameter, Term
+from tilewalk_engine.model.model import Model, Parameter, Term
 
 # These give a bounded result from bounded arguments.
 _KEEP_BOUNDED = {
@@ -38,9 +39,16 @@ class Generation:
     proper: bool
 
 
-def trace_ancestry(
-    parameters: Sequence[Parameter], terms: Sequence[Term]
-) -> tuple[Generation, ...]:
+_ancestries: WeakKeyDictionary[Model, tuple[Generation, ...]] = WeakKeyDictionary()
+
+
+def ancestry_of(model: Model) -> tuple[Generation, ...]:
+    if model not in _ancestries:
+        _ancestries[model] = _trace(model.parameters, model.terms)
+    return _ancestries[model]
+
+
+def _trace(parameters: Sequence[Parameter], terms: Sequence[Term]) -> tuple[Generation, ...]:
     by_value = {p.value: p for p in parameters if p.value.size}
     priors = [term for term in terms if term.is_prior]
     offers: dict[Node, list[Share]] = {value: [] for value in by_value}

@@ -53,6 +53,7 @@ class Parameter(Quantity):
     transform: Transform
     low: Node  # of all its elements; a circle's ends
     high: Node
+    free: Node  # its coordinates: a window of the position
 
     @property
     def free_shape(self) -> Shape:
@@ -100,6 +101,7 @@ class Model:
     prior_density: Node = field(repr=False)  # the same, with the likelihood left out
     totals: tuple[Node, Node, Node] = field(repr=False)  # from which those two are made
     angles: Angles
+    has_jumps: bool  # its text compares or rounds a parameter, so its density may not be continuous
 
     def cut_at(self, cut: Array | None) -> "Model":
         """The same model, with its angles kept to one turn from `cut`."""

@@ -1,7 +1,6 @@
 """The prior on its own: whether it is proper, and draws from it."""
 
 from collections.abc import Iterator, Sequence
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.random import Generator
@@ -9,7 +8,7 @@ from numpy.random import Generator
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.graph.node import Node, Operand
 from tilewalk_engine.graph.numpy_reader import evaluate
-from tilewalk_engine.model.ancestry import Generation, Share, trace_ancestry
+from tilewalk_engine.model.ancestry import Generation, Share, ancestry_of
 from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.model.distributions.drawing import draw_between
 from tilewalk_engine.model.model import Model
@@ -17,12 +16,10 @@ from tilewalk_engine.model.transforms import BOUNDS
 
 _REDRAWS = 30
 
-_ancestries: WeakKeyDictionary[Model, tuple[Generation, ...]] = WeakKeyDictionary()
-
 
 def improper_parameters(model: Model) -> list[str]:
     """Return the parameters that keep the prior from being known to be proper."""
-    improper = {g.parameter.name for g in _ancestry(model) if not g.proper}
+    improper = {g.parameter.name for g in ancestry_of(model) if not g.proper}
     return [parameter.name for parameter in model.parameters if parameter.name in improper]
 
 
@@ -41,7 +38,7 @@ def draw_positions(
     """
     positions = np.array(fallback, np.float64)
     given: dict[Node, AnyArray] = {model.position: positions}
-    for generation in _ancestry(model):
+    for generation in ancestry_of(model):
         parameter = generation.parameter
         low, high = _bounds(generation, given, count)
         value = _draw(generation, generator, given, low, high)
@@ -60,12 +57,6 @@ def draw_positions(
             whole = evaluate([parameter.value], given)[0]
         given[parameter.value] = whole
     return model.angles.in_window(positions.T).T
-
-
-def _ancestry(model: Model) -> tuple[Generation, ...]:
-    if model not in _ancestries:
-        _ancestries[model] = trace_ancestry(model.parameters, model.terms)
-    return _ancestries[model]
 
 
 def _values(operands: Sequence[Operand], given: dict[Node, AnyArray]) -> list[AnyArray]:

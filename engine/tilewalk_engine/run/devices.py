@@ -20,7 +20,7 @@ def obstacle(model: Model, plan: Plan) -> str | None:
 
 def worthwhile(model: Model, plan: Plan) -> list[str]:
     """The kinds that should hold this job and repay their compile time, the best first."""
-    if obstacle(model, plan):
+    if plan.sampler == "hmc" or obstacle(model, plan):
         return []
     settings, density = plan.settings, _density(model, plan)
     if settings.fold:

@@ -155,13 +155,15 @@ def read_rows(
     return values
 
 
-def _read_walkers(model: Model, given: dict[str, Any], ensembles: int, walkers: int) -> Array:
+def _read_walkers(
+    model: Model, given: dict[str, Any], ensembles: int, walkers: int, must_span: bool
+) -> Array:
     field, each = "init_walkers", f"a value for every walker ({walkers} in {ensembles} ensemble(s))"
     values = read_rows(model, field, given, [(ensembles * walkers,), (ensembles, walkers)], each)
     _check_bounds(model, field, values)
     points = to_points(model, values)
     for group in (*np.split(values, ensembles), *np.split(points, ensembles)):
-        if flat := flat_coordinates(group):
+        if must_span and (flat := flat_coordinates(group)):
             names = listing(f"`{model.coordinate_names[coordinate]}`" for coordinate in flat)
             cause = (
                 f"have the same {names}" if len(flat) == 1 else f"lie on a line or plane in {names}"
@@ -174,14 +176,17 @@ def _read_walkers(model: Model, given: dict[str, Any], ensembles: int, walkers: 
     return points
 
 
-def read_start(model: Model, settings: SamplerSettings, ensembles: int, walkers: int) -> GivenStart:
+def read_start(
+    model: Model, settings: SamplerSettings, ensembles: int, walkers: int, must_span: bool
+) -> GivenStart:
+    """Walkers `must_span` the space if they move along the lines between them."""
     centre = _by_dimension(model, "init", settings.init)
     scale = _by_dimension(model, "init_scale", settings.init_scale)
     if settings.init_walkers is not None:
         if settings.init or settings.init_scale:
             message = "`init_walkers` places every walker. Leave out `init` and `init_scale`."
             raise _fault("init_walkers", message)
-        points = _read_walkers(model, settings.init_walkers, ensembles, walkers)
+        points = _read_walkers(model, settings.init_walkers, ensembles, walkers, must_span)
         _check_density(model, "init_walkers", points, settings.prior_only)
         return GivenStart(centre, scale, points)
     if (scale <= 0).any():

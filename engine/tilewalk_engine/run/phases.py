@@ -23,6 +23,7 @@ from tilewalk_engine.run.rescue import strays
 from tilewalk_engine.run.state import Sampling, State, WarmingUp
 from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.samplers.sampler import FitsModes, Sampler
+from tilewalk_engine.samplers.table import SAMPLERS
 from tilewalk_engine.search.arms import has_long_tail
 from tilewalk_engine.search.tails import probe_tails
 
@@ -93,9 +94,30 @@ class Phases:
             moved, modes_changed = explorer.rescue(phase.steps) if explorer else (0, False)
             self._state.moved_walkers += moved
             self._sampler.adapt(phase.sampler, phase.ensembles, moved > 0 or modes_changed)
+            if self._hmc_is_cheaper(phase):
+                self._switch_to_hmc(phase)
         else:
             left = range(phase.steps, window.end)
             phase.steps += self._walk(phase, streams.Purpose.WARMUP, left, window.gap)[0]
+
+    def _hmc_is_cheaper(self, phase: WarmingUp) -> bool:
+        """By the work for an effective draw: measured for the moves, and typical for gradients."""
+        plan, mixing = self._plan, phase.sampler.mixing
+        is_open = plan.may_switch and self._fitter and len(self._state.search.modes.real) == 1
+        if not is_open or phase.steps < policy.LEAST_WARMUP or not mixing.far_from_gaussian:
+            return False
+        work = self._sampler.step_work(phase.sampler, phase.ensembles) / (
+            plan.ensembles * plan.walkers
+        )
+        return mixing.tau * work > policy.GRADIENTS_PER_DRAW * self.posterior.gradient_work
+
+    def _switch_to_hmc(self, phase: WarmingUp) -> None:
+        with self._watch.timing("compile"):
+            sampler = SAMPLERS["hmc"](self.posterior, self._plan.options)
+            sampler.prepare()
+        state = sampler.init(phase.ensembles, [self._state.search.modes.found[0].extent], False)
+        self._state.phase = WarmingUp(phase.ensembles, state, None)
+        self._sampler, self._fitter = sampler, None
 
     def _explorer(self, phase: WarmingUp) -> Explorer | None:
         if not (phase.exploration and self._fitter):

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewalk_engine.common import policy
-from tilewalk_engine.common.faults import Fault, Refusal, listing, suggestion
+from tilewalk_engine.common.faults import Fault, Refusal, listing
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.fusion import stored_elements
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.prior import improper_parameters
-from tilewalk_engine.run.given_start import GivenStart, count_given_walkers, read_start
+from tilewalk_engine.run.choice import Choice, choose
+from tilewalk_engine.run.given_start import GivenStart, read_start
 from tilewalk_engine.run.settings import SamplerSettings
-from tilewalk_engine.samplers.moves import MOVES
 from tilewalk_engine.samplers.sampler import Options
 
-_WALKER_MULTIPLE = 64  # two halves of whole blocks, on every instruction set
-_WIDEST_BLOCK = _WALKER_MULTIPLE // 2
+_WIDEST_BLOCK = 32
+_HMC_VECTORS, _HMC_RUNG_VECTORS = 16, 8  # for each walker: its registers, and warm-up's sample
 MOST_RUNGS = 256
 
 
@@ -33,11 +33,20 @@ class Plan:
     start: GivenStart
     draw_bytes: int
     sampler: str = "ensemble"  # a key of `SAMPLERS`
+    may_switch: bool = False  # to `hmc`, if warm-up shows ensemble moves to cost more
 
     @property
     def options(self) -> Options:
-        warmup, stretch_scale = self.settings.warmup, self.settings.stretch_scale
-        return Options(self.seed, self.walkers, warmup, self.shares, stretch_scale)
+        settings = self.settings
+        return Options(
+            self.seed,
+            self.walkers,
+            settings.warmup,
+            self.shares,
+            settings.stretch_scale,
+            settings.target_accept,
+            is_tempered=settings.temperatures != 1,
+        )
 
     def resolved(self) -> dict[str, Any]:
         """The settings as far as they are known, without the start, which may be large."""
@@ -46,14 +55,24 @@ class Plan:
         return given | {name: getattr(self, name) for name in chosen}
 
 
-def make_plan(model: Model, settings: SamplerSettings, limits: Limits) -> Plan:
-    """Raise a `Refusal` if the job cannot run. `settings` must have their seed."""
+def make_plan(
+    model: Model,
+    settings: SamplerSettings,
+    limits: Limits,
+    *,
+    device: str = "cpu",
+    walkers: int | None = None,
+) -> Plan:
+    """Raise a `Refusal` if the job cannot run. `settings` must have their seed.
+
+    A job that exists has its `walkers`, which an earlier release may have chosen otherwise.
+    """
     assert settings.seed is not None
     try:
-        ensembles, walkers = _sizes(model, settings)
-        shares = _shares(settings, walkers)
+        choice = choose(model, settings, device in ("auto", "cpu"), walkers)
+        ensembles, walkers = choice.ensembles, choice.walkers
         _check_prior_only(model, settings)
-        _check_memory(model, settings, limits, ensembles, walkers)
+        _check_memory(model, settings, limits, choice)
         open_ended = settings.steps is None
         plan = Plan(
             settings=settings,
@@ -61,11 +80,13 @@ def make_plan(model: Model, settings: SamplerSettings, limits: Limits) -> Plan:
             seed=settings.seed,
             walkers=walkers,
             ensembles=ensembles,
-            shares=shares,
+            shares=choice.shares,
             thin=settings.thin or (None if open_ended else 1),
             max_seconds=settings.max_seconds or (policy.DEFAULT_SECONDS if open_ended else None),
-            start=read_start(model, settings, ensembles, walkers),
+            start=read_start(model, settings, ensembles, walkers, choice.sampler != "hmc"),
             draw_bytes=8 * ensembles * walkers * (model.values.size + 1),
+            sampler=choice.sampler,
+            may_switch=choice.may_switch,
         )
         _check_storage(plan)
     except Fault as fault:
@@ -75,53 +96,6 @@ def make_plan(model: Model, settings: SamplerSettings, limits: Limits) -> Plan:
 
 def _fault(field: str, message: str) -> Fault:
     return Fault(field, message, ("sampler", field))
-
-
-def _sizes(model: Model, settings: SamplerSettings) -> tuple[int, int]:
-    least = max(4, 2 * model.dimensions)
-    ensembles, walkers = settings.ensembles, settings.walkers
-    usual = 1 if settings.steps else policy.DEFAULT_ENSEMBLES
-    if (given := count_given_walkers(settings)) is not None:
-        if walkers:
-            ensembles = ensembles or max(1, given // walkers)
-        else:
-            divisible = given % (2 * usual) == 0 and given // usual >= max(2 * least, 32)
-            ensembles = ensembles or (usual if divisible else 1)
-            walkers = given // ensembles
-    if walkers is None:
-        wanted = policy.WALKERS_PER_DIMENSION * model.dimensions
-        walkers = math.ceil(wanted / _WALKER_MULTIPLE) * _WALKER_MULTIPLE
-    if walkers < least or walkers % 2:
-        raise _fault(
-            "walkers",
-            f"An ensemble cannot have {walkers} walkers. With {model.dimensions} dimensions it "
-            f"needs an even number, and at least {least}.",
-        )
-    return ensembles or usual, walkers
-
-
-def _shares(settings: SamplerSettings, walkers: int) -> dict[str, float] | None:
-    if settings.moves == "auto":
-        return {"stretch": 1.0} if settings.warmup == 0 else None
-    weights = {settings.moves: 1.0} if isinstance(settings.moves, str) else settings.moves
-    for name in weights:
-        if name not in MOVES:
-            hint = suggestion(name, [*MOVES, "auto"])
-            raise _fault("moves", f"There is no move `{name[:60]}`: use {listing(MOVES)}.{hint}")
-    if not weights or min(weights.values()) < 0 or not 0 < sum(weights.values()) < math.inf:
-        raise _fault("moves", "The moves' weights must not be negative, and one must be above 0.")
-    shares = {name: weights[name] / sum(weights.values()) for name in MOVES if weights.get(name)}
-    for name in shares:
-        if MOVES[name].needs_warmup and settings.warmup == 0:
-            message = f"`{name}` is tuned in warm-up. Leave `warmup` out, or choose another move."
-            raise _fault("moves", message)
-    if all(MOVES[name].partners == walkers // 2 for name in shares):
-        message = (
-            f"With {walkers} walkers, `{listing(shares)}` has no choice of partners and cannot "
-            f"reach every point. Use at least {walkers + 2}."
-        )
-        raise _fault("walkers", message)
-    return shares
 
 
 def _check_prior_only(model: Model, settings: SamplerSettings) -> None:
@@ -138,9 +112,8 @@ def _check_prior_only(model: Model, settings: SamplerSettings) -> None:
         raise _fault("temperatures", message)
 
 
-def _check_memory(
-    model: Model, settings: SamplerSettings, limits: Limits, ensembles: int, walkers: int
-) -> None:
+def _check_memory(model: Model, settings: SamplerSettings, limits: Limits, choice: Choice) -> None:
+    ensembles, walkers = choice.ensembles, choice.walkers
     rungs = 2 if settings.temperatures == "auto" else settings.temperatures
     if rungs > MOST_RUNGS:
         raise _fault("temperatures", f"A ladder has at most {MOST_RUNGS} rungs. Use fewer.")
@@ -151,9 +124,12 @@ def _check_memory(
         "Use fewer.",
         ("sampler", "walkers"),
     )
-    scratch = _WIDEST_BLOCK * max(map(stored_elements, (model.density, model.values)))
-    padded = math.ceil(walkers / _WALKER_MULTIPLE) * _WALKER_MULTIPLE
+    block = min(walkers, _WIDEST_BLOCK)
+    scratch = block * max(map(stored_elements, (model.density, model.values)))
+    padded = math.ceil(walkers / block) * block
     fits = 4 * rungs * model.dimensions**2
+    if choice.sampler == "hmc":
+        fits = padded * model.dimensions * (_HMC_VECTORS + _HMC_RUNG_VECTORS * rungs)
     limits.check(
         "max_working_bytes",
         8 * (scratch + ensembles * (fits + 3 * padded * model.values.size)),

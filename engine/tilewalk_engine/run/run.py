@@ -34,6 +34,7 @@ from tilewalk_engine.run.state import Sampling, Searching, State, WarmingUp
 from tilewalk_engine.run.stopping import Stopping, next_check
 from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.samplers.table import SAMPLERS
+from tilewalk_engine.search.rounds import Search
 
 _SLICE_BYTES = 32 * 2**20
 
@@ -64,7 +65,11 @@ class Run:
         self._link = link
         self._model, self._plan, self._chain = model, plan, chain
         self._threads, self._cache, self._target = threads, cache, target or host()
-        self._state = state = decode(checkpoint) if checkpoint else State()
+        self._state = state = (
+            decode(checkpoint)
+            if checkpoint
+            else State(search=Search(skipped=not plan.settings.search))
+        )
         self._watch = Stopwatch(state.timings)
         self._interrupted: Callable[[], bool] = lambda: False
         self._verdict: Verdict | None = None  # on the draws so far

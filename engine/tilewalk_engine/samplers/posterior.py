@@ -38,7 +38,7 @@ class Posterior:
         self.density_kernel = backend.compile([model.position], [density])
         self.values_kernel = backend.compile([model.position], [model.values], seldom=True)
         self.work = work_of(density)
-        self._limits, self._before_work = limits, before_work
+        self.limits, self._before_work = limits, before_work
 
     @property
     def was_cached(self) -> bool:
@@ -52,14 +52,14 @@ class Posterior:
     def gradient_graph(self) -> Node | None:
         """The log density and then its gradient. None, if a scan's records would not fit."""
         try:
-            with building(self._limits.for_passes()):
+            with building(self.limits.for_passes()):
                 parts, (gradient,) = value_and_gradient(self.density, [self.model.position])
                 total = arrays.reduce("add", parts, keepdims=True)
                 graph = arrays.concatenate([total, gradient])
         except Fault:
             return None
         size = 8 * _NARROWEST_BLOCK * self.backend.threads * stored_elements(graph)
-        return graph if size <= self._limits.max_working_bytes else None
+        return graph if size <= self.limits.max_working_bytes else None
 
     @cached_property
     def gradient_kernel(self) -> CompiledGraph | None:

@@ -23,6 +23,8 @@ class Options:
     warmup: int | None  # steps; None lets the sampler choose
     shares: dict[str, float] | None  # of the steps, for each move; None lets warm-up choose
     stretch_scale: float
+    target_accept: float | None = None  # None lets the sampler choose
+    is_tempered: bool = False
 
 
 @dataclass(frozen=True)

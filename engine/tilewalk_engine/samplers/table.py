@@ -1,12 +1,19 @@
 """The samplers. A new one is a row here, and its state a member of `AnyState`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Discriminator
 
 from tilewalk_engine.samplers.ensemble import EnsembleSampler, EnsembleState
+from tilewalk_engine.samplers.hmc.sampler import HmcSampler
+from tilewalk_engine.samplers.hmc.state import HmcState
 from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.samplers.sampler import Options, Sampler
 
-SAMPLERS: dict[str, Callable[[Posterior, Options], Sampler[Any]]] = {"ensemble": EnsembleSampler}
+SAMPLERS: dict[str, Callable[[Posterior, Options], Sampler[Any]]] = {
+    "ensemble": EnsembleSampler,
+    "hmc": HmcSampler,
+}
 
-AnyState = EnsembleState  # a checkpoint tells the members apart by their `name`
+AnyState = Annotated[EnsembleState | HmcState, Discriminator("name")]

@@ -21,13 +21,14 @@ from tilewalk_engine.search.noise import is_noise
 class Search:
     modes: Modes = field(default_factory=Modes)
     rounds: int = 0
+    skipped: bool = False  # then one climb only finds where to start
     seam: Array | None = None  # where each angle's turn begins, for comparing peaks
     cut: Array | None = None  # and for sampling, once the search has finished
 
     @property
     def finished(self) -> bool:
-        if not self.modes.found:
-            return False
+        if not self.modes.found or self.skipped:
+            return bool(self.modes.found)
         rugged = len(self.modes.found) > 1
         doubtful = (
             self.rounds < policy.LEAST_RUGGED_ROUNDS or self._fewest_finds < policy.SURE_FINDS
@@ -74,7 +75,7 @@ class Search:
             # A scan leads to the highest peak, so the others must stay free to find lower ones.
             starts[::2] = candidates.scan(posterior, starts[::2], pool, generator)
         given = given[: 0 if self.rounds else policy.GIVEN_CLIMBERS]
-        starts = np.concatenate([given, starts])
+        starts = np.concatenate([given, starts])[: 1 if self.skipped else None]
         if len(starts):
             result = climb(posterior, starts, generator)
             seam = self._gather(posterior.model.angles, result)
@@ -85,7 +86,10 @@ class Search:
             add_bulk(posterior, modes, result, generator)
             if not modes.found:
                 add_best_guess(posterior, modes, starts[0], generator)
-            add_base(posterior, modes, generator)
+            if self.skipped:
+                del modes.found[1:]
+            else:
+                add_base(posterior, modes, generator)
             self.modes, self.seam = modes, seam
         elif self.rounds + 1 == policy.MOST_ROUNDS and not self.modes.found:
             raise no_start(posterior.model, pool)

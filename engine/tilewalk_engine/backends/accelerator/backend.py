@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from tilewalk_engine.backends.accelerator.stepper import Attachment, DeviceStepper
 from tilewalk_engine.backends.backend import CompiledGraph, Density
 from tilewalk_engine.backends.cpu.backend import CpuBackend
+from tilewalk_engine.backends.sequences import Sequencer
 from tilewalk_engine.graph.node import Node
 
 
@@ -23,3 +24,6 @@ class AcceleratorBackend:
 
     def move_stepper(self, density: Density, walkers: int, seed: int) -> DeviceStepper:
         return DeviceStepper(self._host, self._attachment, density, walkers, seed)
+
+    def sequencer(self, walkers: int, seed: int) -> Sequencer:
+        return self._host.sequencer(walkers, seed)

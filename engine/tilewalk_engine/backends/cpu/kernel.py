@@ -96,7 +96,7 @@ class Kernel:
         layout = [(a.ctypes.data, a.strides[1] // 8, a.strides[0] // 8) for a in arrays]
         self._run(layout, layers, width)
 
-    def __call__(self, *inputs: Array) -> list[Array]:
+    def __call__(self, *inputs: Array, shared: Mapping[str, Array] | None = None) -> list[Array]:
         """Return the outputs, for any number of walkers along the last axis."""
         walkers, edges = inputs[0].shape[-1], self._edges
         width = -(-walkers // self.lanes) * self.lanes
@@ -110,22 +110,32 @@ class Kernel:
             filled[:, walkers:] = filled[:, :1]
         if width:
             start = rows.ctypes.data
-            self._run([(start + 8 * width * edge, width, 0) for edge in edges[:-1]], 1, width)
+            self._run(
+                [(start + 8 * width * edge, width, 0) for edge in edges[:-1]], 1, width, shared
+            )
         return [
             rows[first : first + output.size, :walkers].reshape(*output.shape, walkers)
             for output, first in zip(self._outputs, edges[len(inputs) :], strict=False)
         ]
 
-    def _run(self, layout: list[tuple[int, int, int]], layers: int, width: int) -> None:
+    def _run(
+        self,
+        layout: list[tuple[int, int, int]],
+        layers: int,
+        width: int,
+        shared: Mapping[str, Array] | None = None,
+    ) -> None:
         """`layout` holds each array's address, and its strides in words for rows and layers."""
         local = self._local
         if not hasattr(local, "words"):
-            local.scratch, local.table = aligned_zeros(self.scratch_words), self.table()
+            local.scratch, local.table = aligned_zeros(self.scratch_words), None
             local.words = np.empty((2, len(layout), 3), np.int64)  # the layout, then the buffers
-            arrays = (*local.words, local.scratch)
-            local.addresses = local.table.address, *(array.ctypes.data for array in arrays)
+            local.addresses = [array.ctypes.data for array in (*local.words, local.scratch)]
+        if shared or not local.table:
+            local.table = self.table(shared) if shared else self.table()
         local.words[0] = layout
-        self._driver.map(self.address, len(layout), layers, width // self.lanes, *local.addresses)
+        counts = len(layout), layers, width // self.lanes
+        self._driver.map(self.address, *counts, local.table.address, *local.addresses)
 
 
 def warm_up(cache: Path | None) -> None:

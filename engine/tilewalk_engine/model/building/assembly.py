@@ -200,7 +200,7 @@ class _Assembly:
         first = self.parameters[-1].columns.stop if self.parameters else 0
         columns = slice(first, first + value.size)
         parameter = Parameter(
-            name, self.scope.line, value, labels, rows, columns, transform, low, high
+            name, self.scope.line, value, labels, rows, columns, transform, low, high, free
         )
         self.scope.bind(name, value)
         self._store(parameter)
@@ -276,6 +276,7 @@ class _Assembly:
         )
         jacobian = arrays.add_all(self.jacobians)
         position = input_node("position", (self.dimensions,))
+        used = set(in_order([prior, likelihood])) if self.scope.jumps else set()
         angles = find_angles(self.parameters)
         density, prior_density = densities(prior, likelihood, jacobian, position, angles)
         quantities = (*self.parameters, *self.derived)
@@ -293,4 +294,5 @@ class _Assembly:
             prior_density=prior_density,
             totals=(prior, likelihood, jacobian),
             angles=angles,
+            has_jumps=any(jump.loop or jump in used for jump in self.scope.jumps),
         )

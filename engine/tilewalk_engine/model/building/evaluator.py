@@ -89,6 +89,11 @@ def bound_arguments(call: Call) -> dict[str, Expression]:
         raise Fault("arguments", message) from None
 
 
+def _jumps(node: Node) -> bool:
+    varies = (node.varies or node.recurs) if node.loop else node.value is None
+    return varies and (node.boolean or node.operation in ("floor", "remainder"))
+
+
 class Evaluator:
     def __init__(self, scope: Scope, hints: Hints) -> None:
         self.scope, self.hints = scope, hints
@@ -138,9 +143,12 @@ class Evaluator:
 
     def _evaluate(self, expression: Expression) -> Value:
         try:
-            return self._reviewed(expression, self._dispatch(expression))
+            value = self._reviewed(expression, self._dispatch(expression))
         except Fault as fault:
             raise expression.span.locate(fault) from None
+        if isinstance(value, Node) and _jumps(value):
+            self.scope.jumps.append(value)
+        return value
 
     def _dispatch(self, expression: Expression) -> Value:
         match expression:

@@ -32,6 +32,7 @@ class Scope:
         self.declared: dict[str, int] = {}  # the lines of parameters and derived values
         self.open_loop: tuple[Callable[..., AnyArray], Loop] | None = None
         self.indices: list[Node] = []  # that move with the open loop, and are not checked yet
+        self.jumps: list[Node] = []  # comparisons and roundings of parameters
         self.broken: set[str] = set()
         self.warnings: list[Notice] = []
         self.line = 0  # of the statement in hand

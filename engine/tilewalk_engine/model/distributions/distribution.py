@@ -102,6 +102,8 @@ class Family:
     joint: bool = False  # the last axis is one variable
     extra_axes: tuple[int, ...] = ()  # see `Distribution.extra_axes`
     depth: int = 0  # of distributions within it
+    # If it, or its logarithm, is a fixed shape moved and stretched: the location and the scale.
+    standard: Callable[..., tuple[Node, Node]] | None = None
     # For plots: the argument that moves it, as against those that widen it, if there is one,
     location: int | None = 0
     centre: Callable[..., AnyArray] | None = None  # and its centre, from the arguments' values

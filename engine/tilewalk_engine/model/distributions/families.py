@@ -50,6 +50,10 @@ def _in_order(a: Node, b: Node) -> list[Breach]:
     return [Breach(b <= a, b, "b", "above `a`")]
 
 
+def _last_two(*arguments: Node) -> tuple[Node, Node]:
+    return arguments[-2], arguments[-1]
+
+
 def _log_ratio(b: Node, a: Node) -> Node:
     return where(b < 2 * a, log1p((b - a) / a), log(b) - log(a))  # close logarithms cancel
 
@@ -125,6 +129,7 @@ FAMILIES: dict[str, Family] = {
         Generator.normal,
         lambda x, mu, sigma: tails.normal((x - mu) / sigma),
         centre=first_argument,
+        standard=_last_two,
     ),
     "halfnormal": Family(
         {"sigma": POSITIVE},
@@ -140,6 +145,7 @@ FAMILIES: dict[str, Family] = {
         Generator.lognormal,
         lambda x, mu, sigma: tails.normal((log(x) - mu) / sigma),
         centre=lambda mu, sigma: np.exp(mu),
+        standard=_last_two,
     ),
     "student_t": Family(
         {"nu": POSITIVE, "mu": REAL, "sigma": POSITIVE},
@@ -149,6 +155,7 @@ FAMILIES: dict[str, Family] = {
         lambda x, nu, mu, sigma: tails.student_t(nu, (x - mu) / sigma),
         location=1,
         centre=lambda nu, mu, sigma: mu,
+        standard=_last_two,
     ),
     "cauchy": Family(
         {"mu": REAL, "s": POSITIVE},
@@ -157,6 +164,7 @@ FAMILIES: dict[str, Family] = {
         lambda generator, mu, s: mu + s * generator.standard_cauchy(s.shape),
         lambda x, mu, s: tails.cauchy((x - mu) / s),
         centre=first_argument,
+        standard=_last_two,
     ),
     "halfcauchy": Family(
         {"s": POSITIVE},
@@ -172,6 +180,7 @@ FAMILIES: dict[str, Family] = {
         Generator.laplace,
         lambda x, mu, s: tails.laplace((x - mu) / s),
         centre=first_argument,
+        standard=_last_two,
     ),
     "uniform": Family(
         {"a": REAL, "b": REAL},

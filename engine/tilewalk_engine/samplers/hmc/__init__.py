@@ -1,0 +1,1 @@
+"""Hamiltonian Monte Carlo, with all walkers in lockstep."""
