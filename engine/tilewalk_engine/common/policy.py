@@ -41,7 +41,7 @@ LEAD_IN_ITERATIONS = 0.25  # of L-BFGS for each dimension, where Newton's method
 TYPICAL_NEWTON_ITERATIONS = 15  # for budgets
 LEAST_GAIN = 2e-3  # in log density; the peak is then about 0.06 sd away
 ELBO_PAIRS = 3  # of opposite draws, which cancel the slope's part
-ELBO_PATIENCE = 20  # iterations with no better ELBO: a funnel's neck. Off: 1000
+ELBO_PATIENCE = 30  # iterations with no better ELBO: a funnel's neck. Off: 1000
 LONGEST_STEP = 1e120  # on an endless plateau; its square is still finite
 
 # Newton's method.
@@ -50,9 +50,8 @@ PROBE_FALL = 1e-3  # in log density, which is a step of 0.03 sd
 STALLED_PROBE_FALL = 1.0  # after a stall, to see past a cusp or a step. Off: 1e-3
 PROBE_RELATIVE_FALL = 1e-8  # far from a peak, rounding would swallow less. Off: 0
 MOST_PROBE_TRIES = 40  # enough to cross 120 decades and then to bisect
-RAMP_CURVATURE = 1e-4  # of the slope, which bounds a step up a straight ramp. Off: 0
-LEAST_CURVATURE = 1e-6  # so an axis grows 1000-fold in an iteration at most. Off: 1e-300
-MOST_MIXED_CURVATURE = 1e6  # more, between axes of unit curvature, is an artefact. Off: inf
+LEAST_CURVATURE = 1e-6  # a flat direction has none, so its axis grows 1000-fold in an iteration
+MOST_MIXED_CURVATURE = 1e6  # more is an artefact, on which `eigh` can fail. Off: inf
 
 # L-BFGS.
 HISTORY = 8  # steps; the metric stretches twice as many directions
@@ -66,10 +65,8 @@ LEAST_SECANT_CURVATURE = 1e-10  # and its inverse the most; beyond, a step is ou
 MOST_MODES = 64  # kept, by mass
 MASS_DRAWS = 128  # for importance sampling, which gives a mass to about 10%
 MASS_ABOVE_LAPLACE = 3.0  # in log mass: a lucky draw landed in another mode. Off: inf
-MASS_BELOW_LAPLACE = 10.0  # in log mass: the draws fell off a thin curved ridge. Off: inf
+MASS_BELOW_LAPLACE = 10.0  # in log mass: all the draws may fall beyond walls. Off: inf
 SHALLOW_VALLEY = 7.0  # a fall in log density that walkers cross unaided. Off: 0
-STALL_BROADENING = 2.0  # of the widths, up to which a stop on a slope is no mode. Off: 1e-300
-LEAST_ULPS = 8  # in a peak's width; fewer mean the end of a funnel's neck. Off: 0
 BULK_CANDIDATES = 4  # places of best ELBO that are weighed against the peaks. Off: 0
 BULK_MARGIN = 1.0  # in log mass, by which one must outweigh them
 BASE_DOUBLINGS = 23  # of the top peak's width, to find a broad base under it. Off: 0
@@ -83,7 +80,7 @@ MOST_ARMS = 24  # each slows the `fitted` move
 LEAST_ARM_SHARE = 1e-6  # of the mass; at 190 sds, that adds 4% to a variance
 ARM_TRIAL_DRAWS = 16  # on an arm, to compare the posterior with the proposal
 UNCOVERED_RATIO = 5.0  # times more posterior than proposal, for an arm to be added
-LONG_TAIL_VARIANCE = 0.05  # the part from beyond 10 sds that prolongs warm-up. Off: inf
+LONG_TAIL_VARIANCE = 0.05  # the part from beyond 10 sds that prolongs warm-up
 
 # Tails with no variance or no mass.
 TAIL_REACHES = (15.0, 25.0)  # logarithms of the distance, in widths of the ensemble

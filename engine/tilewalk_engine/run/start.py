@@ -14,7 +14,7 @@ from tilewalk_engine.run.given_start import lost_scale
 from tilewalk_engine.run.plan import Plan
 from tilewalk_engine.samplers.mode import Mode
 from tilewalk_engine.samplers.posterior import Posterior
-from tilewalk_engine.search import candidates
+from tilewalk_engine.search import budget, candidates
 from tilewalk_engine.search.climb import climb, widths_at
 
 
@@ -43,7 +43,8 @@ def _completed(posterior: Posterior, plan: Plan) -> Array:
     model, centre = posterior.model, plan.start.centre
     generator = streams.generator(plan.seed, streams.Purpose.START, plan.ensembles)
     fixed = {p.name: centre[p.rows].reshape(p.free_shape) for p in model.parameters}
-    pool = candidates.draw(model, generator, policy.COMPLETION_CANDIDATES, fixed)
+    count = budget.batch_size(model, policy.COMPLETION_CANDIDATES)
+    pool = candidates.draw(model, generator, count, fixed)
     log_densities = posterior.log_density(pool)
     climbers = max(1, min(policy.COMPLETION_CLIMBERS, np.isfinite(log_densities).sum()))
     starts = pool[np.argsort(-log_densities, kind="stable")[:climbers]]

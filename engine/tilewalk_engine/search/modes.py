@@ -41,39 +41,22 @@ def add_peaks(
             known.finds += int(finds[climber])
             continue
         extent = _widened(posterior, result.ends.extent(climber))
-        # A climb down a funnel's neck ends only when it runs out of digits.
-        resolved = extent.metric.conditional_sds > policy.LEAST_ULPS * np.spacing(np.abs(point))
-        if resolved.all() and math.isfinite(laplace := log_density + extent.log_normaliser):
+        if math.isfinite(laplace := log_density + extent.log_normaliser):
             log_mass = _log_mass(_log_weights(posterior, extent, generator), laplace)
             _connect(posterior, modes, Mode(extent, log_density, log_mass, int(finds[climber])))
 
 
 def _connect(posterior: Posterior, modes: Modes, new: Mode) -> None:
-    """Insert a peak, unless it is a stall on a known one's slopes, and drop those on its own."""
+    """Insert a peak, in place of any earlier climb that had stalled on its slopes."""
     distances = [float(new.extent.squared_distance(mode.extent.centre)) for mode in modes.found]
-    nearest = [modes.found[place] for place in np.argsort(distances, kind="stable")[:3]]
-    for mode in [*modes.found[:1], *nearest]:
-        if _is_a_stall(posterior, new, mode):
-            mode.finds += new.finds
-            return
-    for mode in nearest:
+    for mode in [modes.found[place] for place in np.argsort(distances, kind="stable")[:3]]:
         centre, higher = mode.extent.centre, max(mode.log_density, new.log_density)
-        inside = mode.log_mass < new.log_mass + 1 and _joined(posterior, centre, new)
-        if inside or _is_a_stall(posterior, mode, new):
+        if mode.log_mass < new.log_mass + 1 and _joined(posterior, centre, new):
             new.finds += mode.finds
             modes.found = [other for other in modes.found if other is not mode]
         elif _way(posterior, centre, new).min() > higher - policy.SHALLOW_VALLEY:
             mode.isolated = new.isolated = False
     _insert(modes, new)
-
-
-def _is_a_stall(posterior: Posterior, low: Mode, high: Mode) -> bool:
-    """Climbs stop on creases. The way on is then uphill, and they are not broad as a plateau is."""
-    broadening = low.extent.metric.log_volume - high.extent.metric.log_volume
-    most = len(low.extent.centre) * math.log(policy.STALL_BROADENING)
-    if low.log_density >= high.log_density or not broadening < most:
-        return False
-    return bool(_way(posterior, low.extent.centre, high).argmin() == 0)
 
 
 def add_bulk(
@@ -172,7 +155,7 @@ def _widened(posterior: Posterior, extent: Ellipsoid) -> Ellipsoid:
         widths = widths_along(posterior, centre, metric.colour(metric.directions).T)
         return Ellipsoid(centre, replace(metric, stretches=metric.stretches * widths))
     factor = metric.dense.factor
-    return Ellipsoid(centre, Dense(factor * widths_along(posterior, centre, factor)))
+    return Ellipsoid(centre, Dense.from_axes(factor * widths_along(posterior, centre, factor)))
 
 
 def _log_weights(posterior: Posterior, extent: Ellipsoid, generator: np.random.Generator) -> Array:

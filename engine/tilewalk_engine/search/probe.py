@@ -19,7 +19,7 @@ class Probe:
     steps: Array  # as multiples of the axes
     slopes: Array  # the first central difference
     curvatures: Array  # minus the second difference
-    sizes: Array  # of the curvature, or a small part of the slope where the density is straight
+    sizes: Array  # of the curvatures, raised to near the goal where no step reaches it
 
     @property
     def widths(self) -> Array:
@@ -58,7 +58,7 @@ def probe(
         # At a wall, the open side stands for both: as a peak if it falls, else as a ramp.
         up, down = np.where(np.isfinite(sides), sides, -np.abs(sides[::-1]))
         slopes, curvatures = 0.5 * (up - down), -(up + down)
-        sizes = np.fmax(np.abs(curvatures), policy.RAMP_CURVATURE * np.abs(slopes))
+        sizes = np.abs(curvatures)
         ratios = np.fmin(sizes, np.inf) / goal  # NaN becomes inf
         short, long = ratios < 1 / slack, ratios > slack
         measured = np.array([steps, slopes, curvatures, np.maximum(sizes, goal / slack)])

@@ -5,7 +5,9 @@ import pytest
 from scipy import stats
 from scipy.optimize import minimize
 from scipy.special import expit, logsumexp
+from tilewalk_engine.samplers.mode import Modes
 from tilewalk_engine.search.climb import climb, widths_at
+from tilewalk_engine.search.modes import add_peaks
 from tilewalk_engine.search.noise import is_noise
 
 from tests.engine import targets
@@ -151,3 +153,38 @@ def test_pinned_coordinates_stay_while_the_others_climb(each_method):
     assert result.arrived.all()
     assert result.ends.points[:, 0].tolist() == [3, -1]
     np.testing.assert_allclose(result.ends.points[:, 1], [18, 2], atol=0.01)
+
+
+def test_a_light_mode_does_not_borrow_the_mass_of_a_heavy_one_beside_it():
+    text = "param x\ntarget += logaddexp(logpdf(normal(0, 0.1), x), logpdf(normal(3, 3), x) - 30)"
+    modes = modes_of(posterior_of(text))
+    assert (len(modes.found), len(modes.real)) == (2, 1)
+
+
+def test_a_peak_in_a_corner_of_many_walls_has_a_mass():
+    text = "param x[12]\ntarget += where(x > 1, -0.5 * x**2, -inf)"
+    posterior, generator, modes = posterior_of(text), np.random.default_rng(0), Modes()
+    add_peaks(
+        posterior, modes, climb(posterior, np.full((1, 12), 1.001), generator), [1], generator
+    )
+    assert np.isfinite(modes.found[0].log_mass)
+
+
+def test_peaks_with_a_shallow_valley_between_them_are_not_isolated():
+    text = "param x ~ mixture([0.5, 0.5], [normal(-gap, 1), normal(gap, 1)])"
+    for gap, isolated in [(3, False), (6, True)]:  # valleys of 3.8 and 17
+        modes = modes_of(posterior_of(text, {"gap": gap})).real
+        assert [mode.isolated for mode in modes] == [isolated] * 2
+
+
+@SEEDS
+def test_rounds_go_on_until_all_of_many_modes_are_found(seed):
+    posterior = posterior_of("param x[5] ~ normal(0, 5)\ny ~ normal(x**2, 0.3)", {"y": 9})
+    assert len(modes_of(posterior, seed).real) == 2**5
+
+
+@SEEDS
+def test_a_support_many_decades_from_one_is_found(seed):
+    text = "param s in (0, inf)\ntarget += where(log(s) < -45, logpdf(lognormal(-50, 1), s), -inf)"
+    (mode,) = modes_of(posterior_of(text), seed).real
+    assert mode.extent.centre[0] == pytest.approx(-50, abs=0.05)
