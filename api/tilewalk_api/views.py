@@ -9,7 +9,16 @@ from tilewalk_jobs.placement import stranded
 from tilewalk_jobs.tables import ACTIVE, Job, Status
 
 _TIMINGS = ("queue", "compile", "load", "start", "warmup", "sampling", "store", "diagnose", "total")
-_STATS = ("acceptance", "evaluations", "gradients", "divergences", "compile_cache_hit", "folded")
+_STATS = (
+    "acceptance",
+    "evaluations",
+    "gradients",
+    "divergences",
+    "gradients",
+    "divergences",
+    "compile_cache_hit",
+    "folded",
+)
 
 
 class JobView(BaseModel):

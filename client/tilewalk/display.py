@@ -83,7 +83,7 @@ def show_job(job: Json, summary: Json, as_json: bool) -> None:
         show_json({"job": job, "summary": summary})
     else:
         if summary["parameters"]:
-            click.echo(f"{Summary(summary)}\n")
+            click.echo(Summary(summary).text("--json gives them all.") + "\n")
         sampler, seconds = job["sampler"], job["timings"]["total"]
         colour = "green" if job["converged"] else "yellow"
         click.echo(
@@ -92,6 +92,8 @@ def show_job(job: Json, summary: Json, as_json: bool) -> None:
             f"of {sampler['ensembles']} x {sampler['walkers']} walkers, in {seconds:.2f} s. "
             f"Seed {sampler['seed']}."
         )
+        if gradients := job["stats"].get("gradients"):
+            click.echo(f"Gradients: {gradients:,}. Divergences: {job['stats']['divergences']:,}.")
     for warning in job["warnings"]:
         say_warning(warning["message"])
     if job["error"]:

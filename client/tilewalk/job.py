@@ -127,7 +127,7 @@ class Job:
         stored = self._info["progress"]["steps"] // (self._info["sampler"]["thin"] or 1)
         if self._traced and stored:
             some = download_chain(self._connection, self.id, thin=max(1, stored // 8))
-            self._check_draws(self._traced, *some)
+            self._check_draws(self._traced, some.values, some.log_prob)
         summary = self._connection.json("GET", job_path(self.id, "summary"))
         result = Result(self._connection, self._info, summary)
         self._results.add(result)

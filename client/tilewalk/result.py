@@ -3,7 +3,7 @@
 import importlib
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ Array = NDArray[np.float64]
 class _Chain(NamedTuple):
     values: Array
     log_prob: Array
+    names: list[str]
 
 
 class Result:
@@ -47,13 +48,18 @@ class Result:
 
     @property
     def names(self) -> list[str]:
-        """Of the chain's last axis: each element of the parameters, then of the derived values."""
+        """Of the chain's last axis: each element of the parameters, then of the derived values.
+
+        For a job with `keep`, only those that it lists.
+        """
+        if self._info["sampler"].get("keep") is not None:
+            return list(self._fetch_chain().names)
         return list(self._summary["parameters"])
 
     @property
     def draws(self) -> Mapping[str, Array]:
         """The draws of each value, of shape (all draws, *the value's shape)."""
-        return _Draws(self.names, self.get_chain(flat=True))
+        return _Draws(self.names, self.get_chain(flat=True), self._summary["parameters"])
 
     def get_chain(self, *, flat: bool = False, discard: int = 0, thin: int = 1) -> Array:
         """Return the shape (draws, walkers, values), or with `flat`, (all draws, values)."""
@@ -130,10 +136,10 @@ class Result:
 
     def _fetch_chain(self) -> _Chain:
         if self._chain is None:
-            values, log_prob = download_chain(self._connection, self._id)
+            values, log_prob, names = download_chain(self._connection, self._id)
             # The job may have gone on since, and the draws must be those of the summary.
             stored = self._info["progress"]["steps"] // (self._info["sampler"]["thin"] or 1)
-            self._chain = _Chain(values[:stored], log_prob[:stored])
+            self._chain = _Chain(values[:stored], log_prob[:stored], names)
         return self._chain
 
 
@@ -141,7 +147,7 @@ def download_chain(connection: Connection, job_id: str, **query: int) -> _Chain:
     with tempfile.TemporaryFile() as file:
         connection.download(job_path(job_id, "chain"), file, format="npz", **query)
         arrays = np.load(file)
-        return _Chain(arrays["chain"], arrays["log_prob"])
+        return _Chain(arrays["chain"], arrays["log_prob"], arrays["names"].tolist())
 
 
 def _part(array: Array, flat: bool, discard: int, thin: int) -> Array:
@@ -152,17 +158,26 @@ def _part(array: Array, flat: bool, discard: int, thin: int) -> Array:
 
 
 class _Draws(Mapping[str, Array]):
-    """An array's elements, such as `b[0]`, can be looked up too."""
+    """An array's elements, such as `b[0]`, can be looked up too, or alone if kept alone."""
 
-    def __init__(self, names: list[str], flat: Array) -> None:
+    def __init__(self, names: list[str], flat: Array, all_names: Iterable[str]) -> None:
         self._names, self._flat = names, flat
+        self._elements = {name: place for place, name in enumerate(names)}
+        missing = {name for name in all_names if name not in self._elements}
+        self._not_kept = missing | {name.partition("[")[0] for name in missing}
         self._places: dict[str, list[int]] = {}
         for place, name in enumerate(names):
-            self._places.setdefault(name.partition("[")[0], []).append(place)
+            whole = name.partition("[")[0]
+            self._places.setdefault(name if whole in self._not_kept else whole, []).append(place)
 
     def __getitem__(self, name: str) -> Array:
-        if name in self._names:
-            return self._flat[:, self._names.index(name)].copy()
+        if name in self._elements:
+            return self._flat[:, self._elements[name]].copy()
+        if name in self._not_kept:
+            raise KeyError(
+                f"The job's `keep` leaves out draws of `{name}`. Run it again with that in `keep`, "
+                "or get a sample from `predict(names=...)`."
+            )
         places = self._places[name]
         last = self._names[places[-1]].partition("[")[2].removesuffix("]")
         return self._flat[:, places].reshape(-1, *(int(index) + 1 for index in last.split(",")))

@@ -1,6 +1,7 @@
 """A job's summary, as a dict that prints as a table."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 
@@ -11,6 +12,8 @@ from tilewalk.errors import Json, printable
 
 _ROUNDED_COLUMNS = {"mean": "mean", "sd": "sd", "q05": "5%", "q50": "50%", "q95": "95%"}
 HEADINGS = ["name", *_ROUNDED_COLUMNS.values(), "ess", "rhat"]
+_REST = 'All are in `summary["parameters"]`.'
+_ALL_ROWS, _FIRST_ELEMENTS = 100, 5  # a longer table has only the first few of each array
 
 
 def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> str:
@@ -34,6 +37,18 @@ def cells_of(name: str, row: Json) -> list[str]:
     ]
 
 
+def shown_names(names: Iterable[str]) -> list[str]:
+    if len(names := list(names)) <= _ALL_ROWS:
+        return names
+    seen: Counter[str] = Counter()
+    shown = []
+    for name in names:
+        seen[whole := name.partition("[")[0]] += 1
+        if seen[whole] <= _FIRST_ELEMENTS:
+            shown.append(name)
+    return shown
+
+
 class Summary(dict[str, Any]):
     """The summary route's reply. `summary["m"]` is short for `summary["parameters"]["m"]`."""
 
@@ -41,8 +56,13 @@ class Summary(dict[str, Any]):
         return self["parameters"][name]
 
     def __repr__(self) -> str:
-        table = aligned([HEADINGS, *self._rows()]) if self["parameters"] else "No draws yet."
-        return "\n\n".join([table, *self._evidence()])
+        return self.text()
+
+    def text(self, rest: str = _REST) -> str:
+        """`rest` says where to find the rows that a long table leaves out."""
+        rows = self._rows()
+        table = aligned([HEADINGS, *rows]) if rows else "No draws yet."
+        return "\n\n".join([table, *self._left_out(len(rows), rest), *self._evidence()])
 
     def _repr_pretty_(self, printer: Any, _is_cycle: bool) -> None:
         printer.text(repr(self))
@@ -51,12 +71,19 @@ class Summary(dict[str, Any]):
         def line(tag: str, cells: list[str]) -> str:
             return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
 
-        body = "".join(line("td", row) for row in self._rows())
+        rows = self._rows()
+        notes = [*self._left_out(len(rows), _REST), *self._evidence()]
+        body = "".join(line("td", row) for row in rows)
         table = f"<table><thead>{line('th', HEADINGS)}</thead><tbody>{body}</tbody></table>"
-        return table + "".join(f"<p>{text}</p>" for text in self._evidence())
+        return table + "".join(f"<p>{escape(text)}</p>" for text in notes)
 
     def _rows(self) -> list[list[str]]:
-        return [cells_of(name, row) for name, row in self["parameters"].items()]
+        rows = self["parameters"]
+        return [cells_of(name, rows[name]) for name in shown_names(rows)]
+
+    def _left_out(self, shown: int, rest: str) -> list[str]:
+        total = len(self["parameters"])
+        return [f"{shown:,} of {total:,} values are shown. {rest}"] * (shown < total)
 
     def _evidence(self) -> list[str]:
         if not (evidence := self["log_evidence"]):

@@ -32,6 +32,7 @@ from tilewalk_jobs.tables import (
     Owned,
     SegmentRow,
     Share,
+    SummaryRow,
     Token,
     User,
     owned_tables,
@@ -44,6 +45,7 @@ _ACCOUNTS = (User, Token, DeviceDay, Share)
 _NO_LEASE = dict.fromkeys(("lease_token", "lease_holder", "lease_ends_at"))
 
 Row = dict[str, Any]
+Parts = dict[type[Base], list[Row]]  # the rows of other tables that belong to a job
 
 
 @dataclass
@@ -80,7 +82,9 @@ class _Copier:
             while batch := list(islice(whole, _BATCH)):
                 with self._writer.writing() as session:
                     _insert(session, table, [row for row, _ in batch])
-                    _insert(session, SegmentRow, [row for _, rows in batch for row in rows])
+                    for part in (SegmentRow, SummaryRow):
+                        rows = [row for _, parts in batch for row in parts.get(part, [])]
+                        _insert(session, part, rows)
                 self._result.counts[table.__tablename__] += len(batch)
         self._copy_accounts()  # again, so that every job's owner is there
         return self._result
@@ -96,28 +100,31 @@ class _Copier:
             _recount_bytes(session)
         self._result.counts["users"] = len(accounts[User])
 
-    def _copy_folders(self, table: type[Owned]) -> Iterator[tuple[Row, list[Row]]]:
+    def _copy_folders(self, table: type[Owned]) -> Iterator[tuple[Row, Parts]]:
         with self._reader.reading() as session:
             ids = list(session.scalars(select(table.id).order_by(*table.__table__.primary_key)))
         for row_id in ids:
             if found := self._copy_folder(table, row_id):
                 yield found
 
-    def _read(self, table: type[Owned], row_id: str) -> tuple[Row, list[Row]] | None:
+    def _read(self, table: type[Owned], row_id: str) -> tuple[Row, Parts] | None:
         with self._reader.reading() as session:
             if not (rows := _rows(session, table, table.id == row_id)):
                 return None
             if table is not Job:
-                return rows[0], []
-            return rows[0] | _NO_LEASE, _rows(session, SegmentRow, SegmentRow.job_id == row_id)
+                return rows[0], {}
+            return rows[0] | _NO_LEASE, {
+                part: _rows(session, part, part.job_id == row_id)
+                for part in (SegmentRow, SummaryRow)
+            }
 
-    def _copy_folder(self, table: type[Owned], row_id: str) -> tuple[Row, list[Row]] | None:
+    def _copy_folder(self, table: type[Owned], row_id: str) -> tuple[Row, Parts] | None:
         prefix = f"{table.__tablename__}/{row_id}"
         keys = [key for key, _ in self._source.walk(prefix)]
         fixed = [key for key in keys if not is_slice_file(key.rpartition("/")[2])]
         found, failed = self._read(table, row_id), None
         while found and found != failed:
-            row, segments = found
+            row, segments = found[0], found[1].get(SegmentRow, [])
             # The checkpoint comes first, since the job's next slice removes it.
             names = filter(None, [row.get("checkpoint"), *(each["name"] for each in segments)])
             try:

@@ -5,16 +5,20 @@ import json
 import secrets
 from collections.abc import Collection
 from dataclasses import asdict
+from functools import lru_cache
 from typing import Any
 
+import orjson
 from sqlalchemy import bindparam, or_, select
 from sqlalchemy.orm import Session
 from tilewalk_engine.common.faults import Fault, Refusal
+from tilewalk_engine.model.names import element_names
 from tilewalk_engine.run.plan import Plan, make_plan
+from tilewalk_engine.run.storage import Storage
 
 from tilewalk_jobs import quotas, shares
 from tilewalk_jobs.accounts import ANYONE, Caller, find
-from tilewalk_jobs.chains import StoredChain
+from tilewalk_jobs.chains import JobDraws
 from tilewalk_jobs.database import Database, now
 from tilewalk_jobs.devices import offered_kinds
 from tilewalk_jobs.errors import Conflict
@@ -27,9 +31,11 @@ from tilewalk_jobs.placement import choose_kind
 from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.spec import Extension, JobSpec
 from tilewalk_jobs.store import JobFolder
-from tilewalk_jobs.tables import ACTIVE, Job, Status
+from tilewalk_jobs.tables import ACTIVE, Job, Status, SummaryRow
 
 _SHORTEST_ID_PREFIX = 4  # a search for "star 26" must not find the ids that begin with 26
+_PARSED_SUMMARIES = 2  # a job's page asks for one many times, and a large one is slow to parse
+_NO_SUMMARY = '{"parameters":{},"best":{},"log_evidence":null}'
 _ACTIVE_AMONG = select(Job.id).where(Job.id.in_(bindparam("ids")), Job.turn.is_not(None))
 
 
@@ -48,7 +54,8 @@ def _bytes_to_come(plan: Plan, steps_taken: int = 0) -> int:
     """What the chain is sure to grow by. Under a time limit, `steps` is only a ceiling."""
     if plan.settings.steps is None or plan.max_seconds is not None:
         return 0
-    return (plan.settings.steps - steps_taken) // (plan.thin or 1) * plan.draw_bytes
+    bytes_of, thin = plan.storage.bytes_of, plan.thin or 1
+    return bytes_of(plan.settings.steps // thin) - bytes_of(steps_taken // thin)
 
 
 class Catalogue:
@@ -56,6 +63,7 @@ class Catalogue:
         self.settings = settings
         self.database = database
         self.datasets = Library(settings, database)
+        self._parsed = lru_cache(_PARSED_SUMMARIES)(self._parse_summary)
 
     def submit(
         self,
@@ -110,12 +118,12 @@ class Catalogue:
             ensembles=plan.ensembles,
             walkers=plan.walkers,
             progress={"phase": "queued", "steps": 0, "fraction": 0.0, "eta_seconds": None},
-            warnings=[asdict(warning) for warning in model.warnings],
+            warnings=[asdict(warning) for warning in (*model.warnings, *plan.warnings)],
             sampler=plan.resolved(),
             stats={},
             run_timings={},
             service_timings={},
-            value_names=model.value_names,
+            value_names=[[q.name, q.shape] for q in (*model.parameters, *model.derived)],
         )
         return job, plan
 
@@ -160,17 +168,27 @@ class Catalogue:
     def spec(self, job_id: str) -> JobSpec:
         return JobFolder(self.settings, job_id).read_spec(self.get(job_id).amendments)
 
-    def summary(self, job_id: str) -> dict[str, Any] | None:
-        with self.database.reading() as session:
-            return find(session, Job, job_id).summary
+    def summary_json(self, job_id: str) -> str:
+        query = select(SummaryRow.text).where(SummaryRow.job_id == job_id)
+        return rows[0][0] if (rows := self.database.query(query)) else _NO_SUMMARY
 
-    def chain(self, job_id: str) -> tuple[list[str], StoredChain]:
-        """The names of the values, and the draws committed so far."""
+    def summary(self, job: Job) -> dict[str, Any]:
+        """At least as new as `job`. It is shared, and must not be changed."""
+        return self._parsed(job.id, job.checkpoint)
+
+    def _parse_summary(self, job_id: str, _checkpoint: str | None) -> dict[str, Any]:
+        return dict(orjson.loads(self.summary_json(job_id)))
+
+    def draws(self, job_id: str) -> tuple[list[str], JobDraws]:
+        """The names of all values, and the draws committed so far."""
         with self.database.reading() as session:
             job = find(session, Job, job_id)
-            shape = (job.ensembles, len(job.value_names) + 1, job.walkers)
-            segments = committed_segments(session, job_id)
-        return job.value_names, StoredChain(JobFolder(self.settings, job_id), shape, segments)
+            entries, segments = job.value_names, committed_segments(session, job_id)
+        names: list[str] = []
+        for entry in entries:
+            names += [entry] if isinstance(entry, str) else element_names(*entry)
+        storage = Storage.of(names, job.sampler.get("keep"), job.ensembles, job.walkers)
+        return names, JobDraws(JobFolder(self.settings, job_id), storage, segments)
 
     def cancel(self, job_id: str) -> Job:
         with self.database.writing() as session:

@@ -2,81 +2,180 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
-from itertools import product
+from dataclasses import replace
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from tilewalk_engine.run.storage import Storage
 
-from tilewalk_jobs.slices import SEGMENT_FORMAT, Segment
+from tilewalk_jobs.slices import KEPT_FORMAT, WHOLE_FORMAT, Segment
 from tilewalk_jobs.store import JobFolder, require_format
 
 Draws = NDArray[np.float64]
 
-_WRITTEN_NUMBERS = 2**17  # at a time, so that they are rearranged in the cache
+_WRITTEN_NUMBERS = 2**18  # at a time, so that they are rearranged in the cache
+
+
+class _Piece(NamedTuple):
+    source: Segment | Draws
+    rows: range  # those of the source that count
 
 
 class StoredChain:
-    """The engine's `Chain`. Each file is mapped only while it is read, so memory stays flat."""
+    """The engine's `Chain`. Each file is mapped only while it is read, so memory stays flat.
+
+    One that holds only some `columns` is still given, and asked for, values by their places among
+    all. One that has a `stride` holds every so many of the job's draws, from the first.
+    """
 
     def __init__(
-        self, folder: JobFolder, draw_shape: tuple[int, int, int], segments: Iterable[Segment]
+        self,
+        folder: JobFolder,
+        draw_shape: tuple[int, int, int],
+        segments: Iterable[Segment],
+        columns: list[int] | None = None,
+        stride: int = 1,
     ) -> None:
         self.draw_shape = draw_shape  # ensembles, values + 1, walkers
+        self.stride = stride
         self._folder = folder
-        self._segments: list[Segment] = []
-        self._unwritten: list[Draws] = []
-        self._starts = [0]  # of each segment, then of each unwritten block, and then the end
+        self._columns = None if columns is None else np.array(columns)
+        self._pieces: list[_Piece] = []
+        self._starts = [0]  # of each piece, and then the end
         for segment in segments:
-            require_format("chain", segment.format, SEGMENT_FORMAT)
-            self._segments.append(segment)
-            self._starts.append(len(self) + segment.draws)
+            if segment.format != WHOLE_FORMAT:
+                require_format("chain", segment.format, KEPT_FORMAT)
+            self._add(segment, segment.draws)
+        self._written = len(self._pieces)  # so many pieces are segments as they stand
 
     def __len__(self) -> int:
         return self._starts[-1]
 
+    def _add(self, source: Segment | Draws, draws: int) -> None:
+        self._pieces.append(_Piece(source, range(draws)))
+        self._starts.append(len(self) + draws)
+
     def append(self, draws: Draws) -> None:
         if len(draws):
-            self._unwritten.append(draws)
-            self._starts.append(len(self) + len(draws))
+            self._add(draws if self._columns is None else draws[:, :, self._columns], len(draws))
+
+    def halve(self) -> None:
+        """Drop every other draw. The next segment then takes the place of all before it."""
+        pieces = []
+        for (source, rows), start in zip(self._pieces, self._starts, strict=False):
+            if not (left := rows[start % 2 :: 2]):
+                continue
+            if isinstance(source, Segment):
+                pieces.append(_Piece(source, left))
+            else:
+                pieces.append(_Piece(source[left], range(len(left))))
+        self._pieces, self._written, self.stride = pieces, 0, 2 * self.stride
+        self._starts = [0, *accumulate(len(piece.rows) for piece in pieces)]
+
+    def holds(self, values: list[int]) -> bool:
+        return self._columns is None or bool(np.isin(values, self._columns).all())
 
     def read(self, rows: range, values: slice | list[int]) -> Draws:
-        ensembles, value_count, walkers = self.draw_shape
-        result = np.empty((len(rows), ensembles, np.arange(value_count)[values].size, walkers))
-        done = 0
-        while done < len(rows):
-            piece = bisect_right(self._starts, rows[done]) - 1
-            start, end = self._starts[piece], bisect_left(rows, self._starts[piece + 1])
-            inside = slice(rows[done] - start, rows[end - 1] - start + 1, rows.step)
-            result[done:end] = self._piece(piece)[inside, :, values]
-            done = end
+        if self._columns is None:
+            return self._read(rows, values)
+        if not self.holds(wanted := np.arange(self.draw_shape[1])[values].tolist()):
+            raise LookupError("The chain does not hold all of these values.")
+        return self._read(rows, np.searchsorted(self._columns, wanted).tolist())
+
+    def _read(self, rows: range, columns: slice | list[int]) -> Draws:
+        ensembles, width, walkers = self._stored_shape
+        count = len(range(width)[columns] if isinstance(columns, slice) else columns)
+        result = np.empty((len(rows), ensembles, count, walkers))
+        self._fill(result, rows, slice(None), columns)
         return result
 
-    def _piece(self, index: int) -> Draws:
-        if index >= len(self._segments):
-            return self._unwritten[index - len(self._segments)]
-        mapped: Draws = np.load(self._folder.file(self._segments[index].name), mmap_mode="r")
-        return mapped.transpose(2, 0, 1, 3)
+    def _fill(
+        self, result: Draws, rows: range, ensembles: slice, columns: slice | list[int]
+    ) -> None:
+        done = 0
+        while done < len(rows):
+            index = bisect_right(self._starts, rows[done]) - 1
+            start, end = self._starts[index], bisect_left(rows, self._starts[index + 1])
+            source, counted = self._pieces[index]
+            inside = counted[rows[done] - start : rows[end - 1] - start + 1 : rows.step]
+            if isinstance(source, Segment):
+                mapped: Draws = np.load(self._folder.file(source.name), mmap_mode="r")
+                source = mapped.transpose(2, 0, 1, 3)
+            result[done:end] = source[inside.start : inside.stop : inside.step, ensembles, columns]
+            done = end
+
+    @property
+    def _stored_shape(self) -> tuple[int, int, int]:
+        ensembles, values, walkers = self.draw_shape
+        return ensembles, values if self._columns is None else len(self._columns), walkers
 
     def write_segment(self, name: str) -> Segment | None:
         """Write the draws appended since the last segment, if any. Other threads may read."""
-        if not self._unwritten:
+        if not (rows := range(self._starts[self._written], len(self))):
             return None
-        segment = Segment(name, sum(map(len, self._unwritten)))
-        ensembles, values, walkers = self.draw_shape
-        shape = (ensembles, values, segment.draws, walkers)
-        group = max(1, _WRITTEN_NUMBERS // (segment.draws * walkers))
+        ensembles, width, walkers = self._stored_shape
+        shape = (ensembles, width, len(rows), walkers)
+        buffer = np.empty((max(1, _WRITTEN_NUMBERS // (len(rows) * walkers)), *shape[2:]), "<f8")
         with self._folder.writing(name) as file:
             header = {"descr": "<f8", "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(file, header)
-            for ensemble, first in product(range(ensembles), range(0, values, group)):
-                parts = [part[:, ensemble, first : first + group] for part in self._unwritten]
-                by_value = np.empty((parts[0].shape[1], segment.draws, walkers), "<f8")
-                np.concatenate(parts, out=by_value.swapaxes(0, 1))
-                file.write(by_value.data)
-        return segment
+            for ensemble in range(ensembles):
+                for first in range(0, width, len(buffer)):
+                    by_value = buffer[: width - first]
+                    part = slice(ensemble, ensemble + 1), slice(first, first + len(by_value))
+                    self._fill(by_value.swapaxes(0, 1)[:, None], rows, *part)
+                    file.write(by_value.data)
+        return Segment(name, len(rows), WHOLE_FORMAT if self._columns is None else KEPT_FORMAT)
 
     def adopt(self, segment: Segment) -> None:
         """Let go of the draws that `write_segment` has just written."""
-        self._segments.append(segment)
-        self._unwritten.clear()
-        self._starts[len(self._segments) :] = [len(self)]
+        del self._pieces[self._written :], self._starts[self._written + 1 :]
+        self._add(segment, segment.draws)
+        self._written += 1
+
+
+class JobDraws:
+    """All that a job stores of its draws. As the engine's `Chain`, it reads as `sample`."""
+
+    def __init__(self, folder: JobFolder, storage: Storage, segments: list[Segment]) -> None:
+        self._storage, shape, kept = storage, storage.draw_shape, storage.kept
+        self.kept = list(range(shape[1] - 1)) if kept is None else kept  # the places of its values
+        columns = None if kept is None else [*kept, shape[1] - 1]
+        self.chain = StoredChain(folder, shape, (s for s in segments if not s.stride), columns)
+        self.sample = self.chain  # has every value
+        if kept is not None:
+            sampled = [segment for segment in segments if segment.stride]
+            stride = max((segment.stride for segment in sampled), default=1)
+            self.sample = StoredChain(folder, shape, sampled, stride=stride)
+
+    def covering(self, values: list[int]) -> StoredChain:
+        """The most draws that there are of all these values."""
+        return self.chain if self.chain.holds(values) else self.sample
+
+    def __len__(self) -> int:
+        return len(self.sample)
+
+    def read(self, rows: range, values: slice) -> Draws:
+        return self.sample.read(rows, values)
+
+    def append(self, draws: Draws) -> None:
+        before, sample = len(self.chain), self.sample
+        self.chain.append(draws)
+        if sample is not self.chain:
+            while len(self.chain) > sample.stride * self._storage.sample_draws:
+                sample.halve()
+            sample.append(draws[-before % sample.stride :: sample.stride].copy())
+
+    def write_segments(self, chain_name: str, sample_name: str) -> list[Segment]:
+        """Write what is new. Other threads may read."""
+        segment = self.chain.write_segment(chain_name)
+        segments = [segment] if segment else []
+        if self.sample is not self.chain and (segment := self.sample.write_segment(sample_name)):
+            segments.append(replace(segment, format=KEPT_FORMAT, stride=self.sample.stride))
+        return segments
+
+    def adopt(self, segments: list[Segment]) -> None:
+        for segment in segments:
+            (self.sample if segment.stride else self.chain).adopt(segment)

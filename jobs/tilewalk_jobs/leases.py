@@ -4,9 +4,9 @@ import logging
 import re
 import secrets
 import time
-from dataclasses import asdict
+from dataclasses import asdict, fields
 
-from sqlalchemy import ColumnElement, and_, or_, select
+from sqlalchemy import ColumnElement, and_, delete, or_, select
 from sqlalchemy.orm import Session
 from tilewalk_engine.common.faults import Notice
 
@@ -16,7 +16,7 @@ from tilewalk_jobs.errors import OverQuota
 from tilewalk_jobs.installation import VERSION, version_problem
 from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.slices import Lease, Segment, Slice
-from tilewalk_jobs.tables import Device, Job, SegmentRow, Status
+from tilewalk_jobs.tables import Device, Job, SegmentRow, Status, SummaryRow
 
 # A lost worker is seldom the job's doing, so a job may lose more of them than device processes.
 _WORKERS_PER_CRASH = 4
@@ -35,7 +35,7 @@ def claimable(kind: str, moment: float) -> ColumnElement[bool]:
 
 
 def committed_segments(session: Session, job_id: str) -> list[Segment]:
-    columns = select(SegmentRow.name, SegmentRow.draws, SegmentRow.format)
+    columns = select(*(getattr(SegmentRow, field.name) for field in fields(Segment)))
     query = columns.where(SegmentRow.job_id == job_id).order_by(SegmentRow.number)
     return [Segment(*row) for row in session.execute(query)]
 
@@ -59,6 +59,18 @@ def _held(session: Session, lease: Lease) -> Job:
     if job := session.scalar(query):
         return job
     raise LeaseLost
+
+
+def _add_segments(session: Session, job_id: str, segments: list[Segment]) -> list[SegmentRow]:
+    """Return those that they replace."""
+    replaced: list[SegmentRow] = []
+    if stride := max((segment.stride for segment in segments), default=0):
+        denser = SegmentRow.stride.between(1, stride - 1)
+        replaced += session.scalars(select(SegmentRow).where(SegmentRow.job_id == job_id, denser))
+    for row in replaced:
+        session.delete(row)
+    session.add_all(SegmentRow(job_id=job_id, **asdict(segment)) for segment in segments)
+    return replaced
 
 
 def _end(session: Session, job: Job, status: Status, error: Notice | None = None) -> None:
@@ -185,17 +197,21 @@ class Leases:
         job.release()
         return job
 
-    def commit(self, lease: Lease, done: Slice, seconds: float) -> None:
+    def commit(self, lease: Lease, done: Slice, seconds: float) -> list[str]:
+        """Return the names of the segments that no longer count."""
         report = done.report
         with self._database.writing() as session, session.no_autoflush:  # one UPDATE of the job
             job = self._settle(session, lease, seconds)
-            if done.segment:
-                session.add(SegmentRow(job_id=job.id, **asdict(done.segment)))
-            growth = done.segment_bytes + done.checkpoint_bytes - job.checkpoint_bytes
-            quotas.count_bytes(session, job, growth)
+            replaced = _add_segments(session, job.id, done.segments)
+            growth = sum(new.size for new in done.segments) - sum(old.size for old in replaced)
+            quotas.count_bytes(session, job, growth + done.checkpoint_bytes - job.checkpoint_bytes)
+            if done.summary is not None:
+                if lease.checkpoint:
+                    session.execute(delete(SummaryRow).where(SummaryRow.job_id == job.id))
+                session.add(SummaryRow(job_id=job.id, text=done.summary))
             job.checkpoint, job.checkpoint_bytes = done.checkpoint, done.checkpoint_bytes
             job.attempts = job.crashes = 0
-            job.progress, job.stats, job.summary = report.progress, report.stats, report.summary
+            job.progress, job.stats = report.progress, report.stats
             job.warnings = [asdict(warning) for warning in report.warnings]
             job.run_timings = report.timings
             job.add_time(**done.timings)
@@ -212,6 +228,7 @@ class Leases:
                 if done.next_device:
                     job.device = done.next_device
                     shares.move(session, job)
+        return [row.name for row in replaced]
 
     def fail(self, lease: Lease, error: Notice, seconds: float) -> None:
         with self._database.writing() as session:

@@ -5,7 +5,8 @@ from typing import Any
 
 from tilewalk_engine.run.report import Report
 
-SEGMENT_FORMAT = 1
+WHOLE_FORMAT = 1
+KEPT_FORMAT = 2  # of a job with `keep`: the kept values alone, or with a `stride`, the sample
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,9 @@ class Segment:
 
     name: str
     draws: int
-    format: int = SEGMENT_FORMAT
+    format: int = WHOLE_FORMAT
+    stride: int = 0  # in the sample, where a segment replaces those of a shorter stride
+    size: int = 0  # in bytes, or 0 if it was not recorded
 
 
 @dataclass(frozen=True)
@@ -36,11 +39,11 @@ class Lease:
 class Slice:
     """What a device has done and written under one lease."""
 
-    report: Report
+    report: Report  # without its summary
     checkpoint: str
-    segment: Segment | None
+    segments: list[Segment]
     cancelled: bool
     timings: dict[str, float]  # beside those in the report
     checkpoint_bytes: int = 0
-    segment_bytes: int = 0
+    summary: str | None = None  # as JSON, which nobody need parse on its way to the user
     next_device: str | None = None  # the kind that takes the job over

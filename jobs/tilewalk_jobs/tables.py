@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, Integer, text
+from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, Integer, Text, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 
@@ -109,8 +109,8 @@ class Job(Owned):
     stats: Mapped[dict[str, Any]]
     run_timings: Mapped[dict[str, Any]]  # the engine's totals
     service_timings: Mapped[dict[str, Any]]  # what the service adds to them
+    # Each entry is a single number's or an element's name, or a whole array's [name, shape].
     value_names: Mapped[list[Any]] = mapped_column(deferred=True)
-    summary: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
 
     def add_time(self, **seconds: float) -> None:
         earlier = self.service_timings
@@ -153,6 +153,17 @@ class SegmentRow(Base):
     name: Mapped[str]
     draws: Mapped[int] = mapped_column(BigInteger)
     format: Mapped[int]
+    stride: Mapped[int] = mapped_column(BigInteger, server_default="0")
+    size: Mapped[int] = mapped_column(BigInteger, server_default="0")
+
+
+class SummaryRow(Base):
+    """Apart from its job's row, which is rewritten at each claim, since it may take megabytes."""
+
+    __tablename__ = "summaries"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    text: Mapped[str] = mapped_column(Text)  # JSON
 
 
 class Device(Base):

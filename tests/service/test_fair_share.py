@@ -33,7 +33,7 @@ class Queue:
         job, seconds = self.jobs[lease.job_id]
         self._left[job.id] -= 1
         report = Report(not self._left[job.id], job.progress, None, [], job.sampler, {}, {}, None)
-        self.device().commit(lease, Slice(report, "checkpoint", None, False, {}), seconds)
+        self.device().commit(lease, Slice(report, "checkpoint", [], False, {}), seconds)
         return job, seconds
 
     def shares(self, seconds, key):

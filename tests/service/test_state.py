@@ -34,7 +34,7 @@ def leases(catalogue, holder, **settings):
 
 def ten_steps(job, finished):
     report = Report(finished, job.progress | {"steps": 10}, False, [], job.sampler, {}, {}, None)
-    return Slice(report, "checkpoint", Segment("segment", 10), False, {})
+    return Slice(report, "checkpoint", [Segment("segment", 10)], False, {})
 
 
 def test_a_slice_is_committed_once(catalogue):
@@ -49,7 +49,7 @@ def test_a_slice_is_committed_once(catalogue):
     awake.commit(current, ten_steps(job, finished=False), 1.0)
     with pytest.raises(LeaseLost):
         awake.commit(current, ten_steps(job, finished=False), 1.0)
-    assert len(catalogue.chain(job.id)[1]) == 10
+    assert len(catalogue.draws(job.id)[1]) == 10
 
 
 def test_an_extension_during_the_last_slice_is_not_lost(catalogue):
@@ -124,7 +124,7 @@ def test_the_migrations_give_the_tables_that_the_code_expects(catalogue):
 def test_what_a_later_release_stored_is_refused_and_not_misread(catalogue):
     folder = JobFolder(catalogue.settings, submit(catalogue).id)
     with pytest.raises(Conflict, match="Upgrade"):
-        StoredChain(folder, (1, 3, 4), [Segment("a.npy", 1, format=2)])
+        StoredChain(folder, (1, 3, 4), [Segment("a.npy", 1, format=3)])
     folder.file("spec.json").write_text('{"format": 2}')
     with pytest.raises(Conflict, match="Upgrade"):
         folder.read_spec({})

@@ -11,16 +11,18 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 
+import orjson
 from tilewalk_engine.backends.accelerator.link import Link
 from tilewalk_engine.backends.accelerator.trouble import DeviceTrouble, Unsuitable
 from tilewalk_engine.backends.cpu.kernel import warm_up
 from tilewalk_engine.common.faults import Notice, Refusal, RunFailure
 from tilewalk_engine.run.plan import make_plan
 from tilewalk_engine.run.run import Run
-from tilewalk_jobs.chains import StoredChain
+from tilewalk_jobs.chains import JobDraws
 from tilewalk_jobs.errors import Conflict
 from tilewalk_jobs.logs import configure_logging
 from tilewalk_jobs.settings import Settings
@@ -42,6 +44,7 @@ from tilewalk_worker.rehearsal import rehearse
 
 # Jobs that take turns are loaded again for each, so a turn must be worth its loading.
 _SLICE_OVER_LOAD = 4
+_SLICE_OVER_CLOSING = 8
 _LONGEST_TURN_SECONDS = 60
 
 logger = logging.getLogger(__name__)
@@ -59,8 +62,8 @@ class _LoadedJob:
         self._link, self._may_move, self._resumed = link, spec.device == "auto", bool(segments)
         model = spec.compile(settings)
         plan = make_plan(model, spec.sampler, settings, device=spec.device, walkers=lease.walkers)
-        draw_shape = (plan.ensembles, len(model.value_names) + 1, plan.walkers)
-        self._chain = StoredChain(self._folder, draw_shape, segments)
+        self._chain = JobDraws(self._folder, plan.storage, segments)
+        self._closing_seconds = 0.0  # of the last slice, on its summary and checkpoint
         saved = self._folder.read(lease.checkpoint) if lease.checkpoint else None
         self._load_seconds = time.perf_counter() - begun
         self._run = Run(
@@ -95,23 +98,35 @@ class _LoadedJob:
         load_seconds, self._load_seconds = self._load_seconds, 0.0
         next_device = None
         if not order.lease.cancelling:
-            seconds = max(order.seconds, _SLICE_OVER_LOAD * load_seconds)
+            worthwhile = min(_SLICE_OVER_CLOSING * self._closing_seconds, _LONGEST_TURN_SECONDS)
+            seconds = max(order.seconds, _SLICE_OVER_LOAD * load_seconds, worthwhile)
             next_device = self._advance(seconds, interruptions)
         is_unwanted = order.lease.cancelling or "cancel" in interruptions
         if cancelled := is_unwanted and not self._run.finished:
             self._run.stop()
-        checkpoint_name, segment_name = file_names(order.lease)
+        checkpoint_name, *segment_names = file_names(order.lease)
+        closing_from = time.thread_time()  # a slow disk must not lengthen the turns
         with ThreadPoolExecutor(1) as pool:  # the draws are stored while they are summarised
-            writing = pool.submit(self._chain.write_segment, segment_name)
+            writing = pool.submit(self._chain.write_segments, *segment_names)
             report = self._run.report()
             begun = time.perf_counter()
+            summary = orjson.dumps(report.summary).decode() if report.summary else None
             checkpoint = self._run.checkpoint()
             self._folder.write(checkpoint_name, checkpoint)
-        if segment := writing.result():
-            self._chain.adopt(segment)
+        self._closing_seconds = time.thread_time() - closing_from
+        segments = [replace(each, size=self._folder.size(each.name)) for each in writing.result()]
+        self._chain.adopt(segments)
         timings = {"load": load_seconds, "store": time.perf_counter() - begun}
-        sizes = len(checkpoint), self._folder.size(segment_name) if segment else 0
-        return Slice(report, checkpoint_name, segment, cancelled, timings, *sizes, next_device)
+        return Slice(
+            replace(report, summary=None),
+            checkpoint_name,
+            segments,
+            cancelled,
+            timings,
+            len(checkpoint),
+            summary,
+            next_device,
+        )
 
 
 def _explain(error: Exception, job_id: str) -> Notice | Setback:

@@ -125,22 +125,23 @@ class SliceLoop:
         outcome = self._outcome(lease)
         seconds = time.monotonic() - begun
         try:
-            self._despite_outage(lambda: self._record(lease, outcome, seconds))
+            replaced = self._despite_outage(lambda: self._record(lease, outcome, seconds))
         except LeaseLost:
             self._tidy_after_loss(lease, folder)
             return
         if isinstance(outcome, Slice):
-            folder.remove_files(lease.checkpoint)
+            folder.remove_files(lease.checkpoint, *replaced)
             if not outcome.report.finished and not outcome.next_device:
                 self._loaded = (lease.job_id, lease.extension, outcome.checkpoint)
         else:
             folder.remove_files(*file_names(lease))
 
-    def _record(self, lease: Lease, outcome: Outcome | None, seconds: float) -> None:
+    def _record(self, lease: Lease, outcome: Outcome | None, seconds: float) -> list[str]:
+        """Return the names of the segments that no longer count."""
         if outcome is None:
             self._leases.give_up(lease, seconds)
         elif isinstance(outcome, Slice):
-            self._leases.commit(lease, outcome, seconds)
+            return self._leases.commit(lease, outcome, seconds)
         elif isinstance(outcome, Setback):
             self._set_back(lease, outcome, seconds)
         elif outcome.code == STORE_IS_DOWN:
@@ -149,6 +150,7 @@ class SliceLoop:
             time.sleep(_OUTAGE_SECONDS)
         else:
             self._leases.fail(lease, outcome, seconds)
+        return []
 
     def _set_back(self, lease: Lease, setback: Setback, seconds: float) -> None:
         reason = setback.reason.rstrip(".")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from tilewalk_engine.common.faults import Fault, Refusal
 from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.tables import Job
 
@@ -13,6 +14,9 @@ from tilewalk_api.exports.selection import Selection
 def build(
     path: Path, selection: Selection, job: Job, _catalogue: Catalogue, _log_likelihood: bool
 ) -> None:
+    if not selection.values:
+        message = "The job's `keep` is empty, and emcee's format needs a value. Choose another."
+        raise Refusal(Fault("not_kept", message, ("format",)))
     draws, walkers = len(selection.rows), selection.walkers
     with h5py.File(path, "w") as file:
         group = file.create_group("mcmc")

@@ -31,6 +31,12 @@ def build(
 ) -> None:
     model = catalogue.spec(job.id).compile(catalogue.settings)
     terms = _likelihood_terms(model)
+    if log_likelihood and not selection.chain.holds(parameter_places(model)):
+        message = (
+            "The log likelihood needs each draw of every parameter, and the job's `keep` leaves "
+            "some out. Run it again without `keep`."
+        )
+        raise Refusal(Fault("not_kept", message, ("log_likelihood",)))
     pointwise = _pointwise(terms, selection, catalogue.settings) if log_likelihood else {}
     with h5netcdf.File(path, "w") as file:
         posterior = _sampled_group(file, "posterior", selection, job)

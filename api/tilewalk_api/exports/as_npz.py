@@ -36,7 +36,7 @@ def write_npz(selection: Selection) -> Iterator[bytes]:
     with ZipFile(outbox, "w") as archive:
         # A bare ZipInfo has a fixed date, so the same chain gives the same bytes.
         with archive.open(ZipInfo("names.npy"), "w") as member:
-            write_array(member, np.array(selection.names))
+            write_array(member, np.array(selection.names, str))
         for name, array_shape, values in arrays:
             with archive.open(ZipInfo(name), "w", force_zip64=True) as member:
                 header = {"descr": "<f8", "fortran_order": False, "shape": array_shape}

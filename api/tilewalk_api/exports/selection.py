@@ -1,34 +1,32 @@
 """The part of a chain that a download asks for, in the shapes that users get."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from tilewalk_engine.common.faults import suggestion
 from tilewalk_engine.graph.node import Node
 from tilewalk_engine.model.model import Model
-from tilewalk_jobs.chains import Draws, StoredChain
+from tilewalk_engine.model.names import UnknownName, foremost, places_of
+from tilewalk_jobs.chains import Draws, JobDraws, StoredChain
 
 from tilewalk_api.errors import http_error
 
-_BLOCK_NUMBERS = 2**17
-_NAME = re.compile(r"(?:[^,\[]|\[[^\]]*\]?)+")  # the comma of `b[0,1]` separates nothing
+_BLOCK_NUMBERS, _READ_NUMBERS = 2**17, 2**20
 
 
 def choose_values(names: list[str], asked: list[str]) -> list[int]:
     """The places of the values asked for, in that order. An array's name gives all of it."""
-    places: dict[str, list[int]] = {}
-    for place, name in enumerate(names):
-        for key in {name, name.partition("[")[0]}:
-            places.setdefault(key, []).append(place)
-    wanted = dict.fromkeys(name for text in asked for name in _NAME.findall("".join(text.split())))
-    for name in wanted:
-        if name not in places:
-            message = f"The chain holds no `{name[:100]}`.{suggestion(name, places)}"
-            raise http_error(422, "unknown_name", message, "query", "names")
-    chosen = dict.fromkeys(place for name in wanted for place in places[name])
-    return list(chosen or range(len(names)))
+    try:
+        return places_of(names, asked)
+    except UnknownName as unknown:
+        message = f"The chain holds no `{unknown.name}`.{unknown.hint}"
+        raise http_error(422, "unknown_name", message, "query", "names") from None
+
+
+def default_values(names: list[str], draws: JobDraws, count: int) -> list[int]:
+    """The places of so many values to plot, from among those kept if there are any."""
+    places = draws.kept or range(len(names))
+    return [places[index] for index in foremost([names[place] for place in places], count)]
 
 
 @dataclass(frozen=True)
@@ -51,21 +49,33 @@ class Selection:
 
     def block_draws(self, numbers: int) -> int:
         """The draws in one block, if each walker has so many numbers."""
-        return max(1, _BLOCK_NUMBERS // (self.walkers * numbers))
+        return max(1, _BLOCK_NUMBERS // (self.walkers * max(1, numbers)))
 
     def blocks(self, values: list[int]) -> Iterator[Draws]:
         """Yield these values a few draws at a time, in the shape (draws, walkers, values)."""
         draws = self.block_draws(len(values))
-        for start in range(0, len(self.rows), draws):
-            block = self.chain.read(self.rows[start : start + draws], values)
-            by_walker = np.ascontiguousarray(block.transpose(0, 1, 3, 2))
-            yield by_walker.reshape(len(block), self.walkers, len(values))
+        # A segment holds each value's draws together, so reading one draw touches all its pages.
+        read = max(1, _READ_NUMBERS // (draws * self.walkers * max(1, len(values)))) * draws
+        is_run = values and values == list(range(values[0], values[0] + len(values)))
+        columns = slice(values[0], values[-1] + 1) if is_run else values
+        for start in range(0, len(self.rows), read):
+            part = self.chain.read(self.rows[start : start + read], columns)
+            for block in np.split(part, range(draws, len(part), draws)):
+                by_walker = np.ascontiguousarray(block.transpose(0, 1, 3, 2))
+                yield by_walker.reshape(len(block), self.walkers, len(values))
 
 
 def select(
-    names: list[str], chain: StoredChain, asked: list[str], discard: int = 0, thin: int = 1
+    names: list[str], draws: JobDraws, asked: list[str], discard: int = 0, thin: int = 1
 ) -> Selection:
-    values = choose_values(names, asked)
+    values, chain = choose_values(names, asked) or draws.kept, draws.chain
+    if not chain.holds(values):
+        name = names[min(set(values).difference(draws.kept))]
+        message = (
+            f"The draws of `{name}` were not stored, since the job's `keep` leaves it out. Run the "
+            "job again with it in `keep`. The summary covers it, and `predictive` gives a sample."
+        )
+        raise http_error(422, "not_kept", message, "query", "names")
     rows = range(discard + thin - 1, len(chain), thin)  # as emcee counts
     return Selection(chain, rows, values, [names[value] for value in values])
 

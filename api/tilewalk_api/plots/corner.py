@@ -16,8 +16,8 @@ _LEVELS = (1 - math.exp(-0.5), 1 - math.exp(-2))  # the mass within 1 and 2 sigm
 
 
 def draw(subject: Subject) -> Figure:
-    places = subject.values(_BY_DEFAULT, _AT_MOST)
-    points = subject.centred(sample_points(subject.chain, places, _POINTS), places)
+    places, chain = subject.values(_BY_DEFAULT, _AT_MOST)
+    points = subject.centred(sample_points(chain, places, _POINTS), places)
     ranges = dict(zip(places, map(shown_range, points.T), strict=True))
     shown = {place: span for place, span in ranges.items() if span}
     if not shown:

@@ -20,7 +20,7 @@ def render(
 ) -> bytes:
     matplotlib.use("agg")
     job = catalogue.get(job_id)
-    subject = Subject(job, catalogue, *catalogue.chain(job_id), names, x)
+    subject = Subject(job, catalogue, *catalogue.draws(job_id), names, x)
     with warnings.catch_warnings(action="ignore"), matplotlib.rc_context(STYLE):
         figure: Figure = import_module(f"tilewalk_api.plots.{kind}").draw(subject)
         _add_notes(figure, job, subject.notes)

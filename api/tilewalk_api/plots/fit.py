@@ -17,7 +17,9 @@ _FEW_POINTS = 150
 
 def draw(subject: Subject) -> Figure:
     limits = subject.catalogue.settings
-    panels, count = fit_panels(subject.model, subject.chain, limits, subject.names, subject.x)
+    panels, count = fit_panels(
+        subject.model, subject.draws.sample, limits, subject.names, subject.x
+    )
     if count > len(panels):
         subject.notes.append(f"{len(panels)} of {count} observations. Choose others with `names`.")
     subject.notes += [f"{panel.name}: {panel.note} are shown." for panel in panels if panel.note]

@@ -71,7 +71,9 @@ def fit_panels(
     if x is not None and x not in fit.data_read:
         message = f"The model reads no `{x[:60]}`.{suggestion(x, fit.data_read)}"
         raise Refusal(Fault("unknown_name", message, ("x",)))
-    panels = _Panels(model, fit, limits, sample_points(chain, parameter_places(model), _MOST_DRAWS))
+    most = min(_MOST_DRAWS, max(_LEAST_DRAWS, _ALL_NUMBERS // model.parameter_values))
+    points = sample_points(chain, parameter_places(model), most)
+    panels = _Panels(model, fit, limits, np.resize(points, (most, points.shape[1])))
     chosen = list(dict.fromkeys(wanted or found))
     with np.errstate(all="ignore"):
         return [panels.panel(name, found[name], x) for name in chosen[:MAX_PANELS]], len(chosen)
@@ -80,7 +82,7 @@ def fit_panels(
 class _Panels:
     def __init__(self, model: Model, fit: Prediction, limits: Limits, points: Array) -> None:
         self._model, self._fit, self._limits = model, fit, limits
-        self._points = np.resize(points, (_MOST_DRAWS, points.shape[1]))
+        self._points = points
 
     def panel(self, name: str, item: Observation, x_name: str | None) -> Panel:
         assert item.observed is not None
@@ -117,7 +119,7 @@ class _Panels:
     ) -> tuple[Array, Array | None]:
         """Replicates and centres of shape (elements, draws), each batch reduced as it is made."""
         distribution, size = item.distribution, int(np.prod(item.shape))
-        draws = min(most, max(_LEAST_DRAWS, _ALL_NUMBERS // size))
+        draws = min(most, len(self._points), max(_LEAST_DRAWS, _ALL_NUMBERS // size))
         generator, batch = np.random.default_rng(0), max(1, _BATCH_NUMBERS // size)
         replicates, centres = [], []
         for start in range(0, draws, batch):

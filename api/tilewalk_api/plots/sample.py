@@ -7,6 +7,8 @@ from tilewalk_jobs.chains import Draws, StoredChain
 
 from tilewalk_api.exports.selection import Selection
 
+_NUMBERS = 2**24
+
 
 def spaced_draws(chain: StoredChain, values: list[int], most: int) -> Selection:
     step = math.ceil(len(chain) / max(1, most))
@@ -16,6 +18,7 @@ def spaced_draws(chain: StoredChain, values: list[int], most: int) -> Selection:
 def sample_points(chain: StoredChain, values: list[int], most: int) -> Draws:
     """At most so many points, of shape (points, values), in an order that is always the same."""
     ensembles, _, walkers = chain.draw_shape
-    selection = spaced_draws(chain, values, max(16, 2 * most // (ensembles * walkers)))
+    least = min(16, max(2, _NUMBERS // (ensembles * walkers * len(values))))
+    selection = spaced_draws(chain, values, max(least, 2 * most // (ensembles * walkers)))
     points = np.concatenate(list(selection.blocks(values))).reshape(-1, len(values))
     return points[np.random.default_rng(0).permutation(len(points))[:most]]

@@ -10,10 +10,10 @@ from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.common.faults import Fault, Refusal
 from tilewalk_engine.model.model import Model
 from tilewalk_jobs.catalogue import Catalogue
-from tilewalk_jobs.chains import StoredChain
+from tilewalk_jobs.chains import JobDraws, StoredChain
 from tilewalk_jobs.tables import Job
 
-from tilewalk_api.exports.selection import choose_values
+from tilewalk_api.exports.selection import choose_values, default_values
 
 INK, WARNING = "#1f5a96", "#b3261e"
 ENSEMBLE_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")  # Okabe-Ito
@@ -43,14 +43,14 @@ class Subject:
     job: Job
     catalogue: Catalogue
     value_names: list[str]
-    chain: StoredChain
+    draws: JobDraws
     names: list[str]  # as asked for
     x: str | None
     notes: list[str] = field(default_factory=list)  # for the foot of the figure
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        return dict((self.catalogue.summary(self.job.id) or {}).get("parameters", {}))
+        return dict(self.catalogue.summary(self.job)["parameters"])
 
     @cached_property
     def model(self) -> Model:
@@ -65,18 +65,18 @@ class Subject:
                 angle -= period * np.round((angle - mean) / period)
         return draws
 
-    def values(self, by_default: int, at_most: int) -> list[int]:
-        """The places of the values to show. Where there are too many, single numbers come first."""
-        places = choose_values(self.value_names, self.names)
-        most = at_most if self.names else by_default
-        if len(places) <= most:
-            return places
-        self.notes.append(
-            f"{most} of {len(places):,} values are shown. Choose others with `names`."
-        )
-        if self.names:
-            return places[:most]
-        return sorted(sorted(places, key=lambda place: "[" in self.value_names[place])[:most])
+    def values(self, by_default: int, at_most: int) -> tuple[list[int], StoredChain]:
+        """The places of the values to show, and their draws."""
+        asked = choose_values(self.value_names, self.names)
+        places = asked[:at_most] or default_values(self.value_names, self.draws, by_default)
+        if len(places) < (offered := len(asked or self.value_names)):
+            self.notes.append(
+                f"{len(places)} of {offered:,} values are shown. Choose others with `names`."
+            )
+        chain = self.draws.covering(places)
+        if chain.stride > 1:
+            self.notes.append(f"From one draw in {chain.stride}, since `keep` leaves some out.")
+        return places, chain
 
     def label(self, place: int) -> str:
         name = self.value_names[place]

@@ -15,13 +15,13 @@ _ROWS = 8  # in a column, before another is begun
 
 
 def draw(subject: Subject) -> Figure:
-    places = subject.values(_BY_DEFAULT, _AT_MOST)
-    ensembles, _, each = subject.chain.draw_shape
-    selection = spaced_draws(subject.chain, places, _DRAWS)
+    places, chain = subject.values(_BY_DEFAULT, _AT_MOST)
+    ensembles, _, each = chain.draw_shape
+    selection = spaced_draws(chain, places, _DRAWS)
     walkers = np.unique(np.linspace(0, selection.walkers - 1, _WALKERS).astype(int))
     draws = np.concatenate([block[:, walkers] for block in selection.blocks(places)])
     draws = subject.centred(draws, places)
-    steps = (np.array(selection.rows) + 1) * (subject.job.sampler["thin"] or 1)
+    steps = (np.array(selection.rows) * chain.stride + 1) * (subject.job.sampler["thin"] or 1)
     colours = [ENSEMBLE_COLOURS[walker // each % len(ENSEMBLE_COLOURS)] for walker in walkers]
 
     columns = min(5, math.ceil(len(places) / _ROWS))

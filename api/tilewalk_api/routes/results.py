@@ -23,7 +23,7 @@ from tilewalk_jobs.spec import Label, WithData
 from tilewalk_jobs.tables import Job
 
 from tilewalk_api.access import CallerDependency, JobDependency
-from tilewalk_api.bodies import JSON, json_response
+from tilewalk_api.bodies import JSON
 from tilewalk_api.errors import http_error
 from tilewalk_api.exports import FORMATS
 from tilewalk_api.exports.selection import Selection, select
@@ -64,12 +64,11 @@ class PredictiveRequest(WithData):
 @router.get("/summary", response_model=dict[str, Any])
 def get_summary(job_id: str, service: ServiceDependency) -> Response:
     """Get each value's mean, width, quantiles and diagnostics, from the draws so far."""
-    empty: dict[str, Any] = {"parameters": {}, "best": {}, "log_evidence": None}
-    return json_response(service.catalogue.summary(job_id) or empty)
+    return Response(service.catalogue.summary_json(job_id), media_type=JSON)
 
 
 def _selection(job_id: str, query: ChainQuery, catalogue: Catalogue) -> Selection:
-    return select(*catalogue.chain(job_id), query.names, query.discard, query.thin)
+    return select(*catalogue.draws(job_id), query.names, query.discard, query.thin)
 
 
 def _build(module: str, path: Path, job_id: str, query: ChainQuery, catalogue: Catalogue) -> None:
@@ -116,7 +115,7 @@ async def get_chain(
 def _predict(job_id: str, posted: Posted, caller: Caller, catalogue: Catalogue) -> bytes:
     asked, limits = posted.parse(PredictiveRequest), catalogue.settings
     catalogue.datasets.attach(asked, caller)
-    _, chain = catalogue.chain(job_id)
+    chain = catalogue.draws(job_id)[1].sample
     if not len(chain):
         raise Conflict("This job has no draws to predict from. Wait until it has some.")
     model, new = catalogue.spec(job_id).compile(limits), asked.contents(limits)

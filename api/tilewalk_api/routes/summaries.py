@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Annotated, Any, Literal
 
 import orjson
@@ -11,9 +11,8 @@ from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import select
-from sqlalchemy.orm import undefer
 from tilewalk_jobs.accounts import Caller
-from tilewalk_jobs.database import Database
+from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.spec import Label
 from tilewalk_jobs.tables import Job
 
@@ -26,7 +25,7 @@ _COLUMNS = (
     *("job", "name", "status", "converged", "parameter", "label", *_STATISTICS),
     *("best", "log_evidence", "log_evidence_error", "warnings", "error"),
 )
-_PAGE_JOBS = 50
+_PAGE_JOBS, _PAGE_ROWS = 50, 2000
 
 Row = dict[str, Any]
 
@@ -41,9 +40,8 @@ class SummariesQuery(BaseModel):
     job: list[Label] = Field([], max_length=200, description="Only these jobs of the group.")
 
 
-def _rows_of(job: Job) -> list[Row]:
+def _rows_of(job: Job, summary: dict[str, Any]) -> Iterator[Row]:
     """A job with no draws has one row, so that no job is missing from the table."""
-    summary = job.summary or {}
     evidence = summary.get("log_evidence") or {}
     shared = dict.fromkeys(_COLUMNS) | {
         "job": job.id,
@@ -55,23 +53,24 @@ def _rows_of(job: Job) -> list[Row]:
         "warnings": " ".join(dict.fromkeys(warning["code"] for warning in job.warnings)) or None,
         "error": job.error and job.error["message"],
     }
-    return [
-        shared
-        | {"parameter": name, "best": summary["best"].get(name)}
-        | {column: found.get(column) for column in ("label", *_STATISTICS)}
-        for name, found in summary.get("parameters", {}).items()
-    ] or [shared]
+    if not summary["parameters"]:
+        yield shared
+    for name, found in summary["parameters"].items():
+        yield {**shared, **found, "parameter": name, "best": summary["best"].get(name)}
 
 
-def _pages(database: Database, caller: Caller, asked: SummariesQuery) -> Iterator[list[Row]]:
+def _pages(catalogue: Catalogue, caller: Caller, asked: SummariesQuery) -> Iterator[list[Row]]:
     query = select(Job).where(Job.group == asked.group, caller.visible(Job))
     query = query.where(Job.id.in_(asked.job)) if asked.job else query
-    query = query.options(undefer(Job.summary)).order_by(Job.number).limit(_PAGE_JOBS)
+    query = query.order_by(Job.number).limit(_PAGE_JOBS)
     after = -1
     while True:
-        with database.reading() as session:
+        with catalogue.database.reading() as session:
             jobs = list(session.scalars(query.where(Job.number > after)))
-        yield from map(_rows_of, jobs)
+        for job in jobs:
+            rows = _rows_of(job, orjson.loads(catalogue.summary_json(job.id)))
+            while page := list(islice(rows, _PAGE_ROWS)):
+                yield page
         if len(jobs) < _PAGE_JOBS:
             return
         after = jobs[-1].number
@@ -104,7 +103,7 @@ def get_summaries(
     query: Annotated[SummariesQuery, Query()], service: ServiceDependency, caller: CallerDependency
 ) -> StreamingResponse:
     """Get a row for each job and parameter of a group, oldest job first, failed ones too."""
-    pages = _pages(service.database, caller, query)
+    pages = _pages(service.catalogue, caller, query)
     if query.format == "json":
         return StreamingResponse(_as_json(pages), media_type=JSON)
     headers = {"Content-Disposition": 'attachment; filename="summaries.csv"'}

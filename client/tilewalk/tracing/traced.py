@@ -55,6 +55,12 @@ class Traced:
                     "Write the model in the .tw language. `traced.model` is a start.",
                     None,
                 )
+        if given.get("keep") is not None:
+            raise refusal(
+                "A traced model's draws are checked against its function, which needs them whole.",
+                "Leave `keep` out, or submit `traced.model` and `traced.data`.",
+                None,
+            )
         own: dict[str, Any] = {"evidence": False}
         if given.get("init") is None and given.get("init_walkers") is None:
             if self._start.ndim == 1:

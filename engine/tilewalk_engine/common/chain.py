@@ -10,7 +10,7 @@ class Chain(Protocol):
     """Draws of shape (draws, ensembles, values + 1, walkers). The last value is `log_prob`.
 
     Walkers come last because the kernel writes, and the diagnostics read, one value of many
-    walkers at a time.
+    walkers at a time. For a job with `keep`, it reads as an evenly thinned part of what it took.
     """
 
     def __len__(self) -> int: ...

@@ -13,8 +13,8 @@ class Limits(BaseModel):
     max_model_characters: PositiveInt = 200_000
     max_nesting: PositiveInt = 50
     max_graph_nodes: PositiveInt = 20_000
-    max_dimensions: PositiveInt = 1_000
-    max_values: PositiveInt = 20_000  # parameters and derived values in one draw
+    max_dimensions: PositiveInt = 200_000
+    max_values: PositiveInt = 1_000_000  # parameters and derived values in one draw
     max_walkers: PositiveInt = 20_000  # over all ensembles and temperatures
     max_elements: PositiveInt = 50_000_000  # in any one intermediate array
     max_working_bytes: PositiveInt = 4 * 2**30  # all arrays that a job holds at once

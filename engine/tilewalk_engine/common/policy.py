@@ -242,6 +242,10 @@ DIVERGENT_SHARE = 0.002  # of the steps; more withhold `converged`, and any get 
 POOR_ENERGY_MIXING, LEAST_ENERGY_MIXING = 0.3, 0.15  # E-BFMI that warns (as in Stan), and fails
 DIVERGENT_POINTS, DIVERGENT_NUMBERS = 64, 2**20  # kept at most, to say where divergences begin
 RANKED_SAMPLES = 2**15  # enough for R-hat and the tails' ESS, and quick to sort
+# A job with `keep` stores a sample of all values, of over half this many points. That puts a 5%
+# quantile within 0.05 sd. The bytes bound it further, but R-hat needs some draws of each walker.
+SAMPLE_POINTS, SAMPLE_BYTES, LEAST_SAMPLE_DRAWS = 2**12, 2**30, 64
+SAMPLE_WORTH = 0.5  # the ESS that the checks on ranks ask of that sample, for each of its points
 GLIMPSED_SAMPLES = 2**13  # for the summary of a job that is still running
 GLIMPSED_NUMBERS, LEAST_GLIMPSED_DRAWS = 2**21, 8  # over all values, and for an R-hat at all
 CHECK_MARGIN = 1.06  # past the projected length, so that one more check is usually the last

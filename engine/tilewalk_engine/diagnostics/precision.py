@@ -22,6 +22,10 @@ class _Parameters:
         self.observed, self.ranked, record = observed, ranked, observed.record
         self.own = own = slice(len(record.tails.heavy))  # derived values follow them
         self.ease = min(1, observed.target_ess / policy.DEFAULT_TARGET_ESS)
+        self.rank_ease = self.ease
+        if len(observed.stored) < record.draws:  # a bounded sample can show only so much
+            worth = policy.SAMPLE_WORTH * len(observed.stored) * observed.walkers
+            self.rank_ease = min(self.ease, worth / policy.DEFAULT_TARGET_ESS)
         self.exempt = observed.without_variance(observed.ranks) if ranked else record.tails.heavy
         by_ranks = observed.ranks.bulk_ess[own] if ranked else np.inf
         self.ess = np.where(self.exempt, by_ranks, observed.moments.ess[own])
@@ -55,7 +59,7 @@ def _walker_rhat(each: _Parameters) -> Measured:
     observed = each.observed
     if not observed.record.independent:
         return 0, 0, 0
-    expected = observed.walkers / (each.ease * policy.DEFAULT_TARGET_ESS)
+    expected = observed.walkers / (each.rank_ease * policy.DEFAULT_TARGET_ESS)
     most = 1 + max(policy.MAX_RHAT - 1, policy.WALKER_RHAT_MARGIN * expected)
     return _rhat(each, observed.ranks.rhat, observed.walkers, most)
 
@@ -72,7 +76,7 @@ def _movement(each: _Parameters) -> Measured:
 
 
 def _tail(each: _Parameters) -> Measured:
-    wanted = policy.TAIL_ESS * each.ease
+    wanted = policy.TAIL_ESS * each.rank_ease
     return _at_least(each.observed.ranks.tail_ess[each.own], wanted / each.allowance(wanted))
 
 

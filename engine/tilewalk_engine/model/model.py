@@ -16,6 +16,7 @@ from tilewalk_engine.graph.rewriting import with_merged_scans
 from tilewalk_engine.model.angles import Angles
 from tilewalk_engine.model.data import Data
 from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.model.names import element_names
 from tilewalk_engine.model.transforms.transform import Transform
 from tilewalk_engine.model.tree import Program, Statement
 
@@ -34,10 +35,7 @@ class Quantity:
         return self.value.shape
 
     def element_names(self) -> list[str]:
-        if not self.value.size:  # another axis may be very long
-            return []
-        places = product(*(map(str, range(size)) for size in self.shape))
-        return [f"{self.name}[{','.join(place)}]" if place else self.name for place in places]
+        return element_names(self.name, self.shape)
 
     def element_labels(self) -> list[str | None]:
         if not any(self.labels) or not self.value.size:

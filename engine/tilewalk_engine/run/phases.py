@@ -168,7 +168,7 @@ class Phases:
         self, phase: WarmingUp | Sampling, purpose: streams.Purpose, left: range, gap: int
     ) -> tuple[int, list[Walk]]:
         state, ensembles = self._state, phase.ensembles
-        numbers = len(ensembles) * ensembles[0].state.size + self._plan.draw_bytes // 8
+        numbers = len(ensembles) * ensembles[0].state.size + self._plan.storage.draw_bytes // 8
         records = max(_STRIDE_NUMBERS // numbers, min(_FEW_RECORDS, _MOST_NUMBERS // numbers), 1)
         most = left[: gap * records]
         steps, walks = self._sampler.step(phase.sampler, ensembles, purpose, most, gap)

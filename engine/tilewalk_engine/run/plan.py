@@ -4,8 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tilewalk_engine.common import policy
-from tilewalk_engine.common.faults import Fault, Refusal, listing
+from tilewalk_engine.common.faults import Fault, Notice, Refusal, listing
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.fusion import stored_elements
 from tilewalk_engine.model.model import Model
@@ -13,10 +15,12 @@ from tilewalk_engine.model.prior import improper_parameters
 from tilewalk_engine.run.choice import Choice, choose
 from tilewalk_engine.run.given_start import GivenStart, read_start
 from tilewalk_engine.run.settings import SamplerSettings
+from tilewalk_engine.run.storage import Storage, check_storage
 from tilewalk_engine.samplers.sampler import Options
 
 _WIDEST_BLOCK = 32
 _HMC_VECTORS, _HMC_RUNG_VECTORS = 16, 8  # for each walker: its registers, and warm-up's sample
+_ECHOED_NUMBERS = 1000
 MOST_RUNGS = 256
 
 
@@ -31,7 +35,8 @@ class Plan:
     thin: int | None  # None lets warm-up choose
     max_seconds: float | None
     start: GivenStart
-    draw_bytes: int
+    storage: Storage
+    warnings: list[Notice]
     sampler: str = "ensemble"  # a key of `SAMPLERS`
     may_switch: bool = False  # to `hmc`, if warm-up shows ensemble moves to cost more
 
@@ -49,9 +54,16 @@ class Plan:
         )
 
     def resolved(self) -> dict[str, Any]:
-        """The settings as far as they are known, without the start, which may be large."""
+        """The settings as far as they are known. A large start would burden each poll."""
         chosen = {"walkers", "ensembles", "thin", "max_seconds"}
-        given = self.settings.model_dump(exclude={"init_walkers"})
+        large = {
+            field
+            for field, numbers in [("init", self.start.centre), ("init_scale", self.start.scale)]
+            if isinstance(value := getattr(self.settings, field), dict)
+            and any(isinstance(each, list) for each in value.values())
+            and np.isfinite(numbers).sum() > _ECHOED_NUMBERS
+        }
+        given = self.settings.model_dump(exclude={"init_walkers", *large})
         return given | {name: getattr(self, name) for name in chosen}
 
 
@@ -74,6 +86,7 @@ def make_plan(
         _check_prior_only(model, settings)
         _check_memory(model, settings, limits, choice)
         open_ended = settings.steps is None
+        storage = Storage.of(model.value_names, settings.keep, ensembles, walkers)
         plan = Plan(
             settings=settings,
             limits=limits,
@@ -84,11 +97,11 @@ def make_plan(
             thin=settings.thin or (None if open_ended else 1),
             max_seconds=settings.max_seconds or (policy.DEFAULT_SECONDS if open_ended else None),
             start=read_start(model, settings, ensembles, walkers, choice.sampler != "hmc"),
-            draw_bytes=8 * ensembles * walkers * (model.values.size + 1),
+            storage=storage,
+            warnings=check_storage(model, settings, limits, storage),
             sampler=choice.sampler,
             may_switch=choice.may_switch,
         )
-        _check_storage(plan)
     except Fault as fault:
         raise Refusal(fault) from None
     return plan
@@ -136,31 +149,3 @@ def _check_memory(model: Model, settings: SamplerSettings, limits: Limits, choic
         "Bytes that the walkers and the model's intermediate arrays need",
         "Use fewer walkers, ensembles or derived values, or less data.",
     )
-
-
-def _size_text(size: float) -> str:
-    units = ["bytes", "kB", "MB", "GB", "TB", "PB", "EB"]
-    power = min(int(math.log10(size)) // 3, len(units) - 1)
-    return f"{size / 1000**power:,.3g} {units[power]}"
-
-
-def _check_storage(plan: Plan) -> None:
-    steps, limit = plan.settings.steps, plan.limits.max_stored_bytes
-    plan.limits.check(
-        "max_stored_bytes", plan.draw_bytes, "Bytes in one draw", "Use fewer walkers.", ("sampler",)
-    )
-    if steps is None or plan.thin is None:
-        return
-    if plan.thin > steps:
-        raise _fault("thin", f"With `thin` above `steps` ({steps:,}) nothing is stored. Lower it.")
-    # With a time limit, `steps` is only a ceiling, and the run stops when its storage is full.
-    size = steps // plan.thin * plan.draw_bytes
-    if size > limit and plan.max_seconds is None:
-        fitting = math.ceil(steps / (limit // plan.draw_bytes))
-        raise Fault(
-            "limit",
-            f"The chain would take {_size_text(size)}, over the limit of {_size_text(limit)} "
-            f"(TILEWALK_MAX_STORED_BYTES). A `thin` of {fitting} would fit. "
-            "Or take fewer steps, or set `max_seconds`.",
-            ("sampler", "steps"),
-        )

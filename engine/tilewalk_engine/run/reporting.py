@@ -23,6 +23,8 @@ def make_report(
         warnings += verdict.warnings(state.ending) if verdict else [advice.no_draws(state.ending)]
     if converged and state.ending in ("time", "storage"):
         warnings.append(advice.cut_short(state.ending, plan.settings.steps))
+    if not converged:
+        warnings += plan.warnings
     if not plan.settings.search:
         warnings.append(advice.NO_SEARCH)
     if state.nan_point is not None:

@@ -36,7 +36,8 @@ from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.samplers.table import SAMPLERS
 from tilewalk_engine.search.rounds import Search
 
-_SLICE_BYTES = 32 * 2**20
+_SLICE_BYTES, _SLICE_DRAWS = 32 * 2**20, 256  # a slice ends once it holds both
+_MOST_SLICE_BYTES = 256 * 2**20
 
 
 class _Abandoned(Exception):
@@ -73,14 +74,15 @@ class Run:
         self._watch = Stopwatch(state.timings)
         self._interrupted: Callable[[], bool] = lambda: False
         self._verdict: Verdict | None = None  # on the draws so far
+        self._room = plan.storage.draws_within(plan.limits.max_stored_bytes)
         if extension > state.extension:
             state.extension, state.ending = extension, None
-            state.stopping = Stopping(self._watch.total(), len(chain))
+            state.stopping = Stopping(self._watch.total(), self._draws)
 
     def advance(self, seconds: float, interrupted: Callable[[], bool] = lambda: False) -> None:
         """Run for about `seconds`. Work that is `interrupted` may be lost, and is done again."""
         deadline = time.monotonic() + seconds
-        most_draws = len(self._chain) + max(1, _SLICE_BYTES // self._plan.draw_bytes)
+        most_draws = self._draws + self._slice_draws
         self._interrupted = interrupted
         with np.errstate(all="ignore"):  # NaN and infinity are handled where they matter
             while not self._state.ending:
@@ -88,8 +90,18 @@ class Run:
                     self._stride()
                 if not self._state.ending and self._out_of_time():
                     self._state.ending = "time"
-                if time.monotonic() >= deadline or len(self._chain) >= most_draws or interrupted():
+                if time.monotonic() >= deadline or self._draws >= most_draws or interrupted():
                     break
+
+    @property
+    def _draws(self) -> int:
+        return phase.record.draws if isinstance(phase := self._state.phase, Sampling) else 0
+
+    @property
+    def _slice_draws(self) -> int:
+        """Each slice ends with a summary and a checkpoint, which cost as much as several draws."""
+        within = self._plan.storage.draws_within
+        return max(1, within(_SLICE_BYTES), min(_SLICE_DRAWS, within(_MOST_SLICE_BYTES)))
 
     @property
     def finished(self) -> bool:
@@ -174,7 +186,7 @@ class Run:
     def _sample(self, phase: Sampling) -> None:
         state, plan, record = self._state, self._plan, phase.record
         goal = plan.settings.steps or self._next_check(phase) * record.thin
-        room = plan.limits.max_stored_bytes // plan.draw_bytes * record.thin
+        room = self._room * record.thin
         if record.steps < min(goal, room):
             self._verdict = None
             self._phases.sample(phase, min(goal, room))

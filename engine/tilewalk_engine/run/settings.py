@@ -9,6 +9,7 @@ from tilewalk_engine.common import policy
 MAX_STEPS = 2**48
 
 Count = Annotated[int, Field(ge=1, le=MAX_STEPS)]
+Name = Annotated[str, Field(max_length=200)]
 Positive = Annotated[float, Field(gt=0)]
 
 
@@ -31,7 +32,7 @@ class SamplerSettings(BaseModel):
         None, description="Steps spent on settling and tuning, and not stored."
     )
     thin: Count | None = Field(None, description="Store every n-th step.")
-    keep: list[str] | None = Field(
+    keep: Annotated[list[Name], Field(max_length=1000)] | None = Field(
         None, description="The values whose draws are stored in full. With none, all are."
     )
     walkers: Count | None = Field(None, description="Walkers in each ensemble.")

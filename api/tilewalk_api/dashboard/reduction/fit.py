@@ -48,7 +48,7 @@ def _panel(panel: Panel, panels: int) -> dict[str, Any]:
 
 
 def fit_of(job_id: str, catalogue: Catalogue) -> dict[str, Any]:
-    _, chain = catalogue.chain(job_id)
+    chain = catalogue.draws(job_id)[1].sample
     if not len(chain):
         return {"panels": []}
     model = catalogue.spec(job_id).compile(catalogue.settings)

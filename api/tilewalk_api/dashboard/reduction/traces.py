@@ -14,7 +14,9 @@ _WALKERS = 4
 _BAND = (0.05, 0.95)
 
 
-def traces(chain: Chain, all_walkers: int, columns: list[int], thin: int) -> dict[str, Any]:
+def traces(
+    chain: Chain, all_walkers: int, columns: list[int], thin: int, stride: int = 1
+) -> dict[str, Any]:
     count = max(len(columns), 1)
     most = min(_ROWS, _NUMBERS_READ // (all_walkers * count), _NUMBERS_SENT // (6 * count))
     rows = rows_within(len(chain), max(most, 8))
@@ -29,5 +31,5 @@ def traces(chain: Chain, all_walkers: int, columns: list[int], thin: int) -> dic
         paths = [shortened(draws[:, walker], width) for walker in walkers]
         band = {"low": shortened(low, width), "high": shortened(high, width)}
         values.append(band | {"walkers": paths, "offset": offset})
-    steps = [(row + 1) * thin for row in rows]
+    steps = [(row * stride + 1) * thin for row in rows]
     return {"steps": steps, "walkers": walkers, "all_walkers": all_walkers, "values": values}

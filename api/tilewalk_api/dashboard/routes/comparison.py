@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Response
+from tilewalk_engine.model.names import foremost
 from tilewalk_jobs.accounts import find
 from tilewalk_jobs.errors import NotFound
 from tilewalk_jobs.spec import Label
@@ -47,6 +48,12 @@ def _most_shared_first(names_of_jobs: list[list[str]]) -> list[str]:
     return [name for name, _ in counts.most_common()]
 
 
+def _foremost(known: list[str], jobs: list[Stored]) -> list[str]:
+    shared = set(known).intersection(*(stored.names for stored in jobs))
+    names = known[: max(len(shared), PLOTTED_AT_FIRST)]
+    return [names[place] for place in foremost(names, PLOTTED_AT_FIRST)]
+
+
 def _results(stored: Stored, names: list[str]) -> dict[str, Any]:
     columns = [stored.names.index(name) for name in names if name in stored.names]
     return {
@@ -61,10 +68,10 @@ async def compare(jobs: AskedJobs, service: ServiceDependency, names: Names) -> 
 
     def reduce() -> Response:
         every = {job.id: Stored(service.catalogue, job, outline) for job, outline in outlines}
-        drawn = {job_id: stored for job_id, stored in every.items() if len(stored.chain)}
+        drawn = {job_id: stored for job_id, stored in every.items() if len(stored.draws)}
         known = _most_shared_first([stored.names for stored in drawn.values()])
         chosen = [name for name in dict.fromkeys(names) if name in known]
-        chosen = chosen or known[:PLOTTED_AT_FIRST]
+        chosen = chosen or _foremost(known, list(drawn.values()))
         entries: list[dict[str, Any]] = [
             {
                 "id": job_id,
@@ -82,6 +89,6 @@ async def compare(jobs: AskedJobs, service: ServiceDependency, names: Names) -> 
 
 @router.get("/values")
 def find_values(jobs: AskedJobs, service: ServiceDependency, search: Label = "") -> dict[str, Any]:
-    names = _most_shared_first([service.catalogue.chain(job.id)[0] for job in jobs.values() if job])
+    names = _most_shared_first([service.catalogue.draws(job.id)[0] for job in jobs.values() if job])
     found = [name for name in names if search.casefold() in name.casefold()]
     return {"values": [{"name": name} for name in found[:_OFFERED]], "matches": len(found)}

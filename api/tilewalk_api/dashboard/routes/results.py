@@ -18,6 +18,8 @@ from tilewalk_api.service import ServiceDependency
 
 router = APIRouter(prefix="/ui/jobs/{job_id}")
 
+_IN_ORDER = 40  # values, in the model's own order
+
 Names = Annotated[list[str], Query(default_factory=list, max_length=MOST_PLOTTED)]
 
 
@@ -35,9 +37,15 @@ def get_summary_page(
     limit: Annotated[int, Query(ge=1, le=200)] = 20,
 ) -> Response:
     """The whole summary of a large model is megabytes, which is too much to poll."""
-    summary = service.catalogue.summary(job.id) or {"parameters": {}, "log_evidence": None}
+    summary = service.catalogue.summary(job)
     rows = summary["parameters"]
-    found = [n for n in rows if search.casefold() in f"{n} {rows[n].get('label', '')}".casefold()]
+    found = list(rows)
+    if text := search.casefold():
+        found = [
+            name for name in rows if text in f"{name} {rows[name].get('label', '')}".casefold()
+        ]
+    elif len(found) > _IN_ORDER:  # or the single numbers that follow a long array would be lost
+        found.sort(key=lambda name: name.endswith("]"))
     return json_response(
         {
             "values": [{"name": name} | rows[name] for name in found[offset : offset + limit]],
@@ -49,11 +57,12 @@ def get_summary_page(
 
 
 def _traces(job: Job, stored: Stored, columns: list[int]) -> dict[str, Any]:
-    return traces(stored.chain, stored.all_walkers, columns, job.sampler["thin"] or 1)
+    thin, stride = job.sampler["thin"] or 1, stored.draws.covering(columns).stride
+    return traces(stored.chain(columns), stored.all_walkers, columns, thin, stride)
 
 
 def _corner(_job: Job, stored: Stored, columns: list[int]) -> dict[str, Any]:
-    draws, all_draws = stored.sample(columns), len(stored.chain) * stored.all_walkers
+    draws, all_draws = stored.sample(columns), len(stored.draws.chain) * stored.all_walkers
     marginals, pairs = densities.corner(draws)
     return {"values": marginals, "pairs": pairs, "sampled": draws.shape[1], "draws": all_draws}
 

@@ -46,6 +46,9 @@ function settings({ sampler, stats, version }) {
     Thinning: sampler.thin,
     Temperatures: sampler.temperatures === 1 ? null : sampler.temperatures,
     Evaluations: stats.evaluations === null ? null : count(stats.evaluations),
+    Gradients: stats.gradients ? count(stats.gradients) : null,
+    Divergences: stats.gradients ? count(stats.divergences) : null,
+    "Stored in full": sampler.keep ? sampler.keep.join(", ") || "nothing" : null,
     Seed: String(sampler.seed),
     Version: version,
   });
