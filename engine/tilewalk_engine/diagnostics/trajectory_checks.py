@@ -76,4 +76,4 @@ def _oddness(observed: Observed, points: Array) -> Array:
         shift / worst_of(model.dimensions, 1, policy.CLEARLY_ODD),
         spread / worst_of(model.dimensions, len(points), policy.CLEARLY_ODD),
     )
-    return np.nan_to_num(oddness, posinf=0)
+    return np.asarray(np.nan_to_num(oddness, posinf=0))
