@@ -21,6 +21,7 @@ LEAST_RANKED_DRAWS = 64
 _SHARES = np.array(list(QUANTILES.values()))
 _EXTREMES = np.array([0.001, 0.999])
 _READ_NUMBERS, _CACHED_NUMBERS = 2**21, 2**18
+_EXACTLY_RANKED = 2**19  # numbers; sorting costs several times as much as a histogram
 _MOST_SORTED, _MOST_SORTED_IN_ALL = 2**22, 2**26
 
 
@@ -123,26 +124,26 @@ def _ess(series: AnyArray, variance: Array, independent: bool) -> Array:
     if independent:
         chains = series.reshape(*series.shape[:2], -1).astype(np.float32, copy=False)
     else:
-        chains = series.mean(axis=3)
+        chains = series.mean(axis=3).astype(float)
     return np.asarray(variance / variances_of_means(chains, antithetic=independent))
 
 
-def _measure(x: Array, independent: bool, bulk: bool) -> Array:
+def _measure(x: Array, independent: bool, bulk: bool, exact: bool) -> Array:
     rows = x.reshape(len(x), -1)
     histograms = Histograms(rows)
     quantiles = histograms.quantiles(np.concatenate([_SHARES, _EXTREMES]))
     low, _, median, _, high, _, _ = quantiles.T
-    # Ensembles have few values. Independent walkers may have too many to sort.
-    plain, folded = histograms.scores() if independent else np.zeros((2, *rows.shape))
-    for place in np.flatnonzero(histograms.coarse if independent else histograms.varies):
+    plain, folded = np.zeros((2, *rows.shape)) if exact else histograms.scores()
+    for place in np.flatnonzero(histograms.varies if exact else histograms.coarse):
         plain[place], folded[place] = _sorted_scores(rows[place], median[place])
     rhats = np.fmax(*(_split_rhats(scores.reshape(x.shape)) for scores in (plain, folded)))
     rhats[:, ~histograms.varies] = np.nan
     tail_ess = np.full(len(x), np.inf)
     for tail in (rows <= low[:, None], rows >= high[:, None]):
-        share = np.array([np.count_nonzero(row) for row in tail]) / rows.shape[1]
+        marks = tail.astype(np.float32)
+        share = np.vecdot(marks, marks).astype(float) / rows.shape[1]
         tail_ess = np.minimum(
-            tail_ess, _ess(tail.reshape(x.shape), share * (1 - share), independent)
+            tail_ess, _ess(marks.reshape(x.shape), share * (1 - share), independent)
         )
     bulk_ess = np.full(len(x), np.nan)
     if bulk:
@@ -164,7 +165,8 @@ def rank_statistics(
 ) -> Ranks:
     """From at most so many `draws`. Walkers that are `independent` count as a chain each."""
     rows = spaced_rows(chain, draws)
-    measure = partial(_measure, independent=independent, bulk=bulk)
+    exact = not independent and len(rows) * shape[0] * values * shape[2] <= _EXACTLY_RANKED
+    measure = partial(_measure, independent=independent, bulk=bulk, exact=exact)
     table = over_values(measure, chain, shape, rows, values, threads).T
     quantiles, extremes, rest = np.split(table, [len(_SHARES), len(_SHARES) + len(_EXTREMES)])
     rhat, ensemble_rhat, tail_ess, bulk_ess, kurtosis = rest

@@ -13,6 +13,7 @@ from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.diagnostics.autocorrelation import variance_of_mean
 from tilewalk_engine.diagnostics.chance import allowance
 
+CACHED_NUMBERS = 2**17
 _LENGTHS = (64, 2048)
 _NUMBERS = 2**19
 _SHORTEST, _MOST_NUMBERS = 8, 2**23  # with very many derived values
@@ -67,10 +68,15 @@ class Series:
         return len(self.batches) * self.batch_length + self.open_count
 
     def add(self, draws: Array) -> None:
-        offsets = draws - self.centre[:, None]
-        self.walker_sums = self.walker_sums + offsets.sum(axis=0)
-        sums = [np.einsum("...w->...", offsets), np.einsum("...w,...w", offsets, offsets)]
-        rows = np.stack(sums, axis=2) / (np.array([self.scale, self.scale**2]) * draws.shape[-1])
+        count, ensembles, values, walkers = draws.shape
+        rows = np.empty((count, ensembles, 2, values))
+        group = max(1, CACHED_NUMBERS // (count * ensembles * walkers))
+        for some in (slice(first, first + group) for first in range(0, values, group)):
+            offsets = draws[:, :, some] - self.centre[some, None]
+            self.walker_sums[:, some] += offsets.sum(axis=0)
+            rows[:, :, 0, some] = np.einsum("...w->...", offsets)
+            rows[:, :, 1, some] = np.einsum("...w,...w", offsets, offsets)
+        rows /= np.array([self.scale, self.scale**2]) * walkers
         length = self.batch_length
         head, rest = np.split(rows, [length - self.open_count])
         self.open_sum, self.open_count = (

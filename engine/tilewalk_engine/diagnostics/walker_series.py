@@ -20,13 +20,12 @@ from tilewalk_engine.diagnostics.autocorrelation import (
     monotone_pairs,
 )
 from tilewalk_engine.diagnostics.chance import worst_of
-from tilewalk_engine.diagnostics.series import Moments, by_value, centre_and_scale
+from tilewalk_engine.diagnostics.series import CACHED_NUMBERS, Moments, by_value, centre_and_scale
 
 RunAll = Callable[[Sequence[Callable[[], None]]], object]
 
 _LAGS, _RECENT_NUMBERS = (6, 12), 2**22
 _BATCHES, _BATCH_NUMBERS = (8, 64), 2**18  # where the fewest do not fit, there is only one
-_CACHED_NUMBERS = 2**17
 
 
 @dataclass
@@ -59,7 +58,7 @@ class WalkerSeries:
         while self.count + len(draws) > batches * self.batch_length:
             self._merge()
         places = np.arange(self.count, self.count + len(draws)) // self.batch_length
-        group = max(1, _CACHED_NUMBERS // ((len(draws) + self.first.shape[1] // 2) * walkers))
+        group = max(1, CACHED_NUMBERS // ((len(draws) + self.first.shape[1] // 2) * walkers))
         groups = [slice(first, first + group) for first in range(0, values, group)]
         run_all([partial(self._add, draws[:, :, some], some, places) for some in groups])
         self.count += len(draws)

@@ -7,7 +7,7 @@ from scipy.signal import lfilter
 from tilewalk_engine.diagnostics.autocorrelation import variance_of_mean
 from tilewalk_engine.diagnostics.ranks import rank_statistics
 from tilewalk_engine.diagnostics.series import Series
-from tilewalk_engine.run.stopping import next_check
+from tilewalk_engine.run.stopping import Stopping, next_check
 
 from tests.engine.fitting import MemoryChain
 
@@ -84,3 +84,16 @@ def test_the_tails_ess_is_that_of_arviz():
 
 def test_checks_fall_at_fixed_counts():
     assert [next_check(n) for n in (0, 31, 32, 47, 48, 64, 100)] == [32, 32, 48, 48, 64, 96, 128]
+
+
+def test_a_check_comes_sooner_where_the_job_should_converge_sooner():
+    found = [Stopping(draws_needed=n).projected_check(128) for n in (None, 100, 130, 190, np.inf)]
+    assert found == [192, 192, 138, 192, 192]
+
+
+def test_many_values_of_ensembles_are_ranked_nearly_as_exactly_as_few():
+    draws = autoregressive(8, 200, 4, 60, 16)
+    draws[:, 0, ::2] += 0.5
+    many, few = ranks_of(draws), ranks_of(draws[:, :, :4])
+    np.testing.assert_allclose(many.rhat[:4], few.rhat, atol=2e-4)
+    np.testing.assert_array_equal(many.quantiles[:, :4], few.quantiles)

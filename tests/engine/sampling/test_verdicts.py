@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import stats
+from tilewalk_engine.common import policy
 from tilewalk_engine.run import exploration
 from tilewalk_engine.run.checkpoint import decode
 
@@ -221,3 +222,24 @@ def test_thinning_does_not_change_tau(ensembles, walkers):
     sampler = {"moves": "stretch", "steps": 4000, "ensembles": ensembles, "walkers": walkers}
     whole, thinned = (fit("param x[2] ~ normal(0, 1)", **sampler, thin=n) for n in (1, 20))
     assert thinned["x[0]"]["tau"] == pytest.approx(whole["x[0]"]["tau"], rel=0.25)
+
+
+def test_a_long_tail_is_given_as_the_reason_for_more_steps():
+    result = fit("param a ~ lognormal(0, 3)")
+    assert result["a"]["ess"] > 100_000
+    assert "so long that a few far draws decide the sd" in result.warnings["not_converged"]
+
+
+def test_an_ample_ess_ends_the_stricter_limit_on_a_slow_long_tail(monkeypatch):
+    """The kurtosis is 340, so an ESS of 400,000 leaves the sd 1.5% uncertain."""
+    monkeypatch.setattr(policy, "SLOW_TAU", 0)
+    job = {"text": "param a ~ lognormal(0, 1.15)", "steps": 2000, "ensembles": 4}
+    assert fit(**job).report.converged
+    monkeypatch.setattr(policy, "AMPLE_ESS", np.inf)
+    assert "within 0.8%" in fit(**job).warnings["not_converged"]
+
+
+def test_a_job_that_stores_repeats_is_told_how_to_thin():
+    result = fit(*targets.line()[:2], moves="stretch", steps=800, ensembles=4, walkers=8)
+    thin = int(re.search(r"`thin: (\d+)`", result.warnings["not_converged"])[1])
+    assert 0.3 < thin / result["m"]["tau"] < 1
