@@ -249,6 +249,7 @@ SAMPLE_WORTH = 0.5  # the ESS that the checks on ranks ask of that sample, for e
 GLIMPSED_SAMPLES = 2**13  # for the summary of a job that is still running
 GLIMPSED_NUMBERS, LEAST_GLIMPSED_DRAWS = 2**21, 8  # over all values, and for an R-hat at all
 CHECK_MARGIN = 1.06  # past the projected length, so that one more check is usually the last
+NEAR_CHECK = 1.25  # a fixed check this close before that one would be wasted. Under 4 / 3.
 RESOLVED_TAU = 3  # in stored draws; a shorter time is better measured on the unthinned steps
 TAUS_TO_MEASURE_ONE = 20  # that those steps must span
 # A stepping stone that rests on a few lucky draws is too low, and its error with it. Off: 0, 0.

@@ -10,7 +10,7 @@ Ending = Literal["converged", "steps", "time", "storage", "hopeless", "cancel"]
 
 
 def next_check(draws: int) -> int:
-    """32, 48, 64, 96 and so on. A job is checked at all of these, whatever it projects."""
+    """32, 48, 64, 96 and so on."""
     power = 1 << max(draws, policy.LEAST_DRAWS).bit_length() - 1
     return next(check for check in (power, power * 3 // 2, power * 2) if check > draws)
 
@@ -25,9 +25,9 @@ class Stopping:
     strikes: int = 0
 
     def projected_check(self, draws: int) -> int:
-        """The next fixed check, unless the job should converge before it."""
+        """The next fixed check, unless the job should converge before it or soon after."""
         fixed, projected = next_check(draws), (self.draws_needed or 0) * policy.CHECK_MARGIN
-        return math.ceil(projected) if draws < projected < fixed else fixed
+        return math.ceil(projected) if draws < projected < fixed * policy.NEAR_CHECK else fixed
 
     def is_hopeless(
         self,

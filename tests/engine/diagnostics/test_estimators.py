@@ -87,8 +87,10 @@ def test_checks_fall_at_fixed_counts():
 
 
 def test_a_check_comes_sooner_where_the_job_should_converge_sooner():
-    found = [Stopping(draws_needed=n).projected_check(128) for n in (None, 100, 130, 190, np.inf)]
-    assert found == [192, 192, 138, 192, 192]
+    found = [
+        Stopping(draws_needed=n).projected_check(128) for n in (None, 100, 130, 190, 300, np.inf)
+    ]
+    assert found == [192, 192, 138, 202, 192, 192]
 
 
 def test_many_values_of_ensembles_are_ranked_nearly_as_exactly_as_few():
