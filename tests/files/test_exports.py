@@ -131,7 +131,7 @@ class LongChain:
         return 20_000
 
     def read(self, rows, values):
-        return np.ones((len(rows), 1, len(values), 200))
+        return np.ones((len(rows), 1, np.arange(3)[values].size, 200))
 
 
 @pytest.mark.parametrize("export", [as_emcee, as_netcdf])

@@ -11,7 +11,7 @@ from tilewalk_jobs.chains import Draws, JobDraws, StoredChain
 
 from tilewalk_api.errors import http_error
 
-_BLOCK_NUMBERS, _READ_NUMBERS = 2**17, 2**20
+_BLOCK_NUMBERS = 2**17
 
 
 def choose_values(names: list[str], asked: list[str]) -> list[int]:
@@ -54,15 +54,12 @@ class Selection:
     def blocks(self, values: list[int]) -> Iterator[Draws]:
         """Yield these values a few draws at a time, in the shape (draws, walkers, values)."""
         draws = self.block_draws(len(values))
-        # A segment holds each value's draws together, so reading one draw touches all its pages.
-        read = max(1, _READ_NUMBERS // (draws * self.walkers * max(1, len(values)))) * draws
         is_run = values and values == list(range(values[0], values[0] + len(values)))
-        columns = slice(values[0], values[-1] + 1) if is_run else values
-        for start in range(0, len(self.rows), read):
-            part = self.chain.read(self.rows[start : start + read], columns)
-            for block in np.split(part, range(draws, len(part), draws)):
-                by_walker = np.ascontiguousarray(block.transpose(0, 1, 3, 2))
-                yield by_walker.reshape(len(block), self.walkers, len(values))
+        columns = slice(values[0], values[-1] + 1) if is_run else values  # which saves a copy
+        for start in range(0, len(self.rows), draws):
+            block = self.chain.read(self.rows[start : start + draws], columns)
+            by_walker = np.ascontiguousarray(block.transpose(0, 1, 3, 2))
+            yield by_walker.reshape(len(block), self.walkers, len(values))
 
 
 def select(
