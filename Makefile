@@ -4,7 +4,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KERNEL_ENV ?= .venv-kernel
 
-.PHONY: run serve test test-kernel test-long bench bench-dimensions bench-emcee bench-service lint
+.PHONY: run serve test test-kernel test-long lint
+.PHONY: bench bench-dimensions bench-emcee bench-hierarchies bench-large bench-service
 
 run: $(VENV)/.base
 	$(BIN)/tilewalk run examples/line/model.tw --data examples/line/data.json
@@ -29,11 +30,19 @@ test-long: $(VENV)/.extra-test
 # Where these two are set, they hold NumPy to an older kernel, which would be unfair to the peers.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m
 
-bench: $(VENV)/.extra-bench
+# The newest JAX and nutpie need Python 3.12: `make bench PYTHON=python3.12 VENV=.venv-bench`.
+bench: $(VENV)/.extra-bench bench-hierarchies
 	$(BENCH) benchmarks.throughput
 	$(BENCH) benchmarks.posteriors $(if $(CASES),--cases $(CASES)) $(if $(CHART),--chart $(CHART))
+	$(BENCH) benchmarks.gradients $(addprefix --cases ,$(CASES) $(HIERARCHIES))
 	$(BENCH) benchmarks.scaling
 	$(BENCH) benchmarks.peak
+
+bench-hierarchies: $(VENV)/.extra-bench
+	$(BENCH) benchmarks.hierarchies $(addprefix --cases ,$(HIERARCHIES))
+
+bench-large: $(VENV)/.extra-bench
+	$(BENCH) benchmarks.crossed
 
 bench-dimensions: $(VENV)/.extra-bench
 	$(BENCH) benchmarks.dimensions

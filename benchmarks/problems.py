@@ -34,6 +34,17 @@ def logistic(rows: int = 5_000, columns: int = 8) -> Problem:
     return Problem("logistic", model, {"X": x, "y": y}, {"beta": beta.tolist()})
 
 
+def wide_logistic(rows: int, columns: int) -> Problem:
+    """With the prior that drew the coefficients: so many columns can separate the outcomes."""
+    data = logistic(rows, columns).data | {"N": rows, "K": columns}
+    model = "param beta[K] ~ normal(0, 2 / sqrt(K))\ny ~ bernoulli_logit(X @ beta)"
+    program = """
+data { int N; int K; matrix[N, K] X; array[N] int y; }
+parameters { vector[K] beta; }
+model { beta ~ normal(0, 2 / sqrt(K)); y ~ bernoulli_logit_glm(X, 0, beta); }"""
+    return Problem("wide_logistic", model, data, stan=program)
+
+
 def sinusoid(rows: int = 2_000) -> Problem:
     generator = np.random.default_rng(3)
     t = np.sort(generator.uniform(0, 20, rows))
@@ -45,7 +56,17 @@ param offset ~ normal(0, 5)
 param scale ~ halfnormal(2)
 y ~ student_t(4, offset + amplitude * sin(omega * t + phase), scale)"""
     start = {"amplitude": 2, "omega": 1.3, "phase": 0.5, "offset": 0, "scale": 0.3}
-    return Problem("sinusoid", model, {"t": t, "y": y}, start)
+    program = """
+data { int N; vector[N] t; vector[N] y; }
+parameters {
+  real<lower=0, upper=10> amplitude; real<lower=1, upper=1.6> omega;
+  real<lower=-pi(), upper=pi()> phase; real level; real<lower=0> scale;
+}
+model {
+  level ~ normal(0, 5); scale ~ normal(0, 2);
+  y ~ student_t(4, level + amplitude * sin(omega * t + phase), scale);
+}"""
+    return Problem("sinusoid", model, {"N": rows, "t": t, "y": y}, start, program)
 
 
 def diamonds() -> Problem:

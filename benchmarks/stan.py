@@ -1,15 +1,21 @@
 """Stan's NUTS, through stanli, with each model in its fastest form."""
 
-import sys
+import hashlib
+import io
+import json
+import re
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import redirect_stdout
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
 from multiprocessing import TimeoutError, get_context
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import orjson
 
-from benchmarks.judging import SEEDS
+from benchmarks.judging import ess_of_chains
 from benchmarks.problems import Problem
 
 PROGRAMS = {
@@ -69,14 +75,60 @@ parameters { vector[K] beta; }
 model { beta ~ normal(0, 5); y ~ bernoulli_logit_glm(X, 0, beta); }""",
 }
 METRICS = ("dense_e", "diag_e")
+CHAINS, DEFAULT_ITERATIONS = 4, 1_000  # of warm-up, and then as many of sampling
+LEAPFROGS = 4  # their column in a fit's `sampler_stats`
 _PATIENCE = 2  # a metric that takes this many times longer than the other is not waited for
 _STEADY_SECONDS = 5  # a longer run is not repeated
+
+# Each run has a new process, so that nothing is cached. Forking spares it Python's imports.
+_PROCESSES = get_context("forkserver")
+_PROCESSES.set_forkserver_preload(["benchmarks.served", "benchmarks.stan", "benchmarks.tables"])
+
+
+@dataclass(frozen=True)
+class Settings:
+    fast_math: bool = True
+    warmup: int = DEFAULT_ITERATIONS
+    samples: int = DEFAULT_ITERATIONS
+    metrics: tuple[str, ...] = METRICS  # the first is always waited for
+    most_patience: float = 3_600  # seconds, for the others
 
 
 @dataclass(frozen=True)
 class Fit:
-    seconds: float  # from the source to the draws
-    draws: Any  # (chains, draws, parameters)
+    """Times are seconds on the clock, and add up to those from the source to the draws."""
+
+    metric: str
+    compiling: float
+    warmup: float
+    sampling: float
+    gradients: int  # after warm-up
+    ess: float
+
+    @property
+    def seconds(self) -> float:
+        return self.compiling + self.warmup + self.sampling
+
+    def seconds_to(self, ess: float) -> float:
+        return self.compiling + self.warmup + self.sampling * ess / self.ess
+
+
+def _program(problem: Problem) -> str:
+    return problem.stan or PROGRAMS[problem.name]
+
+
+def _data_text(problem: Problem) -> str:
+    data = problem.data
+    if not problem.stan:  # the sizes that `PROGRAMS` declare
+        shapes = [np.shape(value) for value in data.values() if np.ndim(value)]
+        data = {"N": shapes[0][0], "K": max(shapes, key=len)[-1]} | data
+    return orjson.dumps(data, option=orjson.OPT_SERIALIZE_NUMPY).decode()
+
+
+def compiled(problem: Problem) -> Any:
+    import stanli
+
+    return stanli.Model(stan_code=_program(problem), data=_data_text(problem), fast_math=True)
 
 
 def _load_stan() -> None:
@@ -85,42 +137,91 @@ def _load_stan() -> None:
     stanli.Model(stan_code="parameters { real x; } model { x ~ std_normal(); }")
 
 
-def _sample(problem: Problem, metric: str, samples: int, fast_math: bool, seed: int) -> Fit:
+def _sample(
+    program: str, data: str, settings: Settings, metric: str, seed: int
+) -> tuple[dict[str, Any], Any]:
+    """A `Fit`'s fields but the ESS, and the parameters' draws."""
     import stanli
 
-    data = {name: np.asarray(value).tolist() for name, value in problem.data.items()}
-    if not problem.stan:  # the sizes that `PROGRAMS` declare
-        shapes = [np.shape(value) for value in data.values() if np.ndim(value)]
-        data = {"N": shapes[0][0], "K": max(shapes, key=len)[-1]} | data
     begun = time.perf_counter()
-    model = stanli.Model(
-        stan_code=problem.stan or PROGRAMS[problem.name], data=data, fast_math=fast_math
+    model = stanli.Model(stan_code=program, data=data, fast_math=settings.fast_math, seed=seed)
+    compiling = time.perf_counter() - begun
+    lengths = {"chains": CHAINS, "warmup": settings.warmup, "samples": settings.samples}
+    # stanli gives its chains' times only in print, and only with `refresh`.
+    with redirect_stdout(io.StringIO()) as printed:
+        fit = model.sample(seed=seed, metric=metric, refresh=10**9, **lengths)
+    running = time.perf_counter() - begun - compiling
+    warmup, sampling = (
+        sum(map(float, re.findall(rf"([\d.]+) seconds \({phase}\)", printed.getvalue())))
+        for phase in ("Warm-up", "Sampling")
     )
-    fit = model.sample(seed=seed, samples=samples, metric=metric, refresh=0)
-    seconds = time.perf_counter() - begun
-    arrays = [np.asarray(fit.draws(name)) for name in fit.keys()]  # noqa: SIM118
-    return Fit(seconds, np.concatenate([a.reshape(4, samples, -1) for a in arrays], axis=2))
+    share = warmup / (warmup + sampling)  # the chains overlap, so their times only divide the whole
+    fields = {
+        "metric": metric,
+        "compiling": compiling,
+        "warmup": running * share,
+        "sampling": running * (1 - share),
+        "gradients": int(fit.sampler_stats[..., LEAPFROGS].sum()),
+    }
+    return fields, fit.draws()[..., : len(model.constrained_names)]
 
 
-def fits(
-    problem: Problem, samples: int, fast_math: bool, metrics: tuple[str, ...] = METRICS
-) -> Iterator[list[Fit]]:
-    """For each metric that ends in good time, runs of four chains with 1,000 steps of warm-up."""
-    patience = None
-    for metric in metrics:
-        runs: list[Fit] = []
-        for seed in SEEDS:
-            with get_context("spawn").Pool(1) as process:  # so that nothing is cached
-                process.apply(_load_stan)  # this takes seconds, which must not use up the patience
-                run = process.apply_async(_sample, (problem, metric, samples, fast_math, seed))
-                try:
-                    runs.append(run.get(patience))
-                except TimeoutError:
-                    mode = f"{metric}, fast_math={fast_math}"
-                    print(f"Stopped {problem.name} ({mode}) at {patience:.1f} s", file=sys.stderr)
+def _fit(patience: float | None, *arguments: Any) -> Fit | None:
+    with _PROCESSES.Pool(1) as process:
+        process.apply(_load_stan)  # which must not use up the patience
+        try:
+            fields, draws = process.apply_async(_sample, arguments).get(patience)
+        except TimeoutError:
+            return None
+    return Fit(**fields, ess=ess_of_chains(draws))
+
+
+@dataclass
+class Runner:
+    """It repeats no run that it has made, or that it finds in `file`, where it keeps them."""
+
+    seeds: int
+    file: Path | None = None
+    _made: dict[str, Any] = field(default_factory=dict)
+    _notes: list[str] = field(default_factory=list)
+
+    def fits(self, problem: Problem, settings: Settings, label: str = "") -> list[list[Fit]]:
+        """For each metric that ends in good time, a run with each seed."""
+        saved = json.loads(self.file.read_text()) if self.file and self.file.exists() else {}
+        program, data = _program(problem), _data_text(problem)
+        inputs = f"{version('stanli')} {self.seeds} {settings} {program} {data}"
+        label = label or problem.name
+        key = f"{label} {hashlib.sha256(inputs.encode()).hexdigest()[:16]}"
+        if key in saved and key not in self._made:
+            self._notes.append(f"{label}: Stan's figures are from an earlier run.")
+        saved |= self._made
+        if key not in saved:
+            saved[key] = self._made[key] = self._run(program, data, settings)
+            if self.file:
+                self.file.write_text(json.dumps(saved, indent=1))
+        self._notes += [f"{label}: {note}" for note in saved[key]["notes"]]
+        return [[Fit(**fields) for fields in runs] for runs in saved[key]["fits"]]
+
+    def _run(self, program: str, data: str, settings: Settings) -> dict[str, Any]:
+        fits, notes, patience = [], [], None
+        for metric in settings.metrics:
+            runs: list[Fit] = []
+            mode = f"`{metric}`" + " with `fast_math`" * settings.fast_math
+            for seed in range(1, self.seeds + 1):
+                if not (fit := _fit(patience, program, data, settings, metric, seed)):
+                    notes.append(f"{mode} was stopped at {patience:.1f} s, with seed {seed}.")
                     break
-            if runs[0].seconds > _STEADY_SECONDS:
-                break
-        if runs:
-            patience = 2 + _PATIENCE * runs[0].seconds
-            yield runs
+                runs.append(fit)
+                if seed == 1 < self.seeds and fit.seconds > _STEADY_SECONDS:
+                    notes.append(f"{mode} ran with one seed.")
+                    break
+            if runs:
+                patience = min(2 + _PATIENCE * runs[0].seconds, settings.most_patience)
+                fits.append([asdict(fit) for fit in runs])
+        return {"fits": fits, "notes": notes}
+
+    def print_notes(self) -> None:
+        """Those since the last call, to go under a table."""
+        if self._notes:
+            print("", *(f"- {note}" for note in dict.fromkeys(self._notes)), sep="\n", flush=True)
+        self._notes.clear()
