@@ -73,16 +73,14 @@ def _in_a_subspace(x: Array, g: Array, generator: np.random.Generator) -> tuple[
     The same draws would find noise, and confirm it.
     """
     half = len(x) // 2
-    wanted = min(policy.CANDIDATE_DIRECTIONS, half // 8, x.shape[1] // 4)
+    wanted = min(policy.CANDIDATE_DIRECTIONS, half // 4, x.shape[1] // 2)
     if not wanted:
         raise np.linalg.LinAlgError
-    candidates = []
-    for rows in (x[:half], g[:half]):
-        weights = generator.standard_normal((half, wanted))
-        for _ in range(2):  # subspace iteration
-            weights = np.linalg.qr(rows @ (weights.T @ rows).T)[0]
-        candidates.append(weights.T @ rows)
-    basis = _orthonormal(np.concatenate(candidates))
+    # Where the metric is right, the gradient cancels the offset. So this leaves what is wrong.
+    misfits, weights = x[:half] + g[:half], generator.standard_normal((half, wanted))
+    for _ in range(2):  # subspace iteration
+        weights = np.linalg.qr(misfits @ (weights.T @ misfits).T)[0]
+    basis = _orthonormal(weights.T @ misfits)
     directions, stretches = _geometric_mean(x[half:] @ basis.T, g[half:] @ basis.T)
     return directions @ basis, stretches
 
