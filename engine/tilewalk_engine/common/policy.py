@@ -13,13 +13,14 @@ from typing import NamedTuple
 ROUND_SECONDS = 0.2  # sets the number of climbers
 CLIMBERS = (4, 32)  # the least and most in a round; beyond 32, a round is no longer cheap
 GIVEN_CLIMBERS = 4  # of the user's own starts, so that their mode is known
-STARTS_NEAR_ZERO = 1  # from vague priors, a climb may never pass a hierarchy's bulk. Off: 0
+STARTS_NEAR_ZERO = 2  # from vague priors, a climb may never pass a hierarchy's bulk. Off: 0
 POOL_SECONDS = 0.025  # sets the number of candidates
 POOL = (256, 2048)  # the least and most candidates in a round
 LEAST_RUGGED_ROUNDS = 3  # once there are two peaks, there may be more. Off: 1
 MOST_ROUNDS = 12  # by then, more peaks are a matter for a warning
 SURE_FINDS = 3  # of a mode, after which one as easy to find is seldom missed. Off: 1
 SEARCH_BATCH_NUMBERS = 2**23  # in an array of points, which keeps large models linear
+PROBED_NUMBERS = 2**20  # in the points that probe along coordinates, whose count is quadratic
 SEAM_TURNS = 0.382  # from the best peak; symmetry often puts another half a turn away
 
 # Candidates.
@@ -38,6 +39,9 @@ CLIMB_SECONDS = 2.0  # sets the iterations of each method, between the next two 
 NEWTON_ITERATIONS = (12, 120)  # a few from L-BFGS's end, and many along a curved ridge
 LBFGS_ITERATIONS = (200, 1000)  # about ten for each unit of the metric's error in a width
 LEAD_IN_ITERATIONS = 0.25  # of L-BFGS for each dimension, where Newton's method follows
+# `hmc` fits a metric of its own and climbs as it goes, so it needs only to be near each mode. Above
+# these dimensions its search takes L-BFGS alone, for this long, within these iterations.
+ROUGH_DIMENSIONS, ROUGH_SECONDS, ROUGH_ITERATIONS = 16, 0.02, (24, 60)
 TYPICAL_NEWTON_ITERATIONS = 15  # for budgets
 LEAST_GAIN = 2e-3  # in log density; the peak is then about 0.06 sd away
 ELBO_PAIRS = 3  # of opposite draws, which cancel the slope's part

@@ -110,7 +110,7 @@ class Fusion:
 
     def _place(self, node: Node) -> None:
         summand = summand_place(node) if self._share_loops else None
-        if not (node in self._sharing or node.size == 1 or node.operation == "add_at"):
+        if node.operation == "reduce" and node.size > 1 and node not in self._sharing:
             summand = None
         by_element = is_by_element(node) and node.size > 1 and summand is None
         if by_element and self._share_loops:

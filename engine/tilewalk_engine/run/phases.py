@@ -62,12 +62,13 @@ class Phases:
         if search.finished:
             self._state.phase = self._begin_warmup()
         else:
-            search.next_round(self.posterior, plan.seed, self._given)
+            rough = not self._fitter and self.posterior.model.dimensions > policy.ROUGH_DIMENSIONS
+            search.next_round(self.posterior, plan.seed, self._given, rough=rough)
 
     def _begin_warmup(self) -> WarmingUp:
         plan, modes = self._plan, self._state.search.modes
         first = ladder.first_ladder(self.posterior, plan, modes.found[0])
-        long_tailed = policy.PROBE_LONG_TAIL and has_long_tail(self.posterior, modes.found[0])
+        long_tailed = bool(self._fitter) and has_long_tail(self.posterior, modes.found[0])
         ensembles = [self._ensemble(number, first) for number in range(plan.ensembles)]
         sampler = self._sampler.init(ensembles, [mode.extent for mode in modes.real], long_tailed)
         exploration = Exploration(strays(ensembles, modes)) if self._fitter else None

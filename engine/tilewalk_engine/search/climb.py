@@ -55,18 +55,25 @@ def climb(
     starts: Array,
     generator: np.random.Generator,
     moving: AnyArray | None = None,
+    *,
+    rough: bool = False,
 ) -> Climb[Method]:
-    """`starts` have finite densities. `moving` marks the coordinates that are not pinned."""
+    """`starts` have finite densities. `moving` marks the coordinates that are not pinned.
+
+    A `rough` climb is a short one, for a sampler that needs no dense metric.
+    """
     count, dimensions = starts.shape
     moving = np.broadcast_to(True if moving is None else moving, starts.shape)
     normals = None
     if moving.all():
         normals = generator.standard_normal((policy.ELBO_PAIRS, dimensions))
         normals = np.concatenate([normals, -normals])
-    if dimensions > policy.NEWTON_ALONE_DIMENSIONS:
+    if rough or dimensions > policy.NEWTON_ALONE_DIMENSIONS:
         seconds = count * budget.seconds_of(posterior, 40, 1 + 2 * policy.SCALING_PROBES)
         most = int(np.clip(policy.CLIMB_SECONDS / seconds, *policy.LBFGS_ITERATIONS))
-        if dense := budget.affords_newton(posterior):
+        if rough:
+            most = int(np.clip(policy.ROUGH_SECONDS / seconds, *policy.ROUGH_ITERATIONS))
+        if dense := not rough and budget.affords_newton(posterior):
             most = min(most, int(policy.LEAD_IN_ITERATIONS * dimensions))
         first = Lbfgs.begin(posterior, starts, moving, generator)
         result = _ascend(posterior, starts, first, most, normals)

@@ -63,8 +63,8 @@ class Search:
             places.points[:] = angles.cut_at(seam).in_window(places.points)
         return seam
 
-    def next_round(self, posterior: Posterior, seed: int, given: Array) -> None:
-        """`given` holds the user's own starting points, if any."""
+    def next_round(self, posterior: Posterior, seed: int, given: Array, *, rough: bool = False) -> None:
+        """`given` holds the user's own starting points, if any. `rough` is as for `climb`."""
         generator = streams.generator(seed, streams.Purpose.SEARCH, self.rounds)
         climbers = budget.affordable_climbs(posterior, policy.ROUND_SECONDS)
         climbers = int(np.clip(climbers, *policy.CLIMBERS))
@@ -77,7 +77,7 @@ class Search:
         given = given[: 0 if self.rounds else policy.GIVEN_CLIMBERS]
         starts = np.concatenate([given, starts])[: 1 if self.skipped else None]
         if len(starts):
-            result = climb(posterior, starts, generator)
+            result = climb(posterior, starts, generator, rough=rough)
             seam = self._gather(posterior.model.angles, result)
             finds = np.where(np.arange(len(starts)) < len(given), policy.SURE_FINDS, 1)
             # The round changes nothing until it is whole, so an interrupted one can be run again.

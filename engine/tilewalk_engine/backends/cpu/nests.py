@@ -47,8 +47,13 @@ def emit_nest(
 def _emit_loops(emitter: Emitter, sinks: Sequence[Sink]) -> None:
     array, code = sinks[0].summand, emitter.code
     *outer_axes, axis = long_axes(array)
-    on_data = [sink.summand for sink in sinks if sink.summand.uses_data and not outer_axes]
-    products = products_under(emitter, on_data)
+    # Blocking takes longer to compile, which a small or triangular matrix would not repay.
+    products = [
+        product
+        for product in products_under(emitter, [] if outer_axes else [s.summand for s in sinks])
+        if product.uses_data or product.arguments[0].operation == "input"
+        if product.arguments[0] not in emitter.triangular
+    ]
     unrolled = sinks[0].rows_at_once() if isinstance(sinks[0], Sum) else 1
     rows = TILE_ROWS if products or any(sink.needs_tiles for sink in sinks) else None
     for sink in sinks:

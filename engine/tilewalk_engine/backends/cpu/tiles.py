@@ -66,12 +66,14 @@ class Tile:
 def blocked_sums(
     emitter: Emitter, count: Value, terms: Callable[[list[Value]], Iterator[list[Value]]]
 ) -> Iterator[tuple[Value, Value]]:
-    """Yields each of `count` places with its sum, and up to three past the end with another's.
+    """Yields each of `count` places with its sum, and a few past the end with another's.
 
     `terms` opens the loop of the sums, and yields in it a term for each of some places.
     """
     code = emitter.code
-    together = 4 if code.target.has("avx512f") else 2  # as many as the registers hold
+    # As many as half of the registers hold. Eight sums hide the latency of their additions.
+    registers = code.lanes // code.target.lanes(1)
+    together = min(8, (16 if code.target.has("avx512f") else 8) // registers)
     with code.repeat((count + together - 1) // together) as group:
         places = [group * together + member for member in range(together)]
         totals = [Variable(code.constant(code.reals, 0)) for _ in places]

@@ -14,6 +14,7 @@ from tilewalk_engine.samplers.metric import Diagonal, LowRank
 _FARTHEST_STRETCH = 1e5  # further on, the kinetic energy would lose its digits
 _DIRECTION_WORK = 3  # for each coordinate, in each leap
 _LEAP_WORK = 8
+_GROUP = 8
 
 
 def fit_diagonal(offsets: Array, gradients: Array, before: Array) -> Array:
@@ -101,4 +102,5 @@ def _best_rank(stretches: Array, dimensions: int, gradient_work: int) -> int:
     stiffness = np.cumsum(np.append(np.maximum(stretches**-6.0 - 1, 0), 0)[::-1])[::-1]
     work = gradient_work + leap_work(dimensions, np.arange(len(stretches) + 1))  # type: ignore[arg-type]
     costs = work * widest * (stiffness + dimensions**0.5 * bulk**6) ** (1 / 6)
-    return int(costs.argmin())
+    # Whole groups, as the kernel takes them; fewer ranks also mean fewer kernels to build.
+    return min(len(stretches), -(-int(costs.argmin()) // _GROUP) * _GROUP)
