@@ -82,7 +82,7 @@ _STEADY_SECONDS = 5  # a longer run is not repeated
 
 # Each run has a new process, so that nothing is cached. Forking spares it Python's imports.
 _PROCESSES = get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["benchmarks.served", "benchmarks.stan", "benchmarks.tables"])
+_PROCESSES.set_forkserver_preload([f"benchmarks.{name}" for name in ("chart", "served", "stan")])
 
 
 @dataclass(frozen=True)
