@@ -60,8 +60,70 @@ target += logaddexp(log(0.25) + sum(logpdf(normal(-10, 1), x)),
 
 
 def funnel():
-    text = "param v ~ normal(0, 3)\nparam x[9] ~ normal(0, exp(v / 2))"
-    return Known(text, {}, {"v": (0, 3)} | {f"x[{i}]": (0, np.exp(9 / 4)) for i in range(9)})
+    """The sd of x rests on draws that a million do not include, so its logarithm stands in."""
+    text = "param v ~ normal(0, 3)\nparam x[9] ~ normal(0, exp(v / 2))\nderived size = log(abs(x))"
+    size = -(np.euler_gamma + np.log(2)) / 2, np.sqrt(9 / 4 + np.pi**2 / 8)
+    return Known(text, {}, {"v": (0, 3)} | {f"size[{i}]": size for i in range(9)})
+
+
+def hidden_funnel(size=9, sd=3):
+    """No prior reveals it, so it cannot be non-centred."""
+    text = f"""param v ~ normal(0, {sd})
+param x[{size}]
+target += logpdf(normal(0, exp(v / 2)), x)"""
+    return Known(text, {}, {"v": (0, sd)})
+
+
+def ring(width=0.05):
+    text = f"param x[2]\nsqrt(sum(x**2)) ~ normal(1, {width})"
+    sd = np.sqrt((1 + 3 * width**2) / 2)
+    return Known(text, {}, {f"x[{i}]": (0, sd) for i in range(2)})
+
+
+def far_modes(dimensions=100):
+    """Weights of 0.25 and 0.75, ten sds apart along every axis."""
+    text = f"""param x[{dimensions}] ~ uniform(-30, 30)
+target += logaddexp(log(0.25) + sum(logpdf(normal(-5, 1), x)),
+                    log(0.75) + sum(logpdf(normal(5, 1), x)))"""
+    return Known(text, {}, {f"x[{i}]": (2.5, np.sqrt(19.75)) for i in range(dimensions)})
+
+
+def step(dimensions=10):
+    """The density of each coordinate of a Gaussian falls to a fifth above 0."""
+    text = f"param x[{dimensions}] ~ normal(0, 1)\ntarget += log(0.2) * (x > 0)"
+    mean = -np.sqrt(2 / np.pi) * 2 / 3
+    return Known(text, {}, {f"x[{i}]": (mean, np.sqrt(1 - mean**2)) for i in range(dimensions)})
+
+
+def skewed(dimensions=12):
+    text = f"param x[{dimensions}] ~ gamma(1.5, 1)"
+    return Known(text, {}, {f"x[{i}]": (1.5, 1.5**0.5) for i in range(dimensions)})
+
+
+def groups(count=150):
+    """Groups of 1 to 40 rows, so that some are held by their data, and others by their prior."""
+    generator = np.random.default_rng(0)
+    sizes = generator.choice([1, 1, 2, 5, 40], count)
+    group = np.repeat(np.arange(count), sizes)
+    y = generator.normal(3, 0.25, count)[group] + generator.normal(size=len(group))
+    means, tau = np.bincount(group, y) / sizes, np.geomspace(1e-4, 3, 3000)[:, None]
+    weights = 1 / (1 / sizes + tau**2)
+    precision = weights.sum(axis=1, keepdims=True)
+    mu = (weights * means).sum(axis=1, keepdims=True) / precision
+    log_mass = 0.5 * (np.log(weights) - weights * (means - mu) ** 2).sum(axis=1, keepdims=True)
+    log_mass += np.log(tau) - 0.5 * (np.log(precision) + tau**2)
+    mass, pull = np.exp(log_mass - log_mass.max()), weights / sizes
+    centres = np.hstack([mu, tau, pull * mu + (1 - pull) * means])
+    variances = np.hstack([1 / precision, 0 * tau, pull * tau**2 + pull**2 / precision])
+    mean = (mass * centres).sum(axis=0) / mass.sum()
+    sd = np.sqrt((mass * (variances + centres**2)).sum(axis=0) / mass.sum() - mean**2)
+    names = ["mu", "tau", *(f"theta[{i}]" for i in range(count))]
+    text = f"""param mu
+param tau ~ halfnormal(1)
+param theta[{count}] ~ normal(mu, tau)
+y ~ normal(theta[group], 1)"""
+    exact = dict(zip(names, zip(mean, sd, strict=True), strict=True))
+    return Known(text, {"y": y, "group": group}, exact)
 
 
 def centred_schools():

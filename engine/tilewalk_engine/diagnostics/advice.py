@@ -171,6 +171,15 @@ def no_variance(model: Model, coordinates: list[int]) -> Notice:
     )
 
 
+def long_tail(model: Model, columns: list[int], sd_error: float) -> Notice:
+    return Notice(
+        "long_tail",
+        f"The tail of {_names(model, columns)} is so long that its sd rests on a few draws. That "
+        f"is uncertain by {sd_error:.0%} or more, and is likely too small. Use the quantiles, by "
+        "which it was judged, or raise `target_ess`.",
+    )
+
+
 def endless_tail(model: Model, columns: list[int]) -> Notice:
     return Notice(
         "improper_posterior",

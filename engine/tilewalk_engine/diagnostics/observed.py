@@ -98,6 +98,18 @@ class Observed:
         return np.asarray(heavy & ~(self.moments.sd[: len(heavy)] < policy.HEAVY_SD * (high - low)))
 
     @cached_property
+    def with_long_tail(self) -> AnyArray:
+        """Marks the parameters whose sd is still uncertain, after a great many independent draws.
+
+        It then rests on rare draws far out, and no affordable run would settle it. Ensemble moves
+        get no such excuse, since with them it can be the sign of an arm that is seldom entered.
+        """
+        own, scale = slice(self.model.parameter_values), self.target_ess / policy.DEFAULT_TARGET_ESS
+        uncertain = self.moments.sd_error[own] > policy.SD_ERROR / min(1, scale) ** 0.5
+        ample = self.moments.ess[own] > policy.LONG_TAIL_ESS * scale
+        return np.asarray(self.record.independent & uncertain & ample)
+
+    @cached_property
     def log_evidence(self) -> tuple[float, float] | None:
         """With its standard error."""
         return self.record.evidence.estimate() if self.record.evidence else None

@@ -24,8 +24,13 @@ def too_many_divergences(observed: Observed) -> float | None:
     return share if share > policy.DIVERGENT_SHARE else None
 
 
+def _energy_mixing(observed: Observed) -> float | None:
+    record = observed.record
+    return record.trajectories.energy_mixing if record.steps >= policy.LEAST_DRAWS else None
+
+
 def too_little_energy_mixing(observed: Observed) -> float | None:
-    mixing = observed.record.trajectories.energy_mixing
+    mixing = _energy_mixing(observed)
     return mixing if mixing is not None and mixing < policy.LEAST_ENERGY_MIXING else None
 
 
@@ -44,7 +49,7 @@ def divergence_warning(observed: Observed) -> list[Notice]:
 
 
 def energy_warning(observed: Observed) -> list[Notice]:
-    mixing = observed.record.trajectories.energy_mixing
+    mixing = _energy_mixing(observed)
     if mixing is None or mixing >= policy.POOR_ENERGY_MIXING:
         return []
     links = observed.density_links

@@ -62,8 +62,10 @@ class Verdict:
         found = label_switching(model, observed.modes.real) + found
         if endless := np.flatnonzero(observed.record.tails.endless).tolist():
             found.insert(0, advice.endless_tail(model, endless))
-        if heavy := np.flatnonzero(observed.without_variance(observed.ranks)).tolist():
-            found.append(advice.no_variance(model, heavy))
+        if (heavy := observed.without_variance(observed.ranks)).any():
+            found.append(advice.no_variance(model, np.flatnonzero(heavy).tolist()))
+        if long := np.flatnonzero(observed.with_long_tail & ~heavy).tolist():
+            found.append(advice.long_tail(model, long, observed.moments.sd_error[long].max()))
         if undefined := np.flatnonzero(~np.isfinite(observed.moments.mean)).tolist():
             found.append(advice.undefined_values(model, undefined))
         if observed.tempered and not observed.log_evidence:

@@ -60,4 +60,6 @@ def probed_coordinates(model: Model, points_each: int) -> AnyArray:
     sizes = np.empty(model.dimensions, int)
     for parameter in model.parameters:
         sizes[parameter.rows] = parameter.value.size
-    return np.argsort(sizes, kind="stable")[: max(2, policy.PROBED_NUMBERS // (points_each * len(sizes)))]
+    return np.argsort(sizes, kind="stable")[
+        : max(2, policy.PROBED_NUMBERS // (points_each * len(sizes)))
+    ]

@@ -63,7 +63,9 @@ class Search:
             places.points[:] = angles.cut_at(seam).in_window(places.points)
         return seam
 
-    def next_round(self, posterior: Posterior, seed: int, given: Array, *, rough: bool = False) -> None:
+    def next_round(
+        self, posterior: Posterior, seed: int, given: Array, *, rough: bool = False
+    ) -> None:
         """`given` holds the user's own starting points, if any. `rough` is as for `climb`."""
         generator = streams.generator(seed, streams.Purpose.SEARCH, self.rounds)
         climbers = budget.affordable_climbs(posterior, policy.ROUND_SECONDS)

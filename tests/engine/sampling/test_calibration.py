@@ -59,7 +59,7 @@ SEEDS = 20
 # The table in docs/diagnostics.md: each target, and how many of the seeds converge on it.
 HARD = {
     "centred schools": (targets.centred_schools, 20),
-    "funnel": (targets.funnel, 0),
+    "funnel": (targets.funnel, 20),
     "banana": (targets.banana, 20),
     "bent arm": (targets.bent_arm, 18),
     "saturation": (targets.saturation, 20),
@@ -89,3 +89,55 @@ def test_hard_targets_converge_as_claimed_and_never_wrongly(name):
     print(f"{name}: {len(worst)} of {SEEDS} converged, worst errors {largest}")
     assert np.all(np.less(worst, 0.1))
     assert len(worst) >= least_converged(claimed)
+
+
+TRAPS = {
+    "hidden funnel": targets.hidden_funnel,
+    "hidden funnel in two dimensions": lambda: targets.hidden_funnel(1),
+    "ring": targets.ring,
+    "two far modes": targets.far_modes,
+    "step": targets.step,
+    "banana": targets.banana,
+    "bent arm": targets.bent_arm,
+    "saturation": targets.saturation,
+}
+
+
+@pytest.mark.parametrize("name", TRAPS)
+def test_hmc_is_right_or_says_that_it_has_not_converged(name):
+    text, data, exact = TRAPS[name]()
+    seeds = range(1, SEEDS + 1)
+    results = [fit(text, data, seed=s, moves="hmc", max_seconds=3, threads=2) for s in seeds]
+    worst = [errors(result, exact) for result in results if result.report.converged]
+    largest = np.max([(0, 0), *worst], axis=0)
+    print(f"{name}, by hmc: {len(worst)} of {SEEDS} converged, worst errors {largest}")
+    assert np.all(np.less(worst, 0.1))
+    assert all(result.warnings for result in results if not result.report.converged)
+
+
+def test_hmc_gives_uniform_ranks_on_a_large_hierarchy():
+    generator, ranks = np.random.default_rng(0), []
+    first, second, x = (
+        np.arange(600) % 100,
+        generator.integers(0, 20, 600),
+        generator.normal(size=600),
+    )
+    text = """param mu ~ normal(0, 1)
+param slope ~ normal(0, 1)
+param tau ~ halfnormal(1)
+param omega ~ halfnormal(0.5)
+param b[20] ~ student_t(5, 0, omega)
+param a[100] ~ normal(mu, tau)
+y ~ bernoulli_logit(a[first] + b[second] + slope * x)"""
+    for run in range(RUNS):
+        mu, slope, tau, omega = generator.normal(0, [1, 1, 1, 0.5])
+        b, a = abs(omega) * generator.standard_t(5, 20), generator.normal(mu, abs(tau), 100)
+        y = generator.random(600) < expit(a[first] + b[second] + slope * x)
+        data = {"first": first, "second": second, "x": x, "y": y.astype(int)}
+        result = fit(text, data, seed=run, steps=100, threads=2)
+        assert result.report.sampler["moves"] == "hmc"
+        ranks.append(np.mean(result.samples < [mu, slope, abs(tau), abs(omega), *b, *a], axis=0))
+    p_values = stats.kstest(ranks, "uniform").pvalue
+    print(f"large hierarchy: p {p_values[:4].round(3)}, least of all {p_values.min():.4f}")
+    assert p_values.min() > 0.01 / len(p_values)
+    assert p_values[:4].min() > 0.01 / 4

@@ -18,6 +18,12 @@ JOBS = {
     ),
     "several modes, tempered": (*targets.two_modes()[:2], {"temperatures": 6, "walkers": 22}),
     "with arms, and thinned": (*targets.banana()[:2], {"target_ess": 300}),
+    "hmc on a hierarchy": (*targets.groups(20)[:2], {"target_ess": 400}),
+    "hmc between modes, tempered": (
+        *targets.two_modes()[:2],
+        {"moves": "hmc", "temperatures": 3, "walkers": 6, "warmup": 40, "steps": 50},
+    ),
+    "hmc after ensemble moves": (*targets.skewed()[:2], {"target_ess": 400}),
 }
 
 
@@ -56,6 +62,8 @@ def test_another_seed_or_ensemble_gives_other_draws():
         ({"steps": 1000}, {"steps": 3000}),
         ({"steps": 1000, "thin": 7}, {"steps": 5000, "thin": 7}),
         ({}, {"target_ess": 40_000}),
+        ({"moves": "hmc", "steps": 101, "thin": 3}, {"moves": "hmc", "steps": 500, "thin": 3}),
+        ({"moves": "hmc"}, {"moves": "hmc", "target_ess": 40_000}),
     ],
 )
 def test_an_extended_run_is_the_long_run(short, long):
