@@ -1,7 +1,9 @@
 """A job's chain: committed segments on disk, then the draws of the slice in hand."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
+from concurrent.futures import Executor, Future
 from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
@@ -16,6 +18,7 @@ from tilewalk_jobs.store import JobFolder, require_format
 Draws = NDArray[np.float64]
 
 _WRITTEN_NUMBERS = 2**18  # at a time, so that they are rearranged in the cache
+_SEGMENT_BYTES = 16 * 2**20  # are worth a file before their slice ends
 
 
 class _Piece(NamedTuple):
@@ -111,10 +114,16 @@ class StoredChain:
         ensembles, values, walkers = self.draw_shape
         return ensembles, values if self._columns is None else len(self._columns), walkers
 
-    def write_segment(self, name: str) -> Segment | None:
-        """Write the draws appended since the last segment, if any. Other threads may read."""
-        if not (rows := range(self._starts[self._written], len(self))):
-            return None
+    @property
+    def unwritten(self) -> range:
+        return range(self._starts[self._written], len(self))
+
+    @property
+    def draw_bytes(self) -> int:
+        return 8 * math.prod(self._stored_shape)
+
+    def write_segment(self, name: str, rows: range) -> Segment:
+        """Other threads may read and append meanwhile."""
         ensembles, width, walkers = self._stored_shape
         shape = (ensembles, width, len(rows), walkers)
         buffer = np.empty((max(1, _WRITTEN_NUMBERS // (len(rows) * walkers)), *shape[2:]), "<f8")
@@ -130,9 +139,10 @@ class StoredChain:
         return Segment(name, len(rows), WHOLE_FORMAT if self._columns is None else KEPT_FORMAT)
 
     def adopt(self, segment: Segment) -> None:
-        """Let go of the draws that `write_segment` has just written."""
-        del self._pieces[self._written :], self._starts[self._written + 1 :]
-        self._add(segment, segment.draws)
+        """Let go of the first of the `unwritten` draws, which `segment` now holds."""
+        end = bisect_left(self._starts, self.unwritten.start + segment.draws)
+        self._pieces[self._written : end] = [_Piece(segment, range(segment.draws))]
+        del self._starts[self._written + 1 : end]
         self._written += 1
 
 
@@ -149,6 +159,10 @@ class JobDraws:
             sampled = [segment for segment in segments if segment.stride]
             stride = max((segment.stride for segment in sampled), default=1)
             self.sample = StoredChain(folder, shape, sampled, stride=stride)
+        self._writer: Executor | None = None
+        self._token = ""
+        self._writes: list[Future[Segment]] = []
+        self._begun = len(self.chain)  # so many draws are written, or on their way
 
     def covering(self, values: list[int]) -> StoredChain:
         """The most draws that there are of all these values."""
@@ -167,15 +181,35 @@ class JobDraws:
             while len(self.chain) > sample.stride * self._storage.sample_draws:
                 sample.halve()
             sample.append(draws[-before % sample.stride :: sample.stride].copy())
+        if (
+            self._writer
+            and (len(self.chain) - self._begun) * self.chain.draw_bytes >= _SEGMENT_BYTES
+        ):
+            self._write_chain(self._writer)
 
-    def write_segments(self, chain_name: str, sample_name: str) -> list[Segment]:
-        """Write what is new. Other threads may read."""
-        segment = self.chain.write_segment(chain_name)
-        segments = [segment] if segment else []
-        if self.sample is not self.chain and (segment := self.sample.write_segment(sample_name)):
-            segments.append(replace(segment, format=KEPT_FORMAT, stride=self.sample.stride))
-        return segments
+    def begin_slice(self, token: str, writer: Executor) -> None:
+        """From now the `writer` stores draws while more are made, in files named by the token."""
+        self._token, self._writer, self._writes = token, writer, []
 
-    def adopt(self, segments: list[Segment]) -> None:
+    def _write_chain(self, writer: Executor) -> None:
+        if rows := range(self._begun, len(self.chain)):
+            name, self._begun = f"{self._token}.{len(self._writes)}.npy", rows.stop
+            self._writes.append(writer.submit(self.chain.write_segment, name, rows))
+
+    def _write_sample(self) -> Segment:
+        segment = self.sample.write_segment(f"{self._token}.sample.npy", self.sample.unwritten)
+        return replace(segment, format=KEPT_FORMAT, stride=self.sample.stride)
+
+    def write_rest(self) -> None:
+        """Begin on the last of the slice's draws. They can be read meanwhile."""
+        assert self._writer is not None
+        self._write_chain(self._writer)
+        if self.sample is not self.chain and self.sample.unwritten:
+            self._writes.append(self._writer.submit(self._write_sample))
+
+    def end_slice(self) -> list[Segment]:
+        """Wait for its segments, and let go of their draws."""
+        segments = [write.result() for write in self._writes]
         for segment in segments:
             (self.sample if segment.stride else self.chain).adopt(segment)
+        return segments

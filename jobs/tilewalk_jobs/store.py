@@ -92,6 +92,14 @@ class Folder:
             with suppress(OSError):  # what stays is an orphan, which housekeeping removes
                 self._store.remove(f"{self._prefix}/{name}")
 
+    def names_from(self, start: str) -> set[str]:
+        """Of the files whose names begin so. None, if the store is down."""
+        try:
+            names = (key.rpartition("/")[2] for key, _ in self._store.walk(self._prefix))
+            return {name for name in names if name.startswith(start)}
+        except OSError:
+            return set()
+
     def remove(self) -> None:
         with suppress(OSError):
             self._store.remove_folder(self._prefix)

@@ -1,6 +1,7 @@
 """`keep`: some values are stored in full, and a bounded sample covers the rest."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -95,7 +96,8 @@ def test_nothing_need_be_kept(server):
 
 
 @pytest.mark.parametrize(
-    ("name", "said"), [("twise", "`twice`?"), ("a[60]", "`a[0]` to `a[59]`"), ("y", "`derived`")]
+    ("name", "said"),
+    [("twise", "`twice`?"), ("aa[3]", "`a`?"), ("a[60]", "`a[0]` to `a[59]`"), ("y", "`derived`")],
 )
 def test_an_unknown_name_is_refused(server, name, said):
     found = problem(server.http.post("/v1/jobs", json=spec(keep=[name])))
@@ -142,19 +144,22 @@ def test_a_crash_a_cancel_and_a_backup_change_nothing(server, tmp_path):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_sample_is_the_same_however_it_is_sliced(catalogue, monkeypatch, seed):
     monkeypatch.setattr(Storage, "sample_draws", 6)
+    monkeypatch.setattr("tilewalk_jobs.chains._SEGMENT_BYTES", 400)  # over three draws
     job = catalogue.submit(JobSpec(**line()), json.dumps(line()).encode(), None)
     folder, storage = JobFolder(catalogue.settings, job.id), Storage((2, 3, 4), [1])
     generator = np.random.default_rng(seed)
     draws, segments, end = generator.normal(size=(200, 2, 3, 4)), [], 0
     stored = JobDraws(folder, storage, segments)
+    stored.begin_slice("0", writer := ThreadPoolExecutor(1))
     while end < len(draws):
         stored.append(draws[end : (end := end + generator.choice([1, 2, 3, 14]))].copy())
         if generator.random() < 0.5:
-            new = stored.write_segments(f"{end}.npy", f"{end}.sample.npy")
-            stored.adopt(new)
+            stored.write_rest()
+            new = stored.end_slice()
             segments = [s for s in segments + new if s.stride in (0, stored.sample.stride)]
             if generator.random() < 0.5:
                 stored = JobDraws(folder, storage, segments)
+            stored.begin_slice(str(end), writer)
         so_far = draws[:end]
         stride = next(2**n for n in range(9) if len(so_far[:: 2**n]) <= 6)
         found = stored.read(range(len(stored)), slice(None))

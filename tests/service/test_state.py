@@ -107,7 +107,7 @@ def test_a_chain_reads_as_one_array_across_segments_and_appends(catalogue, monke
     for index, block in enumerate(np.split(draws, [1, 9, 9, 20, 21, 33])):
         chain.append(block.copy())
         if index in (0, 3):
-            chain.adopt(chain.write_segment(f"{index}.npy"))
+            chain.adopt(chain.write_segment(f"{index}.npy", chain.unwritten))
     for rows in (range(40), range(0), range(1, 20), range(3, 40, 7), range(0, 40, 39)):
         for values in (slice(None), slice(1, 2), slice(-1, None), [2, 0]):
             np.testing.assert_array_equal(chain.read(rows, values), draws[rows][:, :, values])

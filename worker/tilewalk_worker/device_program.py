@@ -38,14 +38,15 @@ from tilewalk_worker.messages import (
     Order,
     Outcome,
     Setback,
-    file_names,
 )
 from tilewalk_worker.rehearsal import rehearse
 
 # Jobs that take turns are loaded again for each, so a turn must be worth its loading.
 _SLICE_OVER_LOAD = 4
-_SLICE_OVER_CLOSING = 8
 _LONGEST_TURN_SECONDS = 60
+# Likewise its closing, which takes seconds for a large model.
+_SLICE_OVER_CLOSING, _LONGEST_CLOSING_SECONDS = 8, 4
+_CLOSED_BYTES_A_SECOND = 3 * 2**20  # of one draw
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +64,8 @@ class _LoadedJob:
         model = spec.compile(settings)
         plan = make_plan(model, spec.sampler, settings, device=spec.device, walkers=lease.walkers)
         self._chain = JobDraws(self._folder, plan.storage, segments)
-        self._closing_seconds = 0.0  # of the last slice, on its summary and checkpoint
+        # What the last slice spent on its summary and checkpoint, or at first a guess.
+        self._closing_seconds = plan.storage.draw_bytes / _CLOSED_BYTES_A_SECOND
         saved = self._folder.read(lease.checkpoint) if lease.checkpoint else None
         self._load_seconds = time.perf_counter() - begun
         self._run = Run(
@@ -96,26 +98,28 @@ class _LoadedJob:
 
     def run_slice(self, order: Order, interruptions: set[str]) -> Slice:
         load_seconds, self._load_seconds = self._load_seconds, 0.0
-        next_device = None
-        if not order.lease.cancelling:
-            worthwhile = min(_SLICE_OVER_CLOSING * self._closing_seconds, _LONGEST_TURN_SECONDS)
-            seconds = max(order.seconds, _SLICE_OVER_LOAD * load_seconds, worthwhile)
-            next_device = self._advance(seconds, interruptions)
-        is_unwanted = order.lease.cancelling or "cancel" in interruptions
-        if cancelled := is_unwanted and not self._run.finished:
-            self._run.stop()
-        checkpoint_name, *segment_names = file_names(order.lease)
-        closing_from = time.thread_time()  # a slow disk must not lengthen the turns
-        with ThreadPoolExecutor(1) as pool:  # the draws are stored while they are summarised
-            writing = pool.submit(self._chain.write_segments, *segment_names)
+        lease, next_device = order.lease, None
+        # The token keeps a stale worker off another's files.
+        checkpoint_name = f"{lease.token}.checkpoint"
+        with ThreadPoolExecutor(1) as writer:
+            self._chain.begin_slice(lease.token, writer)
+            if not lease.cancelling:
+                closing = _SLICE_OVER_CLOSING * min(self._closing_seconds, _LONGEST_CLOSING_SECONDS)
+                seconds = max(order.seconds, _SLICE_OVER_LOAD * load_seconds, closing)
+                next_device = self._advance(seconds, interruptions)
+            is_unwanted = lease.cancelling or "cancel" in interruptions
+            if cancelled := is_unwanted and not self._run.finished:
+                self._run.stop()
+            self._chain.write_rest()
+            closing_from = time.thread_time()  # a slow disk must not lengthen the turns
             report = self._run.report()
             begun = time.perf_counter()
             summary = orjson.dumps(report.summary).decode() if report.summary else None
             checkpoint = self._run.checkpoint()
             self._folder.write(checkpoint_name, checkpoint)
-        self._closing_seconds = time.thread_time() - closing_from
-        segments = [replace(each, size=self._folder.size(each.name)) for each in writing.result()]
-        self._chain.adopt(segments)
+            self._closing_seconds = time.thread_time() - closing_from
+            written = self._chain.end_slice()
+        segments = [replace(each, size=self._folder.size(each.name)) for each in written]
         timings = {"load": load_seconds, "store": time.perf_counter() - begun}
         return Slice(
             replace(report, summary=None),

@@ -33,8 +33,3 @@ STORE_IS_DOWN = "store_is_down"  # the code of the one notice after which the jo
 
 TO_DEVICE: TypeAdapter[Order | Interruption] = TypeAdapter(Order | Interruption)
 FROM_DEVICE: TypeAdapter[Outcome] = TypeAdapter(Outcome)
-
-
-def file_names(lease: Lease) -> tuple[str, str, str]:
-    """A slice's checkpoint and segments. The token keeps a stale worker off another's files."""
-    return f"{lease.token}.checkpoint", f"{lease.token}.npy", f"{lease.token}.sample.npy"

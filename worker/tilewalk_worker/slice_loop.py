@@ -22,7 +22,6 @@ from tilewalk_worker.messages import (
     Order,
     Outcome,
     Setback,
-    file_names,
 )
 
 _LOOK_SECONDS = 0.1  # between looks at the job's row; a slice's outcome is heard at once
@@ -134,7 +133,7 @@ class SliceLoop:
             if not outcome.report.finished and not outcome.next_device:
                 self._loaded = (lease.job_id, lease.extension, outcome.checkpoint)
         else:
-            folder.remove_files(*file_names(lease))
+            folder.remove_files(*folder.names_from(lease.token))
 
     def _record(self, lease: Lease, outcome: Outcome | None, seconds: float) -> list[str]:
         """Return the names of the segments that no longer count."""
@@ -174,7 +173,7 @@ class SliceLoop:
         if named is None:
             folder.remove()
         else:
-            folder.remove_files(*set(file_names(lease)) - named)
+            folder.remove_files(*folder.names_from(lease.token) - named)
 
     def _outcome(self, lease: Lease) -> Outcome | None:
         """Run one slice. None means that the device died or hung."""

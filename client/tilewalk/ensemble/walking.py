@@ -86,7 +86,7 @@ class Walk:
         else:
             leg = self._begin(self._traced, start, draws, thin, random)
         interruption = self._wait(leg.job, progress)
-        chain, log_prob = download_chain(leg.job._connection, leg.job.id, discard=leg.stored)
+        chain, log_prob, _ = download_chain(leg.job._connection, leg.job.id, discard=leg.stored)
         if len(chain):
             leg.job._check_draws(self._traced, chain, log_prob)
         if len(chain) < draws and not interruption:

@@ -45,7 +45,7 @@ def places_of(names: list[str], asked: Iterable[str]) -> list[int]:
             ends = f"`{names[span[0]]}` to `{names[span[-1]]}`"
             raise UnknownName(name, f" Its elements run from {ends}.")
         else:
-            raise UnknownName(name, suggestion(name, spans))
+            raise UnknownName(name, suggestion(name.partition("[")[0], spans))
     return list(dict.fromkeys(places))
 
 

@@ -26,7 +26,8 @@ const COLUMNS = Object.fromEntries([
 const flagged = (text, isPoor, why) =>
   isPoor ? element("span.poor", { title: why }, text, " !") : text;
 
-function row(value, targetEss) {
+// The checks allow for chance among many values, so those of a converged job may pass this one.
+function row(value, targetEss, converged) {
   const { name, label, sd, ess, rhat } = value;
   const cells = [
     [element("code", {}, name), label && element("span.detail", {}, label)],
@@ -35,7 +36,7 @@ function row(value, targetEss) {
       sd,
     ),
     flagged(count(ess), ess !== null && ess < targetEss, "Below the target"),
-    flagged(rhat?.toFixed(3) ?? MISSING, rhat >= LARGEST_RHAT, "The ensembles disagree"),
+    flagged(rhat?.toFixed(3) ?? MISSING, !converged && rhat >= LARGEST_RHAT, "The chains disagree"),
   ];
   return { key: name, cells };
 }
@@ -45,7 +46,7 @@ const evidenceLine = (evidence) =>
 
 export function summaryPart({ id, signal }) {
   const body = element("div.stack.tight", {}, loading());
-  let [offset, targetEss] = [0, 0];
+  let [offset, targetEss, converged] = [0, 0, false];
   const turn = (pages) => {
     offset = Math.max(0, offset + pages * PAGE_SIZE);
     refresh();
@@ -72,14 +73,14 @@ export function summaryPart({ id, signal }) {
         ? table(
             "Summary table",
             COLUMNS,
-            values.map((value) => row(value, targetEss)),
+            values.map((value) => row(value, targetEss, converged)),
           )
         : quiet("No value matches."),
       matches > PAGE_SIZE && paging,
       evidence && evidenceLine(evidence),
       hint(
         `ESS is what the draws are worth in independent ones; the target is ${count(targetEss)}. `,
-        `R-hat is under ${LARGEST_RHAT} when the ensembles agree. Derived values do not count in the verdict.`,
+        `R-hat is near 1 when the chains agree. Derived values do not count in the verdict.`,
       ),
     );
   }
@@ -97,6 +98,7 @@ export function summaryPart({ id, signal }) {
     node,
     show(job) {
       targetEss = job.sampler.target_ess;
+      converged = job.converged;
       follow(job);
     },
   };
