@@ -174,6 +174,9 @@ class JobDraws:
     def read(self, rows: range, values: slice) -> Draws:
         return self.sample.read(rows, values)
 
+    def read_kept(self, rows: range, values: list[int]) -> Draws:
+        return self.chain.read(rows, values)
+
     def append(self, draws: Draws) -> None:
         before, sample = len(self.chain), self.sample
         self.chain.append(draws)

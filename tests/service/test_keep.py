@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import tilewalk
 from tilewalk_engine.run.storage import Storage
 from tilewalk_jobs.chains import JobDraws
 from tilewalk_jobs.spec import JobSpec
@@ -54,8 +55,19 @@ def test_the_summary_covers_every_value(server, whole, kept):
     for column, (name, row) in zip(sample.T, ours["parameters"].items(), strict=True):
         for key in ("mean", "sd", "ess"):
             assert row[key] == pytest.approx(theirs["parameters"][name][key], rel=1e-6, abs=1e-9)
-        if name not in ("a[7]", "twice"):
-            assert row["q05"] == pytest.approx(np.quantile(column, 0.05), abs=0.01 * row["sd"])
+        is_kept = name in ("a[7]", "twice")
+        expected = theirs["parameters"][name]["q05"] if is_kept else np.quantile(column, 0.05)
+        assert row["q05"] == pytest.approx(expected, abs=(1e-9 if is_kept else 0.01) * row["sd"])
+
+
+def test_the_client_gives_what_is_kept_and_says_why_not_the_rest(server, kept):
+    with tilewalk.Client(server.url) as client:
+        result = client.job(kept).result()
+        assert result.names == list(result.draws) == ["a[7]", "twice"]
+        assert result.draws["a[7]"].mean() == pytest.approx(result.summary["a[7]"]["mean"])
+        for name in ("a", "a[8]", "mu"):
+            with pytest.raises(KeyError, match="`keep` leaves out"):
+                result.draws[name]
 
 
 def test_it_converges_as_any_job_does(server):

@@ -1,6 +1,7 @@
 """Where a run puts its draws. The engine does not know how they are stored."""
 
-from typing import Protocol
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,33 @@ class Chain(Protocol):
 
     def read(self, rows: range, values: slice) -> NDArray[np.float64]:
         """Return a copy of `draws[rows, :, values, :]`."""
+
+
+@runtime_checkable
+class KeepsSome(Protocol):
+    """A chain that may read as a thinned sample, but has every draw of the `kept` values."""
+
+    kept: list[int]
+
+    def read_kept(self, rows: range, values: list[int]) -> NDArray[np.float64]: ...
+
+
+@dataclass(frozen=True)
+class KeptValues:
+    """Every draw of some kept values, as a chain of those alone."""
+
+    source: KeepsSome
+    places: list[int]
+    draws: int
+
+    def __len__(self) -> int:
+        return self.draws
+
+    def append(self, draws: NDArray[np.float64]) -> None:
+        raise TypeError("This chain is only for reading.")
+
+    def read(self, rows: range, values: slice) -> NDArray[np.float64]:
+        return self.source.read_kept(rows, self.places[values])
 
 
 class MemoryChain:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.common.chain import KeepsSome, KeptValues
 from tilewalk_engine.diagnostics.observed import Observed
 from tilewalk_engine.diagnostics.ranks import QUANTILES, exact_quantiles
 
@@ -33,6 +34,16 @@ def _tau(observed: Observed, ess: Array) -> Array:
     return np.where(sound & (tau < policy.RESOLVED_TAU * record.thin), np.minimum(tau, fine), tau)
 
 
+def _with_kept_in_full(observed: Observed, quantiles: Array) -> Array:
+    """Angles stay with the sample, which has them centred."""
+    assert isinstance(observed.stored, KeepsSome)
+    quantiles = quantiles.copy()
+    if places := np.setdiff1d(observed.stored.kept, observed.model.angles.columns).tolist():
+        chain = KeptValues(observed.stored, places, observed.record.draws)
+        quantiles[:, places] = exact_quantiles(chain, observed.shape, len(places), observed.threads)
+    return quantiles
+
+
 def summary(observed: Observed, final: bool) -> dict[str, Any]:
     model, record, moments = observed.model, observed.record, observed.moments
     ranks = observed.ranks if final else observed.glimpse()
@@ -40,6 +51,8 @@ def summary(observed: Observed, final: bool) -> dict[str, Any]:
     if final and ranks.draws < len(observed.chain):
         values = model.values.size
         quantiles = exact_quantiles(observed.chain, observed.shape, values, observed.threads)
+    if final and len(observed.stored) < record.draws:
+        quantiles = _with_kept_in_full(observed, quantiles)
     ess = moments.ess.copy()
     heavy = np.flatnonzero(observed.without_variance(ranks))
     ess[heavy] = ranks.bulk_ess[heavy]
