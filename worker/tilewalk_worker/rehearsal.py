@@ -11,8 +11,18 @@ from tilewalk_engine.run.run import Run
 from tilewalk_engine.run.settings import SamplerSettings
 from tilewalk_jobs.settings import Settings
 
-# The moves have one form of code for each of these dimensions. That of 3 serves all above it.
-_DIMENSIONS = (3, 2, 1)
+_SHORT = SamplerSettings(seed=0, warmup=16, steps=16)
+_JOBS = [
+    # The moves have one form of code for each of these dimensions. That of 3 serves all above it.
+    ("param x[3] ~ beta(9, 9)", _SHORT),
+    # A correlated hierarchy, so that hmc uses its diagonal metric and then stretched directions.
+    (
+        "param s ~ gamma(9, 9)\nparam x[64] ~ normal(0, s)\ntarget += -sum(x) ** 2",
+        SamplerSettings(seed=0, target_ess=100),
+    ),
+    ("param x[2] ~ beta(9, 9)", _SHORT),
+    ("param x[1] ~ beta(9, 9)", _SHORT),
+]
 
 logger = logging.getLogger(__name__)
 
@@ -27,9 +37,9 @@ def rehearse(settings: Settings) -> Iterator[bool]:
 
 def _strides(settings: Settings) -> Iterator[bool]:
     limits = Limits()
-    for dimensions in _DIMENSIONS:
-        model = compile_model(f"param x[{dimensions}] ~ beta(9, 9)", {}, limits)
-        plan = make_plan(model, SamplerSettings(seed=0, warmup=16, steps=16), limits)
+    for text, sampler in _JOBS:
+        model = compile_model(text, {}, limits)
+        plan = make_plan(model, sampler, limits)
         run = Run(model, plan, MemoryChain(), cache=settings.compile_cache)
         while not run.finished:
             run.advance(0)

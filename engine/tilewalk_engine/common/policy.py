@@ -170,6 +170,7 @@ JUMPY_DIMENSIONS = 100  # up to here they keep a density that jumps, which a gra
 # With fewer, ensemble moves are quick on any shape, and the search for thin arms is affordable.
 LEAST_HMC_DIMENSIONS = 8
 GRADIENTS_PER_DRAW = 12  # for an effective one, where the posterior is far from Gaussian
+SWITCH_SECONDS = 0.1  # that hmc must save, since it compiles and warms up afresh
 HMC_WALKERS, HMC_BLOCK = 32, 8  # in all, and the least in an ensemble: each pays for warm-up
 
 # --- The gradient sampler ---

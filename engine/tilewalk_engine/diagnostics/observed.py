@@ -101,13 +101,15 @@ class Observed:
     def with_long_tail(self) -> AnyArray:
         """Marks the parameters whose sd is still uncertain, after a great many independent draws.
 
-        It then rests on rare draws far out, and no affordable run would settle it. Ensemble moves
-        get no such excuse, since with them it can be the sign of an arm that is seldom entered.
+        It then rests on rare draws far out, and no affordable run would settle it. There is no such
+        excuse with ensemble moves or known arms, since it can be the sign of an arm seldom entered.
         """
         own, scale = slice(self.model.parameter_values), self.target_ess / policy.DEFAULT_TARGET_ESS
         uncertain = self.moments.sd_error[own] > policy.SD_ERROR / min(1, scale) ** 0.5
         ample = self.moments.ess[own] > policy.LONG_TAIL_ESS * scale
-        return np.asarray(self.record.independent & uncertain & ample)
+        return np.asarray(
+            (self.record.independent and not self.record.has_arms) & uncertain & ample
+        )
 
     @cached_property
     def log_evidence(self) -> tuple[float, float] | None:

@@ -87,7 +87,7 @@ def _sd(each: _Parameters) -> Measured:
     most = np.full(len(error), (square * each.allowance(0.5 / square, moments.freedom)) ** 0.5)
     if each.ranked:
         long_tailed = each.observed.ranks.kurtosis[each.own] > policy.LONG_TAIL_KURTOSIS
-        risky = long_tailed & (each.tau > policy.SLOW_TAU)
+        risky = long_tailed & ((each.tau > policy.SLOW_TAU) | each.observed.record.has_arms)
         # The stricter limit is for a tail not visited yet, so it lapses as the ESS grows ample.
         ample = error * np.sqrt(each.ess / (each.ease * policy.AMPLE_ESS))
         strict = np.clip(ample, most * policy.LONG_TAIL_SD_ERROR / policy.SD_ERROR, most)

@@ -30,6 +30,7 @@ class Record:
     spare_steps: int  # to be taken for safety, where the posterior is far from Gaussian
     independent: bool = False  # each walker is a chain of its own
     overthinned: bool = True  # perhaps, so that stored draws cannot show the autocorrelation time
+    has_arms: bool = False  # which independent walkers enter only by jumps
     steps: int = 0
     accepted: float = 0.0  # proposals, on the cold rungs
     stored: Series | WalkerSeries | None = None

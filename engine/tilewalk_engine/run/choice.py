@@ -32,7 +32,7 @@ def choose(model: Model, settings: SamplerSettings, on_cpu: bool, walkers: int |
     ensembles, walkers = _given_sizes(settings, walkers or settings.walkers, least)
     is_free = settings.moves == "auto" and settings.warmup != 0 and on_cpu
     too_few = walkers is not None and walkers < least
-    if _asks_for_hmc(settings, on_cpu) or (is_free and (too_few or _suits_hmc(model))):
+    if _asks_for_hmc(settings, on_cpu) or (is_free and (too_few or suits_hmc(model))):
         if walkers is None:
             blocks = math.ceil(policy.HMC_WALKERS / (ensembles * policy.HMC_BLOCK))
             walkers = blocks * policy.HMC_BLOCK
@@ -47,7 +47,7 @@ def choose(model: Model, settings: SamplerSettings, on_cpu: bool, walkers: int |
     return Choice("ensemble", ensembles, walkers, _shares(settings, walkers), may_switch)
 
 
-def _suits_hmc(model: Model) -> bool:
+def suits_hmc(model: Model) -> bool:
     if model.has_jumps:
         return model.dimensions > policy.JUMPY_DIMENSIONS
     return model.dimensions > policy.ENSEMBLE_DIMENSIONS or bool(levels_of(model))

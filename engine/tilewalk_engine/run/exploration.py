@@ -13,9 +13,26 @@ from tilewalk_engine.common import policy, streams
 from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.run.rescue import rescue, strays
 from tilewalk_engine.samplers.posterior import Posterior
-from tilewalk_engine.samplers.sampler import FitsModes, SamplerState
+from tilewalk_engine.samplers.sampler import FitsModes, SamplerState, TakesArms
 from tilewalk_engine.search.arms import find_arms
 from tilewalk_engine.search.rounds import Search
+
+
+def add_arms(
+    posterior: Posterior,
+    seed: int,
+    search: Search,
+    ensembles: list[Ensemble],
+    sampler: TakesArms[Any],
+    state: SamplerState,
+) -> None:
+    if ensembles[0].rungs == 1:  # hot rungs enter the arms by themselves
+        points = np.concatenate([ensemble.points for ensemble in ensembles])
+        fitted, log_mass = sampler.fit(state), search.modes.found[0].log_mass
+        generator = streams.generator(seed, streams.Purpose.ARMS)
+        arms, weights = find_arms(posterior, points, fitted, log_mass, generator)
+        if arms:
+            sampler.add_arms(state, arms, weights)
 
 
 @dataclass
@@ -45,13 +62,7 @@ class Explorer:
         )
 
     def add_arms(self) -> None:
-        if self.ensembles[0].rungs == 1:  # hot rungs enter the arms by themselves
-            points = np.concatenate([ensemble.points for ensemble in self.ensembles])
-            fitted, log_mass = self.sampler.fit(self.state), self.search.modes.found[0].log_mass
-            generator = streams.generator(self.seed, streams.Purpose.ARMS)
-            arms, weights = find_arms(self.posterior, points, fitted, log_mass, generator)
-            if arms:
-                self.sampler.add_arms(self.state, arms, weights)
+        add_arms(self.posterior, self.seed, self.search, self.ensembles, self.sampler, self.state)
         self.exploration.sought_arms = True
 
     def rescue(self, steps: int) -> tuple[int, bool]:

@@ -17,12 +17,13 @@ from tilewalk_engine.diagnostics.record import Record
 from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.model.bad_density import infinite_density
 from tilewalk_engine.run import ladder, start
-from tilewalk_engine.run.exploration import Exploration, Explorer
+from tilewalk_engine.run.choice import suits_hmc
+from tilewalk_engine.run.exploration import Exploration, Explorer, add_arms
 from tilewalk_engine.run.plan import Plan
 from tilewalk_engine.run.rescue import strays
 from tilewalk_engine.run.state import Sampling, State, WarmingUp
 from tilewalk_engine.samplers.posterior import Posterior
-from tilewalk_engine.samplers.sampler import FitsModes, Sampler
+from tilewalk_engine.samplers.sampler import FitsModes, Sampler, TakesArms
 from tilewalk_engine.samplers.table import SAMPLERS
 from tilewalk_engine.search.arms import has_long_tail
 from tilewalk_engine.search.tails import probe_tails
@@ -87,6 +88,7 @@ class Phases:
     def warm_up(self, phase: WarmingUp) -> None:
         window, explorer = phase.sampler.window, self._explorer(phase)
         if window is None:
+            self._add_late_arms(phase)
             record = self._empty_record(phase)
             self._state.phase = Sampling(phase.ensembles, phase.sampler, record, phase.steps)
         elif explorer and explorer.needs_arms(phase.steps):
@@ -101,6 +103,12 @@ class Phases:
             left = range(phase.steps, window.end)
             phase.steps += self._walk(phase, streams.Purpose.WARMUP, left, window.gap)[0]
 
+    def _add_late_arms(self, phase: WarmingUp) -> None:
+        """Trajectories miss thin arms too, so a model that ensembles suit keeps that search."""
+        sampler, posterior, search = self._sampler, self.posterior, self._state.search
+        if isinstance(sampler, TakesArms) and not (self._fitter or suits_hmc(posterior.model)):
+            add_arms(posterior, self._plan.seed, search, phase.ensembles, sampler, phase.sampler)
+
     def _hmc_is_cheaper(self, phase: WarmingUp) -> bool:
         """By the work for an effective draw: measured for the moves, and typical for gradients."""
         plan, mixing = self._plan, phase.sampler.mixing
@@ -110,7 +118,8 @@ class Phases:
         work = self._sampler.step_work(phase.sampler, phase.ensembles) / (
             plan.ensembles * plan.walkers
         )
-        return mixing.tau * work > policy.GRADIENTS_PER_DRAW * self.posterior.gradient_work
+        saved = mixing.tau * work - policy.GRADIENTS_PER_DRAW * self.posterior.gradient_work
+        return saved * plan.settings.target_ess > policy.SWITCH_SECONDS * PER_SECOND
 
     def _switch_to_hmc(self, phase: WarmingUp) -> None:
         with self._watch.timing("compile"):
@@ -155,6 +164,7 @@ class Phases:
             evidence=evidence,
             spare_steps=spare_work // step_work,
             independent=mixing.independent_walkers,
+            has_arms=mixing.independent_walkers and mixing.far_from_gaussian,
             overthinned=bool(plan.thin) or not mixing.independent_walkers,
         )
 

@@ -94,13 +94,18 @@ class Sampler(Protocol[State]):
 
 
 @runtime_checkable
-class FitsModes(Protocol[Fitted]):
-    """A sampler that proposes from a fit to each mode. Only its warm-up has rescue and arms."""
-
-    def refit(self, state: Fitted, modes: list[Ellipsoid]) -> None:
-        """Begin the tuning again, from other modes."""
+class TakesArms(Protocol[Fitted]):
+    """A sampler that can propose jumps into thin arms, and back."""
 
     def fit(self, state: Fitted) -> list[Ellipsoid]:
         """Where the first ensemble's proposals go."""
 
     def add_arms(self, state: Fitted, arms: list[Ellipsoid], weights: Array) -> None: ...
+
+
+@runtime_checkable
+class FitsModes(TakesArms[Fitted], Protocol[Fitted]):
+    """A sampler that proposes from a fit to each mode. Only its warm-up has rescue."""
+
+    def refit(self, state: Fitted, modes: list[Ellipsoid]) -> None:
+        """Begin the tuning again, from other modes."""

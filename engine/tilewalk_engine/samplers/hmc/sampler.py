@@ -52,6 +52,15 @@ class HmcSampler:
         self._warmup.adapt(state, ensembles, fixed)
         self._program = None
 
+    def fit(self, state: HmcState) -> list[Ellipsoid]:
+        return state.modes
+
+    def add_arms(self, state: HmcState, arms: list[Ellipsoid], weights: Array) -> None:
+        state.jump = Fitted.first(state.modes, self._options)
+        state.jump.add_arms(arms, weights)
+        state.mixing = replace(state.mixing, far_from_gaussian=True)
+        self._program, self._registers = None, []
+
     @cached_property
     def _fixed_work(self) -> int:
         return self._posterior.work + _STEP_WORK + _COORDINATE_WORK * self._dimensions
@@ -66,8 +75,7 @@ class HmcSampler:
 
     def _load(self, state: HmcState, ensembles: Sequence[Ensemble]) -> Program:
         jump = None
-        if len(state.modes) > 1 and self._dimensions <= policy.DENSE_METRIC:
-            move = Fitted.first(state.modes, self._options)
+        if move := state.jump:
             jump = proposal("fitted", move, move.arrays(), self._dimensions), move.arrays()
         self._layout = Layout(self._dimensions, len(state.rungs), jump[0].uniforms if jump else 0)
         if not self._registers:

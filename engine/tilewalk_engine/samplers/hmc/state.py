@@ -6,6 +6,7 @@ from typing import Literal
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
 from tilewalk_engine.samplers.hmc.tuning import RungTuning
+from tilewalk_engine.samplers.moves.fitted import Fitted
 from tilewalk_engine.samplers.sampler import Mixing, Window
 
 
@@ -30,11 +31,12 @@ class HmcState:
     """The tuning is pooled: all ensembles learn it together, and then keep it."""
 
     rungs: list[RungTuning]
-    modes: list[Ellipsoid]  # if there are several
+    modes: list[Ellipsoid]  # if there are several, or few dimensions
     target_accept: float
     energies: Array  # (ensembles, walkers): of each cold walker's last step
     window: Window | None
     mixing: Mixing
+    jump: Fitted | None = None  # an independent proposal, between modes and into thin arms
     # For warm-up only:
     measured: list[Measurements] = field(default_factory=list)  # in this window, for each rung
     sample: list[Array] = field(default_factory=list)  # of states: (rungs, rows, all walkers)

@@ -17,6 +17,7 @@ from tilewalk_engine.common import policy, streams
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.samplers import tempering
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
+from tilewalk_engine.samplers.fit import refit
 from tilewalk_engine.samplers.flatness import free_coordinates
 from tilewalk_engine.samplers.hmc import fisher
 from tilewalk_engine.samplers.hmc.noncentring import PseudoLikelihood
@@ -24,6 +25,7 @@ from tilewalk_engine.samplers.hmc.program import ModelStages
 from tilewalk_engine.samplers.hmc.state import HmcState, Measurements
 from tilewalk_engine.samplers.hmc.tuning import RungTuning
 from tilewalk_engine.samplers.metric import Diagonal
+from tilewalk_engine.samplers.moves.fitted import Fitted
 from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.samplers.sampler import Mixing, Options, Window
 
@@ -42,16 +44,18 @@ class Warmup:
         step, flat = policy.FIRST_STEP / dimensions**0.25, PseudoLikelihood.flat(dimensions)
         for ensemble in ensembles:  # one tuning serves them all
             ensemble.inverse_temperatures = ensembles[0].inverse_temperatures
+        can_jump = dimensions <= policy.DENSE_METRIC
         state = HmcState(
             [
                 RungTuning(flat, Diagonal(scales), scales**2, step, policy.FIRST_DURATION)
                 for _ in range(ensembles[0].rungs)
             ],
-            modes if len(modes) > 1 else [],
+            modes if len(modes) > 1 or can_jump else [],
             self._options.target_accept or policy.TARGET_ACCEPT,
             np.full((len(ensembles), self._options.walkers), np.nan),
             None,
             Mixing(1, far_from_gaussian=False, independent_walkers=True),
+            jump=Fitted.first(modes, self._options) if can_jump and len(modes) > 1 else None,
             sample=[_joined([ensemble.state for ensemble in ensembles])],
             end=self._options.warmup,
         )
@@ -93,6 +97,9 @@ class Warmup:
         if end == steps:
             tau = state.rungs[0].tau
             state.mixing = Mixing(tau, state.mixing.settled, False, independent_walkers=True)
+            if self._dimensions <= policy.ENSEMBLE_DIMENSIONS:  # an arm is what this fit misses
+                points = np.array([each[0, POSITION].T for each in state.sample])
+                state.modes = refit(state.modes, points)[0]
             state.window, state.sample, state.energies = None, [], state.energies * np.nan
             return
         size = state.sample[0]
@@ -188,5 +195,6 @@ class Warmup:
 
     @staticmethod
     def _homes(modes: list[Ellipsoid], points: Array) -> Array:
-        distances = [mode.squared_distance(points) for mode in modes]
-        return np.argmin(distances, axis=0) if modes else np.zeros(len(points), int)
+        if len(modes) < 2:
+            return np.zeros(len(points), int)
+        return np.asarray(np.argmin([mode.squared_distance(points) for mode in modes], axis=0))
