@@ -16,6 +16,7 @@ GIVEN_CLIMBERS = 4  # of the user's own starts, so that their mode is known
 STARTS_NEAR_ZERO = 2  # from vague priors, a climb may never pass a hierarchy's bulk. Off: 0
 POOL_SECONDS = 0.025  # sets the number of candidates
 POOL = (256, 2048)  # the least and most candidates in a round
+LEAST_ROUGH_POOL = 32  # for hmc, whose models are large: there no candidate is near a peak
 LEAST_RUGGED_ROUNDS = 3  # once there are two peaks, there may be more. Off: 1
 MOST_ROUNDS = 12  # by then, more peaks are a matter for a warning
 SURE_FINDS = 3  # of a mode, after which one as easy to find is seldom missed. Off: 1

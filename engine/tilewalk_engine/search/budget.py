@@ -9,6 +9,7 @@ from tilewalk_engine.model.model import Model
 from tilewalk_engine.samplers.posterior import Posterior
 
 _NUMPY_WORK = 150  # for each coordinate of a point that is prepared for a kernel
+_DRAWING_WORK = 10_000  # for each coordinate of a candidate
 _DENSITIES_IN_A_GRADIENT = 3
 _ALGEBRA_WORK = 10  # for each d³, in an eigendecomposition and the products round it
 
@@ -53,6 +54,14 @@ def affordable_climbs(posterior: Posterior, seconds: float) -> int:
 def batch_size(model: Model, wanted: int, points_each: int = 1) -> int:
     """As many of the `wanted` items as fit in one array."""
     return min(wanted, max(2, policy.SEARCH_BATCH_NUMBERS // (points_each * model.dimensions)))
+
+
+def pool_size(posterior: Posterior, rough: bool) -> int:
+    seconds, (least, most) = seconds_of(posterior, 1), policy.POOL
+    if rough:
+        seconds += _DRAWING_WORK * posterior.model.dimensions / PER_SECOND
+        least = policy.LEAST_ROUGH_POOL
+    return batch_size(posterior.model, int(np.clip(policy.POOL_SECONDS / seconds, least, most)))
 
 
 def probed_coordinates(model: Model, points_each: int) -> AnyArray:

@@ -70,8 +70,7 @@ class Search:
         generator = streams.generator(seed, streams.Purpose.SEARCH, self.rounds)
         climbers = budget.affordable_climbs(posterior, policy.ROUND_SECONDS)
         climbers = int(np.clip(climbers, *policy.CLIMBERS))
-        size = int(np.clip(policy.POOL_SECONDS / budget.seconds_of(posterior, 1), *policy.POOL))
-        pool = candidates.draw(posterior.model, generator, budget.batch_size(posterior.model, size))
+        pool = candidates.draw(posterior.model, generator, budget.pool_size(posterior, rough))
         starts = _starts(posterior, pool, climbers, generator)
         if self.rounds and len(starts):
             # A scan leads to the highest peak, so the others must stay free to find lower ones.

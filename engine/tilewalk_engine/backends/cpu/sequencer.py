@@ -55,8 +55,8 @@ def _emit(code: Code) -> None:
             code.call_address(kind, words.at(1).load(POINTER), buffers, scratch)
         with code.when(kind.equals(_DRAW)), code.repeat(length >> 1) as pair:
             counter = step.get().spread(), ((code.lane_numbers() + first_walker) << 32) | pair
-            for k, bits in enumerate(threefry((seed, stream + second), counter)):
-                row(first + 2 * pair + k).store(to_uniform(bits))
+            for half, bits in enumerate(threefry((seed, stream + second), counter)):
+                row(first + 2 * pair + half).store(to_uniform(bits))
         with code.when(kind.equals(_RECORD)):
             with code.repeat(length) as k:
                 trace.at((recorded.get() + k) * width).store(row(first + k).load(code.reals))

@@ -48,8 +48,8 @@ def fit_low_rank(
         else:
             directions, stretches = _in_a_subspace(x, g, generator)
             # A stiff direction inflates the gradients of all its coordinates, and hid their scales.
-            rests = (each - (each @ directions.T) @ directions for each in (x, g))
-            scales = scales * fit_diagonal(*rests, np.ones(dimensions))
+            x, g = (each - (each @ directions.T) @ directions for each in (x, g))
+            scales = scales * fit_diagonal(x, g, np.ones(dimensions))
             directions, stretches = _in_a_subspace(offsets / scales, gradients * scales, generator)
     except np.linalg.LinAlgError:
         return Diagonal(scales)
@@ -60,7 +60,7 @@ def fit_low_rank(
 
 def _geometric_mean(x: Array, g: Array) -> tuple[Array, Array]:
     """Its principal directions, as rows, and their sds. Covariances would lose digits."""
-    spread, slope = (np.linalg.qr(each, mode="r") for each in (x, g))
+    spread, slope = (np.asarray(np.linalg.qr(each, mode="r")) for each in (x, g))
     _, sizes, turn = np.linalg.svd(slope @ spread.T)
     if not sizes[-1] > 0:
         raise np.linalg.LinAlgError
@@ -92,7 +92,7 @@ def _orthonormal(rows: Array) -> Array:
         sizes, turn = np.linalg.eigh(rows @ rows.T)
         kept = sizes > 1e-6
         rows = (turn[:, kept] / np.sqrt(sizes[kept])).T @ rows
-    return rows
+    return np.asarray(rows)
 
 
 def _best_rank(stretches: Array, dimensions: int, gradient_work: int) -> int:

@@ -36,7 +36,7 @@ class RungTuning:
         """Lengths that vary cannot resonate, and any few of these cover their range evenly."""
         shares = np.arange(steps.start, steps.stop) % 2**20 * _GOLDEN % 1
         jittered = self.mean_leaps * (1 + policy.DURATION_JITTER * (2 * shares - 1))
-        return np.maximum(1, np.rint(jittered)).astype(np.int64)
+        return np.asarray(np.maximum(1, np.rint(jittered)), np.int64)
 
     def adapt_step(self, acceptance: float, target: float) -> None:
         """The energy's error grows as a power of the step, and sets the acceptance through erfc."""
