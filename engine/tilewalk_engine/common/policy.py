@@ -5,8 +5,6 @@ Read them as `policy.NAME`, so that an experiment can change one. Seconds here a
 "Off: ..." marks a safeguard, and gives the value that turns it off.
 """
 
-from typing import NamedTuple
-
 # --- Search ---
 
 # Rounds. Half of a round's climbers start from the best candidates, and half from any.
@@ -117,25 +115,15 @@ HOTTEST_WITHOUT_A_PRIOR = 1e-3  # an inverse temperature; hotter walkers would r
 
 # --- Moves ---
 
-
-class MoveShares(NamedTuple):
-    warmup: float  # of the steps, before anything is measured
-    least: float  # what `auto` keeps, however badly the move does
-
-
-# `fitted` is the best where it works, so it gets most trials. The other two keep a floor because
-# they need no fit, and so reach what the fit has missed. Off: a `least` of 0.
-STRETCH_SHARES = MoveShares(0.15, 0.05)
-DE_SHARES = MoveShares(0.35, 0.15)
-FITTED_SHARES = MoveShares(0.5, 0.02)
+# Of the steps in warm-up. `fitted` is the best where it works, so it gets most trials.
+STRETCH_SHARE, DE_SHARE, FITTED_SHARE = 0.15, 0.35, 0.5
 DE_ACCEPTANCE = 0.22  # near a random walk's best, in more than a few dimensions
 DE_SCALE_CHANGE = (0.5, 1.5)  # in one window, whose acceptance is noisy
 DE_SCALE = (0.05, 1.2)  # of ter Braak's; between modes acceptance stays low at any length
-DE_WHOLE_DIFFERENCES = 0.1  # of its steps; these carry a walker between modes. Off: 0.
+DE_WHOLE_DIFFERENCES = 0.1  # of its steps; without them, `de` alone seldom crosses between modes
 FIT_GROUPS = 4  # of walkers, whose discord measures the noise of a fit
 LEAST_IN_A_FIT_GROUP = 8  # draws; with fewer, the old fit stays
-FIT_CLEAR_SIGNAL = 12  # times its noise, past which one entry is trusted alone. Off: inf.
-FIT_EVEN_WEIGHT = 0.1  # spread over all modes, so that an empty one is still proposed. Off: 0.
+FIT_EVEN_WEIGHT = 0.1  # spread over all modes, or one that empties is never entered again
 ARMS_WEIGHT = 0.3  # of `fitted` proposals; far above the arms' mass, so visits are many and short
 
 # --- Warm-up of the ensemble sampler ---
@@ -146,19 +134,21 @@ LEAST_TEMPERED_WARMUP = 240  # four windows, since the ladder settles slowly
 ASSURED_WARMUP, MOST_WARMUP = 1_008, 65_520  # between these, the work decides when to give up
 WARMUP_SECONDS = 8.0  # past this, walkers that have not settled are left to the checks
 SETTLED_MEMORY = 0.2  # the window is then about five autocorrelation times long
-DRIFT_SDS, DRIFT_ERRORS = 0.1, 4  # a shift that matters, plus one beyond chance. Off: inf, 4.
+# A shift that matters, plus one beyond chance. A fit to the whole of a window that drifts is so
+# poor that warm-up from a far start takes five times as long.
+DRIFT_SDS, DRIFT_ERRORS = 0.1, 4
 WINDOW_RECORDS = (16, 128)  # enough to see a drift; more would only be correlated
 TRACED_WALKERS = 256  # enough for a fit, and it bounds the checkpoint
 STRETCH_TAU_PER_DIMENSION = 10  # roughly; it sets the thinning when there is no warm-up
 # `fitted` gets above 0.7 on a Gaussian of any size. A posterior below this is far from Gaussian,
-# and gets the exploring steps, the arms and the spare steps. Off: 0.
+# and gets the exploring steps, the arms and the spare steps, or a banana takes over 100 times the
+# steps. So does one with a long tail, which acceptance hides, or its sd comes out far too small.
 GAUSSIAN_ACCEPTANCE = 0.6
-PROBE_LONG_TAIL = True  # so does one with a long tail, which acceptance hides. Off: False.
 # Walkers can look settled round the peak of a bent ridge long before any has found its far arm.
-# Off: 0 steps.
+# Without these steps, or without the arms, a saturating curve converges with a width 12% off.
 EXPLORING_STEPS, EXPLORING_SECONDS = 4_080, 0.25
-ARMS_STEP: float = 496  # by then the fit covers the core, and what it misses is an arm. Off: inf.
-RESCUE_STRAYS = True  # one walker stuck in a light mode spoils every sd. Off: False.
+ARMS_STEP = 496  # by then the fit covers the core, and what it misses is an arm
+# Strays are rescued, since one walker stuck in a light mode spoils every sd.
 RESCUE_CLIMBERS = 6  # strays share few modes, and the next window takes any that are left
 HOPELESS_DEPTHS = 20  # a stray so many times deeper than any draw is moved, in a mode or not
 NEGLIGIBLE_SHARE = 1e-3  # of the mass, with room for the error of its estimate
@@ -216,11 +206,10 @@ LEAST_DEVICE_STEP_SECONDS = 1e-3  # below this, a device's own overheads would e
 
 # --- Checks ---
 
-SKIPPED_CHECKS: frozenset[str] = frozenset()  # Off: a name in `CHECKS` or `CRITERIA`, put here.
 MAX_RHAT = 1.01  # Vehtari et al. (2021)
 WALKER_RHAT_MARGIN = 1.25  # over what sound walkers show; 32 of them must then be under 1.01
 # An independent walker must move in so large a share of these draws, beside the median walker.
-LEAST_MOVEMENT, WATCHED_DRAWS = 0.25, 256  # Off: a share of 0.
+LEAST_MOVEMENT, WATCHED_DRAWS = 0.25, 256  # R-hat misses one that is stuck within the bulk
 # Limits on noisy estimates widen with more parameters than this. Off: a million.
 FEW_PARAMETERS = 10
 BEYOND_CHANCE = 0.9  # the share of sound jobs in which no value's estimate strays further
@@ -232,15 +221,17 @@ TAIL_ESS = 2000  # puts a hundred effective draws beyond each of the 5% and 95% 
 LEAST_DRAWS = 32  # stored; fewer give no usable autocorrelation
 LEAST_TAUS = 10  # in a shorter chain, the autocorrelation time itself is not known
 # Far from a Gaussian that time can keep growing for longer, so there the chain goes on while steps
-# are cheap. Off: 0 seconds.
+# are cheap. Without that, a banana stops at a quarter of the steps, with larger errors.
 SAFE_TAUS, SPARE_SECONDS = 100, 4.0
 # Where a slow chain has a long tail, the part not visited yet is missing from the sd and from its
-# error alike. With 2%, a banana's widths were up to 9% too small. Off: an error of SD_ERROR.
+# error alike. With 2%, a bent arm's worst errors are three or four times as large.
 SLOW_TAU, LONG_TAIL_KURTOSIS, LONG_TAIL_SD_ERROR = 20, 5, 0.008
-AMPLE_ESS = 200_000  # past which that tail has had its chance to be visited. Off: inf.
+AMPLE_ESS = 200_000  # by then that tail has been visited, and a sound job would be held back
 HEAVY_SD = 0.6  # of the range from q16 to q84, where a Gaussian has 0.5: the draws show the tail
 LEAST_ENTRIES = 20  # into each mode; with fewer, its share is mostly that of the start
-WALKER_NOISE = 1.5  # allowed for in the floor that walkers' own means set under the MCSE. Off: inf.
+# Allowed for in the floor that walkers' own means set under the MCSE. With no floor, walkers that
+# hardly move pass for precise.
+WALKER_NOISE = 1.5
 THINNEST = 1e-11  # of the widest direction; rounding takes over a few digits further on
 FARTHEST, WIDEST = 1e100, 1e15  # a size, and a ratio of sizes, that only runaway walkers reach
 LAST_ULPS, NEAR_UNDERFLOW = 16, 1e-290  # so near a bound, draws pile up by rounding
@@ -258,7 +249,7 @@ CHECK_MARGIN = 1.06  # past the projected length, so that one more check is usua
 NEAR_CHECK = 1.25  # a fixed check this close before that one would be wasted. Under 4 / 3.
 RESOLVED_TAU = 3  # in stored draws; a shorter time is better measured on the unthinned steps
 TAUS_TO_MEASURE_ONE = 20  # that those steps must span
-# A stepping stone that rests on a few lucky draws is too low, and its error with it. Off: 0, 0.
+# A stepping stone that rests on a few lucky draws is too low, and its error with it.
 LEAST_OVERLAP, LEAST_WEIGHTS = 0.002, 200
 
 # --- Giving up ---

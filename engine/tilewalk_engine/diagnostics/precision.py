@@ -176,7 +176,7 @@ def shortfall(observed: Observed) -> Shortfall | None:
 def _worst(each: _Parameters) -> Shortfall | None:
     failed = []
     for criterion in CRITERIA:
-        if criterion.name in policy.SKIPPED_CHECKS or (criterion.needs_ranks and not each.ranked):
+        if criterion.needs_ranks and not each.ranked:
             continue
         found, wanted, factors = np.broadcast_arrays(*np.atleast_1d(*criterion.measure(each)))
         factors = np.where(np.isnan(factors), np.inf, factors)  # what is not known has not passed

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from tilewalk_engine.common import policy
 from tilewalk_engine.common.faults import Notice
 from tilewalk_engine.diagnostics import advice
 from tilewalk_engine.diagnostics.checks import CHECKS, Check
@@ -18,7 +17,6 @@ class Verdict:
 
     def __init__(self, observed: Observed) -> None:
         self.observed = observed
-        self._checks = [check for check in CHECKS if check.name not in policy.SKIPPED_CHECKS]
         self._findings: dict[str, Any] = {}
 
     def _finding(self, check: Check[Any]) -> Any:
@@ -27,14 +25,14 @@ class Verdict:
         return self._findings[check.name]
 
     def _failed(self) -> Iterator[Check[Any]]:
-        return (check for check in self._checks if self._finding(check) is not None)
+        return (check for check in CHECKS if self._finding(check) is not None)
 
     @property
     def factor(self) -> float:
         """About how many times longer the chain must be to pass what more steps can pass."""
         factors = [
             check.factor(finding)
-            for check in self._checks
+            for check in CHECKS
             if check.factor and (finding := self._finding(check)) is not None
         ]
         return max(factors, default=1.0)
@@ -45,7 +43,7 @@ class Verdict:
 
     @property
     def steps_can_help(self) -> bool:
-        fatal = (self._finding(check) is not None for check in self._checks if check.fatal)
+        fatal = (self._finding(check) is not None for check in CHECKS if check.fatal)
         return self.factor > 1 and not any(fatal)
 
     def warnings(self, ending: str) -> list[Notice]:
@@ -56,7 +54,7 @@ class Verdict:
         )
         if failed and failed.fatal:
             return found
-        for check in self._checks:
+        for check in CHECKS:
             if check.caveat and check is not failed:
                 found += check.caveat(observed)
         found = label_switching(model, observed.modes.real) + found

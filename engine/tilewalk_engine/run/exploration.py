@@ -72,7 +72,7 @@ class Explorer:
         """
         search, exploration = self.search, self.exploration
         now = strays(self.ensembles, search.modes)
-        if not (policy.RESCUE_STRAYS and (suspects := now & exploration.strays).any()):
+        if not (suspects := now & exploration.strays).any():
             exploration.strays = now
             return 0, False
         generator = streams.generator(self.seed, streams.Purpose.RESCUE, steps.bit_length())

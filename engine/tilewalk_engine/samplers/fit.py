@@ -43,15 +43,11 @@ def _homes(parts: list[Ellipsoid], points: Array) -> AnyArray:
     return np.asarray(np.argmin(misfits, axis=0))
 
 
-def _trusted(estimates: Array, each_alone: bool = True) -> Array:
+def _trusted(estimates: Array) -> float:
     """The part to keep of the groups' mean estimate, whose expected value was 0."""
-    signal, noise = (
-        estimates.mean(axis=0) ** 2,
-        estimates.var(axis=0, ddof=1).mean() / policy.FIT_GROUPS,
-    )
-    overall = np.fmax(0, 1 - noise / signal.mean())
-    alone = 1 - policy.FIT_CLEAR_SIGNAL * noise / signal
-    return np.asarray(np.fmax(overall, alone) if each_alone else overall)
+    signal = np.mean(estimates.mean(axis=0) ** 2)
+    noise = estimates.var(axis=0, ddof=1).mean() / policy.FIT_GROUPS
+    return float(np.fmax(0, 1 - noise / signal))
 
 
 def _moved(old: Ellipsoid, groups: list[Array]) -> Ellipsoid:
@@ -67,7 +63,7 @@ def _moved(old: Ellipsoid, groups: list[Array]) -> Ellipsoid:
     correlations = covariances / np.outer(np.sqrt(variance), np.sqrt(variance))
     correlation = np.eye(len(mean))
     if len(mean) > 1:
-        kept = _trusted(correlations[:, correlation == 0], each_alone=False)
+        kept = _trusted(correlations[:, correlation == 0])
         correlation += kept * (correlations.mean(axis=0) - correlation)
     spreads, directions = np.linalg.eigh(correlation)
     axes = widths[:, None] * directions * np.sqrt(np.maximum(spreads, 1e-12))

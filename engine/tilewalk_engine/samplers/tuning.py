@@ -25,8 +25,8 @@ def _by_name(_: Any, schema_of: GetCoreSchemaHandler) -> CoreSchema:
 
 
 def warmup_shares() -> dict[str, float]:
-    total = sum(move.shares.warmup for move in MOVES.values())
-    return {name: move.shares.warmup / total for name, move in MOVES.items()}
+    total = sum(move.warmup_share for move in MOVES.values())
+    return {name: move.warmup_share / total for name, move in MOVES.items()}
 
 
 @dataclass
@@ -92,6 +92,4 @@ class Tuning:
         total = sum(jumps.values())
         if len(jumps) < len(self.shares) or not total > 0:
             return self.shares
-        least = {name: MOVES[name].shares.least for name in self.shares}
-        spare = 1 - sum(least.values())
-        return {name: float(share + spare * jumps[name] / total) for name, share in least.items()}
+        return {name: float(jumps[name] / total) for name in self.shares}

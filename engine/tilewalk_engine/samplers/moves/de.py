@@ -27,7 +27,7 @@ class DifferentialEvolution(Move):
     scale: float  # of the paper's length
 
     partners = 2
-    shares = policy.DE_SHARES
+    warmup_share = policy.DE_SHARE
 
     @classmethod
     def first(cls, modes: list[Ellipsoid], options: Options) -> Self:

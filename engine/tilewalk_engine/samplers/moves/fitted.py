@@ -60,7 +60,7 @@ class Fitted(Move):
     arms: int = 0  # the last components, which are never refitted
 
     partners = 0
-    shares = policy.FITTED_SHARES
+    warmup_share = policy.FITTED_SHARE
     needs_warmup = True
     triangular = ("factors", "whiteners")
 

@@ -9,7 +9,6 @@ from typing import ClassVar, Self
 from tilewalk_engine.backends.move_steps import MOST_PARTNERS, Proposal, Tuned, input_name
 from tilewalk_engine.common.array_types import Array, Shape
 from tilewalk_engine.common.limits import Limits
-from tilewalk_engine.common.policy import MoveShares
 from tilewalk_engine.graph.node import Node, building, input_node
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
 from tilewalk_engine.samplers.sampler import Options
@@ -27,7 +26,7 @@ class Move(ABC):
     """Each move is a dataclass, whose fields are its tuning. The checkpoint stores them."""
 
     partners: ClassVar[int]
-    shares: ClassVar[MoveShares]
+    warmup_share: ClassVar[float]
     needs_warmup: ClassVar[bool] = False
     triangular: ClassVar[tuple[str, ...]] = ()  # of `arrays`: zero above the diagonal
 

@@ -23,7 +23,7 @@ class Stretch(Move):
     scale: float
 
     partners = 1
-    shares = policy.STRETCH_SHARES
+    warmup_share = policy.STRETCH_SHARE
 
     @classmethod
     def first(cls, modes: list[Ellipsoid], options: Options) -> Self:
