@@ -17,7 +17,7 @@ class Stage:
     """A graph that a step calls.
 
     An output may be the register of an input if each element needs only that input's own, and sums
-    over it, and no other output needs that input.
+    over it. Outputs are written in order, so a later one may use that output, but not that input.
     """
 
     inputs: Sequence[Node]

@@ -57,7 +57,8 @@ def divergences(model: Model, count: int, share: float, columns: list[int], clea
     where = ""
     if columns:
         doubt = "" if clear else ", though that may be chance"
-        where = f" They began at unusual values of {_names(model, columns)}{doubt}."
+        where = f" {'It' if count == 1 else 'They'} began at unusual values of "
+        where += f"{_names(model, columns)}{doubt}."
     meaning = (
         "Walkers cannot enter part of the posterior, and more steps will not mend that."
         if share > policy.DIVERGENT_SHARE

@@ -98,7 +98,8 @@ def _sd(each: _Parameters) -> Measured:
 def _length(each: _Parameters) -> Measured:
     affordable = each.ease * each.observed.record.spare_steps / each.tau
     safe = max(policy.LEAST_TAUS, each.ease * policy.SAFE_TAUS)
-    wanted, walkers = np.clip(affordable, policy.LEAST_TAUS, safe), each.observed.walkers
+    # Until ranks give it, an exempt parameter's `tau` is 0, so `affordable` can be NaN.
+    wanted, walkers = np.fmin(np.fmax(affordable, policy.LEAST_TAUS), safe), each.observed.walkers
     return _at_least(each.ess / walkers, wanted / each.allowance(safe * walkers))
 
 

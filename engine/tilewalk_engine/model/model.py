@@ -99,7 +99,7 @@ class Model:
     prior_density: Node = field(repr=False)  # the same, with the likelihood left out
     totals: tuple[Node, Node, Node] = field(repr=False)  # from which those two are made
     angles: Angles
-    has_jumps: bool  # its text compares or rounds a parameter, so its density may not be continuous
+    has_jumps: bool  # a parameter is compared, is rounded, or bounds a support
 
     def cut_at(self, cut: Array | None) -> "Model":
         """The same model, with its angles kept to one turn from `cut`."""

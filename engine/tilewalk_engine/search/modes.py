@@ -4,10 +4,11 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp
 
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import AnyArray, Array
+from tilewalk_engine.model.hierarchy import levels_of
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
 from tilewalk_engine.samplers.metric import Dense, Diagonal, LowRank
 from tilewalk_engine.samplers.mode import REAL_SHARE, Mode, Modes
@@ -54,7 +55,7 @@ def _connect(posterior: Posterior, modes: Modes, new: Mode) -> None:
         if mode.log_mass < new.log_mass + 1 and _joined(posterior, centre, new):
             new.finds += mode.finds
             modes.found = [other for other in modes.found if other is not mode]
-        elif _way(posterior, centre, new).min() > higher - policy.SHALLOW_VALLEY:
+        elif _is_passable(posterior, mode.extent, new, higher - policy.SHALLOW_VALLEY):
             mode.isolated = new.isolated = False
     _insert(modes, new)
 
@@ -62,12 +63,48 @@ def _connect(posterior: Posterior, modes: Modes, new: Mode) -> None:
 def add_bulk(
     posterior: Posterior, modes: Modes, result: Climb[Method], generator: np.random.Generator
 ) -> None:
-    """Add a place on the climbers' way that provably holds more mass than all the peaks."""
+    """Add a place on the climbers' way that provably holds more mass than all the peaks.
+
+    In a hierarchy every climb ends in a funnel's neck, so such places must stand for all its modes.
+    """
     total = logsumexp([-math.inf, *(mode.log_mass for mode in modes.found)])
-    best = _heaviest(posterior, result, generator)
-    if best and best.log_mass > total + policy.BULK_MARGIN:  # as in a funnel
+    order = np.argsort(-result.elbos, kind="stable")
+    order = order[np.isfinite(result.elbos[order])]
+    best = _heaviest(posterior, result, order, generator)
+    if best and best.log_mass > total + policy.BULK_MARGIN:
         modes.found = [m for m in modes.found if not _joined(posterior, best.extent.centre, m)]
-        _insert(modes, best)
+        _connect(posterior, modes, best)
+    while modes.found and levels_of(posterior.model):
+        places = result.best_elbo.points
+        order = order[[_is_apart(posterior, modes, result.best_elbo.extent(n)) for n in order]]
+        other = _heaviest(posterior, result, order, generator)
+        if not other or other.log_mass < modes.found[0].log_mass + math.log(REAL_SHARE):
+            return
+        _insert(modes, other)
+        order = order[np.any(places[order] != other.extent.centre, axis=1)]
+
+
+def _is_apart(posterior: Posterior, modes: Modes, extent: Ellipsoid) -> bool:
+    """Whether a deep valley lies on the way to every real mode."""
+    own = float(posterior.log_density(extent.centre))
+    return not any(
+        _is_passable(posterior, extent, mode, min(own, mode.log_density) - policy.SHALLOW_VALLEY)
+        for mode in modes.real
+    )
+
+
+def _is_passable(posterior: Posterior, start: Ellipsoid, mode: Mode, floor: float) -> bool:
+    """Whether the log density stays above `floor`, on the straight way or along the ridgeline.
+
+    On the ridgeline of two Gaussians (Ray and Lindsay 2005), a coordinate leaves the narrower one
+    last. So it follows a funnel, whose side the straight way would cut through.
+    """
+    if _way(posterior, start.centre, mode).min() > floor:
+        return True
+    lags = 2 * np.log(mode.extent.metric.conditional_sds / start.metric.conditional_sds)
+    times = np.linspace(lags.min() - 4, lags.max() + 4, batch_size(posterior.model, 128))
+    points = start.centre + expit(times[:, None] - lags) * (mode.extent.centre - start.centre)
+    return bool(posterior.log_density(points).min() > floor)
 
 
 def add_base(posterior: Posterior, modes: Modes, generator: np.random.Generator) -> None:
@@ -120,18 +157,17 @@ def _containing(
 
 
 def _heaviest(
-    posterior: Posterior, result: Climb[Method], generator: np.random.Generator
+    posterior: Posterior, result: Climb[Method], order: AnyArray, generator: np.random.Generator
 ) -> Mode | None:
-    """Of the best places on the climbers' way, the one whose ELBO is highest with more draws."""
+    """Of the first climbers' best places, the one whose ELBO is highest with more draws."""
     modes = []
-    order = np.argsort(-result.elbos, kind="stable")
-    for climber in order[np.isfinite(result.elbos[order])][: policy.BULK_CANDIDATES]:
+    for climber in order[: policy.BULK_CANDIDATES]:
         extent = result.best_elbo.extent(climber)
         weights, centre = _log_weights(posterior, extent, generator), extent.centre[None]
         inside, log_density = weights[np.isfinite(weights)], posterior.log_density(centre)
         if len(inside) and not is_noise(posterior, centre, log_density)[0]:
             bound = float(inside.mean()) + math.log(len(inside) / len(weights))
-            modes.append(Mode(extent, float(log_density[0]), bound, len(order)))
+            modes.append(Mode(extent, float(log_density[0]), bound, len(result.elbos)))
     return max(modes, key=lambda mode: mode.log_mass, default=None)
 
 

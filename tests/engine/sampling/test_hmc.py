@@ -163,6 +163,53 @@ def test_a_funnel_that_no_prior_reveals_is_not_converged():
     assert "`v`" in result.warnings.get("divergences", "") + result.warnings.get("energy", "")
 
 
+def test_both_modes_of_a_centred_hierarchy_are_found():
+    y = np.random.default_rng(0).normal(3.5, 1.2, 10)
+    text = """param a ~ normal(0.5, 2)
+param t ~ halfnormal(1)
+param effect[10] ~ normal(a * a, t)
+y ~ normal(effect, 1)"""
+    a, t = np.ix_(np.linspace(-4, 4, 801), np.linspace(0.005, 5, 500))
+    misfit = sum((each - a * a) ** 2 for each in y) / (1 + t * t) + 10 * np.log1p(t * t)
+    mass = np.exp(-0.5 * (misfit + t * t + (a - 0.5) ** 2 / 4)).sum(axis=1)
+    mean = np.average(a[:, 0], weights=mass)
+    exact = {"a": (mean, np.average((a[:, 0] - mean) ** 2, weights=mass) ** 0.5)}
+    result = fit(text, {"y": y})
+    assert_right(result, exact)
+    assert "several_modes" in result.warnings
+
+
+def test_a_funnel_is_one_mode():
+    result = fit("param t ~ halfnormal(1)\nparam u ~ normal(0, t)", {})
+    assert result.report.converged
+    assert "several_modes" not in result.warnings
+
+
+def test_a_parameter_with_no_variance_can_converge():
+    result = fit("param x ~ cauchy(0, 1)", {}, moves="hmc", target_ess=400)
+    assert result.report.converged
+    assert "heavy_tail" in result.warnings
+
+
+def test_a_support_that_a_parameter_bounds_keeps_ensemble_moves():
+    text = "param t ~ halfnormal(1)\nparam u[2] ~ lognormal(0, t)\ny ~ uniform(0, u)"
+    assert prepare(text, {"y": [1, 2]})[1].sampler == "ensemble"
+
+
+def test_an_improper_hierarchy_stores_draws_and_is_named():
+    text = "param b\nparam t ~ halfnormal(1)\nparam a[4] ~ normal(0, t)\n"
+    text += "y ~ bernoulli_logit(b * x + a)"
+    result = fit(text, {"x": [-2, -1, 1, 2], "y": [0, 0, 1, 1]}, warmup=64, target_ess=100)
+    assert result.report.sampler["thin"] <= 8
+    assert result.report.converged is False
+    assert {"improper_posterior", "free_direction"} & set(result.warnings)
+
+
+def test_a_thin_arm_is_entered():
+    text, data, exact = targets.saturation()
+    assert_right(fit(text, data, moves="hmc"), exact)
+
+
 def test_without_a_search_the_answer_stands_and_says_so():
     text, data, exact = targets.groups(30)
     result = fit(text, data, search=False)
@@ -175,7 +222,7 @@ def test_without_a_search_the_answer_stands_and_says_so():
     [
         (targets.line, "stretch"),
         (lambda: targets.correlated(20), "fitted"),
-        (targets.skewed, "hmc"),
+        (lambda: targets.skewed(24), "hmc"),
     ],
 )
 def test_auto_keeps_ensemble_moves_only_where_they_are_cheap(target, moves):

@@ -4,7 +4,8 @@ from typing import get_args
 
 import numpy as np
 import pytest
-from tilewalk_engine.run.state import State, decode, encode
+from tilewalk_engine.run.checkpoint import decode, encode
+from tilewalk_engine.run.state import State
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
 from tilewalk_engine.samplers.metric import AnyMetric, Dense, Diagonal, LowRank
 from tilewalk_engine.samplers.mode import Mode

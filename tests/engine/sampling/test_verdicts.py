@@ -147,8 +147,8 @@ def test_a_start_that_no_warm_up_settled_is_named_as_the_cause():
     assert "`warmup`" in result.warnings["slow_mixing"]
 
 
-def test_a_funnel_is_given_up_early_and_named():
-    result = fit(*targets.funnel()[:2], warmup=400, thin=10)
+def test_ensemble_moves_give_a_funnel_up_early_and_name_it():
+    result = fit(*targets.funnel()[:2], warmup=400, thin=10, moves={"de": 1, "stretch": 1})
     assert result.report.converged is False
     assert "stopped early" in result.warnings["not_converged"]
     assert "with `v`" in result.warnings["funnel"]

@@ -80,6 +80,7 @@ class _Assembly:
         self.derived: list[Quantity] = []
         self.terms: list[Term] = []
         self.jacobians: list[Node] = []
+        self.has_walls = False
         self.stored_values = 0
 
     def failed(self, statement: Statement, problem: Problem) -> bool:
@@ -118,6 +119,8 @@ class _Assembly:
                 if p.value is left:
                     checks.has_constraint_of(p.name, p.transform, distribution)
                     self._warn_if_cut(p.name, distribution, p.low, p.high)
+        ends = (distribution.support.low, distribution.support.high)
+        self.has_walls |= any(isinstance(end, Node) and end.value is None for end in ends)
         earlier = [term.line for term in self.terms if term.left is left]
         if earlier and left.value is not None and left.uses_data:
             self.scope.warn(
@@ -294,5 +297,5 @@ class _Assembly:
             prior_density=prior_density,
             totals=(prior, likelihood, jacobian),
             angles=angles,
-            has_jumps=any(jump.loop or jump in used for jump in self.scope.jumps),
+            has_jumps=self.has_walls or any(jump.loop or jump in used for jump in self.scope.jumps),
         )

@@ -34,7 +34,7 @@ from tilewalk_engine.samplers.metric import Diagonal, LowRank
 CHOICE_UNIFORMS = 2  # for the step's jitter, and to accept
 # A walker's sums over a stride, and its last energy.
 TALLIES = (
-    "accepted", "chances", "divergences", "nan_proposals", "infinities",
+    "accepted", "chances", "divergences", "walls", "nan_proposals", "infinities",
     "energies", "squared_energies", "squared_changes", "changes", "last_energy", "energy_origin",
 )  # fmt: skip
 
@@ -164,6 +164,7 @@ class Dynamics:
             "accepted": accepted,
             "chances": chance,
             "divergences": diverged,
+            "walls": is_stable & ~is_finite,
             "nan_proposals": is_nan,
             "infinities": is_infinite,
             "energies": energy,

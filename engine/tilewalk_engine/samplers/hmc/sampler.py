@@ -173,16 +173,16 @@ class HmcSampler:
         found = []
         for number, rung in enumerate(self._layout.rungs):
             tallies = [self._tallies(registers, number) for registers in self._registers]
-            chances, divergences = (
+            chances, divergences, walls = (
                 np.concatenate([each[name] for each in tallies])
-                for name in ("chances", "divergences")
+                for name in ("chances", "divergences", "walls")
             )
             jumps, growths = (
                 sum(registers[register] for registers in self._registers)
                 @ np.ones(self._options.walkers)
                 for register in (rung.jumps, rung.growths)
             )
-            found.append(Measurements(steps, chances, divergences, jumps, growths))
+            found.append(Measurements(steps, chances, divergences, walls, jumps, growths))
         return found
 
 

@@ -17,6 +17,7 @@ class Measurements:
     steps: int
     chances: Array  # of acceptance, for each walker of all ensembles
     divergences: Array
+    walls: Array  # trajectories that ended beyond one
     jumps: Array  # for each coordinate; see `Dynamics.measure`
     growths: Array
 

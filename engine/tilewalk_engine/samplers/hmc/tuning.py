@@ -45,18 +45,22 @@ class RungTuning:
         change = np.clip((wanted / found) ** (1 / policy.ERROR_POWER), *policy.STEP_CHANGE)
         self.step *= float(change ** (1 / max(1, self.adaptations - 1)))
 
-    def adapt_duration(self, jumps: Array, growths: Array, fixed_leaps: float) -> None:
+    def adapt_duration(
+        self, jumps: Array, growths: Array, inside: float, fixed_leaps: float
+    ) -> None:
         """Follow the slowest coordinates' effective draws for each gradient, uphill.
 
         `jumps` are their mean squared jumps, and `growths` those means' derivatives by the log of
-        the duration, as in ChEES (Hoffman, Radul and Sountsov 2021).
+        the duration, as in ChEES (Hoffman, Radul and Sountsov 2021). The share of trajectories that
+        end `inside` all walls falls exponentially, so its logarithm adds to that derivative.
         """
         renewal = np.nan_to_num(jumps / (2 * self.variances), nan=1, posinf=1)  # 1 - correlation
-        if not renewal.min() > 0:
+        if not (renewal.min() > 0 and inside > 0):
+            self.duration = max(self.duration * inside, self.step)
             return
         weights = (renewal.min() / renewal) ** policy.SLOWEST_POWER
         slowest = float(np.clip(np.average(renewal, weights=weights), 0, 1.9))
-        growth = np.average(np.nan_to_num(growths / jumps), weights=weights)
+        growth = np.average(np.nan_to_num(growths / jumps), weights=weights) + math.log(inside)
         gain = growth * 2 / (2 - slowest) - self.mean_leaps / (self.mean_leaps + fixed_leaps)
         # Longer still, draws would be antithetic: good for means, but not for widths or tails.
         signal = min(gain, 3 * (policy.MOST_RENEWAL - slowest))

@@ -74,8 +74,11 @@ class Warmup:
         steps, cold = state.window.end, state.measured[0]
         for tuning, measured, leaps in zip(state.rungs, state.measured, fixed, strict=True):
             count = measured.steps * len(measured.chances)
-            tuning.adapt_duration(measured.jumps / count, measured.growths / count, leaps)
-            tuning.adapt_step(measured.chances.sum() / count, state.target_accept)
+            inside = 1 - measured.walls.sum() / count
+            tuning.adapt_duration(measured.jumps / count, measured.growths / count, inside, leaps)
+            # Only a shorter trajectory avoids a wall, so walls bear on the step of a single leap.
+            fair = inside if inside and tuning.mean_leaps > 1 else 1
+            tuning.adapt_step(measured.chances.sum() / (count * fair), state.target_accept)
         share = cold.divergences.mean() / cold.steps
         state.divergent_share += (share - state.divergent_share) / state.rungs[0].adaptations
         if steps <= policy.RESCUING_STEPS:
@@ -95,7 +98,7 @@ class Warmup:
         end = steps + max(policy.HMC_WINDOW, steps // 16)
         end = end if state.end is None else min(end, state.end)
         if end == steps:
-            tau = state.rungs[0].tau
+            tau = min(state.rungs[0].tau, max(1, steps / policy.WARMUP_TAUS))  # as far as is known
             state.mixing = Mixing(tau, state.mixing.settled, False, independent_walkers=True)
             if self._dimensions <= policy.ENSEMBLE_DIMENSIONS:  # an arm is what this fit misses
                 points = np.array([each[0, POSITION].T for each in state.sample])
