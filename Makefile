@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 KERNEL_ENV ?= .venv-kernel
 
 .PHONY: run serve test test-kernel test-long lint
-.PHONY: bench bench-dimensions bench-emcee bench-hierarchies bench-large bench-service
+.PHONY: bench bench-analyses bench-dimensions bench-emcee bench-hierarchies bench-large bench-service
 
 run: $(VENV)/.base
 	$(BIN)/tilewalk run examples/line/model.tw --data examples/line/data.json
@@ -40,6 +40,9 @@ bench: $(VENV)/.extra-bench bench-hierarchies
 
 bench-hierarchies: $(VENV)/.extra-bench
 	$(BENCH) benchmarks.hierarchies $(addprefix --cases ,$(HIERARCHIES))
+
+bench-analyses: $(VENV)/.extra-bench
+	$(BENCH) benchmarks.hierarchies --analyses
 
 bench-large: $(VENV)/.extra-bench
 	$(BENCH) benchmarks.crossed

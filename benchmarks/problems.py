@@ -17,6 +17,7 @@ class Problem:
     data: Data
     start: dict[str, Any] = field(default_factory=dict)  # for the samplers that need one
     stan: str | None = None  # the program, where `stan.PROGRAMS` has none of this name
+    stan_data: Data | None = None  # where Stan needs it in another form
 
 
 def gaussian(rows: int = 10_000) -> Problem:

@@ -118,11 +118,11 @@ def _program(problem: Problem) -> str:
 
 
 def _data_text(problem: Problem) -> str:
-    data = problem.data
+    data = problem.stan_data or problem.data
     if not problem.stan:  # the sizes that `PROGRAMS` declare
         shapes = [np.shape(value) for value in data.values() if np.ndim(value)]
         data = {"N": shapes[0][0], "K": max(shapes, key=len)[-1]} | data
-    return orjson.dumps(data, option=orjson.OPT_SERIALIZE_NUMPY).decode()
+    return orjson.dumps(data, default=lambda array: array.tolist()).decode()
 
 
 def compiled(problem: Problem) -> Any:

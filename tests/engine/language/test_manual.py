@@ -10,6 +10,7 @@ from tilewalk_engine.model.catalogue import DISTRIBUTIONS, signature
 from tilewalk_engine.model.functions import FUNCTIONS
 from tilewalk_engine.model.prior import draw_positions
 
+from benchmarks.analyses.analysis import analyses
 from tests.engine.language.models import build
 
 DOCS = Path(__file__).parents[3] / "docs"
@@ -25,6 +26,7 @@ DATA = {
     "template_x": [0, 1, 2],
     "cov": np.eye(3),
 }
+ANALYSES = {analysis.model: analysis for analysis in analyses()}
 
 
 def section(title):
@@ -39,7 +41,8 @@ def test_it_lists_the_functions_and_distributions():
 
 @pytest.mark.parametrize("text", EXAMPLES, ids=range(len(EXAMPLES)))
 def test_each_example_compiles_without_warnings_and_has_a_density(text):
-    model, generator = build(text, **DATA), np.random.default_rng(1)
+    generator = np.random.default_rng(1)
+    model = build(text, **(ANALYSES[text].simulate(generator)[0] if text in ANALYSES else DATA))
     assert not model.warnings
     points = draw_positions(model, generator, 50, generator.normal(size=(model.dimensions, 50)))
     assert np.isfinite(evaluate([model.density], {model.position: points})[0].sum(axis=0)).any()

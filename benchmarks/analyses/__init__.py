@@ -1,0 +1,1 @@
+"""Everyday analyses, one in each module."""
