@@ -100,6 +100,8 @@ class Family:
     poles: tuple[float, ...] = ()  # the density at pole i is 0 or infinite, unless argument i is 1
     rules: Callable[..., list[Breach]] = lambda *_: []  # between the arguments
     joint: bool = False  # the last axis is one variable
+    # If joint: the log density of each element of x along that axis, given all the others.
+    conditionals: Callable[..., Node] | None = None
     extra_axes: tuple[int, ...] = ()  # see `Distribution.extra_axes`
     depth: int = 0  # of distributions within it
     # If it, or its logarithm, is a fixed shape moved and stretched: the location and the scale.
@@ -174,6 +176,11 @@ class Distribution:
         x = as_number(x)
         broadcast_shape(x.shape, self.shape)
         return _ruled_out(self.family.log_density(x, *self.arguments), self.variable_breaches(x))
+
+    def log_conditionals(self, x: Node) -> Node:
+        """For leaving one element out, where the density is finite. It has the shape of x."""
+        assert self.family.conditionals is not None
+        return self.family.conditionals(as_number(x), *self.arguments)
 
     def sides(self, x: Node) -> Sides:
         """The logs of the mass up to x and above it, where the arguments are valid."""
