@@ -6,9 +6,9 @@ Text that cannot be read has its place in the tree too, so that faults are found
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import EllipsisType
 from typing import NamedTuple
 
@@ -23,17 +23,22 @@ class Span(NamedTuple):
     source: str = ""  # shared, since the copies for a long sum would grow with its square
     start: int = 0
     stop: int | None = None
+    calls: str = ""  # in a function's body: a sentence on the calls that led here
 
     @property
     def text(self) -> str:
         return self.source[self.start : self.stop]
 
     def fault(self, code: str, message: str) -> Fault:
-        return Fault(code, message, line=self.line, column=self.column)
+        return self.locate(Fault(code, message))
 
     def locate(self, fault: Fault) -> Fault:
         """Give a fault this place, unless it has one."""
-        return fault if fault.line else replace(fault, line=self.line, column=self.column)
+        if fault.line:
+            return fault
+        return replace(
+            fault, message=fault.message + self.calls, line=self.line, column=self.column
+        )
 
     @contextmanager
     def located(self) -> Iterator[None]:
@@ -41,6 +46,13 @@ class Span(NamedTuple):
             yield
         except Fault as fault:
             raise self.locate(fault) from None
+
+
+class Local(str):
+    """A name of one call of a function, or of the builder's own. It equals no other name."""
+
+    __slots__ = ()
+    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -104,9 +116,19 @@ class Indexed:
 @dataclass(frozen=True, eq=False, slots=True)
 class Call:
     span: Span
-    function: str  # a name of the catalogue, or else a fault
+    function: str  # one that the model defines, then one of the catalogue, or else a fault
     arguments: tuple[Expression, ...]
     keywords: tuple[tuple[str, Expression], ...] = ()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Choice:
+    """Only the side that a single test picks counts, as in a `Conditional`."""
+
+    span: Span
+    test: Expression
+    if_true: Expression
+    if_false: Expression
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -120,7 +142,9 @@ class Invalid:
     function: str = ""  # that its author was after, for `Hints.function`
 
 
-Expression = Literal | Name | ListOf | Unary | Binary | Comparison | Indexed | Call | Invalid
+Expression = (
+    Literal | Name | ListOf | Unary | Binary | Comparison | Indexed | Call | Choice | Invalid
+)
 
 
 class Constraint(NamedTuple):
@@ -146,7 +170,16 @@ class Assignment:
     name: str
     value: Expression
     derived: bool = False  # it is stored with each draw
-    element: Indexed | Invalid | None = None  # the part of `name` that is assigned
+    element: Indexed | Invalid | None = None  # a part of `name`: `v[i]`, `m[1:, j]`, `m[i][j]`
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Unpacking:
+    """Gives each target an item of a list, or a row of an array."""
+
+    span: Span
+    targets: tuple[Assignment, ...]  # each has this statement's `value` as its own
+    value: Expression
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -171,6 +204,58 @@ class Repetition:
     name: str
     limits: Expression  # a stop, which is left out; or a list of start, stop and perhaps step
     body: tuple[Statement, ...]
+    may_unroll: bool = False  # if its shapes change, its body is read anew for each iteration
+    copies: Copies = field(default_factory=dict, init=False, repr=False)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Conditional:
+    """The test is a single value, and true unless it is 0. A branch not taken has no effect."""
+
+    span: Span
+    test: Expression
+    body: tuple[Statement, ...]
+    otherwise: tuple[Statement, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Definition:
+    """Of a function. Its arguments and all that it assigns are its own; it reads the model's names.
+
+    Its body may add to the log density. Each call is expanded where it stands.
+    """
+
+    span: Span
+    name: str
+    arguments: tuple[str, ...]
+    body: tuple[Statement, ...]
+    defaults: tuple[Expression, ...] = ()  # of the last arguments
+    may_recurse: bool = False  # as deep as the data takes it
+    copies: Copies = field(default_factory=dict, init=False, repr=False)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Return:
+    span: Span
+    value: Expression | None = None  # a `ListOf` for several results
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Break:
+    span: Span
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Continue:
+    span: Span
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Invocation:
+    """A function of the model's, called for what it adds to the log density."""
+
+    span: Span
+    call: Call
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -183,7 +268,11 @@ class Unreadable:
     names: tuple[str, ...]  # that it seems to define, so that their uses are not faults too
 
 
-Statement = Declaration | Assignment | Distributed | Increment | Repetition | Unreadable
+Statement = (
+    Declaration | Assignment | Unpacking | Distributed | Increment | Invocation
+    | Repetition | Conditional | Definition | Return | Break | Continue | Unreadable
+)  # fmt: skip
+Copies = dict[Hashable, Definition | Repetition]  # see `expansion.py`
 
 
 class Hints(NamedTuple):
@@ -200,10 +289,10 @@ class Program(NamedTuple):
 
 
 def parts(whole: Expression | Statement) -> list[Expression]:
-    """The expressions directly within an expression or a statement, a loop's body aside."""
+    """The expressions directly within an expression or a statement, bodies aside."""
     found: Iterable[Expression | EllipsisType | None]
     match whole:
-        case Literal() | Name() | Unreadable():
+        case Literal() | Name() | Break() | Continue() | Unreadable():
             found = ()
         case ListOf():
             found = whole.items
@@ -218,31 +307,46 @@ def parts(whole: Expression | Statement) -> list[Expression]:
             found = whole.target, *(end for each in ends for end in each)
         case Call():
             found = *whole.arguments, *(value for _, value in whole.keywords)
+        case Choice():
+            found = whole.test, whole.if_true, whole.if_false
         case Declaration():
             found = whole.shape, whole.constraint.bounds if whole.constraint else None, whole.prior
         case Assignment():
             found = whole.value, whole.element
         case Distributed():
             found = whole.left, whole.distribution
-        case Increment():
+        case Increment() | Unpacking() | Return():
             found = [whole.value]
+        case Invocation():
+            found = [whole.call]
+        case Conditional():
+            found = [whole.test]
+        case Definition():
+            found = whole.defaults
         case Repetition():
             found = [whole.limits]
     return [part for part in found if part is not None and not isinstance(part, EllipsisType)]
 
 
 def flattened(statements: Iterable[Statement]) -> Iterator[Statement]:
-    for statement in statements:
-        yield statement
-        if isinstance(statement, Repetition):
-            yield from flattened(statement.body)
+    """Each statement, and then those within it. A function's body is not gone into."""
+    waiting = list(statements)[::-1]
+    while waiting:
+        yield (statement := waiting.pop())
+        match statement:
+            case Repetition():
+                waiting += statement.body[::-1]
+            case Conditional():
+                waiting += (*statement.body, *statement.otherwise)[::-1]
+            case Unpacking():
+                waiting += statement.targets[::-1]
+
+
+_NAMING = Declaration | Assignment | Repetition | Definition
 
 
 def names_assigned(statements: Iterable[Statement]) -> list[str]:
-    named = (
-        s for s in flattened(statements) if isinstance(s, Declaration | Assignment | Repetition)
-    )
-    return list(dict.fromkeys(statement.name for statement in named))
+    return list(dict.fromkeys(s.name for s in flattened(statements) if isinstance(s, _NAMING)))
 
 
 def names_read(statements: Iterable[Statement]) -> set[str]:
@@ -263,6 +367,8 @@ def names_read(statements: Iterable[Statement]) -> set[str]:
                 case Invalid(code="syntax" | "limit"):
                     raise part.span.fault(part.code, part.message)
             waiting.extend(parts(part))
-        if isinstance(statement, Declaration | Assignment | Repetition):
+        if isinstance(statement, Definition):
+            read |= names_read(statement.body).difference(own, statement.arguments)
+        if isinstance(statement, _NAMING):
             own.add(statement.name)
     return read

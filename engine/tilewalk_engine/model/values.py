@@ -1,5 +1,6 @@
 """What an expression can be, and the checks that turn one into what a function needs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -32,7 +33,23 @@ class Items(tuple["Value", ...]):
         return arrays.stack(parts) if parts else constant(np.zeros(0))
 
 
-Value = Node | Text | Distribution | str | Items | None
+@dataclass(frozen=True, eq=False)
+class Function:
+    """One that the model defines. A function of the catalogue takes it as `f`.
+
+    Calling it expands its body on those values, with its loops written out, so they may be nodes
+    of any kind. The result may also use the model's own nodes, as the body reads the model's names.
+    """
+
+    name: str
+    arguments: tuple[str, ...]
+    expand: Callable[[tuple["Value", ...]], "Value"]
+
+    def __call__(self, *given: "Value") -> "Value":
+        return self.expand(given)
+
+
+Value = Node | Text | Distribution | Function | str | Items | None
 
 
 def array(value: Value) -> Node:
@@ -54,6 +71,9 @@ def array(value: Value) -> Node:
                 f"`{value.name}(...)` is a distribution, not a number. Put it after `~`, or write "
                 f"`logpdf({value.name}(...), x)`.",
             )
+        case Function():
+            message = f"`{value.name}` is a function, not a number. Call it: `{value.name}(...)`."
+            raise Fault("type", message)
     raise Fault("type", f"A number is needed here, not {repr(value)[:60]}.")
 
 
@@ -91,4 +111,11 @@ def sizes(value: Value) -> Shape:
 def distribution(value: Value) -> Distribution:
     if not isinstance(value, Distribution):
         raise Fault("distribution", "A distribution is needed here, such as `normal(mu, sigma)`.")
+    return value
+
+
+def function(value: Value) -> Function:
+    if not isinstance(value, Function):
+        message = "A function is needed here. Define it above with `def`, and give its name alone."
+        raise Fault("argument", message)
     return value

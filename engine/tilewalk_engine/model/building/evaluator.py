@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import reduce
+from inspect import BoundArguments, Signature
 from types import EllipsisType
 from typing import TypeVar
 
@@ -34,6 +35,8 @@ from tilewalk_engine.model.tree import (
 from tilewalk_engine.model.values import Items, Text, Value
 
 Kind = TypeVar("Kind")
+
+_FOR_A_FUNCTION = {"f", "args"}  # a `values.Function`, and the `*args` that are passed on to it
 
 _UNARY: dict[str, Callable[[Node], Node]] = {
     "negative": operator.neg,
@@ -72,21 +75,27 @@ def _boolean(node: Node, symbol: str) -> Node:
     return node
 
 
-def bound_arguments(call: Call) -> dict[str, Expression]:
-    """By name, in the order of the function's signature."""
-    slots = signature(call.function)
+def bound_call(call: Call, slots: Signature) -> BoundArguments:
     try:
         named = dict(call.keywords)
         if len(named) < len(call.keywords):
             raise TypeError("an argument is given twice")
-        return slots.bind(*call.arguments, **named).arguments
+        return slots.bind(*call.arguments, **named)
     except TypeError as error:
-        usage = ", ".join(
-            word if slot.default is slot.empty else f"{word}=..."
-            for word, slot in slots.parameters.items()
-        )
-        message = f"Write `{call.function}({usage})`: {str(error)[:100]}."
-        raise Fault("arguments", message) from None
+        raise misused(call.function, slots, str(error)) from None
+
+
+def misused(name: str, slots: Signature, reason: str) -> Fault:
+    usage = ", ".join(
+        "*" * (slot.kind is slot.VAR_POSITIONAL) + word + "=..." * (slot.default is not slot.empty)
+        for word, slot in slots.parameters.items()
+    )
+    return Fault("arguments", f"Write `{name}({usage})`: {reason[:100]}.")
+
+
+def bound_arguments(call: Call) -> dict[str, Expression]:
+    """Of a distribution, by name, in the order of its signature."""
+    return bound_call(call, signature(call.function)).arguments
 
 
 def _jumps(node: Node) -> bool:
@@ -231,11 +240,14 @@ class Evaluator:
                 fix = " To multiply by it, write `*`; to index it, `[...]`."
             message = f"`{name[:60]}` is not a function or distribution.{fix}"
             raise Fault("unknown_function", message)
-        bound = bound_arguments(call)
-        as_written = set() if name in FAMILIES else AS_WRITTEN
-        result = CALLABLE[name](
-            **{w: (self._evaluate if w in as_written else self._array)(bound[w]) for w in bound}
-        )
+        bound = bound_call(call, signature(name))
+        as_written = set() if name in FAMILIES else AS_WRITTEN | _FOR_A_FUNCTION
+        given = bound.arguments
+        for word, written in given.items():
+            read = self._evaluate if word in as_written else self._array
+            given[word] = (*map(read, written),) if isinstance(written, tuple) else read(written)
+        function = CALLABLE[name]
+        result = function(**given) if name in FAMILIES else function(*bound.args, **bound.kwargs)
         if isinstance(result, Distribution):
             check_shape(result.shape)
         return result
