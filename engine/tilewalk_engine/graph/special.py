@@ -32,14 +32,15 @@ _NORMAL_TAIL = (
 _VOIGT_STEP, _VOIGT_STEPS = 0.5, 12
 
 
-def _scaled_normal_tail(z: Node) -> Node:
+def scaled_normal_tail(z: Node) -> Node:
+    """exp(z² / 2) times the standard normal's mass above z, for z of 0 or more."""
     return polynomial(1 - 10 / (z + 5), _NORMAL_TAIL) / (1 + z)
 
 
-@composite(lambda _, z: -(1 / math.sqrt(2 * math.pi)) / _scaled_normal_tail(z), strict=(0,))
+@composite(lambda _, z: -(1 / math.sqrt(2 * math.pi)) / scaled_normal_tail(z), strict=(0,))
 def log_normal_tail(z: Node) -> Node:
     """The log of the standard normal's mass above z, for z of 0 or more."""
-    return log(_scaled_normal_tail(z)) - 0.5 * z * z
+    return log(scaled_normal_tail(z)) - 0.5 * z * z
 
 
 def wrapped(angle: Node) -> Node:

@@ -5,15 +5,16 @@ from collections.abc import Callable
 from functools import cache
 
 from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.graph.node import Node, as_number
+from tilewalk_engine.graph.node import Node, as_node, as_number
 from tilewalk_engine.model import values
+from tilewalk_engine.model.distributions import atoms, categories, hmm
 from tilewalk_engine.model.distributions.composites import along_last_axis, mixture, truncated
 from tilewalk_engine.model.distributions.distribution import Distribution, Domain
-from tilewalk_engine.model.distributions.families import FAMILIES
 from tilewalk_engine.model.distributions.multi_normal import multi_normal
+from tilewalk_engine.model.distributions.table import FAMILIES
 from tilewalk_engine.model.functions import FUNCTIONS
 from tilewalk_engine.model.transforms import TRANSFORMS
-from tilewalk_engine.model.values import Items, Value
+from tilewalk_engine.model.values import Items, Value, distribution
 
 
 def _member_of(name: str) -> Callable[..., Distribution]:
@@ -26,12 +27,12 @@ def _member_of(name: str) -> Callable[..., Distribution]:
 
 
 def _truncated(dist: Value, low: Node | None = None, high: Node | None = None) -> Distribution:
-    return truncated(values.distribution(dist), low, high)
+    return truncated(distribution(dist), low, high)
 
 
 def _mixture(weights: Node, components: Value) -> Distribution:
     if isinstance(components, Items) and components:
-        return mixture(weights, [values.distribution(item) for item in components])
+        return mixture(weights, [distribution(item) for item in components])
     if not isinstance(components, Distribution) or components.family.joint or not components.shape:
         message = "Give the components as a list, such as `[normal(a, 1), normal(b, 1)]`."
         raise Fault("argument", message)
@@ -43,6 +44,17 @@ DISTRIBUTIONS: dict[str, Callable[..., Distribution]] = {
     "multi_normal": multi_normal,
     "truncated": _truncated,
     "mixture": _mixture,
+    "std_normal": lambda: _member_of("normal")(mu=as_node(0), sigma=as_node(1)),
+    **categories.DISTRIBUTIONS,
+    "censored": lambda dist, low=None, high=None: atoms.censored(distribution(dist), low, high),
+    "zero_inflated": lambda p_zero, dist: atoms.zero_inflated(p_zero, distribution(dist)),
+    "hurdle": lambda p_zero, dist: atoms.hurdle(p_zero, distribution(dist)),
+    "hmm": lambda initial, transition, dist: hmm.hmm(
+        values.array(initial), transition, distribution(dist)
+    ),
+    "hidden_states": lambda dist, observed: hmm.hidden_states(
+        *values.with_outcomes(dist, observed)
+    ),
 }
 CALLABLE: dict[str, Callable[..., Value]] = {**FUNCTIONS, **DISTRIBUTIONS}
 # A model whose text has none of these has no angles, which is known without compiling it.

@@ -9,14 +9,15 @@ from collections.abc import Callable
 import numpy as np
 
 from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.graph import arrays, maths, signals, special
+from tilewalk_engine.graph import arrays, choices, maths, signals, special
 from tilewalk_engine.graph.arrays import Axes
 from tilewalk_engine.graph.node import Node, as_node, check_shape, constant, reserve
 from tilewalk_engine.model import values
+from tilewalk_engine.model.distributions import hmm
 from tilewalk_engine.model.values import Items, Text, Value
 
 AS_WRITTEN = {"axis", "axes", "shape", "parts", "dist", "text", "cells", "keepdims", "initial"}
-AS_WRITTEN |= {"mode", "components"}
+AS_WRITTEN |= {"mode", "components", "observed"}
 
 
 def _axes(axis: Value) -> Axes:
@@ -53,10 +54,16 @@ def _std(x: Node, axis: Value = None, *, ddof: Node | float = 0, keepdims: Value
 
 
 def _logsumexp(x: Node, axis: Value = None, *, keepdims: Value = None) -> Node:
-    largest = arrays.reduce("maximum", x, _axes(axis), keepdims=True)
-    shift = maths.stop_gradient(maths.where(abs(largest) < math.inf, largest, 0))
-    summed = arrays.reduce("add", maths.exp(x - shift), _axes(axis), _flag(keepdims))
-    return maths.log(summed) + arrays.reshape(shift, summed.shape)
+    return choices.logsumexp(x, _axes(axis), _flag(keepdims))
+
+
+def _log_softmax(x: Node, axis: Value = None) -> Node:
+    return choices.log_softmax(x, -1 if axis is None else _axes(axis))
+
+
+def _argmax(x: Node, axis: Value = None) -> Node:
+    x = arrays.flatten(x) if axis is None else x
+    return choices.argmax(x, _axis(axis, 0, x.ndim))
 
 
 def _cumsum(x: Node, axis: Value = None) -> Node:
@@ -223,6 +230,10 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "mean": _mean,
     "std": _std,
     "logsumexp": _logsumexp,
+    "argmax": _argmax,
+    "softmax": lambda x, axis=None: maths.exp(_log_softmax(x, axis)),
+    "log_softmax": _log_softmax,
+    "sort": lambda x, axis=None: choices.sort(x, _axis(axis, -1, x.ndim)),
     "cumsum": _cumsum,
     "diff": _diff,
     "trapezoid": _trapezoid,
@@ -243,6 +254,9 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "convolve": _convolve,
     "kepler": special.kepler,
     "voigt": special.voigt,
+    "state_probabilities": lambda dist, observed: hmm.state_probabilities(
+        *values.with_outcomes(dist, observed)
+    ),
     "logpdf": lambda dist, x: values.distribution(dist).logpdf(x),
     "logcdf": lambda dist, x: values.distribution(dist).log_tail(x, upper=False),
     "logsf": lambda dist, x: values.distribution(dist).log_tail(x, upper=True),

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from tilewalk_engine.common.array_types import AnyArray, Shape
-from tilewalk_engine.common.faults import Fault
+from tilewalk_engine.common.faults import Fault, listing
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph import known as known_nodes
-from tilewalk_engine.graph.node import Node, constant
+from tilewalk_engine.graph.node import Node, as_node, constant
 from tilewalk_engine.model.distributions.distribution import Distribution
 
 
@@ -119,3 +119,23 @@ def function(value: Value) -> Function:
         message = "A function is needed here. Define it above with `def`, and give its name alone."
         raise Fault("argument", message)
     return value
+
+
+def outcomes(value: Value, source: Distribution) -> Node:
+    """The value as numbers that the distribution can give. Text names its categories."""
+    if not isinstance(value, Text) or not source.family.categories:
+        return array(value)
+    labels = listing(repr(label[:40]) for label in value.labels)
+    fix = f"list them all in order: `codes({value.name}, [...])`. It has {labels}."
+    if source.family.categories == "ordered":
+        raise Fault("text", f"`{value.name}` is text, and `{source.name}` needs an order, so {fix}")
+    count = 1 + int(np.max(known(as_node(source.support.high), "The number of categories")))
+    if count != len(value.labels):
+        message = f"`{source.name}` has {count} categories, but `{value.name}` has"
+        sized = f"Use `levels({value.name})` for their number, or"
+        raise Fault("text", f"{message} {len(value.labels)} labels. {sized} {fix}")
+    return value.codes
+
+
+def with_outcomes(dist: Value, observed: Value) -> tuple[Distribution, Node]:
+    return distribution(dist), outcomes(observed, distribution(dist))

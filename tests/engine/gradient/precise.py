@@ -3,8 +3,9 @@
 A model's expressions are Python's, so its text runs here on NumPy arrays of mpmath's numbers.
 """
 
+import itertools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, reduce
 
 import mpmath as mp
@@ -225,6 +226,165 @@ def nbinom(n, p):
     )
 
 
+def logistic(mu, s):
+    return _symmetric(lambda z: -abs(z) - 2 * mp.log1p(mp.exp(-abs(z))), _expit, mu, s)
+
+
+def gumbel(mu, s):
+    def fall(x):
+        return mp.exp(min((mu - x) / s, 1000))
+
+    return Distribution(
+        lambda x: (mu - x) / s - fall(x) - mp.log(s),
+        lambda x: mp.exp(-fall(x)),
+        lambda x: -mp.expm1(-fall(x)),
+    )
+
+
+def skew_normal(xi, omega, alpha):
+    def below(z, alpha):  # Φ(z) less twice Owen's T, by its series where that keeps 50 digits
+        if z * z * (1 + alpha * alpha) > 80:
+            return mp.nan
+        a = min(abs(alpha), 1 / abs(alpha)) if alpha else 0
+        h = abs(z) * max(abs(alpha), 1)
+        term = tail = mp.exp(-h * h / 2)
+        power, t = a, mp.atan(a)
+        for j in range(250):
+            t -= power * (1 - tail) / (2 * j + 1)
+            term *= h * h / (2 * j + 2)
+            tail, power = tail + term, -power * a * a
+        t /= 2 * mp.pi
+        if abs(alpha) > 1:
+            t = (mp.ncdf(abs(z)) + mp.ncdf(h)) / 2 - mp.ncdf(abs(z)) * mp.ncdf(h) - t
+        return mp.ncdf(z) - 2 * mp.sign(alpha) * t
+
+    return Distribution(
+        lambda x: normal(xi, omega).log_density(x) + mp.log(2 * mp.ncdf(alpha * (x - xi) / omega)),
+        lambda x: below((x - xi) / omega, alpha),
+        lambda x: below((xi - x) / omega, -alpha),
+    )
+
+
+def skew_double_exponential(mu, sigma, tau):
+    def fall(x):
+        return 2 * (x - mu) / sigma * ((x < mu) - tau)
+
+    return Distribution(
+        lambda x: mp.log(2 * tau * (1 - tau) / sigma) + fall(x),
+        lambda x: tau * mp.exp(fall(x)) if x < mu else 1 - (1 - tau) * mp.exp(fall(x)),
+        lambda x: 1 - tau * mp.exp(fall(x)) if x < mu else (1 - tau) * mp.exp(fall(x)),
+    )
+
+
+def exp_mod_normal(mu, sigma, rate):
+    def delayed(x):
+        shifted = mu + rate * sigma**2
+        return mp.exp(rate * ((mu + shifted) / 2 - x)) * mp.ncdf(x, shifted, sigma)
+
+    return Distribution(
+        lambda x: mp.log(rate * delayed(x)),
+        lambda x: mp.ncdf(x, mu, sigma) - delayed(x),
+        lambda x: mp.ncdf(-x, -mu, sigma) + delayed(x),
+    )
+
+
+def lomax(mu, scale, alpha):
+    return Distribution(
+        lambda x: (
+            mp.log(alpha / scale) - (alpha + 1) * mp.log1p((x - mu) / scale) if x >= mu else -mp.inf
+        ),
+        lambda x: -mp.expm1(-alpha * mp.log1p((x - mu) / scale)),
+        lambda x: mp.exp(-alpha * mp.log1p((x - mu) / scale)),
+        low=mu,
+    )
+
+
+def inv_gamma(a, scale):
+    return _mapped(gamma(a, scale), lambda x: 1 / x, lambda x: -1 / x**2)
+
+
+def _counted(mass, first=0, last=mp.inf):
+    def within(k):
+        return mass(k) if first <= k <= last else mp.mpf(0)
+
+    def below(k):
+        return mp.fsum(map(within, range(int(first), int(k) + 1)))
+
+    return Distribution(lambda k: mp.log(within(k)), below, low=first - 1, high=last)
+
+
+def _categorical(p):
+    return _counted(lambda k: p[int(k)], last=len(p) - 1)
+
+
+def _ordinal(noise):
+    def each(eta, cuts):
+        return _categorical(np.diff([0, *(noise.below(cut - eta) for cut in cuts), 1]))
+
+    return lambda eta, cuts: _each(lambda one: each(one, cuts))(eta)
+
+
+def _softmax(x):
+    return _each(mp.exp)(x) / np.sum(_each(mp.exp)(x), -1, keepdims=True)
+
+
+def _counts(weight, total):
+    """`weight(place, k)` and `total(n)` are the factors beside the multinomial coefficient."""
+    return lambda x: mp.log(
+        mp.factorial(sum(x))
+        / total(sum(x))
+        * mp.fprod(weight(place, k) / mp.factorial(k) for place, k in enumerate(x))
+    )
+
+
+def _multinomial(p):
+    return _counts(lambda place, k: p[place] ** k, lambda n: 1)
+
+
+def _censored(inner, low, high):
+    def log_density(x):
+        ends = {low: inner.mass_below, high: inner.mass_above}
+        return mp.log(ends[x](x)) if x in ends else inner.log_density(x)
+
+    return Distribution(log_density, inner.below, inner.above)
+
+
+def _with_zeros(p, inner, kept):
+    """Of counts. `kept` is whether the inner distribution keeps its own zeros."""
+    lost = 0 if kept else mp.exp(inner.log_density(0))
+    return _counted(
+        lambda k: (
+            p * (k == 0) + (1 - p) * (mp.exp(inner.log_density(k)) - lost * (k == 0)) / (1 - lost)
+        )
+    )
+
+
+def _hmm(initial, transition, emissions):
+    def chance(path, x):
+        moves = (transition[i][j] for i, j in itertools.pairwise(path))
+        seen = (emissions[k].log_density(y) for k, y in zip(path, x, strict=True))
+        return initial[path[0]] * mp.fprod(moves) * mp.exp(mp.fsum(seen))
+
+    def paths(x):
+        return {p: chance(p, x) for p in itertools.product(range(len(initial)), repeat=len(x))}
+
+    def log_density(x):
+        return mp.log(mp.fsum(paths(x).values()))
+
+    log_density.paths = paths
+    return log_density
+
+
+def _hidden_states(chain, x):
+    return lambda path: mp.log(chain.paths(x)[tuple(path)]) - chain(x)
+
+
+def _state_probabilities(chain, x):
+    paths = chain.paths(x)
+    states = np.arange(max(map(max, paths)) + 1)
+    return sum((np.array(p)[:, None] == states) * w for p, w in paths.items()) / sum(paths.values())
+
+
 FAMILIES = {
     "normal": normal,
     "halfnormal": lambda sigma: _folded(normal(0, sigma)),
@@ -237,7 +397,7 @@ FAMILIES = {
     "loguniform": lambda a, b: _mapped(uniform(mp.log(a), mp.log(b)), mp.log, lambda x: 1 / x),
     "exponential": lambda rate: weibull(1, 1 / rate),
     "gamma": gamma,
-    "inv_gamma": lambda a, scale: _mapped(gamma(a, scale), lambda x: 1 / x, lambda x: -1 / x**2),
+    "inv_gamma": inv_gamma,
     "beta": beta,
     "weibull": weibull,
     "von_mises": von_mises,
@@ -249,6 +409,40 @@ FAMILIES = {
     "poisson_log": lambda eta: poisson(mp.exp(eta)),
     "neg_binomial_2": lambda mu, phi: nbinom(phi, phi / (mu + phi)),
     "nbinom": nbinom,
+    "double_exponential": laplace,
+    "logistic": logistic,
+    "gumbel": gumbel,
+    "skew_normal": skew_normal,
+    "skew_double_exponential": skew_double_exponential,
+    "exp_mod_normal": exp_mod_normal,
+    "chi_square": lambda nu: gamma(nu / 2, mp.mpf(0.5)),
+    "inv_chi_square": lambda nu: inv_gamma(nu / 2, mp.mpf(0.5)),
+    "scaled_inv_chi_square": lambda nu, sigma: inv_gamma(nu / 2, nu * sigma**2 / 2),
+    "rayleigh": lambda sigma: weibull(2, sigma * mp.sqrt(2)),
+    "frechet": lambda a, s: _mapped(weibull(a, 1 / s), lambda x: 1 / x, lambda x: -1 / x**2),
+    "loglogistic": lambda a, b: _mapped(logistic(mp.log(a), 1 / b), mp.log, lambda x: 1 / x),
+    "pareto": lambda y_min, alpha: lomax(y_min, y_min, alpha),
+    "pareto_type_2": lomax,
+    "beta_proportion": lambda mu, kappa: beta(mu * kappa, (1 - mu) * kappa),
+    "neg_binomial": lambda alpha, beta: nbinom(alpha, beta / (1 + beta)),
+    "neg_binomial_2_log": lambda eta, phi: replace(
+        nbinom(phi, _expit(mp.log(phi) - eta)),
+        log_density=lambda k: (
+            mp.log(mp.binomial(k + phi - 1, k) * (mp.exp(eta) / phi) ** k)
+            - (k + phi) * mp.log1p(mp.exp(eta) / phi)
+        ),
+    ),
+    "beta_binomial": lambda n, a, b: _counted(
+        lambda k: mp.binomial(n, k) * mp.beta(k + a, n - k + b) / mp.beta(a, b), last=n
+    ),
+    "beta_neg_binomial": lambda r, a, b: _counted(
+        lambda k: mp.binomial(r + k - 1, k) * mp.beta(a + r, b + k) / mp.beta(a, b)
+    ),
+    "hypergeometric": lambda n, a, b: _counted(
+        lambda k: mp.binomial(a, k) * mp.binomial(b, n - k) / mp.binomial(a + b, n), last=n
+    ),
+    "discrete_range": lambda low, high: _counted(lambda k: 1 / (high - low + 1), low, high),
+    "yule_simon": lambda alpha: _counted(lambda k: alpha * mp.beta(k, alpha + 1), 1),
 }
 
 
@@ -333,6 +527,26 @@ NAMES = {
     "truncated": _each(_truncated),
     "mixture": lambda weights, parts: _each(lambda *each: _mixture(weights, each))(*parts),
     "dirichlet": _dirichlet,
+    "softmax": _softmax,
+    "log_softmax": lambda x: _each(mp.log)(_softmax(x)),
+    "sort": np.sort,
+    "argmax": np.argmax,
+    "std_normal": lambda: normal(0, 1),
+    "categorical": _categorical,
+    "categorical_logit": lambda eta: _categorical(_softmax(eta)),
+    "ordered_logistic": _ordinal(logistic(0, 1)),
+    "ordered_probit": _ordinal(normal(0, 1)),
+    "multinomial": _multinomial,
+    "multinomial_logit": lambda eta: _multinomial(_softmax(eta)),
+    "dirichlet_multinomial": lambda a: _counts(
+        lambda i, k: mp.rf(a[i], k), lambda n: mp.rf(sum(a), n)
+    ),
+    "censored": _each(_censored),
+    "zero_inflated": _each(lambda p, inner: _with_zeros(p, inner, kept=True)),
+    "hurdle": _each(lambda p, inner: _with_zeros(p, inner, kept=False)),
+    "hmm": _hmm,
+    "hidden_states": _hidden_states,
+    "state_probabilities": _state_probabilities,
     "multi_normal": _multi_normal,
     "logpdf": lambda d, x: d(x) if callable(d) else _each(lambda a, b: a.log_density(b))(d, x),
     "logcdf": _each(lambda d, x: _log_of(d.mass_below(x), d.mass_above(x))),

@@ -17,13 +17,13 @@ from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.graph.operation import ELEMENTWISE, STRUCTURAL
 from tilewalk_engine.graph.scan import scans_in
 from tilewalk_engine.model.catalogue import DISTRIBUTIONS
-from tilewalk_engine.model.distributions.families import FAMILIES
+from tilewalk_engine.model.distributions.table import FAMILIES
 from tilewalk_engine.model.functions import FUNCTIONS
 from tilewalk_engine.model.transforms import TRANSFORMS
 
 from tests.engine.gradient import precise
 from tests.engine.language.models import build
-from tests.engine.language.references import REFERENCES
+from tests.engine.language.references import REFERENCES, SUMMED, cases
 
 TOLERANCE = 1e-8
 NUMBERS = [0, 0.5, -0.3, 1, -1, 1e-30, 0.999999, 2.5, -7.25, 35, -35, 600, -600, 1e9]
@@ -53,6 +53,10 @@ EXTREME = {
     "poisson_log": [(0,), (-40,), (7,)],
     "neg_binomial_2": [(0, 2), (5, 5000), (3, 0.01)],
     "nbinom": [(2, 1), (2, 0.5)],
+    "logistic": [(0, 1)],
+    "skew_normal": [(0, 1, 0), (0.5, 2, -6)],
+    "exp_mod_normal": [(0, 1, 1), (0, 1, 300)],
+    "neg_binomial_2_log": [(0, 1), (-40, 2), (30, 5000)],
 }
 VALUES = [0, 1e-12, 0.125, 0.5, 1, 1 - 1e-9, -1, 2.5, 5, -30, 50, 4100, -1e7]
 COUNTS = [0, 1, 4, 9, 12, 300]
@@ -140,10 +144,14 @@ def family_case(name, function):
 
 
 SINGLE = [name for name, family in FAMILIES.items() if not family.joint]
+SINGLE.remove("discrete_range")  # it has no argument that moves
+
+
+CLOSED = [name for name in SINGLE if name not in SUMMED]  # the others' tails are in `OUTCOMES`
 
 
 @pytest.mark.parametrize("function", ["logpdf", "logcdf", "logsf"])
-@pytest.mark.parametrize("name", SINGLE)
+@pytest.mark.parametrize("name", cases(CLOSED))
 def test_a_distribution(name, function):
     assert check(*family_case(name, function)) >= 3
 
@@ -199,10 +207,37 @@ LOOPS = [
     "c = eye(4)\nfor t in range(3):\n  c = c + c @ (m[t, :, None] * m[t]) @ c\n"
     "  target += logpdf(multi_normal(v, c), x)",
 ]
+CHAIN = "hmm(softmax(v[:3]), softmax(m[:, :3]), normal(m[:, 3], exp(s)))"
+ONE_WAY = "hmm([1, 0], [[expit(s), expit(-s)], [0, 1]], normal(v[:2], 1))"
+OUTCOMES = [
+    *("softmax(m) * x", "log_softmax(v) * x", "sort(m + x) * x", "argmax(v + x) * v"),
+    "logpdf(std_normal(), v) + logpdf(discrete_range(0, 3), picks[:4])",
+    *(
+        f"{function}({written}, picks[:4])"
+        for function in ("logpdf", "logsf")
+        for written in (
+            *("categorical(softmax(v))", "categorical_logit(v)"),
+            *(f"ordered_{link}(s * x, cumsum(exp(v)) - 2)" for link in ("logistic", "probit")),
+            *("beta_binomial(5, exp(v), exp(s))", "beta_neg_binomial(exp(s), exp(v), exp(m[0]))"),
+            *("zero_inflated(expit(s), poisson_log(v))", "hurdle(expit(s), poisson_log(v))"),
+        )
+    ),
+    "logpdf(hypergeometric(3, 4, 5), counts) * s",
+    "logpdf(multinomial(softmax(v[:3])), counts) + logpdf(multinomial_logit(m[:, 0]), counts)",
+    "logpdf(dirichlet_multinomial(exp(v[:3])), counts)",
+    "logpdf(censored(normal(v, exp(s)), -1.2, 2.5), x)",
+    "logpdf(censored(weibull(exp(s), exp(v)), -inf, 4), abs(x) + 1.5)",
+    *(f"logpdf({chain}, x)" for chain in (CHAIN, ONE_WAY)),
+    f"state_probabilities({CHAIN}, x[:3])",
+    f"logpdf(hidden_states({CHAIN}, x[:3]), counts % 3)",
+]
 PROGRAMS = [f"target += sin(1 + {text})" for text in EXPRESSIONS] + LOOPS
+LONG_PROGRAMS = [f"target += sin(1 + {text})" for text in OUTCOMES]
 
 
-@pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.parametrize(
+    "program", [*PROGRAMS, *(pytest.param(p, marks=pytest.mark.long) for p in LONG_PROGRAMS)]
+)
 def test_arrays_loops_and_combined_distributions(program):
     points = [np.random.default_rng(0).uniform(-1, 1, 17), np.zeros(17)]
     assert check(program, SHAPES, points, DATA) >= 17
@@ -210,11 +245,12 @@ def test_arrays_loops_and_combined_distributions(program):
 
 def test_the_cases_reach_every_row_of_the_tables():
     scalars = [scalar_case(name) for name in [*precise.ELEMENTWISE, *OPERATORS]]
-    families = [family_case(name, f) for name in SINGLE for f in ("logpdf", "logcdf", "logsf")]
-    cases = [case[:2] for case in scalars + families] + [(text, SHAPES) for text in PROGRAMS]
-    called = {word for text, _ in cases for word in re.findall(r"(\w+)\(", text)}
+    families = [family_case(name, f) for name in CLOSED for f in ("logpdf", "logcdf", "logsf")]
+    every = [case[:2] for case in scalars + families] + [(text, SHAPES) for text in PROGRAMS]
+    every += [(text, SHAPES) for text in LONG_PROGRAMS]
+    called = {word for text, _ in every for word in re.findall(r"(\w+)\(", text)}
     assert called >= {*FUNCTIONS, *DISTRIBUTIONS} - {"len", "levels"}  # which count
-    outputs = [compiled(text, shapes, DATA).totals[1] for text, shapes in cases]
+    outputs = [compiled(text, shapes, DATA).totals[1] for text, shapes in every]
     nodes = in_order(outputs)
     nodes += [node for each in nodes for scan in scans_in(each) for node in scan.nodes]
     differentiable = {name for name, record in ELEMENTWISE.items() if record.partials}

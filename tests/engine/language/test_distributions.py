@@ -7,10 +7,17 @@ import numpy as np
 import pytest
 from mpmath import exp, log, log1p, loggamma, pi
 from scipy import stats
-from tilewalk_engine.model.distributions.families import FAMILIES
+from tilewalk_engine.model.distributions.table import FAMILIES
 
+from tests.engine.gradient import precise
 from tests.engine.language.models import build
-from tests.engine.language.references import DISCRETE, REFERENCES, assert_agrees, example
+from tests.engine.language.references import (
+    DISCRETE,
+    REFERENCES,
+    assert_agrees,
+    cases,
+    example,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -93,6 +100,35 @@ EXTREMES = {
     ),
     "nbinom": (nbinom, COUNTS, [*SHAPES, 1e12], CHANCES),
 }
+ZS, FEW_SHAPES = [-600.0, -3.0, 0.0, 1e-9, 40.0, 1e8], [1e-8, 0.5, 30.0, 5000.0]
+ARGUMENTS = {  # of those whose formula is the one in `precise.py`
+    "double_exponential": (WIDE, WIDE, SCALES),
+    "logistic": (WIDE, WIDE, SCALES),
+    "gumbel": (ZS, [1.0], [1.0, 1e30]),
+    "skew_normal": (ZS, [0.0], [0.7], [-50.0, 0.0, 2.0]),
+    "skew_double_exponential": (WIDE, [1.0], SCALES, CHANCES[1:]),
+    "exp_mod_normal": (ZS, [0.0], [1e-6, 0.7, 1e4], [1e-9, 1.0, 1e7]),
+    "chi_square": (POSITIVE, SHAPES),
+    "inv_chi_square": (POSITIVE, SHAPES),
+    "scaled_inv_chi_square": (POSITIVE, SHAPES, SCALES),
+    "rayleigh": (POSITIVE, SCALES),
+    "frechet": (POSITIVE, [1e-8, 0.5, 2.0], SCALES),
+    "loglogistic": (POSITIVE, SCALES, SHAPES),
+    "pareto": ([3.0, 3 + 1e-9, 1e200], [1e-200, 3.0], [*SHAPES, 1e12]),
+    "pareto_type_2": (POSITIVE, [0.0], SCALES, SHAPES),
+    "beta_proportion": (CHANCES, CHANCES[1:], SHAPES),
+    "neg_binomial": (COUNTS, [*SHAPES, 1e12], POSITIVE),
+    "neg_binomial_2_log": (COUNTS, ETAS, [*SHAPES, 1e15]),
+    "beta_binomial": (COUNTS, [20000.0], FEW_SHAPES, [*FEW_SHAPES, 1e12]),
+    "beta_neg_binomial": (COUNTS, FEW_SHAPES, FEW_SHAPES, FEW_SHAPES),
+    "hypergeometric": (COUNTS, [20000.0], [20000.0, 5e8], [20000.0, 5e8]),
+    "discrete_range": (COUNTS, [-1e15, 0.0], [20000.0]),
+    "yule_simon": ([*COUNTS[1:], 1e15], SHAPES),
+}
+EXTREMES |= {
+    name: (lambda x, *own, name=name: precise.FAMILIES[name](*own).log_density(x), *choices)
+    for name, choices in ARGUMENTS.items()
+}
 
 
 def log_density(compute, name, columns):
@@ -106,7 +142,7 @@ def scipy_log_density(name, x, *arguments):
     return reference.logpmf(x) if name in DISCRETE else reference.logpdf(x)
 
 
-@pytest.mark.parametrize("name", REFERENCES)
+@pytest.mark.parametrize("name", cases(REFERENCES))
 def test_ordinary_values_and_edges_agree_with_scipy(name, compute):
     columns = np.broadcast_arrays([*ORDINARY, np.inf], *REFERENCES[name][1])
     expected = scipy_log_density(name, *columns)
@@ -114,7 +150,7 @@ def test_ordinary_values_and_edges_agree_with_scipy(name, compute):
     assert_agrees(log_density(compute, name, columns), expected, floor=FLOOR)
 
 
-@pytest.mark.parametrize("name", REFERENCES)
+@pytest.mark.parametrize("name", cases(REFERENCES))
 def test_extremes_agree_with_mpmath(name, compute):
     formula, *choices = EXTREMES[name]
     rows = list(itertools.product(*choices))
@@ -123,7 +159,7 @@ def test_extremes_agree_with_mpmath(name, compute):
     assert_agrees(log_density(compute, name, np.transpose(rows)), expected, floor=FLOOR)
 
 
-@pytest.mark.parametrize("name", REFERENCES)
+@pytest.mark.parametrize("name", cases(REFERENCES))
 def test_observations_add_up_and_bad_arguments_rule_a_point_out(name, read):
     arguments, domains = REFERENCES[name][1], FAMILIES[name].arguments.values()
     y = example(name)[1].ppf(np.linspace(0.01, 0.99, 37))

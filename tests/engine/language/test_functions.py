@@ -21,8 +21,10 @@ UNARY = {name: getattr(np, name) for name in [*FROM_NUMPY.split(), "tanh", "isna
 UNARY |= {name: getattr(special, name) for name in ["erf", "erfc", "gammaln", "expit", "logit"]}
 ON_ARRAYS = "sum prod mean std min max cumsum diff trapezoid concatenate stack zeros ones eye"
 ON_ARRAYS += " arange linspace reshape transpose diag interp arctan2 minimum maximum logaddexp"
+ON_ARRAYS += " argmax sort"
 NUMPY = UNARY | {name: getattr(np, name) for name in [*ON_ARRAYS.split(), "clip", "where"]}
 NUMPY |= {"logsumexp": special.logsumexp, "cumulative_trapezoid": integrate.cumulative_trapezoid}
+NUMPY |= {"softmax": special.softmax, "log_softmax": special.log_softmax}
 
 OPERATORS = "+ - * / // % ** < <= > >= == !="
 BINARY = [f"x {symbol} y" for symbol in OPERATORS.split()]
@@ -56,6 +58,11 @@ ARRAY_EXPRESSIONS = {
             "trapezoid(m, v[:3], axis=0)",
         ],
         *["cumulative_trapezoid(m, v)", "cumulative_trapezoid(c, v[:3], axis=1, initial=0)"],
+    ],
+    "choosing": [
+        *["softmax(v)", "softmax(900 * m, axis=0)", "log_softmax(900 * c, axis=-1)", "argmax(m)"],
+        *["argmax(c, axis=1)", "argmax(log(v))", "argmax(v > 0)", "sort(log(m), axis=0)"],
+        *["sort(c)", "sort(reshape(c, -1)[:21])", "sort(v[:1])", "sort([3, 1, 2]) * v[0]"],
     ],
     "joining and shaping": [
         *["concatenate([v, [1, v[0]], v[:0]])", "concatenate([m, m[:, :1]], axis=-1)"],
@@ -99,6 +106,7 @@ def by_numpy(expression, **values):
 def test_every_function_is_compared():
     written = " ".join([*BINARY, *itertools.chain(*ARRAY_EXPRESSIONS.values())])
     elsewhere = {"levels", "logpdf", "logcdf", "logsf", "kepler", "voigt", "convolve"}
+    elsewhere |= {"state_probabilities"}
     assert set(FUNCTIONS) == {*UNARY, *re.findall(r"(\w+)\(", written), *elsewhere}
 
 

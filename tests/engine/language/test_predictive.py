@@ -6,7 +6,7 @@ from scipy import stats
 from tilewalk_engine.common.faults import Refusal
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.model.data import read_data
-from tilewalk_engine.model.distributions.families import FAMILIES
+from tilewalk_engine.model.distributions.table import FAMILIES
 from tilewalk_engine.model.prediction.reply import predict
 
 from tests.engine.language.models import build
@@ -15,6 +15,7 @@ from tests.engine.language.references import (
     DISCRETE,
     LEAST_P_VALUE,
     REFERENCES,
+    cases,
     example,
     follows,
 )
@@ -69,13 +70,13 @@ def test_every_distribution_has_a_reference():
     assert set(FAMILIES) == {*REFERENCES, "von_mises", "dirichlet"}  # those are in test_tails.py
 
 
-@pytest.mark.parametrize("name", CONTINUOUS)
+@pytest.mark.parametrize("name", cases(CONTINUOUS))
 def test_continuous_replicates_follow_scipy(name):
     draws, reference = replicates(name)
     assert follows(draws, reference.cdf)
 
 
-@pytest.mark.parametrize("name", DISCRETE)
+@pytest.mark.parametrize("name", cases(DISCRETE))
 def test_discrete_replicates_follow_scipy(name):
     draws, reference = replicates(name)
     last = max(int(reference.ppf(0.995)), 1)

@@ -6,10 +6,18 @@ import mpmath
 import numpy as np
 import pytest
 from scipy import special, stats
-from tilewalk_engine.model.distributions.families import FAMILIES
+from tilewalk_engine.model.distributions.table import FAMILIES
 
 from tests.engine.language.models import build, fault
-from tests.engine.language.references import DISCRETE, REFERENCES, assert_agrees, example, follows
+from tests.engine.language.references import (
+    DISCRETE,
+    REFERENCES,
+    SUMMED,
+    assert_agrees,
+    cases,
+    example,
+    follows,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -26,10 +34,14 @@ def test_every_distribution_of_one_variable_is_tested():
     assert {n for n, family in FAMILIES.items() if not family.joint} == {*REFERENCES, "von_mises"}
 
 
-@pytest.mark.parametrize("name", REFERENCES)
+@pytest.mark.parametrize("name", cases(REFERENCES))
 def test_tails_agree_with_scipy(name, compute):
     reference = example(name)[1]
-    found = sides(compute, name, np.broadcast_arrays(POINTS, *REFERENCES[name][1]))
+    if name in SUMMED:
+        written = [f"{tail}({example(name)[0]}, x) + zero" for tail in ("logcdf", "logsf")]
+        found = np.array(compute(written, {"zero": [0]}, x=POINTS))[..., 0]
+    else:
+        found = sides(compute, name, np.broadcast_arrays(POINTS, *REFERENCES[name][1]))
     assert_agrees(found, [reference.logcdf(POINTS), reference.logsf(POINTS)], floor=1e-15)
 
 
@@ -65,6 +77,22 @@ def von_mises(x, _, kappa):
     return logs(below=tail)[:: 1 if x < 0 else -1]
 
 
+def skew_normal(x, _, __, alpha):
+    """By Owen's integral over the slant, which the engine does not use."""
+    if x > 0:
+        return skew_normal(-x, 0, 1, -alpha)[::-1]
+    a, width = abs(alpha), 1 / (x * x * abs(alpha) - x + 1)
+    cuts = [0, *(width * 4**k for k in range(8)), mpmath.inf]
+    area = mpmath.quad(lambda u: mpmath.exp(-x * x * u * (a + u / 2)) / (1 + (a + u) ** 2), cuts)
+    short = area * mpmath.exp(-x * x * (1 + a * a) / 2) / mpmath.pi
+    return logs(below=short if alpha >= 0 else 2 * mpmath.ncdf(x) - short)
+
+
+def exp_mod_normal(x, _, __, rate):
+    delayed = mpmath.exp(rate * (rate / 2 - x)) * mpmath.ncdf(x - rate)
+    return logs(mpmath.ncdf(x) - delayed, mpmath.ncdf(-x) + delayed)
+
+
 ZS = [-1e100, -1e4, -50, -7.3, -1e-9, 0.7, 3, 20, 50, 1e8]
 SIZES, SHAPES = [1e-200, 1e-5, 0.009, 0.02, 1, 31, 50, 2000, 1e30], [1e-3, 0.5, 30, 2000]
 CHANCES, COUNTS = [1e-200, 1e-9, 0.015, 0.5, 1 - 1e-12], [0, 1, 30, 1999]
@@ -83,11 +111,13 @@ FAR = {
         lambda k, mu, phi: beta(phi / (mu + phi), phi, k + 1, mu / (mu + phi)),
         *(COUNTS, [1e-9, 31], [0.1, 5, 300]),
     ),
+    "skew_normal": (skew_normal, [-300, -9, -1e-9, 0, 0.7, 40], [0], [1], [-50, -1, 0, 0.02, 8]),
+    "exp_mod_normal": (exp_mod_normal, [-300, -9, 0, 0.7, 40, 1e4], [0], [1], [1e-3, 1, 50, 1e5]),
     "von_mises": (von_mises, [-3.1, 0.01, 1.5], [0], [0, 2, 17, 1e4]),
 }
 
 
-@pytest.fixture(scope="module", params=FAR)
+@pytest.fixture(scope="module", params=cases(FAR))
 def far(request):
     formula, *choices = FAR[request.param]
     rows = list(itertools.product(*choices))
@@ -149,7 +179,7 @@ def replicates(written, inside, shape=(3000,)):
     return distribution.draw(np.random.default_rng(3), shape, *values)
 
 
-@pytest.mark.parametrize("name", REFERENCES)
+@pytest.mark.parametrize("name", cases(name for name in REFERENCES if name not in SUMMED))
 def test_truncation_renormalises_and_is_drawn(name, compute):
     written, reference = example(name)
     low, x, high = reference.ppf([0.3, 0.6, 0.9])

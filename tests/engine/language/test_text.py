@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tilewalk_engine.common.faults import Refusal
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.numpy_reader import evaluate
-from tilewalk_engine.model.distributions.families import FAMILIES
+from tilewalk_engine.model.distributions.table import FAMILIES
 from tilewalk_engine.model.functions import FUNCTIONS
 from tilewalk_engine.model.prediction.prediction import Prediction
 from tilewalk_engine.model.prior import draw_positions

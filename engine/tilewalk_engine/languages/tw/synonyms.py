@@ -26,14 +26,12 @@ _INSTEAD = {
     "array asarray c": "a list, `[a, b]`",
     "size length": "`len(x)`",
     "ifelse": "`where(condition, a, b)`",
-    "inv_logit invlogit sigmoid logistic plogis": "`expit(x)`",
+    "inv_logit invlogit sigmoid plogis": "`expit(x)`",
     "lgamma": "`gammaln(x)`",
     "radians deg2rad": "`x * pi / 180`",
     "degrees rad2deg": "`x * 180 / pi`",
     "gauss gaussian": "`normal(mu, sigma)`",
-    "categorical": "`target += log(p[k])`, with the categories `k` counted from 0",
-    "multinomial": "`target += counts * log(p)`, which leaves out a constant",
-    "chi2 chi_square": "`gamma(nu / 2, 0.5)`",
+    "chi2": "`chi_square(nu)`",
 }
 _BY_NAME = {name: form for names, form in _INSTEAD.items() for name in names.split()}
 _STAN_SUFFIXES = {"lpdf": "logpdf", "lpmf": "logpdf", "lcdf": "logcdf", "lccdf": "logsf"}

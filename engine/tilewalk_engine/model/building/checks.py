@@ -23,6 +23,11 @@ def continuous(prior: Distribution) -> None:
             f"`{prior.name}` is discrete, and parameters are continuous. Use a continuous prior, "
             "or sum over the discrete values with `logsumexp`.",
         )
+    if prior.support.atoms:
+        message = f"`{prior.name}` has mass on single points, which no parameter would ever hit."
+        raise Fault(
+            "discrete_prior", f"{message} Use `truncated`, or a `mixture` with a narrow part."
+        )
 
 
 def has_constraint_of(name: str, transform: Transform, prior: Distribution) -> None:
@@ -77,9 +82,15 @@ def within_support(text: str, left: Node, distribution: Distribution) -> None:
         for breach in (*distribution.argument_breaches(), *distribution.variable_breaches(left))
         if breach.test.value is not None and breach.subject.value is not None
     ]
+    if distribution.family.skips_missing and left.value is not None:
+        found[0] = None, left.value, np.isinf(left.value), "a finite number, or missing"
     for pole, shape in zip(distribution.family.poles, distribution.arguments, strict=False):
         if left.value is not None:
-            on_pole = (left.value == pole) & (shape.value is None or shape.value != 1)
+            # A joint distribution's argument has axes that its variable lacks.
+            is_pole = np.asarray(shape.value is None or shape.value != 1)
+            on_pole = (left.value == pole) & (
+                is_pole.any() if distribution.family.joint else is_pole
+            )
             found.append((None, left.value, on_pole, f"{'below' if pole else 'above'} {pole}"))
     for argument, numbers, breached, requirement in found:
         if breached.any():
@@ -107,6 +118,15 @@ def can_be_met(distribution: Distribution, parameters: Sequence[Parameter]) -> N
                 f"is continuous. Write `floor({owner.name})`, or sum over its values with "
                 "`logsumexp`.",
             )
+        if (
+            domain.simplex
+            and (owner := _owner(node, parameters))
+            and not owner.transform.sums_to_one
+        ):
+            message = (
+                f"`{distribution.name}`'s `{argument}` must sum to 1, and `{owner.name}` is free."
+            )
+            raise Fault("free_weights", f"{message} Declare it `in simplex`, or use `softmax`.")
     given = zip(distribution.family.arguments, distribution.arguments, strict=True)
     weights = [_owner(node, parameters) for name, node in given if name.startswith("weights[")]
     if weights and all(owner and not owner.transform.sums_to_one for owner in weights):

@@ -16,12 +16,13 @@ from tilewalk_engine.model.building.scope import Scope
 from tilewalk_engine.model.catalogue import CALLABLE, signature
 from tilewalk_engine.model.data import as_label
 from tilewalk_engine.model.distributions.distribution import Distribution
-from tilewalk_engine.model.distributions.families import FAMILIES
+from tilewalk_engine.model.distributions.table import FAMILIES
 from tilewalk_engine.model.functions import AS_WRITTEN
 from tilewalk_engine.model.tree import (
     Binary,
     Call,
     Comparison,
+    Distributed,
     Expression,
     Hints,
     Indexed,
@@ -119,9 +120,15 @@ class Evaluator:
         value = self.value(expression)
         return value if isinstance(value, Items) else Items([value])
 
-    def observed(self, expression: Expression) -> Node:
-        """The left side of a distribution."""
-        return self.array(expression)
+    def observed(self, statement: Distributed) -> Node:
+        """Its left side, which may be text if the distribution is of categories."""
+
+        def numbers(value: Value) -> Node:
+            if isinstance(value, Text):
+                return values.outcomes(value, self.distribution(statement.distribution))
+            return values.array(value)
+
+        return self._as(numbers, statement.left)
 
     def distribution(self, expression: Expression) -> Distribution:
         return self._as(values.distribution, expression)

@@ -152,7 +152,7 @@ class LoopReader:
             case Assignment(derived=False):
                 self._assign(statement)
             case Distributed():
-                left = as_number(self._evaluator.array(statement.left))
+                left = as_number(self._evaluator.observed(statement))
                 each = self._evaluator.distribution(statement.distribution)
                 checks.not_enlarged(statement.label, left, each)
                 self._repeated.append(Repeated(statement, self._batching, loop, left, each))

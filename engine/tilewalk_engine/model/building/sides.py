@@ -20,7 +20,7 @@ class Once:
         """What is distributed, or what is added."""
         if isinstance(self.statement, Increment):
             return self.evaluator.array(self.statement.value)
-        return as_number(self.evaluator.observed(self.statement.left))
+        return as_number(self.evaluator.observed(self.statement))
 
     def distribution(self) -> Distribution:
         assert isinstance(self.statement, Distributed)

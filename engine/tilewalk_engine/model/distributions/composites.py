@@ -13,7 +13,6 @@ from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.maths import (
     exp,
-    floor,
     isnan,
     log,
     logaddexp,
@@ -35,7 +34,7 @@ from tilewalk_engine.model.distributions.distribution import (
 )
 from tilewalk_engine.model.distributions.drawing import draw_between
 
-_LIMIT = Domain("a number, or `inf`", may_be_infinite=True)
+LIMIT = Domain("a number, or `inf`", may_be_infinite=True)
 _DEEPEST = 3
 # Further out, the log density and log mass cancel to rounding noise, in which a search finds peaks.
 _LEAST_LOG_MASS = -1e12
@@ -56,12 +55,13 @@ def truncated(inner: Distribution, low: Node | None, high: Node | None) -> Distr
             tighter(low, as_node(own.low), "maximum"),
             tighter(high, as_node(own.high), "minimum"),
             whole=own.whole,
+            atoms=own.atoms,
         )
 
     def log_mass(part: Distribution, low: Node, high: Node) -> Node:
         if is_literal(low, -math.inf):
             return part.sides(high)[0]
-        at_low = part.sides(-floor(-low) - 1 if part.support.whole else low)
+        at_low = part.sides_before(low)
         return at_low[1] if is_literal(high, math.inf) else tails.between(at_low, part.sides(high))
 
     def log_density(x: Node, low: Node, high: Node, *rest: Node) -> Node:
@@ -77,9 +77,7 @@ def truncated(inner: Distribution, low: Node | None, high: Node | None) -> Distr
         mass = log_mass(part, low, high)
         below = log_mass(part, low, x) - mass
         above = tails.between(part.sides(x), part.sides(high)) - mass
-        lower = below < above
-        other = tails.complement(minimum(below, above))
-        return where(lower, below, other), where(lower, other, above)
+        return tails.from_smaller(below, above)
 
     def rules(low: Node, high: Node, *rest: Node) -> list[Breach]:
         part = inner.given(rest)
@@ -87,13 +85,14 @@ def truncated(inner: Distribution, low: Node | None, high: Node | None) -> Distr
         return [Breach(crossed, high, "high", "above `low`"), *part.family.rules(*rest)]
 
     family = Family(
-        _named([("low", _LIMIT), ("high", _LIMIT), *inner.family.arguments.items()]),
+        numbered([("low", LIMIT), ("high", LIMIT), *inner.family.arguments.items()]),
         support,
         log_density,
         lambda generator, low, high, *rest: draw_between(inner, generator, rest, low, high),
         sides,
         rules=rules,
-        depth=_depth([inner]),
+        depth=depth_of([inner]),
+        extra_axes=(0, 0, *inner.extra_axes),
     )
     return Distribution("truncated", family, (*limits, *inner.arguments))
 
@@ -126,6 +125,7 @@ def mixture(weights: Node, parts: list[Distribution]) -> Distribution:
             open_low=all(domain.open_low for domain in each),
             whole=all(domain.whole for domain in each),
             simplex=all(domain.simplex for domain in each),
+            atoms=any(domain.atoms for domain in each),
         )
 
     def log_density(x: Node, *arguments: Node) -> Node:
@@ -133,9 +133,7 @@ def mixture(weights: Node, parts: list[Distribution]) -> Distribution:
 
     def sides(x: Node, *arguments: Node) -> tails.Sides:
         each = [[side + share for side in part.sides(x)] for share, part in weighted(arguments)]
-        below, above = map(_log_sum, zip(*each, strict=True))
-        other = tails.complement(minimum(below, above))
-        return where(below < above, below, other), where(below < above, other, above)
+        return tails.from_smaller(*map(_log_sum, zip(*each, strict=True)))
 
     def rules(*arguments: Node) -> list[Breach]:
         own = [b for _, part, rest in split(arguments) for b in part.family.rules(*rest)]
@@ -161,14 +159,15 @@ def mixture(weights: Node, parts: list[Distribution]) -> Distribution:
     shares = [arrays.index(as_number(weights), ..., k, key=("weight", k)) for k in range(count)]
     domains = [(f"weights[{k}]", PROBABILITY) for k in range(count)]
     family = Family(
-        _named([*domains, *(item for part in parts for item in part.family.arguments.items())]),
+        numbered([*domains, *(item for part in parts for item in part.family.arguments.items())]),
         support,
         log_density,
         draw_vectors if joint else draw,
         None if joint else sides,
         rules=rules,
         joint=joint,
-        depth=_depth(parts),
+        depth=depth_of(parts),
+        categories=parts[0].family.categories,
         extra_axes=(*[-joint] * count, *(extra for part in parts for extra in part.extra_axes)),
     )
     return Distribution("mixture", family, (*shares, *(a for p in parts for a in p.arguments)))
@@ -179,27 +178,32 @@ def along_last_axis(components: Distribution) -> list[Distribution]:
     count_joined(components.shape[-1] or 2**62)
     return [
         components.given(
-            [arrays.index(a, ..., k % a.shape[-1]) if a.ndim else a for a in components.arguments]
+            [
+                arrays.index(a, ..., k % a.shape[-1 - extra], *[slice(None)] * extra)
+                if a.ndim > extra
+                else a
+                for a, extra in zip(components.arguments, components.extra_axes, strict=True)
+            ]
         )
         for k in range(components.shape[-1])
     ]
 
 
-def _depth(parts: list[Distribution]) -> int:
+def depth_of(parts: list[Distribution]) -> int:
     """Each level asks its parts for their tails several times, so the work multiplies."""
     depth = 1 + max(part.family.depth for part in parts)
     if depth > _DEEPEST:
-        message = f"`truncated` and `mixture` may be nested {_DEEPEST} deep. Merge some of them."
+        message = f"Distributions may be nested {_DEEPEST} deep. Merge some of them."
         raise Fault("limit", message)
     return depth
 
 
-def _named(domains: list[tuple[str, Domain]]) -> dict[str, Domain]:
+def numbered(domains: list[tuple[str, Domain]]) -> dict[str, Domain]:
     """Arguments of one name are numbered, from the second on."""
     named: dict[str, Domain] = {}
     seen: dict[str, int] = {}
-    for numbered, domain in domains:
-        name = numbered.split(" #")[0]
+    for word, domain in domains:
+        name = word.split(" #")[0]
         seen[name] = seen.get(name, 0) + 1
         named[name if seen[name] == 1 else f"{name} #{seen[name]}"] = domain
     return named

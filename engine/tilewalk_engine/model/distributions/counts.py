@@ -38,19 +38,19 @@ def _successes(n: Node, _: Node) -> Domain:
     return Domain("a whole number from 0 to `n`", 0, n, whole=True)
 
 
-def _log_choose(n: Node, k: Node) -> Node:
+def log_choose(n: Node, k: Node) -> Node:
     fewer = minimum(k, n - k)  # with the other, two large terms would cancel
     return log_rising(n - fewer + 1, fewer) - gammaln(fewer + 1)
 
 
 def _binomial(k: Node, n: Node, p: Node) -> Node:
-    return xlogy(k, p) + xlog1py(n - k, -p) + _log_choose(n, k)
+    return xlogy(k, p) + xlog1py(n - k, -p) + log_choose(n, k)
 
 
 def _binomial_logit(k: Node, n: Node, eta: Node) -> Node:
     unlikely = where(eta < 0, k, n - k)  # trials that went against the sign of eta
     surprise = where(unlikely > 0, unlikely * magnitude(eta), 0)
-    return _log_choose(n, k) - (surprise + n * softplus(-magnitude(eta)))
+    return log_choose(n, k) - (surprise + n * softplus(-magnitude(eta)))
 
 
 def _poisson_log(k: Node, eta: Node) -> Node:
@@ -74,11 +74,11 @@ def _draw_poisson(generator: Generator, rate: AnyArray) -> AnyArray:
     return np.where(huge, limit, generator.poisson(np.where(huge, 0, rate)))
 
 
-def _draw_binomial(generator: Generator, n: AnyArray, p: AnyArray) -> AnyArray:
+def draw_binomial(generator: Generator, n: AnyArray, p: AnyArray) -> AnyArray:
     return generator.binomial(np.minimum(n, 2.0**62).astype(np.int64), p)
 
 
-def _draw_neg_binomial(generator: Generator, shape: AnyArray, scale: AnyArray) -> AnyArray:
+def draw_neg_binomial(generator: Generator, shape: AnyArray, scale: AnyArray) -> AnyArray:
     return _draw_poisson(generator, generator.gamma(shape) * scale)
 
 
@@ -103,7 +103,7 @@ FAMILIES: dict[str, Family] = {
         {"n": COUNT, "p": PROBABILITY},
         _successes,
         _binomial,
-        _draw_binomial,
+        draw_binomial,
         lambda k, n, p: tails.beta(n - k, k + 1, -logit(p)),
         location=1,
         centre=np.multiply,
@@ -112,7 +112,7 @@ FAMILIES: dict[str, Family] = {
         {"n": COUNT, "eta": REAL},
         _successes,
         _binomial_logit,
-        lambda generator, n, eta: _draw_binomial(generator, n, np.asarray(special.expit(eta))),
+        lambda generator, n, eta: draw_binomial(generator, n, np.asarray(special.expit(eta))),
         lambda k, n, eta: tails.beta(n - k, k + 1, -eta),
         location=1,
         centre=lambda n, eta: n * special.expit(eta),
@@ -137,7 +137,7 @@ FAMILIES: dict[str, Family] = {
         {"mu": NOT_NEGATIVE, "phi": POSITIVE},
         COUNT,
         _neg_binomial_2,
-        lambda generator, mu, phi: _draw_neg_binomial(generator, phi, mu / phi),
+        lambda generator, mu, phi: draw_neg_binomial(generator, phi, mu / phi),
         lambda k, mu, phi: tails.beta(phi, k + 1, log(phi / mu)),
         centre=first_argument,
     ),
@@ -145,7 +145,7 @@ FAMILIES: dict[str, Family] = {
         {"n": POSITIVE, "p": Domain("above 0 and at most 1", 0, 1, open_low=True)},
         COUNT,
         _nbinom,
-        lambda generator, n, p: _draw_neg_binomial(generator, n, (1 - p) / p),
+        lambda generator, n, p: draw_neg_binomial(generator, n, (1 - p) / p),
         lambda k, n, p: tails.beta(n, k + 1, logit(p)),
         location=None,
     ),

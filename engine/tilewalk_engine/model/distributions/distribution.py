@@ -1,10 +1,10 @@
 """What a distribution is. Each one's formula is a row of `families.py`."""
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from tilewalk_engine.graph.node import (
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model.distributions.tails import Sides
 
+_GAP, _TINY = 2.0**-52, 2.0**-1022  # the least steps from a float, and from 0
 _SUM_TOLERANCE = 1e-5  # wide enough for float32, and for shares saved with six digits
 
 
@@ -42,6 +43,9 @@ class Domain:
     may_be_infinite: bool = False
     simplex: bool = False  # the last axis sums to 1
     angle: bool = False  # the density repeats with each turn
+    open_high: bool = False
+    total: Node | None = None  # the last axis sums to this
+    atoms: bool = False  # some single points have mass, even if it is not whole
 
     def breaches(self, x: Node) -> list[Node]:
         """Tests that are true outside the domain, and false for NaN, which must stay NaN."""
@@ -50,7 +54,7 @@ class Domain:
         if has_low:
             tests.append(x <= self.low if self.open_low else x < self.low)
         if isinstance(self.high, Node) or self.high < math.inf:
-            tests.append(x > self.high)
+            tests.append(x >= self.high if self.open_high else x > self.high)
         elif has_low:
             tests.append(equal(x, math.inf))
         return [*tests, floor(x) < x] if self.whole else tests
@@ -62,6 +66,13 @@ NOT_NEGATIVE = Domain("0 or more, and finite", 0)
 PROBABILITY = Domain("from 0 to 1", 0, 1)
 COUNT = Domain("a whole number, 0 or more", 0, whole=True)
 BINARY = Domain("0 or 1", 0, 1, whole=True)
+SHARES = replace(PROBABILITY, simplex=True)
+TOTAL = replace(COUNT, may_be_infinite=True)  # of a vector of counts; see `is_left_out`
+
+
+def is_left_out(total: Node) -> bool:
+    """The total is then that of the observed counts."""
+    return total.literal and total.value is not None and bool(np.isnan(total.value))
 
 
 @dataclass(frozen=True)
@@ -72,7 +83,7 @@ class Breach:
     subject: Node
     argument: str | None  # None for the variable itself
     requirement: str
-    each_element: bool = False  # of a joint distribution's vector
+    axes: int = 0  # the test's last ones, which belong to one value of the variable
 
 
 def tighter(first: Node, second: Node, operation: str) -> Node:
@@ -83,8 +94,8 @@ def tighter(first: Node, second: Node, operation: str) -> Node:
     return elementwise(operation, first, second)
 
 
-def sums_to_one(total: Node, argument: str | None) -> Breach:
-    return Breach(abs(total - 1) > _SUM_TOLERANCE, total, argument, "1 in sum")
+def sums_to_one(total: Node, argument: str | None, axes: int = 0) -> Breach:
+    return Breach(abs(total - 1) > _SUM_TOLERANCE, total, argument, "1 in sum", axes)
 
 
 @dataclass(frozen=True)
@@ -94,7 +105,8 @@ class Family:
     arguments: dict[str, Domain]
     support: Domain | Callable[..., Domain]
     log_density: Callable[..., Node]  # of x, where x and the arguments are in their domains
-    # From a generator and arrays already of the draws' shape. If joint, that shape comes second.
+    # From a generator and arrays already of the draws' shape, with any extra axes after it.
+    # If joint, that shape comes second, and the arrays broadcast to it, with walkers last.
     draw: Callable[..., AnyArray]
     tails: Callable[..., Sides] | None = None  # of x, for one variable; see `tails.py`
     poles: tuple[float, ...] = ()  # the density at pole i is 0 or infinite, unless argument i is 1
@@ -104,6 +116,8 @@ class Family:
     conditionals: Callable[..., Node] | None = None
     extra_axes: tuple[int, ...] = ()  # see `Distribution.extra_axes`
     depth: int = 0  # of distributions within it
+    categories: Literal["unordered", "ordered", None] = None  # if its values only name outcomes
+    skips_missing: bool = False  # a missing observation is summed over, and its conditional is 0
     # If it, or its logarithm, is a fixed shape moved and stretched: the location and the scale.
     standard: Callable[..., tuple[Node, Node]] | None = None
     # For plots: the argument that moves it, as against those that widen it, if there is one,
@@ -129,7 +143,7 @@ class Distribution:
 
     @property
     def extra_axes(self) -> tuple[int, ...]:
-        """For each argument, how many more axes it has than a draw: 1, 0 or -1."""
+        """For each argument, how many more axes it has than a draw, or fewer."""
         return self.family.extra_axes or (0,) * len(self.arguments)
 
     @property
@@ -154,11 +168,14 @@ class Distribution:
 
     def argument_breaches(self) -> list[Breach]:
         named = zip(self.family.arguments.items(), self.arguments, self.extra_axes, strict=False)
-        return [
-            Breach(test, argument, name, domain.description, self.family.joint and extra == 0)
-            for (name, domain), argument, extra in named
-            for test in domain.breaches(argument)
-        ] + self.family.rules(*self.arguments)
+        found = []
+        for (name, domain), argument, extra in named:
+            axes, wanted = self.family.joint + extra, domain.description
+            found += [Breach(t, argument, name, wanted, axes) for t in domain.breaches(argument)]
+            if domain.simplex:
+                summed = f"sum({name}{', axis=-1' * (argument.ndim > 1)})"
+                found.append(sums_to_one(arrays.reduce("add", argument, -1), summed, axes - 1))
+        return found + self.family.rules(*self.arguments)
 
     def variable_breaches(self, x: Node) -> list[Breach]:
         support = self.support
@@ -166,7 +183,24 @@ class Distribution:
         found = [Breach(t, x, None, support.description, joint) for t in support.breaches(x)]
         if support.simplex and x.ndim:
             found.append(sums_to_one(arrays.reduce("add", x, -1), None))
+        if support.total and x.ndim:
+            total = arrays.reduce("add", x, -1)
+            found.append(Breach(abs(total - support.total) > 0, total, None, "`n` in sum"))
         return found
+
+    @property
+    def lacks_totals(self) -> bool:
+        return any(map(self._is_lacking, self.family.arguments.values(), self.arguments))
+
+    @staticmethod
+    def _is_lacking(domain: Domain, argument: Node) -> bool:
+        return domain is TOTAL and is_left_out(argument)
+
+    def with_totals_of(self, counts: Node) -> "Distribution":
+        pairs = zip(self.family.arguments.values(), self.arguments, strict=True)
+        return self.given(
+            [arrays.reduce("add", counts, -1) if self._is_lacking(*p) else p[1] for p in pairs]
+        )
 
     def logpdf(self, x: Node) -> Node:
         return _ruled_out(self.log_density_at(x), self.argument_breaches())
@@ -193,11 +227,17 @@ class Distribution:
             below = self._at_an_end(x, equal(x, extent.low), below)
         if extent.whole and isinstance(extent.high, Node):
             above = self._at_an_end(x + 1, equal(x + 1, extent.high), above)
-        before = x < extent.low if extent.whole else x <= extent.low
+        before = x < extent.low if extent.whole or extent.atoms else x <= extent.low
         for test, ends in ((before, (-math.inf, 0)), (x >= extent.high, (0, -math.inf))):
             if test.value is None or test.value.any():
                 below, above = where(test, ends[0], below), where(test, ends[1], above)
         return below, above
+
+    def sides_before(self, x: Node) -> Sides:
+        """As `sides`, with any mass at x itself counted above."""
+        if self.support.whole:
+            return self.sides(-floor(-x) - 1)
+        return self.sides(x * (1 - where(x < 0, -_GAP, _GAP)) - _TINY if self.support.atoms else x)
 
     def _at_an_end(self, count: Node, test: Node, tail: Node) -> Node:
         """A tail of one count is its mass, which keeps its slope where the other tail is empty."""
@@ -219,20 +259,47 @@ class Distribution:
                 return self.family.draw(generator, shape, *values)
             valid = np.broadcast_to(self.accepts(*values), shape)
             draws = np.full(shape, np.nan)
-            own = [np.broadcast_to(value, shape)[valid] for value in values]
+            own = [
+                np.moveaxis(_spread(value, shape, axes), -1, -1 - len(axes))[valid]
+                for value, axes in zip(values, self._own_shapes, strict=True)
+            ]
             draws[valid] = self.family.draw(generator, *own)
         return draws
 
     def accepts(self, *values: AnyArray) -> AnyArray:
         """Where these values of the arguments can be drawn from."""
+        inputs, density = self._if_accepted
+        pairs = list(zip(values, self._own_shapes, strict=True))
+        shape = np.broadcast_shapes(
+            *(v.shape[: -1 - len(axes)] + v.shape[-1:] for v, axes in pairs)
+        )
+        given = {}
+        for node, (value, axes) in zip(inputs, pairs, strict=True):
+            spread = _spread(value, shape, axes).reshape(-1, node.size, shape[-1])
+            given[node] = spread.swapaxes(0, 1).reshape(*axes, -1)
+        return np.asarray(evaluate([density], given)[0].reshape(shape) == 0)
 
-        def refused(*arguments: Node) -> list[Node]:
-            tests = [breach.test for breach in self.given(arguments).argument_breaches()]
-            for domain, argument in zip(self.family.arguments.values(), arguments, strict=True):
-                tests.append(isnan(argument if domain.may_be_infinite else argument - argument))
-            return [reduce(operator.or_, tests)]
+    @property
+    def _own_shapes(self) -> list[Shape]:
+        """Of the arguments of a distribution of one variable, for one value of it."""
+        pairs = zip(self.arguments, self.extra_axes, strict=True)
+        return [argument.shape[argument.ndim - extra :] for argument, extra in pairs]
 
-        return ~numerically(refused, len(values))(*values)[0]
+    @cached_property
+    def _if_accepted(self) -> tuple[list[Node], Node]:
+        """Inputs for the arguments, and a node that is 0 if they are valid."""
+        with building(Limits()):
+            inputs = [input_node("argument", shape) for shape in self._own_shapes]
+            breaches = self.given(inputs).argument_breaches()
+            for domain, x in zip(self.family.arguments.values(), inputs, strict=True):
+                test = isnan(x if domain.may_be_infinite else x - x)
+                breaches.append(Breach(test, x, None, "", x.ndim))
+            return inputs, _ruled_out(as_node(0), breaches)
+
+
+def _spread(value: AnyArray, shape: Shape, own: Shape) -> AnyArray:
+    """An argument for each draw: its own axes come before the walkers'."""
+    return np.broadcast_to(value, (*shape[:-1], *own, shape[-1]))
 
 
 def first_argument(first: AnyArray, *_: AnyArray) -> AnyArray:
@@ -241,27 +308,12 @@ def first_argument(first: AnyArray, *_: AnyArray) -> AnyArray:
 
 def _ruled_out(density: Node, breaches: list[Breach]) -> Node:
     tests = [
-        arrays.reduce("add", b.test, -1) > 0 if b.each_element and b.test.ndim else b.test
+        arrays.reduce("add", b.test, tuple(range(-axes, 0))) > 0 if axes else b.test
         for b in breaches
+        for axes in [min(b.axes, b.test.ndim)]
     ]
     # Tests on single numbers go outermost, where a sum can take them out of its loop.
     for test in sorted(tests, key=lambda test: -test.ndim):
         if test.value is None or test.value.any():
             density = where(test, as_node(-math.inf), density)
     return density
-
-
-def numerically(
-    formula: Callable[..., Sequence[Node]], count: int
-) -> Callable[..., list[AnyArray]]:
-    """Turn a formula on `count` single numbers into a function of arrays that broadcast."""
-    with building(Limits()):
-        inputs = [input_node("argument", ()) for _ in range(count)]
-        outputs = formula(*inputs)
-
-    def function(*values: AnyArray) -> list[AnyArray]:
-        spread = np.broadcast_arrays(*values)
-        given = {node: value.ravel() for node, value in zip(inputs, spread, strict=True)}
-        return [result.reshape(spread[0].shape) for result in evaluate(outputs, given)]
-
-    return function

@@ -1,15 +1,19 @@
 """Draws from a distribution between two limits, however little of its mass is there."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
 from tilewalk_engine.common.array_types import AnyArray, Array
-from tilewalk_engine.model.distributions.distribution import Distribution, numerically
+from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.graph.node import building, constant
+from tilewalk_engine.model.distributions.distribution import Distribution
 
 _FEWEST_REDRAWS, _MOST_REDRAWS = 8, 300
+_BATCH = 20_000  # every step of a tail's formula is held for all of them at once
 _WORTH_REDRAWING = 0.01  # the share of a round that succeeds
 
 
@@ -21,26 +25,35 @@ def draw_between(
     high: Array,
 ) -> Array:
     """All are vectors of one length, with valid arguments. The limits themselves may be drawn."""
-    table = np.stack([low, high, *arguments])
+    table = [low, high, *arguments]
     drawn, places = np.empty(len(low)), np.arange(len(low))
     in_vain = 0  # draws since the last success: one round of a few stragglers proves nothing
     for attempt in range(_MOST_REDRAWS):
         drawn[places] = again = distribution.family.draw(generator, *table[2:])
         failed = ~((table[0] <= again) & (again <= table[1]))
-        places, table = places[failed], table[:, failed]
+        places, table = places[failed], [column[failed] for column in table]
         if not places.size:
             return drawn
         in_vain = in_vain + places.size if failed.all() else 0
         few_succeed = in_vain * _WORTH_REDRAWING > 1 or 0 < np.mean(~failed) < _WORTH_REDRAWING
         if attempt >= _FEWEST_REDRAWS and few_succeed:
             break
-    sides = numerically(lambda x, *rest: distribution.given(rest).sides(x), len(table) - 1)
     if distribution.support.whole:
         table[0] = np.ceil(table[0]) - 1
-    drawn[places] = _quantile(
-        lambda x: sides(x, *table[2:]), table[0], table[1], generator.random(places.size)
-    )
+    fractions = generator.random(places.size)
+    for first in range(0, places.size, _BATCH):
+        some = slice(first, first + _BATCH)
+        least, most, *own = (column[some] for column in table)
+        sides = partial(_sides, distribution, own)
+        drawn[places[some]] = _quantile(sides, least, most, fractions[some])
     return drawn
+
+
+def _sides(distribution: Distribution, arguments: list[Array], x: Array) -> list[AnyArray]:
+    """As constants, since some tails are sums whose length the numbers decide."""
+    with building(Limits()):
+        sides = distribution.given([constant(a) for a in arguments]).sides(constant(x))
+    return [np.asarray(side.value) for side in sides]
 
 
 def _quantile(

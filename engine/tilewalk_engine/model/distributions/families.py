@@ -54,7 +54,7 @@ def _last_two(*arguments: Node) -> tuple[Node, Node]:
     return arguments[-2], arguments[-1]
 
 
-def _log_ratio(b: Node, a: Node) -> Node:
+def log_ratio(b: Node, a: Node) -> Node:
     return where(b < 2 * a, log1p((b - a) / a), log(b) - log(a))  # close logarithms cancel
 
 
@@ -75,7 +75,7 @@ def _cauchy(x: Node, mu: Node | float, s: Node) -> Node:
 
 
 def _loguniform(x: Node, a: Node, b: Node) -> Node:
-    return -log(x) - log(_log_ratio(b, a))
+    return -log(x) - log(log_ratio(b, a))
 
 
 def _gamma(x: Node, shape: Node, rate: Node) -> Node:
@@ -196,7 +196,7 @@ FAMILIES: dict[str, Family] = {
         _between,
         _loguniform,
         lambda generator, a, b: np.exp(generator.uniform(np.log(a), np.log(b))),
-        lambda x, a, b: tails.shares(_log_ratio(x, a), _log_ratio(b, x)),
+        lambda x, a, b: tails.shares(log_ratio(x, a), log_ratio(b, x)),
         rules=_in_order,
     ),
     "exponential": Family(

@@ -30,9 +30,9 @@ from tilewalk_engine.graph.node import Node, Operand, as_node, constant, element
 
 Sides = tuple[Node, Node]
 
-_POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(32)
+POINTS, WEIGHTS = np.polynomial.legendre.leggauss(32)
 _LARGE_SHAPE = 3000  # from here Stirling's series keeps more digits than gammaln
-_NEGLIGIBLE = 36  # a fall in log density after which the rest of an integral does not count
+NEGLIGIBLE = 36  # a fall in log density after which the rest of an integral does not count
 
 
 def complement(log_mass: Node) -> Node:
@@ -40,13 +40,19 @@ def complement(log_mass: Node) -> Node:
     return where(log_mass < -0.7, log1p(-exp(log_mass)), log(-expm1(minimum(log_mass, 0))))
 
 
-def _from_tail(is_lower: Node, tail: Node, rest: Node | None = None) -> Sides:
+def from_tail(is_lower: Node, tail: Node, rest: Node | None = None) -> Sides:
     rest = log1p(-exp(tail)) if rest is None else rest
     return where(is_lower, tail, rest), where(is_lower, rest, tail)
 
 
+def from_smaller(below: Node, above: Node) -> Sides:
+    """Of two sides that were each computed directly."""
+    other = complement(minimum(below, above))
+    return where(below < above, below, other), where(below < above, other, above)
+
+
 def normal(z: Node) -> Sides:
-    return _from_tail(z < 0, special.log_normal_tail(magnitude(z)))
+    return from_tail(z < 0, special.log_normal_tail(magnitude(z)))
 
 
 def halfnormal(z: Node) -> Sides:
@@ -57,20 +63,20 @@ def halfnormal(z: Node) -> Sides:
 
 
 def cauchy(z: Node) -> Sides:
-    return _from_tail(z < 0, log(elementwise("arctan2", 1, magnitude(z)) * (1 / math.pi)))
+    return from_tail(z < 0, log(elementwise("arctan2", 1, magnitude(z)) * (1 / math.pi)))
 
 
 def halfcauchy(x: Node, s: Node) -> Sides:
     angle = elementwise("arctan2", minimum(x, s), maximum(x, s))
-    return _from_tail(x < s, log(angle * (2 / math.pi)))
+    return from_tail(x < s, log(angle * (2 / math.pi)))
 
 
 def laplace(z: Node) -> Sides:
-    return _from_tail(z < 0, -magnitude(z) - math.log(2))
+    return from_tail(z < 0, -magnitude(z) - math.log(2))
 
 
 def shares(below: Node, above: Node) -> Sides:
-    return _from_tail(below < above, log(minimum(below, above) / (below + above)))
+    return from_tail(below < above, log(minimum(below, above) / (below + above)))
 
 
 def exponential(z: Node) -> Sides:
@@ -98,7 +104,7 @@ def gamma(shape: Node, z: Node, log_z: Node | None = None) -> Sides:
         cancels = (shape > _LARGE_SHAPE) & (abs(excess) < 0.5)
         height = where(cancels, shape * (log1p(excess) - excess) + peak, height)
     tail = where(z >= math.inf, -math.inf, height - log(fraction))
-    return _from_tail(lower, tail, complement(tail))
+    return from_tail(lower, tail, complement(tail))
 
 
 def beta(a: Node, b: Operand, log_odds: Node) -> Sides:
@@ -117,27 +123,27 @@ def beta(a: Node, b: Operand, log_odds: Node) -> Sides:
     )
     larger, smaller = maximum(a, b), minimum(a, b)
     tail = a * log_x + b * log_y + (log_rising(larger, smaller) - gammaln(smaller)) - log(fraction)
-    return _from_tail(lower, tail, complement(tail))
+    return from_tail(lower, tail, complement(tail))
 
 
 def student_t(nu: Node, z: Node) -> Sides:
     both_tails, _ = beta(0.5 * nu, 0.5, log(nu) - 2 * log(abs(z)))
     # At 0 the logarithm has lost the slope, which is twice the density's peak.
     slope = 2 * exp(log_rising(0.5 * nu, 0.5)) / sqrt(math.pi * nu)
-    return _from_tail(z < 0, where(equal(z, 0), -slope * z, both_tails) - math.log(2))
+    return from_tail(z < 0, where(equal(z, 0), -slope * z, both_tails) - math.log(2))
 
 
 def log_von_mises_tail(kappa: Node, angle: Operand) -> Node:
     """The log of the integral of exp(kappa (cos t - 1)) from `angle` to π, by Gauss's rule."""
     start = as_node(angle)
     depth = square(sin(0.5 * start))
-    reach = depth + 0.5 * _NEGLIGIBLE / kappa
+    reach = depth + 0.5 * NEGLIGIBLE / kappa
     end = where(reach < 1, 2 * elementwise("arcsin", sqrt(reach)), math.pi)
     half = 0.5 * maximum(end - start, 0)
     kappas, starts, halves = (arrays.index(x, ..., None) for x in (kappa, start, half))
-    onwards = halves * constant(0.5 * (_POINTS + 1), "Gauss's points")
+    onwards = halves * constant(0.5 * (POINTS + 1), "Gauss's points")
     heights = exp(-2 * kappas * sin(onwards) * sin(starts + onwards))
-    area = half * arrays.reduce("add", heights * constant(_WEIGHTS, "Gauss's weights"), -1)
+    area = half * arrays.reduce("add", heights * constant(WEIGHTS, "Gauss's weights"), -1)
     return log(area) - 2 * kappa * depth
 
 
@@ -146,7 +152,7 @@ def von_mises(x: Node, mu: Node, kappa: Node) -> Sides:
     tail = log_von_mises_tail(kappa, minimum(magnitude(x - mu), math.pi)) - log_von_mises_tail(
         kappa, 0
     )
-    return _from_tail(x < mu, tail - math.log(2))
+    return from_tail(x < mu, tail - math.log(2))
 
 
 def between(at_low: Sides, at_high: Sides) -> Node:

@@ -195,14 +195,17 @@ class Prediction:
             assert left.value is not None
             observed = with_gaps(left, left.value[..., None])[..., 0]
             shape = broadcast_shape(left.shape, distribution.shape)
-            return Observation(statement, distribution, shape, observed)
+            return Observation(statement, distribution.with_totals_of(left), shape, observed)
         # The old observations belong to other conditions, and give only the axes left unsaid.
         if same_shape or iterations:
             shape = broadcast_shape(fitted, distribution.shape)
         else:
             unsaid = max(term.left.ndim - len(term.distribution.shape), 0)
             shape = (*term.left.shape[:unsaid], *distribution.shape)
-        return Observation(statement, distribution, shape, None)
+        if distribution.lacks_totals and shape != term.left.shape:
+            message = f"`{term.text[:60]}` has no totals for the new rows. Give it new values too,"
+            raise Fault("shapes", f"{message} or give the distribution its `n`.")
+        return Observation(statement, distribution.with_totals_of(term.left), shape, None)
 
 
 def with_gaps(node: Node, numbers: AnyArray) -> AnyArray:

@@ -18,6 +18,7 @@ from tilewalk_engine.model.data import Data
 from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.model.tree import (
     Call,
+    Distributed,
     Expression,
     Hints,
     Indexed,
@@ -97,9 +98,9 @@ class KeepingSummaries(Evaluator):
                 )
             raise
 
-    def observed(self, expression: Expression) -> Node:
-        self._observed = expression  # a new `y[0]` is an observation, and no summary
-        return super().observed(expression)
+    def observed(self, statement: Distributed) -> Node:
+        self._observed = statement.left  # a new `y[0]` is an observation, and no summary
+        return super().observed(statement)
 
     def _subscripts(self, expression: Indexed) -> list[Written]:
         written = super()._subscripts(expression)
