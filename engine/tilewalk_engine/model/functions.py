@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.graph import arrays, choices, maths, signals, special
+from tilewalk_engine.graph import arrays, bessel, choices, maths, signals, special
 from tilewalk_engine.graph.arrays import Axes
 from tilewalk_engine.graph.node import Node, as_node, check_shape, constant, reserve
 from tilewalk_engine.model import values
@@ -214,6 +214,10 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "gammaln": lambda x: maths.where(
         x > -math.inf, maths.gammaln(x), x
     ),  # C and SciPy differ there
+    "digamma": lambda x: maths.where(
+        (x < 0) & maths.equal(maths.floor(x), x), math.nan, maths.digamma(x)
+    ),  # each side of those poles has its own sign
+    **{name: getattr(bessel, name) for name in ["j0", "j1", "i0", "i1", "i0e", "i1e"]},
     "log10": maths.log10,
     "tan": maths.tan,
     "tanh": maths.tanh,

@@ -6,7 +6,7 @@ A model's expressions are Python's, so its text runs here on NumPy arrays of mpm
 import itertools
 import re
 from dataclasses import dataclass, replace
-from functools import cache, reduce
+from functools import cache, partial, reduce
 
 import mpmath as mp
 import numpy as np
@@ -46,6 +46,10 @@ ELEMENTWISE = {
     **{f"arc{name}": getattr(mp, f"a{name}") for name in ["sin", "cos", "tan", "tan2"]},
     "abs": abs,
     "gammaln": lambda x: mp.log(abs(mp.gamma(x))),
+    "digamma": mp.digamma,
+    **{f"j{n}": partial(mp.besselj, n) for n in (0, 1)},
+    **{f"i{n}": partial(mp.besseli, n) for n in (0, 1)},
+    **{f"i{n}e": lambda x, n=n: mp.besseli(n, x) * mp.exp(-abs(x)) for n in (0, 1)},
     "expit": _expit,
     "logit": lambda p: mp.log(p / (1 - p)),
     "logaddexp": lambda x, y: max(x, y) + mp.log1p(mp.exp(-abs(x - y))),
