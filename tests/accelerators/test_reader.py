@@ -16,6 +16,7 @@ from tests.engine.language.models import build
 # Only a gradient or a loop has these, and an accelerator's program has neither.
 NOT_ON_DEVICES = {"add_at", "scatter", "cholesky_adjoint", "beta_fraction_slope"}
 NOT_ON_DEVICES |= {"put", "row", "index", "places"}
+NOT_ON_DEVICES |= {"draw"}  # derived values are computed on the CPU
 
 
 def test_the_expressions_reach_every_primitive():

@@ -14,6 +14,7 @@ class Purpose(IntEnum):
     PRIOR = 5
     ARMS = 6
     METRIC = 7
+    DRAWS = 16  # a model's own, by `draw`
 
 
 def stream(purpose: Purpose, number: int) -> int:

@@ -58,12 +58,15 @@ class Record:
         steps: int,
         walks: list[Walk],
         chain: Chain,
+        seed: int,
     ) -> None:
         kept = slice(None)
         traces = [walk.trace for walk in walks]
-        draws, angles = posterior.draws(traces), posterior.model.angles
+        gap, angles = self.gap(len(walks)), posterior.model.angles
+        recorded = range((self.steps // gap + 1) * gap, self.steps + steps + 1, gap)
+        draws = posterior.draws(traces, seed, recorded)
         smooth = unwrapped(draws, angles, angles.walls[0])
-        if self.gap(len(walks)) < self.thin:
+        if gap < self.thin:
             kept = slice((-1 - self.steps) % self.thin, None, self.thin)
             with watch.timing("diagnose"):
                 self.unthinned = self._added(self.unthinned, smooth, posterior)

@@ -192,6 +192,11 @@ def _remember(key: Hashable, node: Node) -> Node:
     return node
 
 
+def nodes_made() -> int:
+    """A number that grows with the graph, and is the same whenever this model is built."""
+    return _graph.get().operations
+
+
 def input_node(name: str, shape: Shape) -> Node:
     """An array that differs from walker to walker, and is given when the graph is run."""
     return Node("input", shape, detail=name)

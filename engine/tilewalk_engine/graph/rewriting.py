@@ -21,7 +21,7 @@ def rewrite(
     Nodes in `given` are replaced as they stand. Scans over one loop become one scan.
     """
     new = dict(given or {})
-    merged = _merged_scans(in_order(outputs, new))
+    merged = _merged_scans([node for node in in_order(outputs, new) if node not in new])
 
     def needs(node: Node) -> tuple[Node, ...]:
         return tuple(merged[node].outside) if node.operation == "result" else node.arguments

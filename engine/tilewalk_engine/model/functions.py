@@ -11,13 +11,22 @@ import numpy as np
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays, bessel, choices, maths, signals, special
 from tilewalk_engine.graph.arrays import Axes
-from tilewalk_engine.graph.node import Node, as_node, check_shape, constant, reserve
-from tilewalk_engine.model import values
+from tilewalk_engine.graph.drawing import random_node
+from tilewalk_engine.graph.node import (
+    Node,
+    as_node,
+    broadcast_shape,
+    check_shape,
+    constant,
+    reserve,
+)
+from tilewalk_engine.model import text_functions, values
 from tilewalk_engine.model.distributions import hmm
 from tilewalk_engine.model.values import Items, Text, Value
 
 AS_WRITTEN = {"axis", "axes", "shape", "parts", "dist", "text", "cells", "keepdims", "initial"}
 AS_WRITTEN |= {"mode", "components", "observed"}
+AS_WRITTEN |= {"date", "format", "labels"}
 
 
 def _axes(axis: Value) -> Axes:
@@ -206,6 +215,15 @@ def _convolve(a: Node, v: Node, mode: Value = "full") -> Node:
     return signals.convolve(a, v, mode if isinstance(mode, str) else "")
 
 
+def _draw(dist: Value, shape: Value = None) -> Node:
+    each = values.distribution(dist)
+    wanted = each.shape if shape is None else values.sizes(shape)
+    if broadcast_shape(wanted, each.shape) != wanted:
+        message = f"This `{each.name}` has the shape {each.shape}, so it cannot fill {wanted}."
+        raise Fault("shapes", f"{message} Put further axes first, or leave out `shape`.")
+    return random_node(each.draw, wanted, each.arguments, each.extra_axes)
+
+
 _PRIMITIVES = "exp log log1p expm1 sqrt abs floor sin cos arcsin arccos arctan sinh cosh erf erfc"
 
 FUNCTIONS: dict[str, Callable[..., Node]] = {
@@ -261,6 +279,9 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "state_probabilities": lambda dist, observed: hmm.state_probabilities(
         *values.with_outcomes(dist, observed)
     ),
+    "draw": _draw,
+    "days": text_functions.days,
+    "codes": text_functions.codes,
     "logpdf": lambda dist, x: values.distribution(dist).logpdf(x),
     "logcdf": lambda dist, x: values.distribution(dist).log_tail(x, upper=False),
     "logsf": lambda dist, x: values.distribution(dist).log_tail(x, upper=True),

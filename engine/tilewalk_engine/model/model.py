@@ -94,7 +94,8 @@ class Model:
     named: dict[str, Node]  # the last value of each of the model's own names
     warnings: list[Notice]
     position: Node  # the input: all parameters, unconstrained, as one vector
-    values: Node  # a draw: all parameters and derived values, as one vector
+    values: Node  # a draw: all parameters and derived values, as one vector, with NaN for these:
+    drawn: tuple[Quantity, ...]  # the derived values that rest on `draw`
     density: Node  # [log prior, log likelihood, log Jacobian]
     prior_density: Node = field(repr=False)  # the same, with the likelihood left out
     totals: tuple[Node, Node, Node] = field(repr=False)  # from which those two are made
@@ -123,6 +124,11 @@ class Model:
     def columns(self) -> AnyArray:
         """For each coordinate, the place of its value in a draw."""
         return np.concatenate([p.columns.start + p.free_places for p in self.parameters])
+
+    @cached_property
+    def drawn_columns(self) -> AnyArray:
+        marks = [np.full(q.value.size, q in self.drawn) for q in (*self.parameters, *self.derived)]
+        return np.flatnonzero(np.concatenate(marks))
 
     @cached_property
     def coordinate_names(self) -> list[str]:

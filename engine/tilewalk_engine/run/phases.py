@@ -173,7 +173,7 @@ class Phases:
         if (gap := record.gap(self._plan.ensembles)) < record.thin:
             until = min(until, record.unthinned_steps(self._plan.ensembles))
         steps, walks = self._walk(phase, streams.Purpose.SAMPLING, range(record.steps, until), gap)
-        record.add(self.posterior, self._watch, modes, steps, walks, self._chain)
+        record.add(self.posterior, self._watch, modes, steps, walks, self._chain, self._plan.seed)
 
     def _walk(
         self, phase: WarmingUp | Sampling, purpose: streams.Purpose, left: range, gap: int

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from tilewalk_engine.backends.backend import Backend, CompiledGraph, Density
-from tilewalk_engine.backends.state_rows import LOG_LIKELIHOOD, LOG_PRIOR
+from tilewalk_engine.backends.state_rows import LOG_LIKELIHOOD, LOG_PRIOR, POSITION
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.common.limits import Limits
@@ -17,6 +17,7 @@ from tilewalk_engine.graph.node import Node, building
 from tilewalk_engine.graph.work import WORTH_A_THREAD, work_of
 from tilewalk_engine.model.bad_density import describe_point
 from tilewalk_engine.model.model import Model
+from tilewalk_engine.samplers.drawn_values import DrawnValues
 
 _NARROWEST_BLOCK = 8  # lanes
 _DIFFERENCE = 6e-6  # of a coordinate: the cube root of the rounding error suits central differences
@@ -37,6 +38,7 @@ class Posterior:
         self.model, self.density, self.backend = model, density, backend
         self.density_kernel = backend.compile([model.position], [density])
         self.values_kernel = backend.compile([model.position], [model.values], seldom=True)
+        self._drawn = DrawnValues(model, backend) if model.drawn else None
         self.work = work_of(density)
         self.limits, self._before_work = limits, before_work
 
@@ -126,7 +128,7 @@ class Posterior:
         (values,) = self.values_kernel(points.reshape(-1, points.shape[-1]).T)
         return values.T.reshape(*points.shape[:-1], -1)
 
-    def draws(self, traces: Sequence[Array]) -> Array:
+    def draws(self, traces: Sequence[Array], seed: int, steps: range) -> Array:
         """The ensembles' cold rungs on the user's scale, with `log_prob`, as a chain holds them."""
         walkers, lanes = traces[0].shape[-1], self.values_kernel.lanes
         width = -(-walkers // lanes) * lanes
@@ -137,4 +139,7 @@ class Posterior:
                 cold = cold.take(np.arange(width) % walkers, -1)
             self.values_kernel.map(cold, draws[:, number])
             np.add(cold[:, LOG_PRIOR], cold[:, LOG_LIKELIHOOD], out=draws[:, number, -1])
-        return np.ascontiguousarray(draws[..., :walkers])
+        draws = np.ascontiguousarray(draws[..., :walkers])
+        if self._drawn:
+            self._drawn.fill(draws, [trace[:, 0, POSITION] for trace in traces], seed, steps)
+        return draws

@@ -108,6 +108,7 @@ def test_every_function_is_compared():
     elsewhere = {"levels", "logpdf", "logcdf", "logsf", "kepler", "voigt", "convolve"}
     elsewhere |= {"state_probabilities"}
     elsewhere |= {"j0", "j1", "i0", "i1", "i0e", "i1e", "digamma"}
+    elsewhere |= {"draw", "days", "codes"}
     assert set(FUNCTIONS) == {*UNARY, *re.findall(r"(\w+)\(", written), *elsewhere}
 
 

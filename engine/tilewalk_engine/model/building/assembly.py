@@ -7,6 +7,7 @@ from tilewalk_engine.common.faults import Fault, Notice, Refusal
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.common.linear_algebra import use_one_thread
 from tilewalk_engine.graph import arrays
+from tilewalk_engine.graph.drawing import random_among
 from tilewalk_engine.graph.node import (
     Node,
     as_number,
@@ -272,6 +273,8 @@ class _Assembly:
             raise Fault("no_parameters", "The model has no parameters. Declare one: `param mu`.")
         if faults := checks.unused_parameters(self.parameters, self.terms):
             raise Refusal(*faults[:_MAX_FAULTS])
+        if faults := checks.drawn_in_density(self.parameters, self.terms):
+            raise Refusal(*faults[:_MAX_FAULTS])
         self._warn_if_ignored()
         prior, likelihood = (
             arrays.add_all([term.total for term in self.terms if term.is_prior is wanted])
@@ -282,7 +285,11 @@ class _Assembly:
         used = set(in_order([prior, likelihood])) if self.scope.jumps else set()
         angles = find_angles(self.parameters)
         density, prior_density = densities(prior, likelihood, jacobian, position, angles)
-        quantities = (*self.parameters, *self.derived)
+        random = random_among([q.value for q in self.derived])
+        stored = [
+            arrays.filled(q.shape, math.nan) if q.value in random else as_number(q.value)
+            for q in (*self.parameters, *self.derived)
+        ]
         return Model(
             program=program,
             data=self.scope.data,
@@ -292,7 +299,8 @@ class _Assembly:
             named={n: value for n, value in self.scope.own.items() if isinstance(value, Node)},
             warnings=self.scope.warnings,
             position=position,
-            values=arrays.concatenate([arrays.flatten(as_number(q.value)) for q in quantities]),
+            values=arrays.concatenate([arrays.flatten(value) for value in stored]),
+            drawn=tuple(q for q in self.derived if q.value in random),
             density=density,
             prior_density=prior_density,
             totals=(prior, likelihood, jacobian),

@@ -7,6 +7,7 @@ import numpy as np
 
 from tilewalk_engine.common.array_types import Shape
 from tilewalk_engine.common.faults import Fault, listing
+from tilewalk_engine.graph.drawing import random_among
 from tilewalk_engine.graph.node import Node, as_node, broadcast_shape, in_order
 from tilewalk_engine.model.data import element_name
 from tilewalk_engine.model.distributions.distribution import Distribution
@@ -184,3 +185,16 @@ def unused_parameters(parameters: Sequence[Parameter], terms: Sequence[Term]) ->
             )
             faults.append(Fault("unused_parameter", message, line=parameter.line, column=1))
     return faults
+
+
+def drawn_in_density(parameters: Sequence[Parameter], terms: Sequence[Term]) -> list[Fault]:
+    """A density that changed from one evaluation to the next would have no posterior."""
+    uses = [(p.line, bound) for p in parameters for bound in (p.low, p.high)]
+    uses += [(term.line, term.total) for term in terms]
+    random = random_among([node for _, node in uses])
+    message = (
+        "This line uses a value from `draw`, which is for `derived` values only. To give the model "
+        "an unknown with that distribution, write `param NAME ~ DIST(...)`."
+    )
+    lines = sorted({line for line, node in uses if node in random})
+    return [Fault("draw", message, line=line, column=1) for line in lines[:1]]

@@ -10,6 +10,7 @@ import numpy as np
 
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
+from tilewalk_engine.graph.drawing import drawing_in
 from tilewalk_engine.graph.loop import Loop
 from tilewalk_engine.graph.loops.batching import Batching
 from tilewalk_engine.graph.node import Node, as_number, broadcast_shape, check_iterations
@@ -129,7 +130,7 @@ class LoopReader:
         for statement in repetition.body:
             scope.line = statement.span.line
             scope.open_loop = partial(self._batching.whole_numbers, loop=loop), loop
-            with statement.span.located():
+            with statement.span.located(), drawing_in(self._batching, loop):
                 self._add(statement, loop)
             self._indices += [(statement.span, index) for index in scope.indices]
             scope.indices.clear()

@@ -10,6 +10,7 @@ from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.common.chain import Chain
 from tilewalk_engine.common.faults import Fault, Refusal, listing, suggestion
 from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.graph.drawing import KEY, drawn_in, keys
 from tilewalk_engine.graph.node import Node, in_order
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model.data import Data, in_codes_of
@@ -47,6 +48,9 @@ def predict(
         given = _read_parameters(model, chain, draws, generator)
     except Fault as fault:
         raise Refusal(fault) from None
+    # Drawn once, so that all the values that rest on one `draw` agree.
+    random = drawn_in(list(selection.values.values()))
+    given |= zip(random, evaluate(random, given | {KEY: keys(seed, 0, range(draws))}), strict=True)
 
     def numbers(node: Node) -> AnyArray:
         known = evaluate([node], given)[0] if node.value is None else node.value[..., None]
