@@ -16,6 +16,10 @@ from tilewalk.errors import Json, refusal, warn
 from tilewalk.files import upload
 
 _INLINE_ELEMENTS = 20_000  # past this, JSON takes longer than an upload does
+_LONG_FORM = (
+    "For groups of different sizes, give one flat array, and each value's group beside it: "
+    "[[5, 7], [6]] becomes y = [5, 7, 6] and group = [0, 0, 1], for `y ~ normal(mu[group], sigma)`."
+)
 
 Datasets = Sequence[str | Mapping[str, str]]
 
@@ -95,18 +99,22 @@ def _write_archive(file: IO[bytes], columns: Iterator[tuple[str, Any]]) -> None:
             if f"{name}.npy" in archive.NameToInfo:
                 raise refusal(f"Two columns are called `{name}`. Rename one.")
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, _as_array(name, column), allow_pickle=False)
+                array = _as_array(name, column)
+                flat = array.toflex() if isinstance(array, np.ma.MaskedArray) else array
+                np.save(member, flat, allow_pickle=False)
 
 
 def _as_array(name: str, value: Any) -> NDArray[Any]:
-    """Numbers with NaN for a missing cell, or text with an empty string for one."""
+    """A missing cell is NaN among numbers, empty among text, and masked among true and false."""
     try:
-        array = np.asarray(value, object if _holds_text(value) else None)
+        array = np.asarray(value, object if _holds_more_than_numbers(value) else None)
     except ValueError:
-        raise refusal(f"`{name}` is ragged. Give all its rows one length.") from None
+        raise refusal(f"`{name}` is ragged. {_LONG_FORM}") from None
     gaps = np.asarray(value.isna() if hasattr(value, "isna") else np.ma.getmask(value))
     if array.dtype.kind == "M":  # as text, so that a date is never taken for a count of some unit
         array = np.where(np.isnat(array), "", array.astype(str))
+    if array.dtype.kind == "b" and gaps.any():
+        return np.ma.masked_array(array, gaps)
     if array.dtype.kind in "biuf" and (gaps.any() or array.dtype == np.longdouble):
         return np.where(gaps, np.nan, array.astype(float))
     if array.dtype.kind in "biuf":
@@ -115,15 +123,25 @@ def _as_array(name: str, value: Any) -> NDArray[Any]:
         raise refusal(f"`{name}` holds {array.dtype} values. Give real numbers or text.")
     cells = np.where(gaps, np.array(None), array.astype(object)).ravel().tolist()
     if any(isinstance(cell, list | tuple | dict | set | np.ndarray | complex) for cell in cells):
-        raise refusal(f"`{name}` may hold only numbers and text, in rows of one length.")
+        raise refusal(
+            f"`{name}` may hold only numbers and text, in rows of one length. {_LONG_FORM}"
+        )
     if all(cell is None or (hasattr(cell, "__float__") and not _is_text(cell)) for cell in cells):
-        is_mask = bool(cells) and all(isinstance(cell, bool | np.bool_) for cell in cells)
-        return np.array(cells, bool if is_mask else float).reshape(array.shape)
+        numbers = np.array(cells, float).reshape(array.shape)
+        present = [cell for cell in cells if cell is not None and cell == cell]
+        if not present or not all(map(_is_flag, present)):
+            return numbers
+        is_whole = len(present) == len(cells)
+        return numbers == 1 if is_whole else np.ma.masked_array(numbers == 1, np.isnan(numbers))
     return np.array([_as_text(cell) for cell in cells], str).reshape(array.shape)
 
 
-def _holds_text(value: Any) -> bool:
-    return isinstance(value, list | tuple) and any(map(_is_text, value))
+def _holds_more_than_numbers(value: Any) -> bool:
+    return isinstance(value, list | tuple) and any(_is_text(c) or _is_flag(c) for c in value)
+
+
+def _is_flag(cell: Any) -> bool:
+    return isinstance(cell, bool | np.bool_)
 
 
 def _is_text(cell: Any) -> bool:

@@ -2,8 +2,9 @@
 
 import importlib
 import os
+import re
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -158,12 +159,18 @@ def _part(array: Array, flat: bool, discard: int, thin: int) -> Array:
 
 
 class _Draws(Mapping[str, Array]):
-    """An array's elements, such as `b[0]`, can be looked up too, or alone if kept alone."""
+    """An array's elements, `b[0]` or `b[north]`, can be looked up too, or alone if kept alone."""
 
-    def __init__(self, names: list[str], flat: Array, all_names: Iterable[str]) -> None:
+    def __init__(self, names: list[str], flat: Array, rows: Mapping[str, Json]) -> None:
         self._names, self._flat = names, flat
         self._elements = {name: place for place, name in enumerate(names)}
-        missing = {name for name in all_names if name not in self._elements}
+        missing = {name for name in rows if name not in self._elements}
+        self._labelled = {  # a bare integer is a position, even if a label is spelled so
+            f"{name.partition('[')[0]}[{quote}{label}{quote}]": name
+            for name, row in rows.items()
+            if (label := row.get("label"))
+            for quote in ['"', "'"] + [""] * (not re.fullmatch(r"[-+\d,]+", label))
+        }
         self._not_kept = missing | {name.partition("[")[0] for name in missing}
         self._places: dict[str, list[int]] = {}
         for place, name in enumerate(names):
@@ -171,6 +178,7 @@ class _Draws(Mapping[str, Array]):
             self._places.setdefault(name if whole in self._not_kept else whole, []).append(place)
 
     def __getitem__(self, name: str) -> Array:
+        name = self._labelled.get(name, name)
         if name in self._elements:
             return self._flat[:, self._elements[name]].copy()
         if name in self._not_kept:

@@ -12,7 +12,7 @@ import orjson
 from sqlalchemy import bindparam, or_, select
 from sqlalchemy.orm import Session
 from tilewalk_engine.common.faults import Fault, Refusal
-from tilewalk_engine.model.names import element_names
+from tilewalk_engine.model.names import ValueNames, element_names
 from tilewalk_engine.run.plan import Plan, make_plan
 from tilewalk_engine.run.storage import Storage
 
@@ -123,7 +123,7 @@ class Catalogue:
             stats={},
             run_timings={},
             service_timings={},
-            value_names=[[q.name, q.shape] for q in (*model.parameters, *model.derived)],
+            value_names=[[q.name, q.shape, q.labels] for q in (*model.parameters, *model.derived)],
         )
         return job, plan
 
@@ -184,9 +184,10 @@ class Catalogue:
         with self.database.reading() as session:
             job = find(session, Job, job_id)
             entries, segments = job.value_names, committed_segments(session, job_id)
-        names: list[str] = []
+        labels = {e[0]: e[2] for e in entries if isinstance(e, list) and len(e) > 2 and any(e[2])}
+        names = ValueNames([], labels)
         for entry in entries:
-            names += [entry] if isinstance(entry, str) else element_names(*entry)
+            names += [entry] if isinstance(entry, str) else element_names(*entry[:2])
         storage = Storage.of(names, job.sampler.get("keep"), job.ensembles, job.walkers)
         return names, JobDraws(JobFolder(self.settings, job_id), storage, segments)
 

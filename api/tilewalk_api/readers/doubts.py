@@ -1,10 +1,12 @@
 """Warnings about what reads without a fault, but may not be what the file's author meant."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from tilewalk_engine.common.array_types import Array
 
 from tilewalk_api.readers.cells import is_number
-from tilewalk_api.readers.reading import Reading
+from tilewalk_api.readers.reading import Reading, quoted
 
 # What catalogues and loggers write for no value.
 _PLACEHOLDERS = {
@@ -32,6 +34,25 @@ def warn_of_placeholder(name: str, values: Array, reading: Reading) -> None:
 def warn_of_rounding(name: str, integer: str, reading: Reading) -> None:
     message = f"`{name}` holds {integer}, which has more digits than a float."
     reading.warn("rounded", f"{message} If it is a label, put a letter before it.")
+
+
+def warn_of_merged_labels(
+    name: str, values: Array, padded: Mapping[str, int], reading: Reading
+) -> None:
+    """`padded` counts each spelling with a leading zero. Zeros alone merge nothing."""
+    if not padded:
+        return
+    distinct, counts = np.unique(values, return_counts=True)
+    totals = dict(zip(distinct.tolist(), counts.tolist(), strict=True))
+    for spelling in sorted(padded):
+        if totals.get(number := float(spelling), 0) > padded[spelling]:
+            other = next((s for s in padded if s != spelling and float(s) == number), None)
+            reading.warn(
+                "merged_labels",
+                f"`{name}` has both {quoted(spelling)} and {quoted(other or f'{number:.0f}')}, "
+                "which are read as one number. If they are two labels, put a letter before each.",
+            )
+            return
 
 
 def is_like_row(cells: list[str], width: int, is_prose: bool = False) -> bool:

@@ -5,7 +5,7 @@ The sniffers of `csv` and DuckDB miss a header that has a title above it or unit
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tilewalk_engine.common.faults import Fault
@@ -28,6 +28,7 @@ class Layout:
     headings: list[str]  # one for each cell of a row; empty where a column has none
     first_line: int  # of the data
     skipped_numbers: int | None = None  # a line above the table that looks like data
+    has_row_names: bool = False  # in a first column, for which the header has no cell
 
 
 def _filled(cells: list[str]) -> int:
@@ -88,7 +89,8 @@ class Sample:
             between.pop(0)
         if not all(self._fits(row.cells) for row in between):
             raise self._headerless([row for row in between if not self._fits(row.cells)], first)
-        return self._under(header_row, [*between, first])
+        is_short = header_row not in (*above, *self._comments)
+        return replace(self._under(header_row, [*between, first]), has_row_names=is_short)
 
     def _fits(self, cells: list[str]) -> bool:
         return len(cells) >= self.width and _filled(cells) <= self._length

@@ -17,6 +17,8 @@ from tilewalk_api.readers.values import add_value
 
 OPTIONS = ("columns", "name")
 
+_MASKED_FLAGS = np.dtype([("_data", bool), ("_mask", bool)])  # as `MaskedArray.toflex` has them
+
 _DAMAGE = (
     BadZipFile,
     EOFError,
@@ -87,6 +89,8 @@ def _check_header(stream: IO[bytes], name: str, reading: Reading) -> int:
 
 def _columns(heading: str, array: NDArray[Any], reading: Reading) -> list[tuple[str, NDArray[Any]]]:
     names = reading.options.column_names
+    if array.dtype == _MASKED_FLAGS:
+        array = np.where(array["_mask"], np.array(None), array["_data"])
     if array.dtype.names:
         if names or reading.options.name:
             raise fault("The array has names of its own. Leave out `name` and `columns`.")
@@ -106,6 +110,6 @@ def _plain(name: str, array: NDArray[Any]) -> NDArray[Any]:
         codes = np.frombuffer(array.astype(array.dtype.newbyteorder("<")).tobytes(), "<u4")
         if ((codes > 0x10FFFF) | ((codes >= 0xD800) & (codes < 0xE000))).any():
             raise fault(f"{quoted(name)} holds text that is damaged. Save it again.")
-    elif array.dtype.kind not in "biuf":
+    elif array.dtype.kind not in "biufO":  # objects are flags with gaps, since pickles are refused
         raise fault(f"{quoted(name)} holds {array.dtype} values. Save real numbers or text.")
     return array

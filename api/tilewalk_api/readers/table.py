@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -11,7 +12,7 @@ from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.model.data import Variable
 
 from tilewalk_api.readers.cells import FALSE, MISSING, TRUE, Notation, find_notation
-from tilewalk_api.readers.doubts import warn_of_placeholder, warn_of_rounding
+from tilewalk_api.readers.doubts import warn_of_merged_labels, warn_of_placeholder, warn_of_rounding
 from tilewalk_api.readers.layout import RULE, Layout
 from tilewalk_api.readers.reading import Reading, counted, fault, identifier, quoted
 
@@ -35,6 +36,7 @@ class _Column:
     first_text: str = ""  # with its line
     is_text: bool = False  # known from the start, so all its cells are kept
     long_integer: str = ""
+    padded: Counter[str] = field(default_factory=Counter)  # whole numbers such as 007
 
     def add(self, cells: pl.Series, lines: list[int], notation: Notation, is_first: bool) -> None:
         numbers = notation.numbers(cells)
@@ -49,6 +51,9 @@ class _Column:
             self.texts.append(cells)
             return
         self.numbers.append(values)
+        if not (np.floor(values) < values).any():
+            padded = cells.filter(cells.str.contains("^0[0-9]+$"))
+            self.padded.update(dict(padded.value_counts().iter_rows()))
         if not self.long_integer and (large := np.abs(values) > _EXACT_INTEGERS).any():
             some = cells.filter(large).head(100).to_list()
             exact = (not _INTEGER.fullmatch(c) or int(c) == float(c) for c in some)
@@ -161,12 +166,13 @@ def _variable(column: _Column, name: str, reading: Reading) -> Variable:
             warn_of_rounding(name, column.long_integer, reading)
         numbers = np.concatenate(column.numbers)
         warn_of_placeholder(name, numbers, reading)
+        warn_of_merged_labels(name, numbers, column.padded, reading)
         return Variable(numbers)
     cells = pl.concat(column.texts)
     is_missing = cells.is_in(MISSING)
     if (cells.is_in(TRUE + FALSE) | is_missing).all():
         values = np.where(is_missing.to_numpy(), np.nan, cells.is_in(TRUE).to_numpy())
-        return Variable(values, boolean=not is_missing.any())
+        return Variable(values, boolean=True)
     where = f"{column.first_text} of {reading.options.filename}"
     if column.number_count:
         reading.warn(

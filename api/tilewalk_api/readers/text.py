@@ -42,7 +42,13 @@ def read(file: IO[bytes], reading: Reading) -> None:
     # Bytes that are not UTF-8 become surrogates, so that the message can give their line.
     with io.TextIOWrapper(file, "utf-8-sig", "surrogateescape") as text:
         lines = partial(_lines, text, reading.options.skip_rows or 0)
-        separator, layout = _choose(_top(lines()), reading)
+        separator, layout = _choose(top := _top(lines()), reading)
+        if layout.has_row_names and not top[-1][1].startswith('"'):
+            reading.warn(
+                "row_names",
+                "The header is one cell short, so the first column is taken for row numbers, as R "
+                "writes them. If the last column lacks its name, add it.",
+            )
         left_out = _LeftOut(layout, separator)
 
         def rows() -> Rows:
@@ -148,8 +154,19 @@ def _sample(top: list[tuple[int, str]], separator: str) -> Sample:
     except Fault:  # the sample may end inside quotes; a real fault is met again with the whole file
         if len(rows) < 2:
             raise
-    has_row_names = separator in (_SPACES, "\t") and bool(top) and top[-1][1].startswith('"')
+    has_row_names = _has_row_names(top, rows, separator)
     return Sample(rows, comments, has_row_names)
+
+
+def _has_row_names(top: list[tuple[int, str]], rows: list[Row], separator: str) -> bool:
+    """As R writes them: in quotes, or else counting from 1 where no decimal comma could do that."""
+    if top and top[-1][1].startswith('"'):
+        return True
+    firsts = [row.cells[0] for row in rows[1:]]
+    is_clear = separator != "," or not all(
+        c.lstrip("-").isdigit() for r in rows[1:] for c in r.cells
+    )
+    return is_clear and len(firsts) > 2 and firsts == [str(n + 1) for n in range(len(firsts))]
 
 
 def _choices(top: list[tuple[int, str]], reading: Reading) -> Iterable[_Choice]:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 
+_LEAST_LIKENESS = 0.75  # one wrong letter in four
+
 
 @dataclass(frozen=True)
 class Notice:
@@ -47,10 +49,18 @@ class RunFailure(Exception):
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """Return a sentence that offers the nearest known name, or nothing."""
-    by_lower_case = {candidate.lower(): candidate for candidate in known}
-    nearest = get_close_matches(name.lower()[:100], by_lower_case, n=1, cutoff=0.5)
-    return f" Did you mean `{by_lower_case[nearest[0]]}`?" if nearest else ""
+    """Return a sentence that offers a known name of which this may be a slip, or nothing."""
+    word, bracket, element = name[:100].lower().partition("[")
+    # Another element is another thing, however alike the two are written.
+    stems = {c.lower().partition("[")[0]: c for c in known if _element(c) == bracket + element}
+    near = get_close_matches(word, stems, n=1, cutoff=_LEAST_LIKENESS) or [
+        stem for stem in stems if sorted(stem) == sorted(word) or word in (stem * 2, stem + "_")
+    ]
+    return f" Did you mean `{stems[near[0]]}`?" if near else ""
+
+
+def _element(name: str) -> str:
+    return "".join(name.lower().partition("[")[1:])
 
 
 def listing(items: Iterable[object], most: int = 6) -> str:

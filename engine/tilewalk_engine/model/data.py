@@ -3,6 +3,7 @@
 import keyword
 import math
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tilewalk_engine.common.array_types import Array, Shape
-from tilewalk_engine.common.faults import Fault, Notice, Refusal, listing
+from tilewalk_engine.common.faults import Fault, Refusal, listing
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.node import MAX_AXES
 
@@ -23,7 +24,7 @@ class Variable:
     values: Array  # for text, each cell's place among the labels
     labels: tuple[str, ...] | None = None
     first_text: str = ""  # the first cell that is not a number, and where it is
-    boolean: bool = False  # every cell is true or false, so it can be a mask
+    boolean: bool = False  # every cell is true, false or missing, so it can be a mask
 
 
 Data = dict[str, Variable]
@@ -67,9 +68,11 @@ def _read_variable(name: str, value: Any, limits: Limits) -> Variable:
         if any(isinstance(cell, str) for cell in cells):
             return _read_text(name, shape, cells)
     try:
-        return Variable(np.array(cells, np.float64).reshape(shape), boolean=kinds == {bool})
+        numbers = np.array(cells, np.float64).reshape(shape)
     except OverflowError:
         raise Fault("data", f"`{name}` holds a number above 1.8e308. Rescale it.") from None
+    is_mask = bool in kinds and all(c is None or c != c or isinstance(c, bool) for c in cells)
+    return Variable(numbers, boolean=is_mask)
 
 
 def _flatten(name: str, value: Any) -> tuple[Shape, list[Any], set[type]]:
@@ -92,11 +95,24 @@ def _flatten(name: str, value: Any) -> tuple[Shape, list[Any], set[type]]:
                 + ("is not a list" if lengths[place] is None else f"has length {lengths[place]}")
                 for place in (0, odd)
             )
-            raise Fault(
-                "ragged", f"`{name}` is ragged: {first}, but {second}. Give all rows one length."
-            )
+            fix = _long_form(name, cells) if len(shape) == 1 else "Give all rows one length."
+            raise Fault("ragged", f"`{name}` is ragged: {first}, but {second}. {fix}")
         shape = (*shape, len(cells[0]))
         cells = cells[0] if len(cells) == 1 else list(chain.from_iterable(cells))
+
+
+def _long_form(name: str, rows: list[Any]) -> str:
+    """Shows the first cells of the first two rows as a table with one row for each value."""
+    lists = [row if isinstance(row, list) else [row] for row in rows[:2]]
+    pairs = [(str(c)[:12], str(group)) for group, row in enumerate(lists) for c in row[:3]]
+    is_cut = len(rows) > 2 or any(len(row) > 3 for row in lists)
+    cells, groups = (", ".join([pair[k] for pair in pairs] + ["..."] * is_cut) for k in (0, 1))
+    index = "row" if name == "group" else "group"
+    return (
+        f"For groups of different sizes, give one flat list, and each value's group beside it: "
+        f'`"{name}": [{cells}], "{index}": [{groups}]`. Then index by it, as in '
+        f"`{name} ~ normal(mu[{index}], sigma)`."
+    )
 
 
 def _read_text(name: str, shape: Shape, cells: list[Any]) -> Variable:
@@ -117,6 +133,14 @@ def as_label(cell: str | float) -> str:
     return str(cell).removesuffix(".0")
 
 
+def differing_in_case(labels: Iterable[str]) -> list[str]:
+    """The labels that another equals, but for capitals."""
+    alike = defaultdict(list)
+    for label in labels:
+        alike[label.casefold()].append(label)
+    return [label for group in alike.values() if len(group) > 1 for label in group]
+
+
 def spells_number(text: str) -> bool:
     try:
         float(text)
@@ -129,7 +153,8 @@ def in_codes_of(fitted: Variable, name: str, new: Variable) -> Variable:
     """Return new values of a variable, with each label coded as it was in the fit."""
     if fitted.labels is None:
         if new.labels is None:
-            return replace(new, boolean=fitted.boolean and bool(np.isin(new.values, (0, 1)).all()))
+            is_binary = np.isin(new.values[~np.isnan(new.values)], (0, 1)).all()
+            return replace(new, boolean=fitted.boolean and bool(is_binary))
         message = f"`{name}` held numbers in the fit, but {new.first_text}. Give numbers."
         raise Fault("text", message, ("data", name))
     present = ~np.isnan(new.values)
@@ -143,27 +168,3 @@ def in_codes_of(fitted: Variable, name: str, new: Variable) -> Variable:
     values = new.values.copy()
     values[present] = np.array([codes[label] for label in labels])[places]
     return replace(fitted, values=values)
-
-
-def without_missing_rows(data: Data, used: Iterable[str]) -> tuple[Data, list[Notice]]:
-    """Drop the rows in which a used variable is missing. Variables of one length are one table."""
-    tables: dict[int, list[str]] = {}
-    for name in sorted(set(used) & set(data)):
-        if data[name].values.ndim:
-            tables.setdefault(len(data[name].values), []).append(name)
-    kept, warnings = dict(data), []
-    for length, names in tables.items():
-        gaps = {
-            name: np.isnan(values).any(axis=tuple(range(1, values.ndim)))
-            for name in names
-            for values in [data[name].values]
-        }
-        dropped = np.logical_or.reduce(list(gaps.values()))
-        if dropped.any():
-            kept |= {
-                name: replace(data[name], values=data[name].values[~dropped]) for name in names
-            }
-            columns = listing(f"`{name}`" for name in names if gaps[name].any())
-            message = f"Dropped {dropped.sum()} of {length} rows, for missing values in {columns}."
-            warnings.append(Notice("dropped_rows", message))
-    return kept, warnings

@@ -18,6 +18,7 @@ from tilewalk_engine.graph.node import (
     broadcast_shape,
     check_shape,
     constant,
+    remade,
     reserve,
 )
 from tilewalk_engine.model import text_functions, values
@@ -155,6 +156,15 @@ def _levels(text: Value) -> Node:
     return constant(float(len(text.labels)), detail=text.labels)
 
 
+def _isnan(x: Node) -> Node:
+    """True and false have no NaN, so their gaps are found by the marks of missing cells."""
+    if x.boolean and x.missing is not None:
+        return constant(x.missing > 0, uses_data=True)
+    if x.boolean and x.loop and x.operation == "take":
+        return remade(x, [_isnan(x.arguments[0]), x.arguments[1]])
+    return maths.isnan(x)
+
+
 def _eye(n: Node) -> Node:
     shape = values.sizes(n) * 2
     check_shape(shape)
@@ -244,7 +254,7 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "logaddexp": maths.logaddexp,
     "clip": maths.clip,
     "where": maths.where,
-    "isnan": lambda cells: maths.isnan(values.cells(cells)),
+    "isnan": lambda cells: _isnan(values.cells(cells)),
     "sum": _reduction("add"),
     "prod": _reduction("multiply"),
     "min": _reduction("minimum"),

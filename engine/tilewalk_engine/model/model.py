@@ -16,7 +16,7 @@ from tilewalk_engine.graph.rewriting import with_merged_scans
 from tilewalk_engine.model.angles import Angles
 from tilewalk_engine.model.data import Data
 from tilewalk_engine.model.distributions.distribution import Distribution
-from tilewalk_engine.model.names import element_names
+from tilewalk_engine.model.names import ValueNames, element_names
 from tilewalk_engine.model.transforms.transform import Transform
 from tilewalk_engine.model.tree import Program, Statement
 
@@ -136,7 +136,9 @@ class Model:
 
     @cached_property
     def value_names(self) -> list[str]:
-        return [name for q in (*self.parameters, *self.derived) for name in q.element_names()]
+        quantities = (*self.parameters, *self.derived)
+        names = (name for q in quantities for name in q.element_names())
+        return ValueNames(names, {q.name: q.labels for q in quantities if any(q.labels)})
 
     @cached_property
     def value_labels(self) -> list[str | None]:

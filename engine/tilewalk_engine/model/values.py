@@ -68,8 +68,8 @@ def array(value: Value) -> Node:
         case Distribution():
             raise Fault(
                 "distribution",
-                f"`{value.name}(...)` is a distribution, not a number. Put it after `~`, or write "
-                f"`logpdf({value.name}(...), x)`.",
+                f"`{value.name}(...)` is a distribution, not a number. Write `~` before it, or "
+                f"use `logpdf({value.name}(...), x)` or `draw({value.name}(...))`.",
             )
         case Function():
             message = f"`{value.name}` is a function, not a number. Call it: `{value.name}(...)`."

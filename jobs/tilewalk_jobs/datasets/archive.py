@@ -57,7 +57,7 @@ def read_archive(path: Path, is_wanted: Callable[[str], bool] = lambda _name: Tr
 def as_cells(variable: Variable) -> Any:
     """The nested lists that, posted as `data`, give this variable again."""
     values = variable.values
-    if variable.labels is None:
-        return (values.astype(bool) if variable.boolean else values).tolist()
-    labels = np.array([*variable.labels, None], object)
+    if variable.labels is None and not variable.boolean:
+        return values.tolist()
+    labels = np.array([*(variable.labels or (False, True)), None], object)
     return np.asarray(labels[np.nan_to_num(values, nan=-1).astype(int)], object).tolist()

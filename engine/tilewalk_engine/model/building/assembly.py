@@ -21,12 +21,13 @@ from tilewalk_engine.graph.operation import ELEMENTWISE
 from tilewalk_engine.model import values
 from tilewalk_engine.model.building import checks
 from tilewalk_engine.model.building.builder import Builder, Problem
-from tilewalk_engine.model.building.evaluator import Evaluator
 from tilewalk_engine.model.building.loops import Repeated
 from tilewalk_engine.model.building.scope import Scope
 from tilewalk_engine.model.building.sides import Once
-from tilewalk_engine.model.data import Data, without_missing_rows
+from tilewalk_engine.model.building.slips import WatchingSlips
+from tilewalk_engine.model.data import Data
 from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.model.missing_rows import symmetric_matrices, without_missing_rows
 from tilewalk_engine.model.model import Model, Parameter, Quantity, Term, densities, find_angles
 from tilewalk_engine.model.transforms import BOUNDS, TRANSFORMS, implied_by
 from tilewalk_engine.model.transforms.transform import Transform
@@ -55,25 +56,40 @@ def build_model(
 ) -> Model:
     """Return the model, or raise a `Refusal` with each fault's line and column."""
     use_one_thread()
-    scope = Scope(data)
     try:
-        if drop_missing:  # a fault here comes alone: with no rows dropped, others may be false
-            scope.data, scope.warnings = without_missing_rows(data, names_read(program.statements))
-        with building(limits):
-            evaluator = Evaluator(scope, program.hints)
-            assembly = _Assembly(evaluator, limits)
-            Builder(evaluator, assembly).read(program.statements)
-            if assembly.faults:
-                raise Refusal(*assembly.faults)
-            return assembly.model(program)
+        if not drop_missing:
+            return _build(program, data, [], limits)
+        # A fault here comes alone: with no rows dropped, others may be false.
+        used = names_read(program.statements)
+        try:
+            return _build(program, *without_missing_rows(data, used), limits)
+        except Refusal:  # a square matrix may be a table, or need to stay square
+            if not (symmetric := symmetric_matrices(data, used)):
+                raise
+            return _build(program, *without_missing_rows(data, used, symmetric), limits)
     except Fault as fault:
         raise Refusal(Span(1, 1).locate(fault)) from None
+
+
+def _build(program: Program, data: Data, warnings: list[Notice], limits: Limits) -> Model:
+    scope = Scope(data)
+    scope.warnings = warnings
+    for statement in flattened(program.statements):
+        if isinstance(statement, Declaration | Assignment):
+            scope.defined_on.setdefault(statement.name, statement.span.line)
+    with building(limits):
+        evaluator = WatchingSlips(scope, program.hints)
+        assembly = _Assembly(evaluator, limits)
+        Builder(evaluator, assembly).read(program.statements)
+        if assembly.faults:
+            raise Refusal(*assembly.faults)
+        return assembly.model(program)
 
 
 class _Assembly:
     checks_indices = True
 
-    def __init__(self, evaluator: Evaluator, limits: Limits) -> None:
+    def __init__(self, evaluator: WatchingSlips, limits: Limits) -> None:
         self.evaluator, self.scope, self.limits = evaluator, evaluator.scope, limits
         self.faults: list[Fault] = []
         self.dimensions = 0
@@ -92,7 +108,7 @@ class _Assembly:
                 self.scope.broken.update(part.names)
         if not isinstance(problem, Fault):
             return True
-        self.faults.append(problem)
+        self.faults.append(self.evaluator.cause_of(problem, statement))
         # Past a limit, all that follows would be a fault too.
         return problem.code != "limit" and len(self.faults) < _MAX_FAULTS
 
@@ -166,6 +182,7 @@ class _Assembly:
         )
 
     def assigned(self, statement: Assignment, value: values.Value) -> None:
+        self.evaluator.assigned(statement, value)
         if not statement.derived:
             return
         value = values.array(value)
@@ -269,12 +286,21 @@ class _Assembly:
             self.scope.warnings.append(Notice("no_likelihood", message))
 
     def model(self, program: Program) -> Model:
+        unused = self.evaluator.unused_distributions()
+        if unused and (
+            not self.dimensions or checks.unused_parameters(self.parameters, self.terms)
+        ):
+            raise Refusal(*unused[:_MAX_FAULTS])
         if not self.dimensions:
             raise Fault("no_parameters", "The model has no parameters. Declare one: `param mu`.")
         if faults := checks.unused_parameters(self.parameters, self.terms):
             raise Refusal(*faults[:_MAX_FAULTS])
         if faults := checks.drawn_in_density(self.parameters, self.terms):
             raise Refusal(*faults[:_MAX_FAULTS])
+        self.scope.warnings += [
+            Notice("unused_distribution", f"Line {f.line}: {f.message}") for f in unused
+        ]
+        self.scope.warnings += self.scope.gaps.warnings()
         self._warn_if_ignored()
         prior, likelihood = (
             arrays.add_all([term.total for term in self.terms if term.is_prior is wanted])

@@ -9,7 +9,15 @@ import numpy as np
 from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays, known
-from tilewalk_engine.graph.node import MAX_AXES, Node, broadcast_shape, check_shape, constant, make
+from tilewalk_engine.graph.node import (
+    MAX_AXES,
+    Node,
+    as_number,
+    broadcast_shape,
+    check_shape,
+    constant,
+    make,
+)
 from tilewalk_engine.model import values
 from tilewalk_engine.model.building.scope import Scope
 from tilewalk_engine.model.values import Text, Value
@@ -93,7 +101,7 @@ def _pick(x: Node, written: list[Written], scope: Scope) -> _Picked:
         elif isinstance(item, slice):
             subscripts.append(part := _slice(item))
             kept.append(len(range(sizes[0])[part]))
-        elif (node := values.array(item)).boolean:
+        elif (node := _mask_or_index(values.array(item), sizes)).boolean:
             subscripts.append(mask := _mask(node, sizes, scope))
             picked.append((int(mask.sum()),))
         elif node.loop:  # it is checked when all its values are known
@@ -156,6 +164,12 @@ def _window(part: slice, size: int, scope: Scope) -> tuple[Node, int]:
     return loop.row(start * 1.0), int(lengths[0])
 
 
+def _mask_or_index(node: Node, sizes: Shape) -> Node:
+    """A column of flags that is too long to be a pair's mask picks one of the two for each row."""
+    is_column = node.ndim == 1 and node.size > 2 and node.value is not None
+    return as_number(node) if is_column and sizes == (2,) else node
+
+
 def _mask(mask: Node, sizes: Shape, scope: Scope) -> AnyArray:
     if mask.loop:
         raise Fault(
@@ -172,7 +186,8 @@ def _mask(mask: Node, sizes: Shape, scope: Scope) -> AnyArray:
     if mask.shape != sizes:
         raise Fault("shapes", f"A mask of shape {mask.shape} cannot select from {sizes}.")
     if mask.missing is not None:
-        scope.refuse_missing(mask.missing[mask.value])  # a row that is left out does no harm
+        scope.refuse_missing(mask.missing[mask.value])
+        scope.gaps.leave_out(scope.line, mask.missing[~mask.value])
     return mask.value
 
 

@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable
 from functools import cache
 
-import numpy as np
-
 from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.common.faults import Fault, Notice, listing, suggestion
 from tilewalk_engine.graph.loop import Loop
 from tilewalk_engine.graph.node import Node, as_node, constant
+from tilewalk_engine.model.building.gaps import Gaps
 from tilewalk_engine.model.catalogue import CALLABLE
-from tilewalk_engine.model.data import Data, element_name
+from tilewalk_engine.model.data import Data, differing_in_case
+from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.model.values import Text, Value
 
 _CONSTANTS = {"pi": math.pi, "inf": math.inf}
@@ -37,7 +37,8 @@ class Scope:
         self.warnings: list[Notice] = []
         self.line = 0  # of the statement in hand
         self._read: dict[str, Value] = {}
-        self._first_cells: dict[str, int] = {}  # all cells read so far are numbered, from 1
+        self.gaps = Gaps()
+        self.defined_on: dict[str, int] = {}  # the first line of each of the model's names
 
     @property
     def data_read(self) -> list[str]:
@@ -58,18 +59,22 @@ class Scope:
             return self._read[name]
         if name in _CONSTANTS:
             return as_node(_CONSTANTS[name])
+        raise Fault("unknown_name", f"`{name[:60]}` is not defined{self._definition(name)}")
+
+    def _definition(self, name: str) -> str:
+        """How a name that is unknown could be given a value."""
+        if (line := self.defined_on.get(name, 0)) >= self.line > 0:
+            if line == self.line or self.open_loop:
+                return f" until line {line} has run. Give it a first value, or declare it, above."
+            return f" until line {line}. Move that line above this one."
         if name in CALLABLE:
-            fix = f" Declare it with `param {name}`, or call it as `{name}(...)`."
-        else:
-            fix = suggestion(name, [*self.own, *self.data, *_CONSTANTS]) or (
-                " Declare it above with `param`, or give it in the data"
-                + (
-                    f", which has {listing(f'`{n[:40]}`' for n in self.data)}."
-                    if self.data
-                    else "."
-                )
-            )
-        raise Fault("unknown_name", f"`{name[:60]}` is not defined.{fix}")
+            return f". Declare it with `param {name}`, or call it as `{name}(...)`."
+        constants = [word for word in _CONSTANTS if name.lower() in (word, word + "inity")]
+        if constants:
+            return f". Did you mean `{constants[0]}`?"
+        given = f", which has {listing(f'`{n[:40]}`' for n in self.data)}" if self.data else ""
+        fix = f" Declare it above with `param`, or give it in the data{given}."
+        return "." + (suggestion(name, [*self.own, *self.data]) or fix)
 
     def deferred(self, name: str) -> Callable[[], Value]:
         value = self.own[name]
@@ -87,35 +92,24 @@ class Scope:
                 "data_assigned",
                 f"`{name}` is read as data and then assigned. Give the new value another name.",
             )
-        if name in self.data and name not in self.own:
+        if name in self.data and name not in self.own and not isinstance(value, Distribution):
             self.warn("hidden_data", f"`{name}` hides the data variable of that name, now unused.")
         self.own[name] = value
         self.broken.discard(name)
 
     def refuse_missing(self, missing: AnyArray | None) -> None:
-        """Raise a fault if anything is marked as depending on a missing cell."""
-        if missing is None or not missing.any():
-            return
-        cell = int(missing[missing > 0].min())
-        name, first = [item for item in self._first_cells.items() if item[1] <= cell][-1]
-        shape = self.data[name].values.shape
-        row = f" (row {(cell - first) // math.prod(shape[1:])}, counting from 0)" if shape else ""
-        raise Fault(
-            "missing_data",
-            f"`{element_name(name, shape, cell - first)}` is missing or NaN{row}, and this line "
-            f"would use it. Leave it out with a mask such as `[~isnan({name})]`, or set "
-            "`drop_missing`.",
-        )
+        self.gaps.refuse(missing)
 
     def _load(self, name: str) -> Value:
         variable = self.data[name]
-        cells = variable.values.astype(bool) if variable.boolean else variable.values
-        first = 1 + sum(self.data[earlier].values.size for earlier in self._first_cells)
-        self._first_cells[name] = first
-        missing = None
-        if (gaps := np.isnan(variable.values)).any():
-            missing = np.where(gaps, first + np.arange(gaps.size).reshape(gaps.shape), 0)
-        node = constant(cells, uses_data=True, missing=missing)
+        cells = variable.values == 1 if variable.boolean else variable.values
+        node = constant(cells, uses_data=True, missing=self.gaps.marks(name, variable.values))
         if variable.labels is None:
             return node
+        if twins := differing_in_case(variable.labels):
+            self.warn(
+                "near_labels",
+                f"`{name}` has {listing(repr(label[:40]) for label in twins)}, which differ only "
+                "in letter case, and count as separate groups. If they are one, spell them alike.",
+            )
         return Text(name, node, variable.labels, variable.first_text)
