@@ -81,6 +81,13 @@ def test_a_file_as_people_save_it(name):
     [
         (",t\n0,5\n1,6", {"column_1": [0, 1], "t": [5, 6]}),
         ('"t" "v"\n"1" 5 7\n"2" 6 8', {"column_1": [1, 2], "t": [5, 6], "v": [7, 8]}),
+        ('"t","v"\n"1",5,7.5\n"2",6,8', {"column_1": [1, 2], "t": [5, 6], "v": [7.5, 8]}),
+        ('"t";"v"\n"a";5;7,5\n"b";NA;8', {"column_1": ["a", "b"], "t": [5, None], "v": [7.5, 8]}),
+        ('"t"\n"1",5\n"2",6', {"column_1": [1, 2], "t": [5, 6]}),
+        ("t\n1;5\n2;6\n3;7", {"column_1": [1, 2, 3], "t": [5, 6, 7]}),
+        ('"id","v"\n"a",5,\n"b",6,', {"id": ["a", "b"], "v": [5, 6]}),
+        ("y\n1,5\n2,5\n3,5", {"y": [1.5, 2.5, 3.5]}),
+        ("ok,x\nTRUE,1\n,2\nfalse,3", {"ok": [True, None, False], "x": [1, 2, 3]}),
         ("y\n1,5\n2,25", {"y": [1.5, 2.25]}),
         ("a;b\n1,234;1.234,5", {"a": [1.234], "b": [1234.5]}),
         ('a,b\n"1,234.5",2', {"a": [1234.5], "b": [2]}),
@@ -166,6 +173,9 @@ def test_reading_options():
         ("site,n\na,1\nb,2\nTotal,3", "total_row"),
         ("a;b\n1.234;5\n999;6", "thousands"),
         ("site,n\nNorth,1\nnorth.,2", "near_labels"),
+        ("id,y\n007,1\n7,2", "merged_labels"),
+        ("id,y\n007,1\n07,2\n8,3", "merged_labels"),
+        ("t,v\n1,5,0.5\n2,6,1\n3,7,2", "row_names"),
     ],
 )
 def test_what_may_not_be_meant_draws_a_warning(text, code):

@@ -118,7 +118,8 @@ class Sample:
         return any(_NAME.match(cell) and cell not in MISSING for cell in named)
 
     def _header(self, above: list[Row], first: Row, options: ReadOptions) -> Row | None:
-        if above and self._has_row_names and len(above[-1].cells) == self._length - 1:
+        is_full = self.width == self._length  # and not longer by a separator at each row's end
+        if above and self._has_row_names and is_full and len(above[-1].cells) == self.width - 1:
             return Row(above[-1].line, ["", *above[-1].cells])  # as R's `write.table` has it
         found = [row for row in above if self._is_header(row.cells)]
         if not found:

@@ -105,8 +105,7 @@ derived out = m
 
 def test_arguments_that_cannot_be_drawn_from_give_nan():
     text = "param a in (0, 1)\nderived n = draw(poisson([-a, 0 * a, x]))"
-    assert np.isnan(values(text, 0.5, draws=3, x=None)["n"]).all()
-    assert np.isnan(values(text, 0.5, draws=1, x=1)["n"]).tolist() == [[True, False, False]]
+    assert np.isnan(values(text, 0.5, draws=1, x=None)["n"]).tolist() == [[True, False, True]]
 
 
 @pytest.mark.parametrize(

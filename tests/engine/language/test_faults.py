@@ -177,7 +177,7 @@ def test_warnings(statement, codes):
     ("statement", "codes"),
     [
         ("loglike = -sum((y - a)**2)", ["no_likelihood"]),
-        ("y = normal(a, 1)", ["hidden_data", "no_likelihood"]),
+        ("y = normal(a, 1)", ["unused_distribution", "no_likelihood"]),
         ("param b[len(y)] ~ normal(a, 1)", ["no_likelihood"]),
         ("param b[3] ~ normal(y, 1)", []),
         ("x ~ normal(a, 1)\ntarget = -sum((y - a)**2)", ["ignored_target"]),
