@@ -58,6 +58,12 @@ def stop_gradient(x: Node) -> Node:
     return x
 
 
+@composite()
+def opaque(x: Node) -> Node:
+    """For a parameter's value, which must stay in the graph: no rewrite looks inside."""
+    return x
+
+
 def square(x: Node) -> Node:
     return x * x
 
@@ -102,14 +108,6 @@ def floor_divide(x: Node, y: Node) -> Node:
     rest = remainder(x, y)
     quotient = where(equal(abs(rest), math.inf), -1, floor((x - rest) / y + 0.5))  # -1 // inf
     return where(equal(y, 0), x / y, quotient)
-
-
-def log10(x: Node) -> Node:
-    logarithm = log(x) / math.log(10)
-    if x.value is None:
-        return logarithm
-    whole = floor(logarithm + 0.5)  # keep floor(log10(1000)) at 3
-    return where(equal(elementwise("power", 10, whole), x), whole, logarithm)
 
 
 def tan(x: Node) -> Node:
@@ -184,6 +182,12 @@ def _xlogy(x: Node, y: Node) -> Node:
 @composite(lambda _, x, y: log1p(y), lambda _, x, y: x / (1 + y + equal(x, 0)), singular=True)
 def _xlog1py(x: Node, y: Node) -> Node:
     return x * log1p(y + equal(x, 0))
+
+
+@composite(lambda _, weight, x: x, lambda _, weight, x: weight)
+def weighted(weight: Node, x: Node) -> Node:
+    """Their product, and 0 where the weight is 0 and x is infinite."""
+    return weight * where(equal(weight, 0), 0, x)
 
 
 def xlogy(x: Node, y: Node) -> Node:

@@ -10,6 +10,8 @@ from tilewalk_engine.graph.maths import (
     exp,
     floor,
     log,
+    log1p,
+    magnitude,
     minimum,
     polynomial,
     remainder,
@@ -41,6 +43,13 @@ def scaled_normal_tail(z: Node) -> Node:
 def log_normal_tail(z: Node) -> Node:
     """The log of the standard normal's mass above z, for z of 0 or more."""
     return log(scaled_normal_tail(z)) - 0.5 * z * z
+
+
+def log_normal_sides(z: Node) -> tuple[Node, Node]:
+    """The logs of the standard normal's mass below z, and above it."""
+    tail = log_normal_tail(magnitude(z))
+    rest = log1p(-exp(tail))
+    return where(z < 0, tail, rest), where(z < 0, rest, tail)
 
 
 def wrapped(angle: Node) -> Node:

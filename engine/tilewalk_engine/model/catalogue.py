@@ -5,11 +5,12 @@ from collections.abc import Callable
 from functools import cache
 
 from tilewalk_engine.common.faults import Fault
+from tilewalk_engine.graph.logarithms import uncancelled
 from tilewalk_engine.graph.node import Node, as_node, as_number
 from tilewalk_engine.model import values
 from tilewalk_engine.model.distributions import atoms, categories, hmm
 from tilewalk_engine.model.distributions.composites import along_last_axis, mixture, truncated
-from tilewalk_engine.model.distributions.distribution import Distribution, Domain
+from tilewalk_engine.model.distributions.distribution import POSITIVE, Distribution, Domain
 from tilewalk_engine.model.distributions.multi_normal import multi_normal
 from tilewalk_engine.model.distributions.table import FAMILIES
 from tilewalk_engine.model.functions import FUNCTIONS
@@ -21,7 +22,11 @@ def _member_of(name: str) -> Callable[..., Distribution]:
     family = FAMILIES[name]
 
     def member(**given: Node) -> Distribution:
-        return Distribution(name, family, tuple(as_number(given[w]) for w in family.arguments))
+        arguments = (
+            uncancelled(as_number(given[word])) if domain is POSITIVE else as_number(given[word])
+            for word, domain in family.arguments.items()
+        )
+        return Distribution(name, family, tuple(arguments))
 
     return member
 

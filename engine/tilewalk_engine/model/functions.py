@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.graph import arrays, bessel, choices, maths, signals, special
+from tilewalk_engine.graph import arrays, bessel, choices, logarithms, maths, signals, special
 from tilewalk_engine.graph.arrays import Axes
 from tilewalk_engine.graph.drawing import random_node
 from tilewalk_engine.graph.node import (
@@ -234,7 +234,7 @@ def _draw(dist: Value, shape: Value = None) -> Node:
     return random_node(each.draw, wanted, each.arguments, each.extra_axes)
 
 
-_PRIMITIVES = "exp log log1p expm1 sqrt abs floor sin cos arcsin arccos arctan sinh cosh erf erfc"
+_PRIMITIVES = "exp expm1 sqrt abs floor sin cos arcsin arccos arctan sinh cosh erf erfc"
 
 FUNCTIONS: dict[str, Callable[..., Node]] = {
     **{name: maths.unary(name) for name in _PRIMITIVES.split()},
@@ -246,11 +246,13 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
         (x < 0) & maths.equal(maths.floor(x), x), math.nan, maths.digamma(x)
     ),  # each side of those poles has its own sign
     **{name: getattr(bessel, name) for name in ["j0", "j1", "i0", "i1", "i0e", "i1e"]},
-    "log10": maths.log10,
+    "log": logarithms.log_of,
+    "log1p": logarithms.log_one_plus,
+    "log10": logarithms.log10,
     "tan": maths.tan,
     "tanh": maths.tanh,
     "expit": maths.expit,
-    "logit": maths.logit,
+    "logit": logarithms.log_odds,
     "logaddexp": maths.logaddexp,
     "clip": maths.clip,
     "where": maths.where,

@@ -190,6 +190,7 @@ EXPRESSIONS = [
     "logpdf(mixture([expit(s), 1 - expit(s)], [normal(v, 1), normal(-v, 2)]), 40 * x)",
     "logpdf(mixture(exp(v[:3]) / sum(exp(v[:3])), [normal(s, 1), cauchy(m, 2), laplace(9, 1)]), x)",
     "logsf(mixture([0.5, 0.5], [normal(s, 1), normal(v, 2)]), x)",
+    "logpdf(binomial(3, expit(s) * expit(v[:3])), counts)",
     "logpdf(dirichlet(exp(v)), exp(m[0]) / sum(exp(m[0])))",
     "logpdf(multi_normal(s * v, transpose(m) @ m + eye(4)), table)",
     "logpdf(multi_normal(v, transpose(table) @ table + eye(4)), m)",

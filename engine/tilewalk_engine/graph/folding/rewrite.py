@@ -91,6 +91,9 @@ class _Sum:
                 return self._guarded(test, otherwise, weight)
             case "xlogy" | "xlog1py", _:
                 return self.of(expanded(node), weight)
+            case "weighted", (count, x) if x.size == 1 and count.value is not None:
+                shared = maths.where(constant(np.any(weight * count.value)), x, 0)
+                return self.of(count * shared, weight)
             case "log" | "log1p", (Node("add", _, (x, shift)),) if shift.value is not None:
                 return self._unshifted(node.operation, x, shift.value, weight)
         return None

@@ -8,6 +8,7 @@ from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.common.linear_algebra import use_one_thread
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.drawing import random_among
+from tilewalk_engine.graph.maths import opaque
 from tilewalk_engine.graph.node import (
     Node,
     as_number,
@@ -217,6 +218,7 @@ class _Assembly:
         self.dimensions = rows.stop
         free = window("position", rows.start, own_shape)
         value, jacobian = transform.forward(free, low, high)
+        value = value if value is free else opaque(value)
         labels = tuple(values.array(axis).detail for axis in axes)
         first = self.parameters[-1].columns.stop if self.parameters else 0
         columns = slice(first, first + value.size)

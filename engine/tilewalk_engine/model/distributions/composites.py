@@ -11,6 +11,7 @@ from numpy.random import Generator
 from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
+from tilewalk_engine.graph.logarithms import log_of
 from tilewalk_engine.graph.maths import (
     exp,
     isnan,
@@ -114,7 +115,7 @@ def mixture(weights: Node, parts: list[Distribution]) -> Distribution:
             yield weight, part, [next(rest) for _ in part.arguments]
 
     def weighted(arguments: Sequence[Node]) -> list[tuple[Node, Distribution]]:
-        return [(log(weight), part.given(own)) for weight, part, own in split(arguments)]
+        return [(log_of(weight), part.given(own)) for weight, part, own in split(arguments)]
 
     def support(*arguments: Node) -> Domain:
         each = [part.support for _, part in weighted(arguments)]

@@ -5,19 +5,24 @@ from numpy.random import Generator
 from scipy import special
 
 from tilewalk_engine.common.array_types import AnyArray
+from tilewalk_engine.graph.logarithms import (
+    inside_expit,
+    log_complement,
+    log_odds,
+    log_of,
+    times_log,
+    times_log_complement,
+)
 from tilewalk_engine.graph.maths import (
     exp,
     gammaln,
     log,
     log1p,
     log_rising,
-    logit,
     magnitude,
     minimum,
     softplus,
     where,
-    xlog1py,
-    xlogy,
 )
 from tilewalk_engine.graph.node import Node
 from tilewalk_engine.model.distributions import tails
@@ -43,8 +48,25 @@ def log_choose(n: Node, k: Node) -> Node:
     return log_rising(n - fewer + 1, fewer) - gammaln(fewer + 1)
 
 
+def _own_log_odds(k: Node, p: Node) -> Node | None:
+    """Where each count has its own, the logit's formula is quicker. A shared p folds instead."""
+    return inside_expit(p) if p.size >= k.size else None
+
+
+def _bernoulli(k: Node, p: Node) -> Node:
+    if eta := _own_log_odds(k, p):
+        return _bernoulli_logit(k, eta)
+    return times_log(k, p) + times_log_complement(1 - k, p)
+
+
+def _bernoulli_logit(k: Node, eta: Node) -> Node:
+    return -softplus((1 - 2 * k) * eta)
+
+
 def _binomial(k: Node, n: Node, p: Node) -> Node:
-    return xlogy(k, p) + xlog1py(n - k, -p) + log_choose(n, k)
+    if eta := _own_log_odds(k, p):
+        return _binomial_logit(k, n, eta)
+    return times_log(k, p) + times_log_complement(n - k, p) + log_choose(n, k)
 
 
 def _binomial_logit(k: Node, n: Node, eta: Node) -> Node:
@@ -59,12 +81,12 @@ def _poisson_log(k: Node, eta: Node) -> Node:
 
 
 def _neg_binomial_2(k: Node, mu: Node, phi: Node) -> Node:
-    odds = xlogy(k, mu / (mu + phi)) - phi * log1p(mu / phi)
+    odds = times_log(k, mu / (mu + phi)) - phi * log1p(mu / phi)
     return odds + log_rising(phi, k) - gammaln(k + 1)
 
 
 def _nbinom(k: Node, n: Node, p: Node) -> Node:
-    return n * log(p) + xlog1py(k, -p) + log_rising(n, k) - gammaln(k + 1)
+    return n * log_of(p) + times_log_complement(k, p) + log_rising(n, k) - gammaln(k + 1)
 
 
 def _draw_poisson(generator: Generator, rate: AnyArray) -> AnyArray:
@@ -86,15 +108,15 @@ FAMILIES: dict[str, Family] = {
     "bernoulli": Family(
         {"p": PROBABILITY},
         BINARY,
-        lambda k, p: xlogy(k, p) + xlog1py(1 - k, -p),
+        _bernoulli,
         lambda generator, p: generator.random(p.shape) < p,
-        lambda k, p: (log1p(-p) + 0 * k, log(p) + 0 * k),  # the product has k's shape, and its NaN
+        lambda k, p: (log_complement(p) + 0 * k, log_of(p) + 0 * k),  # with k's shape, and its NaN
         centre=first_argument,
     ),
     "bernoulli_logit": Family(
         {"eta": REAL},
         BINARY,
-        lambda k, eta: -softplus((1 - 2 * k) * eta),
+        _bernoulli_logit,
         lambda generator, eta: generator.random(eta.shape) < special.expit(eta),
         lambda k, eta: (0 * k - softplus(eta), 0 * k - softplus(-eta)),
         centre=special.expit,
@@ -104,7 +126,7 @@ FAMILIES: dict[str, Family] = {
         _successes,
         _binomial,
         draw_binomial,
-        lambda k, n, p: tails.beta(n - k, k + 1, -logit(p)),
+        lambda k, n, p: tails.beta(n - k, k + 1, -log_odds(p)),
         location=1,
         centre=np.multiply,
     ),
@@ -120,9 +142,9 @@ FAMILIES: dict[str, Family] = {
     "poisson": Family(
         {"rate": NOT_NEGATIVE},
         COUNT,
-        lambda k, rate: xlogy(k, rate) - rate - gammaln(k + 1),
+        lambda k, rate: times_log(k, rate) - rate - gammaln(k + 1),
         _draw_poisson,
-        lambda k, rate: tails.gamma(k + 1, rate)[::-1],
+        lambda k, rate: tails.gamma(k + 1, rate, log_of(rate))[::-1],
         centre=first_argument,
     ),
     "poisson_log": Family(
@@ -146,7 +168,7 @@ FAMILIES: dict[str, Family] = {
         COUNT,
         _nbinom,
         lambda generator, n, p: draw_neg_binomial(generator, n, (1 - p) / p),
-        lambda k, n, p: tails.beta(n, k + 1, logit(p)),
+        lambda k, n, p: tails.beta(n, k + 1, log_odds(p)),
         location=None,
     ),
 }

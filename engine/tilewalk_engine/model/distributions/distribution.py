@@ -25,6 +25,7 @@ from tilewalk_engine.graph.node import (
     is_literal,
 )
 from tilewalk_engine.graph.numpy_reader import evaluate
+from tilewalk_engine.graph.ranges import value_range
 from tilewalk_engine.model.distributions.tails import Sides
 
 _GAP, _TINY = 2.0**-52, 2.0**-1022  # the least steps from a float, and from 0
@@ -50,12 +51,14 @@ class Domain:
     def breaches(self, x: Node) -> list[Node]:
         """Tests that are true outside the domain, and false for NaN, which must stay NaN."""
         tests = []
+        least, most = value_range(x) if x.value is None else (-math.inf, math.inf)
         has_low = isinstance(self.low, Node) or self.low > -math.inf
-        if has_low:
+        if isinstance(self.low, Node) or least < self.low or (self.open_low and has_low):
             tests.append(x <= self.low if self.open_low else x < self.low)
-        if isinstance(self.high, Node) or self.high < math.inf:
+        may_pass = isinstance(self.high, Node) or most > self.high
+        if may_pass or self.open_high:
             tests.append(x >= self.high if self.open_high else x > self.high)
-        elif has_low:
+        elif has_low and most == math.inf:
             tests.append(equal(x, math.inf))
         return [*tests, floor(x) < x] if self.whole else tests
 

@@ -9,13 +9,13 @@ from scipy import special
 from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
+from tilewalk_engine.graph.logarithms import log_odds, log_of, times_log, times_log_complement
 from tilewalk_engine.graph.maths import (
     gammaln,
     log,
     log1p,
     log1p_square,
     log_rising,
-    logit,
     maximum,
     minimum,
     power,
@@ -23,7 +23,6 @@ from tilewalk_engine.graph.maths import (
     sqrt,
     square,
     where,
-    xlog1py,
     xlogy,
 )
 from tilewalk_engine.graph.node import Node
@@ -88,7 +87,8 @@ def _inv_gamma(x: Node, shape: Node, scale: Node) -> Node:
 
 def _beta(x: Node, a: Node, b: Node) -> Node:
     larger, smaller = maximum(a, b), minimum(a, b)
-    return xlogy(a - 1, x) + xlog1py(b - 1, -x) + (log_rising(larger, smaller) - gammaln(smaller))
+    height = log_rising(larger, smaller) - gammaln(smaller)
+    return times_log(a - 1, x) + times_log_complement(b - 1, x) + height
 
 
 def _weibull(x: Node, shape: Node, scale: Node) -> Node:
@@ -111,7 +111,7 @@ def _dirichlet(x: Node, alpha: Node) -> Node:
         raise Fault("shapes", message)
     alpha = alpha + arrays.filled(x.shape[-1:], 0)
     height = gammaln(arrays.reduce("add", alpha, -1)) - arrays.reduce("add", gammaln(alpha), -1)
-    return arrays.reduce("add", (alpha - 1) * log(x), -1) + height
+    return arrays.reduce("add", (alpha - 1) * log_of(x), -1) + height
 
 
 def _draw_dirichlet(generator: Generator, shape: Shape, alpha: AnyArray) -> AnyArray:
@@ -228,7 +228,7 @@ FAMILIES: dict[str, Family] = {
         PROBABILITY,
         _beta,
         Generator.beta,
-        lambda x, a, b: tails.beta(a, b, logit(x)),
+        lambda x, a, b: tails.beta(a, b, log_odds(x)),
         poles=(0, 1),
         location=None,
     ),

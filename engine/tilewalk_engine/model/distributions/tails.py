@@ -52,7 +52,7 @@ def from_smaller(below: Node, above: Node) -> Sides:
 
 
 def normal(z: Node) -> Sides:
-    return from_tail(z < 0, special.log_normal_tail(magnitude(z)))
+    return special.log_normal_sides(z)
 
 
 def halfnormal(z: Node) -> Sides:
