@@ -109,12 +109,24 @@ def _matmul(_: None, left: Tensor, right: Tensor) -> Tensor:
     return (left.permute(2, 3, 0, 1) @ right.permute(2, 3, 0, 1)).permute(2, 3, 0, 1)
 
 
-def _gather(_: None, vector: Tensor, places: Tensor) -> Tensor:
+def _gather(_: None, table: Tensor, places: Tensor) -> Tensor:
     """Torch's own `gather` needs int64, which an IPU lacks."""
-    groups, walkers = vector.shape[1:]
-    own = torch.arange(groups * walkers, dtype=torch.int32, device=vector.device)
-    flat = places.to(torch.int32) * (groups * walkers) + own.reshape(groups, walkers)
-    return vector.reshape(-1).index_select(0, flat.reshape(-1)).reshape(flat.shape)
+    length, (groups, walkers) = table.shape[0], table.shape[-2:]
+    own = torch.arange(groups * walkers, dtype=torch.int32, device=table.device)
+    flat = _flat(places).to(torch.int32) * (groups * walkers) + own.reshape(groups, walkers)
+    rows = table.reshape(length, -1, groups * walkers).transpose(1, 2)
+    picked = rows.reshape(length * groups * walkers, -1).index_select(0, flat.reshape(-1))
+    return picked.reshape(*flat.shape, -1).permute(0, 3, 1, 2)
+
+
+def _search(_: None, vector: Tensor, x: Tensor) -> Tensor:
+    """By bisection, whose steps are written out."""
+    x, span = _flat(x), vector.shape[0]
+    base = torch.zeros_like(x)
+    while span > 1:
+        passed = _gather(None, vector, base + span // 2)[:, 0] <= x
+        base, span = base + passed.to(x.dtype) * (span // 2), span - span // 2
+    return base + (_gather(None, vector, base)[:, 0] <= x).to(x.dtype)
 
 
 def _cholesky(_: None, tall: Tensor) -> Tensor:
@@ -139,7 +151,7 @@ STRUCTURAL: dict[str, Callable[..., Tensor]] = {
     "cumsum": lambda axis, x: x.cumsum(axis),
     "concatenate": _concatenate,
     "matmul": _matmul,
-    "search": lambda _, vector, x: (vector[:, None] <= _flat(x)).to(x.dtype).sum(0),
+    "search": _search,
     "gather": _gather,
     "cholesky": _cholesky,
 }

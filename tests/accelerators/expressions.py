@@ -25,6 +25,14 @@ EXPRESSIONS = [
         "logsf(normal(s, 1), 9)",
     ),
     *("interp(x, cumsum(3 + v) - 4, m[0])", "interp(m, [-1, 0, 1, 3], x)"),
+    *(
+        "interpn([[-3, 0, 1, 3]], table, [v])",
+        "interpn([[-1, 0, 1], 2 * arange(4) - 3], m, [s, v])",
+    ),
+    *(
+        "interpn([[-3, 0, 3]], m, [v])",
+        "j0(9 * v) + j1(9 * v) + i0e(9 * v) + i1(v) + digamma(3 + v)",
+    ),
     *("kepler(v, (s + 2) / 5)", "voigt(x, 3 + s, 2.1 + v)", "convolve(x, v)"),
     "logpdf(multi_normal(s, transpose(m) @ m + 3 * eye(4)), transpose(table))",
 ]

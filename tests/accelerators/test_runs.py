@@ -145,11 +145,10 @@ def test_a_step_too_large_for_memory_is_refused(link):
         fit(link, known.text, known.data, limits, fold=False, walkers=512, steps=1, warmup=0)
 
 
-def test_a_look_up_counts_as_its_table_times_its_values(link):
+def test_a_look_up_needs_no_memory_for_its_table_times_its_values(link):
     grid, limits = np.linspace(0, 1, 500), Limits(max_working_bytes=20 * 2**20)
     text = "param shift in (-0.1, 0.1)\ny ~ normal(interp(y + shift, y, y), 1)"
-    with pytest.raises(Unsuitable, match="TILEWALK_MAX_WORKING_BYTES"):
-        fit(link, text, {"y": grid}, limits, walkers=64, steps=1, warmup=0)
+    assert len(fit(link, text, {"y": grid}, limits, walkers=64, steps=1, warmup=0).chain) == 1
 
 
 def test_narrow_modes_far_apart(link):

@@ -52,7 +52,7 @@ def _reads_repeatedly(user: Node, place: int) -> bool:
     if user.operation == "take" or user.operation in ELEMENTWISE:
         return user.size > argument.size
     if user.operation in ("search", "gather"):
-        return not place
+        return not place or user.size > argument.size
     return user.operation in ("scan", "put")
 
 

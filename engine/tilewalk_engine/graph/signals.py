@@ -22,10 +22,10 @@ def interp(
         raise Fault("argument", "`xp` must increase, with no missing cell. Sort it and `fp`.")
     passed = make("search", xp, x) if xp.size > 1 else 0 * (x > 0) + 1
     below, above = maths.maximum(passed - 1, 0), maths.minimum(passed, arrays.count(xp.size - 1))
-    x_below, f_below = _gather(xp, below), _gather(fp, below)
-    width = _gather(xp, above) - x_below
-    fraction = maths.where((width > 0) | maths.isnan(x), (x - x_below) / width, 0)
-    rise, on_a_knot = _gather(fp, above) - f_below, maths.equal(fraction, 0)
+    x_below, f_below = gather(xp, below), gather(fp, below)
+    width = gather(xp, above) - x_below
+    fraction = maths.where((above > below) | maths.isnan(x), (x - x_below) / width, 0)
+    rise, on_a_knot = gather(fp, above) - f_below, maths.equal(fraction, 0)
     if fraction.value is None:  # keep the slope there, unless the next value would spoil this one
         on_a_knot &= ~(abs(rise) < math.inf)
     result = maths.where(on_a_knot, f_below, f_below + fraction * rise)
@@ -34,17 +34,22 @@ def interp(
     if right is not None:
         result = maths.where(x > arrays.take(xp, np.array(xp.size - 1)), right, result)
     if xp.value is None and xp.size > 1:  # out of order, the search means nothing
-        steps = arrays.along(xp, 0, slice(1, None)) - arrays.along(xp, 0, slice(-1))
-        result = maths.where(arrays.reduce("minimum", steps) >= 0, result, math.nan)
+        result = maths.where(is_in_order(xp), result, math.nan)
     return result
 
 
-def _gather(vector: Node, places: Node) -> Node:
-    if vector.size == 1:
-        return arrays.take(vector, np.zeros(places.shape, int))
+def is_in_order(knots: Node) -> Node:
+    steps = arrays.along(knots, 0, slice(1, None)) - arrays.along(knots, 0, slice(-1))
+    return arrays.reduce("minimum", steps) >= 0
+
+
+def gather(table: Node, places: Node) -> Node:
+    """The table's rows at these places, which must exist."""
+    if table.shape[0] == 1:
+        return arrays.index(table, np.zeros(places.shape, int))
     if places.value is not None:
-        return arrays.take(vector, places.value)
-    return make("gather", vector, places)
+        return arrays.index(table, places.value.astype(int))
+    return make("gather", table, places)
 
 
 def convolve(a: Node, v: Node, mode: str) -> Node:

@@ -9,7 +9,16 @@ from collections.abc import Callable
 import numpy as np
 
 from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.graph import arrays, bessel, choices, logarithms, maths, signals, special
+from tilewalk_engine.graph import (
+    arrays,
+    bessel,
+    choices,
+    grids,
+    logarithms,
+    maths,
+    signals,
+    special,
+)
 from tilewalk_engine.graph.arrays import Axes
 from tilewalk_engine.graph.drawing import random_node
 from tilewalk_engine.graph.node import (
@@ -26,7 +35,7 @@ from tilewalk_engine.model.distributions import hmm
 from tilewalk_engine.model.values import Items, Text, Value
 
 AS_WRITTEN = {"axis", "axes", "shape", "parts", "dist", "text", "cells", "keepdims", "initial"}
-AS_WRITTEN |= {"mode", "components", "observed"}
+AS_WRITTEN |= {"mode", "coordinates", "components", "observed"}
 AS_WRITTEN |= {"date", "format", "labels"}
 
 
@@ -221,6 +230,21 @@ def _diag(x: Node) -> Node:
     return arrays.take(x, np.arange(min(x.shape)) * (x.shape[1] + 1), "diag")
 
 
+def _listed(items: Value, word: str, ndim: int) -> list[Node]:
+    """A list's items, or the rows of an array of `ndim` axes that is as short as a grid's lists."""
+    if isinstance(items, tuple):
+        return [values.array(item) for item in items]
+    whole = values.array(items)
+    if whole.ndim != ndim or whole.shape[0] > grids.MOST_AXES:
+        message = f"`{word}` is a list, with an item for each axis of the grid"
+        raise Fault("argument", f"{message}, as in `interpn([xs, ys], values, [x, y])`.")
+    return [arrays.index(whole, row) for row in range(whole.shape[0])]
+
+
+def _interpn(axes: Value, values: Node, coordinates: Value) -> Node:
+    return grids.interpn(_listed(axes, "axes", 2), values, _listed(coordinates, "coordinates", 1))
+
+
 def _convolve(a: Node, v: Node, mode: Value = "full") -> Node:
     return signals.convolve(a, v, mode if isinstance(mode, str) else "")
 
@@ -285,6 +309,7 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "transpose": _transpose,
     "diag": _diag,
     "interp": signals.interp,
+    "interpn": _interpn,
     "convolve": _convolve,
     "kepler": special.kepler,
     "voigt": special.voigt,

@@ -11,6 +11,7 @@ from tilewalk_engine.common.array_types import AnyArray, Array, Shape
 from tilewalk_engine.common.faults import Notice
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph import arrays, maths
+from tilewalk_engine.graph.grids import with_edges
 from tilewalk_engine.graph.node import Node, as_node, building, constant
 from tilewalk_engine.graph.rewriting import with_merged_scans
 from tilewalk_engine.model.angles import Angles
@@ -159,6 +160,7 @@ def densities(
     prior: Node, likelihood: Node, jacobian: Node, position: Node, angles: Angles
 ) -> tuple[Node, Node]:
     """Return a model's `density` and `prior_density`."""
+    prior, likelihood, jacobian = map(with_edges, (prior, likelihood, jacobian))
     # Where the prior rules a point out, a NaN further on is no news.
     outside = maths.equal(jacobian, -math.inf) | maths.equal(prior, -math.inf)
     if len(angles):

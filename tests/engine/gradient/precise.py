@@ -507,6 +507,21 @@ def _interp(x, xp, fp):
     return _each(one)(x)
 
 
+def _interpn(axes, values, coordinates):
+    """One axis after another, by the weight that each knot has in `_interp`."""
+
+    def one(*point):
+        table = np.asarray(values)
+        for axis, x in zip(axes, point, strict=True):
+            weights = [_interp(x, axis, unit) for unit in np.eye(len(axis))]
+            table = sum(row * weight for row, weight in zip(table, weights, strict=True))
+        return table
+
+    points = np.broadcast(*coordinates)
+    found = np.array([one(*point) for point in points])
+    return found.reshape(points.shape + found.shape[1:])[()]
+
+
 def _whole(function):
     return lambda *sizes: numbers(function(*(np.asarray(size, int).tolist() for size in sizes)))
 
@@ -528,6 +543,7 @@ NAMES = {
     "cumulative_trapezoid": lambda y, x: np.cumsum(_strips(y, x)),
     "linspace": lambda a, b, n: a + (b - a) * numbers(np.arange(n)) / (n - 1),
     "interp": _interp,
+    "interpn": _interpn,
     "truncated": _each(_truncated),
     "mixture": lambda weights, parts: _each(lambda *each: _mixture(weights, each))(*parts),
     "dirichlet": _dirichlet,

@@ -176,6 +176,8 @@ EXPRESSIONS = [
     *("table @ transpose(m)", "m @ transpose(m)", "m * v[:3, None] * v + zeros(4) + ones((3, 1))"),
     *("interp(x, cumsum(exp(v)) - 2.05, m[0])", "interp(m + 0.1, [-1, 0, 1, 3], v)"),
     *("interp(2 * m + 0.1, [-1, 0, 1, 3], x)", "interp(s, [-9, 0, 9], [-18, 0, 18])"),
+    *("interpn([[-2, -0.3, 0.1, 1, 3]], table, [v])", "interpn([[-1, 0.2, 1]], m, [s])"),
+    "interpn([[-1, 0.2, 1], cumsum(exp(v / 9)) - 2.5], m, [s, v])",
     # The branch that is not taken is NaN or infinite.
     *("where(v > 0.1, log(abs(v) * (v > 0.1)), s)", "where(isnan(gaps), s, gaps * v * exp(s))"),
     *("where(x > 0, v / (x + (x == 0) * isnan(x) * 1.0 + (x == 0)), 1)", "sqrt(x**2 * exp(v))"),
@@ -205,6 +207,7 @@ LOOPS = [
     "p = s\nfor t in range(4):\n  p = where(isnan(gaps[t]), p, sin(p + gaps[t] * v[t]))\n"
     "target += p",
     "u = v\nfor t in range(3):\n  u = u + interp(u + 0.1, [-2, 0, 1, 3], m[t] * u)\ntarget += u",
+    "u = v\nfor t in range(3):\n  u = u + interpn([[-2, 0.1, 2]], m, [sin(u[t])])\ntarget += u**2",
     "c = eye(4)\nfor t in range(3):\n  c = c + c @ (m[t, :, None] * m[t]) @ c\n"
     "  target += logpdf(multi_normal(v, c), x)",
 ]

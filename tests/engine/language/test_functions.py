@@ -107,7 +107,7 @@ def test_every_function_is_compared():
     written = " ".join([*BINARY, *itertools.chain(*ARRAY_EXPRESSIONS.values())])
     elsewhere = {"levels", "logpdf", "logcdf", "logsf", "kepler", "voigt", "convolve"}
     elsewhere |= {"state_probabilities"}
-    elsewhere |= {"j0", "j1", "i0", "i1", "i0e", "i1e", "digamma"}
+    elsewhere |= {"j0", "j1", "i0", "i1", "i0e", "i1e", "digamma", "interpn"}
     elsewhere |= {"draw", "days", "codes"}
     assert set(FUNCTIONS) == {*UNARY, *re.findall(r"(\w+)\(", written), *elsewhere}
 

@@ -8,6 +8,7 @@ from tilewalk_engine.graph.node import Node, in_order
 
 _ARRAYS_AT_ONCE = 6  # of a density's largest size, where nothing fuses them
 _LARGEST_COVARIANCE = 500  # each column is some twenty operations
+_LONGEST_TABLE = 2**24  # places are floats, and float32 holds no larger one exactly
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,9 @@ KINDS = {
 def working_bytes(kind: Kind, density: Node, walkers: int) -> int:
     """Roughly what a step of `walkers` needs. Half of them move at once."""
     nodes = in_order([density])
-    largest = max(_numbers_held(node) for node in nodes if node.value is None)
+    largest = max(node.size for node in nodes if node.value is None)
     constants = sum(node.size for node in nodes if node.value is not None)
     return kind.item_bytes * (_ARRAYS_AT_ONCE * largest * walkers // 2 + constants)
-
-
-def _numbers_held(node: Node) -> int:
-    """A device's search compares every value with the whole table at once."""
-    return node.size * (node.arguments[0].size if node.operation == "search" else 1)
 
 
 def too_long(density: Node) -> str | None:
@@ -63,4 +59,9 @@ def too_long(density: Node) -> str | None:
             f"a covariance that uses parameters has {size:,} rows, and an accelerator's program "
             f"can factorise {_LARGEST_COVARIANCE}"
         )
+    rows = max(
+        (n.arguments[0].shape[0] for n in in_order([density]) if n.operation == "gather"), default=0
+    )
+    if rows > _LONGEST_TABLE:
+        return f"a table has {rows:,} points, and an accelerator can look up {_LONGEST_TABLE:,}"
     return None

@@ -142,6 +142,11 @@ class Emitter:
             flat, places = flat + self.row_start(places), places.arguments[0]
         return self._shared(places, WHOLE, flat)
 
+    def place_in(self, table: Node, rows: Node, index: Index) -> Value:
+        """Each lane's flat place in a table, where the index begins with one into `rows`."""
+        row = self.number(rows, index[: rows.ndim]).to_whole()
+        return self.flatten(table, (row, *index[rows.ndim :]))
+
     def _by_lane(self, vector: Node, places: Value) -> Value:
         """A vector's elements, each lane at a place of its own."""
         if vector.operation == "row":
@@ -202,7 +207,7 @@ class Emitter:
                 x = self._element(node.arguments[1], index)
                 return algorithms.search(partial(self._by_lane, first), self.length(first, 0), x)
             case "gather":
-                return self._by_lane(first, self._element(node.arguments[1], index).to_whole())
+                return self._by_lane(first, self.place_in(first, node.arguments[1], index))
             case "reduce":
                 return self.reduce(node, index)
             case "matmul":

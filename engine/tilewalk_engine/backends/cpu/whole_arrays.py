@@ -59,8 +59,8 @@ def _scatter(emitter: Emitter, node: Node, rows: Rows) -> None:
     """Each lane has a column of its own in memory, so none can disturb another."""
     (places, values), code = node.arguments, emitter.code
     emitter.fill(node, rows, 0)
-    with emitter.every_index(places) as index:
-        words = rows.lane_places(emitter.number(places, index).to_whole())
+    with emitter.every_index(values) as index:
+        words = rows.lane_places(emitter.place_in(node, places, index))
         sums = code.gather(rows.start, words) + emitter.number(values, index)
         code.scatter(rows.start, words, sums)
 

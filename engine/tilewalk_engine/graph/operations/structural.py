@@ -139,24 +139,28 @@ def _search(_: None, vector: AnyArray, x: AnyArray) -> AnyArray:
     return np.asarray(base + (_gather(None, vector, base) <= x), np.float64)
 
 
-def _gather(_: None, vector: AnyArray, places: AnyArray) -> AnyArray:
-    return np.asarray(vector[places.astype(np.int64), np.arange(vector.shape[-1])])
+def _gather(_: None, table: AnyArray, places: AnyArray) -> AnyArray:
+    rows = np.moveaxis(table, -1, 0)[np.arange(table.shape[-1]), places.astype(np.int64)]
+    return np.moveaxis(rows, places.ndim - 1, -1)
 
 
 def _gather_adjoint(back: Backward) -> Node:
-    vector, places = back.node.arguments
-    return make("scatter", places, back.whole, detail=vector.shape)
+    table, places = back.node.arguments
+    return make("scatter", places, back.whole, detail=table.shape)
 
 
 def _scatter(shape: Shape, places: AnyArray, values: AnyArray) -> AnyArray:
-    places, values = np.broadcast_arrays(places, values)
-    sums = np.zeros((*shape, values.shape[-1]))
-    np.add.at(sums, (places.astype(np.int64), np.arange(values.shape[-1])), values)
-    return sums
+    walkers = max(places.shape[-1], values.shape[-1])
+    sums, rows = np.zeros((walkers, *shape)), np.moveaxis(values, -1, places.ndim - 1)
+    np.add.at(sums, (np.arange(walkers), places.astype(np.int64)), rows)
+    return np.moveaxis(sums, 0, -1)
 
 
-def _by_vector(_: None, marks: list[AnyArray], __: Any) -> AnyArray:
-    return np.asarray(np.maximum(marks[0].max(), marks[1]))
+def _by_table(_: None, marks: list[AnyArray], __: Any) -> AnyArray:
+    table, places = marks
+    return np.asarray(
+        np.maximum(table.max(0), places.reshape(places.shape + (1,) * (table.ndim - 1)))
+    )
 
 
 STRUCTURAL |= {
@@ -226,11 +230,17 @@ STRUCTURAL |= {
         reach=lambda _, marks, __: np.maximum(marks[0].max(axis=1)[:, None], marks[1].max(axis=0)),
     ),
     # How many elements of a sorted vector are at most x.
-    "search": Structural(_search, _shape_of(1), (None,), cost=150, reach=_by_vector),
-    # A vector's elements at places that may differ between walkers, and the sums at such places.
-    "gather": Structural(_gather, _shape_of(1), (_gather_adjoint, None), cost=15, reach=_by_vector),
+    "search": Structural(_search, _shape_of(1), (None,), cost=150, reach=_by_table),
+    # A table's rows at places that may differ between walkers, and the sums at such places.
+    "gather": Structural(
+        _gather,
+        lambda _, table, places: (*places.shape, *table.shape[1:]),
+        (_gather_adjoint, None),
+        cost=15,
+        reach=_by_table,
+    ),
     "scatter": Structural(
-        _scatter, lambda shape, *_: shape, elements=lambda node: node.arguments[0].size, cost=40
+        _scatter, lambda shape, *_: shape, elements=lambda node: node.arguments[1].size, cost=40
     ),
     # In a loop: this iteration's row of a table, given the loop's counter.
     "row": Structural(

@@ -99,6 +99,25 @@ def _varying_density(x: Node, mean: Node, cov: Node) -> Node:
     return where(excess <= 0, density, math.nan)
 
 
+def _conditionals(residuals: Node, root: Node) -> Node:
+    """Each element's density given the rest, where `root` times its transpose is the precision."""
+    white = arrays.reduce("add", root * arrays.index(residuals, ..., None), -2, keepdims=True)
+    pull, precision = (arrays.reduce("add", root * other, -1) for other in (white, root))
+    return 0.5 * (log(precision) - square(pull) / precision) - _LOG_ROOT_TWO_PI
+
+
+def _fixed_conditionals(x: Node, mean: Node, _: Node, whitening: Node, __: Node) -> Node:
+    order = (*range(whitening.ndim - 2), whitening.ndim - 1, whitening.ndim - 2)
+    return _conditionals(x - mean, arrays.transpose(whitening, order))
+
+
+def _varying_conditionals(x: Node, mean: Node, cov: Node) -> Node:
+    size, rows = cov.shape[-1], cov.ndim - 2
+    identity = arrays.broadcast_to(constant(np.eye(size)), cov.shape)
+    factor = make("cholesky", arrays.concatenate([cov, identity], rows))
+    return _conditionals(x - mean, arrays.along(factor, rows, slice(size, None)))
+
+
 def _diagonal(matrix: Node) -> Node:
     places = np.arange(matrix.shape[-1])
     return arrays.index(matrix, ..., places, places, key="diagonal")
@@ -119,6 +138,7 @@ _FIXED = Family(
     _fixed_density,
     _draw,
     joint=True,
+    conditionals=_fixed_conditionals,
     centre=first_argument,
     extra_axes=(0, 1, 1, -1),
 )
@@ -130,6 +150,7 @@ _VARYING = Family(
         generator, shape, mean, compute("cholesky", None, [cov])
     ),
     joint=True,
+    conditionals=_varying_conditionals,
     centre=first_argument,
     extra_axes=(0, 1),
 )
