@@ -17,6 +17,7 @@ from tests.engine.language.models import build
 NOT_ON_DEVICES = {"add_at", "scatter", "cholesky_adjoint", "beta_fraction_slope"}
 NOT_ON_DEVICES |= {"put", "row", "index", "places"}
 NOT_ON_DEVICES |= {"draw"}  # derived values are computed on the CPU
+NOT_ON_DEVICES |= {"map", "while"}  # a model with a solver is refused
 
 
 def test_the_expressions_reach_every_primitive():

@@ -275,3 +275,13 @@ NOTABLE_WIDENING = 0.1  # of an sd by a side mode: the error that counts as a wr
 COMPARED_MODES = 8  # the heaviest; one swapped pair is enough to show label switching
 SAME_LIKELIHOOD = 0.2  # the data cannot tell the orders apart, though a prior may shift a peak
 CLEARLY_APART, SAME_PLACE = 3, 0.5  # in sds, for components that have changed places
+
+# Solvers: `rtol`, `atol` and `max_steps`. An error of 1e-6 is far below any measurement's. Absolute
+# tolerances are tiny, since the units are the user's. The bounds on the steps are some hundred
+# times the usual need, and so also bound how far the true work can exceed the counted.
+SOLVER_DEFAULTS = {
+    "ode": (1e-6, 1e-10, 10_000),
+    "quad": (1e-8, 0, 1_000),
+    "root": (1e-12, 1e-40, 500),
+}
+MOST_SOLVER_STEPS = 1_000_000

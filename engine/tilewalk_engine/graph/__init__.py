@@ -6,3 +6,6 @@ from tilewalk_engine.graph.operations import elementwise  # noqa: F401
 
 # isort: split
 from tilewalk_engine.graph.operations import cholesky, fraction, structural  # noqa: F401
+
+# isort: split
+from tilewalk_engine.graph.solvers import control  # noqa: F401

@@ -13,7 +13,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from tilewalk_engine.graph.node import Node, in_order
-from tilewalk_engine.graph.operation import ELEMENTWISE
+from tilewalk_engine.graph.operation import ELEMENTWISE, STRUCTURAL
 from tilewalk_engine.graph.scan import Scan, scans_in
 
 _DEEPEST_FUSION = 60  # bounds the emitter's recursion
@@ -196,11 +196,17 @@ def arrays_to_store_in(scan: Scan) -> set[Node]:
     return Fusion(scan.nodes, early, share_loops=False).stored
 
 
+def _scratch(nodes: Iterable[Node]) -> int:
+    return sum(STRUCTURAL[n.operation].scratch(n) for n in nodes if n.operation in STRUCTURAL)
+
+
 def stored_elements(*outputs: Node) -> int:
     """The memory that one walker needs."""
     nodes = in_order(outputs)
-    return sum(node.size for node in Fusion(nodes, outputs).stored) + sum(
+    own = sum(node.size for node in Fusion(nodes, outputs).stored) + _scratch(nodes)
+    return own + sum(
         sum(node.size for node in arrays_to_store_in(scan))
+        + _scratch(scan.nodes)
         + sum(2 * c.state.size for c in scan.carried)
         + sum(scan.loop.iterations * node.size for node in scan.records)
         for node in nodes

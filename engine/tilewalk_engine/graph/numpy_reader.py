@@ -23,13 +23,15 @@ def evaluate(outputs: Sequence[Node], given: Mapping[Node, AnyArray]) -> list[An
     results = [np.empty((*n.shape, walkers), bool if n.boolean else np.float64) for n in outputs]
     for first in range(0, walkers, batch):
         some = slice(first, first + batch)
-        values = _run(order, outputs, {node: array[..., some] for node, array in given.items()})
+        values = run_nodes(
+            order, outputs, {node: array[..., some] for node, array in given.items()}
+        )
         for result, output in zip(results, outputs, strict=True):
             result[..., some] = values[output]
     return results
 
 
-def _run(
+def run_nodes(
     order: list[Node], outputs: Sequence[Node], values: dict[Node, Any]
 ) -> dict[Node, AnyArray]:
     uses = Counter([*outputs, *(argument for node in order for argument in node.arguments)])

@@ -53,6 +53,9 @@ class Structural:
     # If it is its first argument with a few elements changed: the meaning, in that one's memory.
     update: Any = None
     is_index: bool = False  # data that only picks elements does not count as used
+    # Of one that runs a graph of its own: the operations that follow one another, and their memory.
+    steps: Callable[[Any], int] = lambda node: 1
+    scratch: Callable[[Any], int] = lambda node: 0
 
 
 ELEMENTWISE: dict[str, Elementwise] = {}

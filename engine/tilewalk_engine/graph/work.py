@@ -50,6 +50,8 @@ def scan_steps(outermost: Scan) -> int:
 def _steps(node: Node) -> int:
     if node.operation == "scan":
         return scan_steps(node.detail)
+    if node.operation in STRUCTURAL:
+        return STRUCTURAL[node.operation].steps(node)
     return ELEMENTWISE[node.operation].nodes if node.operation in ELEMENTWISE else 1
 
 

@@ -14,6 +14,7 @@ from tilewalk_engine.model.distributions.distribution import POSITIVE, Distribut
 from tilewalk_engine.model.distributions.multi_normal import multi_normal
 from tilewalk_engine.model.distributions.table import FAMILIES
 from tilewalk_engine.model.functions import FUNCTIONS
+from tilewalk_engine.model.solvers import SOLVERS
 from tilewalk_engine.model.transforms import TRANSFORMS
 from tilewalk_engine.model.values import Items, Value, distribution
 
@@ -61,7 +62,7 @@ DISTRIBUTIONS: dict[str, Callable[..., Distribution]] = {
         *values.with_outcomes(dist, observed)
     ),
 }
-CALLABLE: dict[str, Callable[..., Value]] = {**FUNCTIONS, **DISTRIBUTIONS}
+CALLABLE: dict[str, Callable[..., Value]] = {**FUNCTIONS, **SOLVERS, **DISTRIBUTIONS}
 # A model whose text has none of these has no angles, which is known without compiling it.
 ANGLE_WORDS = [name for name, transform in TRANSFORMS.items() if transform.periodic] + [
     name for name, row in FAMILIES.items() if isinstance(row.support, Domain) and row.support.angle

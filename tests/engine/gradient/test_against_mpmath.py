@@ -260,7 +260,7 @@ def test_the_cases_reach_every_row_of_the_tables():
     nodes += [node for each in nodes for scan in scans_in(each) for node in scan.nodes]
     differentiable = {name for name, record in ELEMENTWISE.items() if record.partials}
     differentiable |= {name for name, record in STRUCTURAL.items() if record.adjoints}
-    assert {node.operation for node in nodes} >= differentiable
+    assert {node.operation for node in nodes} >= differentiable - {"map"}  # see test_solvers
 
 
 def _interval(x, low, high):

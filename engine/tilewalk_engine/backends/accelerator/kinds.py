@@ -5,6 +5,7 @@ from typing import Literal
 
 from tilewalk_engine.backends.accelerator.unrolling import MOST_STEPS, steps_to_unroll
 from tilewalk_engine.graph.node import Node, in_order
+from tilewalk_engine.graph.solvers.solve import solves_in
 
 _ARRAYS_AT_ONCE = 6  # of a density's largest size, where nothing fuses them
 _LARGEST_COVARIANCE = 500  # each column is some twenty operations
@@ -48,6 +49,11 @@ def working_bytes(kind: Kind, density: Node, walkers: int) -> int:
 
 def too_long(density: Node) -> str | None:
     """Why no accelerator's program has room for this density."""
+    if solves := solves_in([density]):
+        return (
+            f"`{solves[0].name}` on line {solves[0].settings.line} chooses its own number of "
+            "steps, and an accelerator's program has a fixed length"
+        )
     if (steps := steps_to_unroll(density)) > MOST_STEPS:
         return (
             f"its loops take {steps:,} operations one after another, and an accelerator's "

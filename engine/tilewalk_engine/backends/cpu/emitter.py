@@ -1,7 +1,7 @@
 """Emits a graph's nodes in LLVM, with a walker in each SIMD lane. Element-wise work is fused."""
 
 from collections import ChainMap
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -46,6 +46,8 @@ class Emitter:
         self.reciprocals: dict[Node, Node] = {}  # of the divisors in the sum under way
         self.triangular: set[Node] = set()  # stacks of matrices with zeros above the diagonal
         self.counters: dict[Loop, Value] = {}  # of the model's own loops
+        # These operations emit whole graphs, so the emitter of graphs has to supply them.
+        self.subgraphs: dict[str, Callable[[Emitter, Node, Rows], None]] = {}
 
     def entry(self, key: Hashable, entry: TableEntry) -> Value:
         if key not in self.entries:
@@ -64,6 +66,14 @@ class Emitter:
         outside, self.known = self.known, self.known.new_child()
         yield
         self.known = outside
+
+    @contextmanager
+    def apart(self, inputs: dict[Node, Memory]) -> Iterator[None]:
+        """For a subgraph, which may be emitted more than once, and so must forget its nodes."""
+        outside = self.known, self.in_memory, self.counters
+        self.known, self.in_memory, self.counters = ChainMap(), inputs, {}
+        yield
+        self.known, self.in_memory, self.counters = outside
 
     @contextmanager
     def loops(self, node: Node, axes: Sequence[int]) -> Iterator[dict[int, Value]]:
@@ -137,6 +147,8 @@ class Emitter:
         return number if row.size == 1 else number * self.entry((row, "size"), row.size)
 
     def place(self, places: Node, index: Index) -> Value:
+        if places.literal and places.value is not None:
+            return self.code.whole(int(places.value))
         flat = self.flatten(places, index)
         if places.operation == "row":
             flat, places = flat + self.row_start(places), places.arguments[0]
@@ -212,6 +224,9 @@ class Emitter:
                 return self.reduce(node, index)
             case "matmul":
                 return self._matmul(node, index)
+            case name if name in self.subgraphs:  # of one element, or it would be in memory
+                self.subgraphs[name](self, node, rows := self.allocate(1))
+                return rows.load(self.code.whole(0))
         operands = [self.broadcast_element(x, index) for x in node.arguments]
         self.code.on_data = node.uses_data
         return OPERATIONS[node.operation](*operands)

@@ -7,6 +7,7 @@ stride for each input and then each output. The code holds no size and no data: 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from tilewalk_engine.backends.cpu import whole_arrays
 from tilewalk_engine.backends.cpu.code import POINTER, WHOLE
@@ -16,6 +17,7 @@ from tilewalk_engine.backends.cpu.nests import emit_nest
 from tilewalk_engine.backends.cpu.operations import OPERATIONS
 from tilewalk_engine.backends.cpu.routines import Routine, called_by
 from tilewalk_engine.backends.cpu.scan_emitter import ScanEmitter
+from tilewalk_engine.backends.cpu.subgraphs import emit_subgraph
 from tilewalk_engine.backends.cpu.target import Target
 from tilewalk_engine.graph.fusion import Fusion
 from tilewalk_engine.graph.node import Node, in_order
@@ -40,6 +42,7 @@ def lower(
     """Input nodes that are not among `inputs` are shared: all lanes see one array."""
     emitter = Emitter(target, lanes)
     emitter.triangular.update(triangular)
+    emitter.subgraphs = dict.fromkeys(["map", "while"], partial(emit_subgraph, _emit_graph))
     buffers = emitter.code.arguments[1]
     rows = [
         Rows(buffers.at(2 * place).load(POINTER), buffers.at(2 * place + 1).load(WHOLE))
@@ -53,9 +56,12 @@ def lower(
         )
         for piece in _pieces(emitter, output, destination)
     ]
-    _emit_graph(
-        emitter, {node.detail: each for node, each in zip(inputs, rows, strict=False)}, pieces
-    )
+    named = {node.detail: each for node, each in zip(inputs, rows, strict=False)}
+    for node in in_order(dict(pieces)):
+        if node.operation == "window":
+            name, first = node.detail
+            emitter.in_memory[node] = named[name].onwards(emitter.entry((node, "first"), first))
+    _emit_graph(emitter, pieces)
     emitter.code.builder.ret_void()
     module = emitter.code.module
     return Lowered(str(module), called_by(module), emitter.table, emitter.scratch_words)
@@ -72,13 +78,9 @@ def _pieces(emitter: Emitter, output: Node, rows: Rows) -> Iterator[tuple[Node, 
         first += part.size
 
 
-def _emit_graph(emitter: Emitter, inputs: dict[str, Rows], pieces: list[tuple[Node, Rows]]) -> None:
+def _emit_graph(emitter: Emitter, pieces: Sequence[tuple[Node, Rows]]) -> None:
     destinations = dict(pieces)
     nodes = in_order(destinations)
-    for node in nodes:
-        if node.operation == "window":
-            name, first = node.detail
-            emitter.in_memory[node] = inputs[name].onwards(emitter.entry((node, "first"), first))
 
     def memory_for(node: Node) -> Rows:
         return destinations.get(node) or emitter.allocate(node.size)

@@ -89,5 +89,5 @@ WHOLE_ARRAYS: dict[str, Callable[[Emitter, Node, Rows], None]] = {
 
 
 def store(emitter: Emitter, node: Node, rows: Rows) -> None:
-    WHOLE_ARRAYS.get(node.operation, Emitter.write)(emitter, node, rows)
+    (WHOLE_ARRAYS | emitter.subgraphs).get(node.operation, Emitter.write)(emitter, node, rows)
     emitter.in_memory[node] = rows

@@ -1,0 +1,1 @@
+"""Differential equations, integrals and roots, with each walker taking its own steps."""
