@@ -7,6 +7,10 @@ from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph.node import Node
 
 
+class OutOfRange(Fault):
+    """Of an index, which does no harm in a branch that is not taken."""
+
+
 def known(node: Node, what: str) -> AnyArray:
     """The value of something that may depend on data, but not on parameters."""
     if node.loop:
@@ -37,7 +41,7 @@ def indices(node: Node, size: int) -> AnyArray:
     if outside.any():
         first = numbers[outside].flat[0]
         fix = " Subtract 1 from indices that count from 1." if first == size else ""
-        raise Fault(
+        raise OutOfRange(
             "index",
             f"The index {first} is out of range for a length of {size}. Indices count from 0.{fix}",
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -29,6 +30,9 @@ class Loop:
     @property
     def iterations(self) -> int:
         return int(self.starts[-1])
+
+    def is_within(self, other: Loop) -> bool:
+        return self is other or (self.outer is not None and self.outer.is_within(other))
 
     def iterations_of(self, ancestor: Loop) -> AnyArray:
         """For each iteration of this loop, that of an enclosing one in which it is."""
@@ -61,3 +65,33 @@ class Carried:
 def carry(state: Node, first: Node, following: Node) -> Carried:
     last = Node("last", state.shape, (), state, state.boolean, loop=state.loop.outer, recurs=True)
     return Carried(state, first, following, last)
+
+
+def _sum_and_term(node: Node) -> tuple[Node, Node] | None:
+    if node.operation not in ("add", "subtract") or not node.recurs:
+        return None
+    left, right = node.arguments
+    is_swapped = (
+        node.operation == "add"
+        and left.operation != "state"
+        and (right.operation == "state" or not left.recurs)
+    )
+    return (right, left) if is_swapped else (left, right)
+
+
+def running_sums(node: Node) -> Iterator[Node]:
+    """Of `s + a - b`, that, `s + a` and `s`, where `s` is carried."""
+    yield node
+    while pair := _sum_and_term(node):
+        yield (node := pair[0])
+
+
+def added_to(base: Node, node: Node) -> Node | None:
+    """What `node` adds to one of its running sums, if anything."""
+    added = None
+    while node is not base:
+        if not (pair := _sum_and_term(node)):
+            return None
+        term = -pair[1] if node.operation == "subtract" else pair[1]
+        node, added = pair[0], term if added is None else term + added
+    return added

@@ -20,6 +20,7 @@ from tilewalk_engine.graph.operation import ELEMENTWISE, STRUCTURAL, compute
 
 MAX_AXES = 16
 _WORK_PER_ELEMENT = 100  # a loop may compute this many times the largest array allowed
+_PARTS_FOR_A_NODE = 3  # an operator and its two operands
 _NO_LIMITS = Limits.model_validate(dict.fromkeys(Limits.model_fields, 2**62))
 
 
@@ -114,6 +115,7 @@ class _Graph:
     operations: int = 0
     constant_bytes: int = 0
     joined: int = 0
+    expanded: int = 0
 
 
 _graph: ContextVar[_Graph] = ContextVar("graph")
@@ -176,6 +178,18 @@ def count_joined(parts: int) -> None:
     graph.joined += parts
     graph.limits.check(
         "max_graph_nodes", graph.joined, "Items in the model's lists", "Move numbers to the data."
+    )
+
+
+def count_expanded(parts: int) -> None:
+    """Count the parts of a body that is read once more, even if it makes no new nodes."""
+    graph = _graph.get()
+    graph.expanded += parts
+    graph.limits.check(
+        "max_graph_nodes",
+        graph.expanded // _PARTS_FOR_A_NODE,
+        "Operations, with each call of a function written out",
+        "Call it once on whole arrays, or in a loop.",
     )
 
 

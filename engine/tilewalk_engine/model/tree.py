@@ -55,6 +55,9 @@ class Local(str):
     __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
 
 
+RESULT = Local("return")
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Literal:
     span: Span
@@ -231,6 +234,7 @@ class Definition:
     body: tuple[Statement, ...]
     defaults: tuple[Expression, ...] = ()  # of the last arguments
     may_recurse: bool = False  # as deep as the data takes it
+    result: str = RESULT  # the name that `return` assigns
     copies: Copies = field(default_factory=dict, init=False, repr=False)
 
 

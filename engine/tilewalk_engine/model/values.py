@@ -1,5 +1,6 @@
 """What an expression can be, and the checks that turn one into what a function needs."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -34,7 +35,7 @@ class Items(tuple["Value", ...]):
 
 
 @dataclass(frozen=True, eq=False)
-class Function:
+class Function(ABC):
     """One that the model defines. A function of the catalogue takes it as `f`.
 
     Calling it expands its body on those values, with its loops written out, so they may be nodes
@@ -43,13 +44,28 @@ class Function:
 
     name: str
     arguments: tuple[str, ...]
-    expand: Callable[[tuple["Value", ...]], "Value"]
 
-    def __call__(self, *given: "Value") -> "Value":
-        return self.expand(given)
+    @abstractmethod
+    def __call__(self, *given: "Value") -> "Value": ...
 
 
-Value = Node | Text | Distribution | Function | str | Items | None
+def _not_numbers(other: "Value") -> "Value":
+    if isinstance(other, Items):
+        return Items(map(_not_numbers, other))
+    if not isinstance(other, Node):
+        return other
+    blank = arrays.filled(other.shape, np.nan)
+    return blank > 0 if other.boolean else blank
+
+
+@dataclass(frozen=True)
+class Unset:
+    """A function's result, until a `return` shows what kind of value stands in its place."""
+
+    like: Callable[["Value"], "Value"] = _not_numbers
+
+
+Value = Node | Text | Distribution | Function | Unset | str | Items | None
 
 
 def array(value: Value) -> Node:

@@ -1,5 +1,8 @@
 """Loops give what Python gives for the same text."""
 
+import ast
+from copy import deepcopy
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -70,21 +73,27 @@ PROGRAMS = {
 }
 
 
-class Copying(dict):
-    """Names hold copies, as in a model."""
+class Copying(ast.NodeTransformer):
+    """Names hold copies, as in a model, and `target +=` is a call."""
 
-    def __setitem__(self, name, value):
-        super().__setitem__(name, value.copy() if isinstance(value, np.ndarray) else value)
+    def visit_Assign(self, node):
+        return ast.Assign(node.targets, ast.Call(ast.Name("copied", ast.Load()), [node.value], []))
+
+    def visit_AugAssign(self, node):
+        return ast.Expr(ast.Call(ast.Name("add", ast.Load()), [node.value], []))
+
+    def visit_FunctionDef(self, node):
+        copies = "".join(f"{each.arg} = {each.arg}\n" for each in node.args.args)
+        node.body[:0] = ast.parse(copies).body
+        return self.generic_visit(node)
 
 
 def in_python(program, point):
     terms = []
-    names = Copying(DATA, a=point[0], b=point[1:].copy(), add=terms.append)
-    lines = [
-        line.replace("target += ", "add(sum(") + "))" * ("target" in line)
-        for line in program.split("\n")
-    ]
-    exec("\n".join(lines), vars(np) | {"logsumexp": special.logsumexp}, names)
+    names = vars(np) | DATA | {"a": point[0], "b": point[1:], "logsumexp": special.logsumexp}
+    names |= {"copied": deepcopy, "add": lambda value: terms.append(np.sum(value))}
+    code = ast.fix_missing_locations(Copying().visit(ast.parse(program)))
+    exec(compile(code, "model", "exec"), names)
     return names["r"], sum(terms)
 
 
@@ -156,7 +165,7 @@ def test_a_prior_in_a_loop_is_prior():
         ("for t in x:\n  target += a", 3, "for i in range(n):"),
         ("for t in range(3):\ntarget += a", 3, "no body"),
         ("for t in range(3):\n    q = a\n  r = a", 5, "Indent"),
-        ("for t in range(3):\n  if t > 0:\n    target += a", 4, "`where(condition, a, b)`"),
+        ("for t in range(3):\n  while t > 0:\n    target += a", 4, "`break`"),
         ("for t in range(a):\n  q = a", 3, "cannot depend on parameters"),
         ("for t in range(2.5):\n  q = a", 3, "whole number"),
         ("for t in range(x):\n  q = a", 3, "len("),

@@ -1,4 +1,4 @@
-"""Random nests of loops, which copy, swap and overwrite their arrays, against Python."""
+"""Random loops, branches and calls, which copy, swap and overwrite their arrays, against Python."""
 
 import random
 
@@ -18,7 +18,7 @@ FIRST = ["u = b", "v = zeros(3)", "w = m[0]", "p = a", "q = 1"]
 LAST = "r = concatenate([u, v, w, [p, q]])"
 
 
-def block(choose, counters):
+def block(choose, counters, exits=(), depth=0, functions=""):
     def index():
         return choose([*counters, *(f"({c} + 1) % 3" for c in counters), "0", "-1"])
 
@@ -33,14 +33,35 @@ def block(choose, counters):
             [name, name, "b", f"m[{index()}]", f"{name}[::-1]", f"sin({name} + {number()})"]
         )
 
-    for _ in range(choose([1, 2, 3, 4])):
+    def test():
+        on_data = choose([f"x[{index()}] > 0", f"{index()} == 1", f"n[{index()}]"])
+        other = f"{number()} > 0.13"
+        return choose(
+            [on_data, on_data, other, f"{on_data} and {other}", f"{other} or not {on_data}"]
+        )
+
+    def inner(counters, exits):
+        return (f"  {line}" for line in block(choose, counters, exits, depth + 1, functions))
+
+    for _ in range(choose([1, 2, 3, 4] if depth < 2 else [1, 2])):
+        if depth < 4 and choose([True, False, False, False]):
+            for head in [f"if {test()}", *choose([[], ["else"], [f"elif {test()}", "else"]])]:
+                yield f"{head}:"
+                yield from inner(counters, exits)
+                if exits and choose([True, False, False]):
+                    yield f"  {choose(exits)}"
+            continue
+        if functions and choose([True, *[False] * 5]):
+            yield f"{choose('pq')}, {choose('uvw')} = f({vector()}, v, w, {number()}, q)"
+            continue
         if len(counters) < 3 and choose([True, not counters, False]):
             counter = "ijk"[len(counters)]
             limits = choose(["3", "1", "2, 0, -1", *counters, *(f"n[{c}]" for c in counters)])
             yield f"for {counter} in range({limits}):"
-            yield from (f"  {line}" for line in block(choose, [*counters, counter]))
+            yield from inner([*counters, counter], (*exits, "break", "continue"))
             continue
         scalar = choose([number(), f"sin({number()} - {number()})"])
+        scalar = choose([*[scalar] * 5, f"({scalar} if {test()} else {number()})"])
         yield choose(
             [
                 f"{choose('pq')} = {choose(['', '', 'p + '])}{scalar}",
@@ -51,13 +72,20 @@ def block(choose, counters):
         )
 
 
+def random_program(seed):
+    choose = random.Random(seed).choice
+    body = [*block(choose, [], ("return p, u", "return q, w"), 2), "return p + q, v"]
+    function = ["def f(u, v, w, p, q):", *(f"  {line}" for line in body)]
+    return "\n".join([*function, *FIRST, *block(choose, [], functions="f"), LAST])
+
+
 @pytest.mark.parametrize(
     "seeds", [range(20), pytest.param(range(20, 600), marks=pytest.mark.long)], ids=str
 )
 def test_every_reader_does_what_python_does(seeds):
     points = np.random.default_rng(1).normal(size=(4, 2))
     for seed in seeds:
-        program = "\n".join([*FIRST, *block(random.Random(seed).choice, []), LAST])
+        program = random_program(seed)
         model = build(f"{START}{program}\nderived out = r", **DATA)
         outputs, given = [model.values, model.density], {model.position: points}
         with building(Limits()):

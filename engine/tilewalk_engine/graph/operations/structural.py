@@ -248,8 +248,9 @@ STRUCTURAL |= {
         lambda _, table, counter: table.shape[1:],
         is_boolean=_as_first,
     ),
-    # In a loop: an index into an axis of the detail's length, and flat places made of such indices.
-    # Each is checked and becomes a `row` once all its values are known.
-    "index": Structural(lambda size, x: x % size, _shape_of(0), is_index=True),
+    # In a loop: an index into an axis, and flat places made of such indices. Each is checked and
+    # becomes a `row` once all its values are known. The detail is the axis's length, and the
+    # conditions under which the index is used.
+    "index": Structural(lambda axis, x, *_: x % axis[0], _shape_of(0), is_index=True),
     "places": Structural(lambda _, x: x.astype(np.int64), _shape_of(0)),
 }

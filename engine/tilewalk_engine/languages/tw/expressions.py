@@ -34,12 +34,9 @@ _OPERATORS: dict[type[ast.AST], str] = {
 }
 _INSTEAD: dict[type[ast.AST], str] = {
     ast.BitXor: "`^` is not a power. Write `**`.",
-    ast.BoolOp: "`and` and `or` do not work on arrays. Write `(a > 0) & (b > 0)`, or `|` for or.",
-    ast.Not: "`not` does not work on arrays. Write `~(a > 0)`.",
-    ast.IfExp: "Write `where(condition, a, b)` in place of `a if condition else b`.",
     ast.ListComp: "There are no comprehensions. Write the formula on whole arrays.",
     ast.GeneratorExp: "There are no comprehensions. Write the formula on whole arrays.",
-    ast.Lambda: "`lambda` is reserved, and a model has no functions. For a name, write `lambda_`.",
+    ast.Lambda: "`lambda` is reserved. For a function, write `def`; for a name, `lambda_`.",
 }
 _BEFORE_OPERATOR = re.compile(r"[ \t\n)]*")
 _LEVELS_IN_A_BRACKET = 3  # as in `a * exp(-(...))`
@@ -71,6 +68,16 @@ def _unsupported(span: Span, form: ast.AST, operands: tuple[Expression, ...] = (
         "indexing and calls of its own functions. A model is never run as Python."
     )
     return Invalid(span, "unsupported", _INSTEAD.get(type(form), general), operands)
+
+
+def _logical(span: Span, word: ast.boolop, operands: list[Expression]) -> Expression:
+    """True or false. An operand counts only if those before it leave the answer open."""
+    is_and = isinstance(word, ast.And)
+    result: Expression = tree.Literal(span, is_and)
+    for operand in reversed(operands):
+        settled = tree.Literal(span, not is_and)
+        result = tree.Choice(span, operand, *((result, settled) if is_and else (settled, result)))
+    return result
 
 
 class _Reader:
@@ -123,6 +130,13 @@ class _Reader:
                 return tree.Literal(span, number if number < 2**1024 - 2**970 else float("inf"))
             case ast.List(elts=items) | ast.Tuple(elts=items):
                 return tree.ListOf(span, tuple(self.read(item, inner) for item in items))
+            case ast.IfExp(test=test, body=first, orelse=second):
+                return tree.Choice(span, *(self.read(x, inner) for x in (test, first, second)))
+            case ast.BoolOp(op=word, values=items):
+                return _logical(span, word, [self.read(item, inner) for item in items])
+            case ast.UnaryOp(op=ast.Not(), operand=operand):
+                no, yes = tree.Literal(span, False), tree.Literal(span, True)
+                return tree.Choice(span, self.read(operand, inner), no, yes)
             case ast.UnaryOp(op=operator, operand=operand):
                 if type(operator) not in _OPERATORS:
                     return _unsupported(span, operator)

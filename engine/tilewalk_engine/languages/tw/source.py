@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.common.limits import Limits
@@ -27,6 +28,21 @@ class Source:
         start += len(self.text[start:stop]) - len(self.text[start:stop].lstrip())
         stop = start + len(self.text[start:stop].rstrip())
         return Source(self.text[start:stop], self.outline[start:stop], *self.place(start))
+
+    def items(self) -> list[Source]:
+        """The parts between the commas of a list, whose own brackets are not in this text."""
+        outline, depth, first = list(self.text), 0, 0
+        for token in _TOKEN.finditer(self.text):
+            if token[0] in _CLOSING:
+                depth, first = depth + 1, first if depth else token.end()
+            elif token[0] in _CLOSING.values() and not (depth := depth - 1):
+                outline[first : token.start()] = " " * (token.start() - first)
+            elif len(token[0]) > 1:
+                outline[token.start() + 1 : token.end() - 1] = " " * (len(token[0]) - 2)
+        whole = Source(self.text, "".join(outline), self.line, self.column)
+        commas = [comma.start() for comma in re.finditer(",", whole.outline)]
+        parts = [whole[a + 1 : b] for a, b in pairwise([-1, *commas, len(self.text)])]
+        return parts if parts[-1].text else parts[:-1]
 
     def place(self, offset: int) -> tuple[int, int]:
         """The line and column of a character."""

@@ -4,36 +4,50 @@ import keyword
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 from tilewalk_engine.common.faults import Fault, suggestion
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.languages.tw.expressions import parse_expression
 from tilewalk_engine.languages.tw.source import Source, split_statements
 from tilewalk_engine.languages.tw.synonyms import in_place_of
+from tilewalk_engine.model.exits import always_leaves
 from tilewalk_engine.model.transforms import BOUNDS, TRANSFORMS
 from tilewalk_engine.model.tree import (
     Assignment,
+    Break,
+    Call,
+    Conditional,
     Constraint,
+    Continue,
     Declaration,
+    Definition,
     Distributed,
+    Expression,
     Hints,
     Increment,
     Indexed,
     Invalid,
+    Invocation,
     Program,
     Repetition,
+    Return,
     Span,
     Statement,
+    Unpacking,
     Unreadable,
+    flattened,
 )
 
 # A `~` after an operand. One after an operator, or first, is "not".
 _TILDE = re.compile(r"""(?<=[\w.)\]"'])\s*~""")
 _EQUALS = re.compile(r"(?<![=!<>])=(?!=)")
-_LOOP = re.compile(r"for\s")
+_OPENS_BLOCK = re.compile(r"(for|def)\s|(if)\b(?!\s*=)")
+_OTHER_BRANCH = re.compile(r"(elif|else)\b(?!\s*=)")
 _DEEPEST_LOOP = 8
-_PYTHON = re.compile(r"(import|from|def|class|return|with|try|print(?=\s*\())\b(?!\s*[=~])")
-_DECLARED = re.compile(r"param\s+(\w+)|(?:derived\s+)?(\w+)(?:\[ *\])?\s*=(?!=)")
+_PYTHON = re.compile(r"(import|from|class|with|try|print(?=\s*\())\b(?!\s*[=~])")
+_DECLARED = re.compile(r"(?:param|def)\s+(\w+)|(?:derived\s+)?([\w\s,\[\]]+)=(?!=)")
 
 _CONSTRAINTS = {name: row for name, row in TRANSFORMS.items() if row is not BOUNDS}
 _CONSTRAINT = re.compile(rf"({'|'.join(_CONSTRAINTS)})\s*(\(|$)")
@@ -52,54 +66,126 @@ def parse(text: str, limits: Limits) -> Program:
     statements: list[Statement] = []
     for block in _blocks(list(split_statements(text, limits))):
         try:
-            statement = _parse_block(block, limits)
+            statement = _parse_block(block, limits, _Depth())
         except Fault as fault:
             found = (_DECLARED.match(line.outline) for line in block)
-            names = tuple(declared[1] or declared[2] for declared in found if declared)
+            names = tuple(
+                n for each in found if each for n in re.findall(r"\w+", each[1] or each[2])
+            )
             place = Span(fault.line or 1, fault.column or 1)
             statement = Unreadable(place, fault.code, fault.message, names)
         statements.append(statement)
         is_python = isinstance(statement, Unreadable) and statement.code == "python"
         opens_block = len(block) == 1 and block[0].outline.endswith(":")
-        if is_python or (opens_block and not isinstance(statement, Repetition)):
+        if is_python or (opens_block and isinstance(statement, Unreadable)):
             break  # this is a fault, and so would be all that follows
     return Program(tuple(statements), _HINTS)
 
 
 def _blocks(sources: Sequence[Source]) -> Iterator[Sequence[Source]]:
-    """Each statement: one source, or a loop's first line and those indented under it."""
+    """Each statement: one source, or a block's first line and all that belong to it."""
     first = 0
     while first < len(sources):
         head, stop = sources[first], first + 1
-        if _LOOP.match(head.outline):
-            while stop < len(sources) and sources[stop].column > head.column:
-                stop += 1
+        opening = _OPENS_BLOCK.match(head.outline)
+        while opening and stop < len(sources):
+            line = sources[stop]
+            is_branch = opening[2] and _OTHER_BRANCH.match(line.outline)
+            if line.column <= head.column - bool(is_branch):
+                break
+            stop += 1
         yield sources[first:stop]
         first = stop
 
 
-def _parse_block(block: Sequence[Source], limits: Limits, depth: int = 0) -> Statement:
-    source, *rest = block
-    if not _LOOP.match(source.outline):
+class _Depth(NamedTuple):
+    blocks: int = 0
+    loops: int = 0
+
+
+def _parse_block(block: Sequence[Source], limits: Limits, depth: _Depth) -> Statement:
+    source = block[0]
+    if not (opening := _OPENS_BLOCK.match(source.outline)):
         return _parse_line(source, limits)
-    head = re.match(r"for\s+(\w+)\s+in\s+range\s*\((\s*)\)\s*:", source.outline)
-    if not head:
-        message = "Write a loop as `for i in range(n):`, and index the arrays in it: `x[i]`."
-        raise source.fault("syntax", message)
-    if depth == _DEEPEST_LOOP:
-        raise source.fault("limit", f"Loops may be nested {_DEEPEST_LOOP} deep at most.")
+    with source.span().located():
+        limits.check("max_nesting", depth.blocks + 1, "Open blocks", "Move some into a function.")
+    if opening[1] == "def" and depth.blocks:
+        raise source.fault("syntax", "A `def` cannot be inside another block. Move it outside.")
+    parser = {"for": _loop, "def": _definition}.get(opening[1], _conditional)
+    return parser(block, limits, depth._replace(blocks=depth.blocks + 1))
+
+
+def _body(
+    block: Sequence[Source], colon: int, limits: Limits, depth: _Depth, kind: str
+) -> tuple[Statement, ...]:
+    source, *rest = block
     parts = list(_blocks(rest))
-    if (inline := source[head.end() :]).text:
+    if (inline := source[colon + 1 :]).text:
         parts = [[inline], *parts]
     if not parts:
-        raise source.fault("syntax", "This loop has no body. Indent the lines that it repeats.")
+        raise source.fault("syntax", f"This {kind} has no body. Indent the lines that are in it.")
     body = []
     for part in parts:
         if part[0].column != parts[0][0].column:
-            raise part[0].fault("syntax", "Indent this line as far as the first of its loop.")
-        body.append(_parse_block(part, limits, depth + 1))
+            raise part[0].fault("syntax", f"Indent this line as far as the first of its {kind}.")
+        if not re.fullmatch(r"""pass|["' ]+""", part[0].outline):  # nor a docstring
+            body.append(_parse_block(part, limits, depth))
+    return tuple(body)
+
+
+def _loop(block: Sequence[Source], limits: Limits, depth: _Depth) -> Statement:
+    source = block[0]
+    if not (head := re.match(r"for\s+(\w+)\s+in\s+range\s*\((\s*)\)\s*:", source.outline)):
+        message = "Write a loop as `for i in range(n):`, and index the arrays in it: `x[i]`."
+        raise source.fault("syntax", message)
+    if depth.loops == _DEEPEST_LOOP:
+        raise source.fault("limit", f"Loops may be nested {_DEEPEST_LOOP} deep at most.")
+    body = _body(block, head.end() - 1, limits, depth._replace(loops=depth.loops + 1), "loop")
     name, ends = (source[slice(*head.span(group))] for group in (1, 2))
-    return Repetition(source.span(), _name(name), parse_expression(ends, limits), tuple(body))
+    return Repetition(source.span(), _name(name), parse_expression(ends, limits), body)
+
+
+def _conditional(block: Sequence[Source], limits: Limits, depth: _Depth) -> Statement:
+    starts = [place for place, line in enumerate(block) if line.column == block[0].column]
+    branches = []
+    for start, stop in pairwise([*starts, len(block)]):
+        source = block[start]
+        head = re.match(r"(?:el)?if\b([^:]*):|else\s*:", source.outline)
+        if not head or (head[1] is None and stop < len(block)):
+            message = "Write `if CONDITION:`, then any `elif CONDITION:`, and last any `else:`."
+            raise source.fault("syntax", message)
+        if head[1] and (equals := _EQUALS.search(source.outline, 0, head.end())):
+            raise source.fault("syntax", "`=` assigns. To compare, write `==`.", equals.start())
+        test = None if head[1] is None else parse_expression(source[slice(*head.span(1))], limits)
+        body = _body(block[start:stop], head.end() - 1, limits, depth, "branch")
+        branches.append((source.span(), test, body))
+    rest: tuple[Statement, ...] = ()
+    for span, test, body in reversed(branches):
+        rest = (Conditional(span, test, body, rest),) if test else body
+    return rest[0]
+
+
+def _definition(block: Sequence[Source], limits: Limits, depth: _Depth) -> Statement:
+    source = block[0]
+    if not (head := re.match(r"def\s+(\w+)\s*\((\s*)\)\s*:", source.outline)):
+        raise source.fault("syntax", "Write a function as `def NAME(a, b):`.")
+    names: dict[str, None] = {}
+    defaults: list[Expression] = []
+    for item in source[slice(*head.span(2))].items():
+        word, equals, _ = item.outline.partition("=")
+        if (name := _name(item[: len(word)])) in names:
+            raise item.fault("name", f"There are two arguments named `{name[:60]}`. Rename one.")
+        if defaults and not equals:
+            raise item.fault("syntax", "Put the arguments that have defaults last.")
+        names[name] = None
+        defaults += [parse_expression(item[len(word) + 1 :], limits)] if equals else []
+    name = _name(source[slice(*head.span(1))])
+    body = _body(block, head.end() - 1, limits, depth, "function")
+    results = [bool(part.value) for part in flattened(body) if isinstance(part, Return)]
+    if any(results) and not (all(results) and always_leaves(body)):
+        message = f"`{name[:60]}` can end with no value. End each path with `return VALUE`."
+        raise source.fault("syntax", message)
+    return Definition(source.span(), name, tuple(names), body, tuple(defaults))
 
 
 def _parse_line(source: Source, limits: Limits) -> Statement:
@@ -108,12 +194,16 @@ def _parse_line(source: Source, limits: Limits) -> Statement:
         return _declaration(source, source[start.end() :], limits)
     if start := re.match(r"target\s*\+=", outline):
         return Increment(source.span(), parse_expression(source[start.end() :], limits))
-    if word := re.match(r"(if|elif|else|while)\b(?!\s*[=~])|(break|continue)$", outline):
-        message = (
-            f"`{word[0]}` is Python, and a model is never run as Python. To choose between "
-            "values, write `where(condition, a, b)`; a `for` loop takes all its passes."
-        )
-        raise source.fault("python", message)
+    if start := re.match(r"return\b(?!\s*=)", outline):
+        value = source[start.end() :]
+        return Return(source.span(), parse_expression(value, limits) if value.text else None)
+    if outline in ("break", "continue"):
+        return (Break if outline == "break" else Continue)(source.span())
+    if word := _OTHER_BRANCH.match(outline):
+        raise source.fault("syntax", f"This `{word[0]}` follows no `if` that is indented as far.")
+    if re.match(r"while\b(?!\s*[=~])", outline):
+        message = "`while` is Python, and a model is never run as Python. Write a `for` loop"
+        raise source.fault("python", f"{message} with the most passes needed, and `break`.")
     if word := _PYTHON.match(outline):
         raise source.fault(
             "python",
@@ -128,6 +218,9 @@ def _parse_line(source: Source, limits: Limits) -> Statement:
         left, right = source[: tilde.start()], source[tilde.end() :]
         sides = (parse_expression(side, limits) for side in (left, right))
         return Distributed(source.span(), left.text, *sides)
+    is_call = re.fullmatch(r"\w+\s*\(\s*\)", outline)
+    if is_call and isinstance(call := parse_expression(source, limits), Call):
+        return Invocation(source.span(), call)
     raise source.fault(
         "syntax",
         "This is not a statement. The forms are `param NAME`, `NAME = EXPR`, "
@@ -146,22 +239,33 @@ def _name(source: Source) -> str:
     return name
 
 
-def _assignment(source: Source, equals: int, limits: Limits) -> Assignment:
+def _assignment(source: Source, equals: int, limits: Limits) -> Assignment | Unpacking:
     start = re.match(r"derived\s+(?=\w)", source.outline)
     left = source[start.end() if start else 0 : equals]
     if update := re.fullmatch(r"(\w{1,60}(?:\[.{0,60}\])?)\s*([-+*/%@]|\*\*|//)", left.text):
         fix = "target += -(...)" if update[1] == "target" else f"{update[1]} = {left.text} (...)"
         raise left.fault("syntax", f"Only `target +=` updates in place. Write `{fix}`.")
     value = parse_expression(source[equals + 1 :], limits)
-    if left.text.endswith("]"):
-        element = re.fullmatch(r"(\w+)\s*\[\s*\]", left.outline)
-        if start or not element:
-            message = "Assign an element as `v[i] = ...` or `m[i, j] = ...`, with no `derived`."
-            raise left.fault("syntax", message)
-        name, part = _name(left[: element.end(1)]), parse_expression(left, limits, depth=0)
-        assert isinstance(part, Indexed | Invalid)
-        return Assignment(source.span(), name, value, element=part)
-    return Assignment(source.span(), _name(left), value, derived=start is not None)
+    if bracketed := re.fullmatch(r"\(\s*\)|\[\s*\]", left.outline):
+        left = left[1:-1]
+    if not (bracketed or "," in left.outline):
+        return _target(source.span(), left, value, limits, derived=bool(start))
+    targets = (_target(source.span(), x, value, limits, derived=bool(start)) for x in left.items())
+    return Unpacking(source.span(), tuple(targets), value)
+
+
+def _target(
+    span: Span, left: Source, value: Expression, limits: Limits, *, derived: bool
+) -> Assignment:
+    if not left.text.endswith("]"):
+        return Assignment(span, _name(left), value, derived)
+    element = re.fullmatch(r"(\w+)(?:\s*\[\s*\])+", left.outline)
+    if derived or not element:
+        message = "Assign an element as `v[i] = ...` or `m[i, j] = ...`, with no `derived`."
+        raise left.fault("syntax", message)
+    name, part = _name(left[: element.end(1)]), parse_expression(left, limits, depth=0)
+    assert isinstance(part, Indexed | Invalid)
+    return Assignment(span, name, value, element=part)
 
 
 def _declaration(source: Source, rest: Source, limits: Limits) -> Declaration:

@@ -8,7 +8,7 @@ from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.common.linear_algebra import use_one_thread
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.drawing import random_among
-from tilewalk_engine.graph.maths import opaque
+from tilewalk_engine.graph.maths import opaque, where
 from tilewalk_engine.graph.node import (
     Node,
     as_number,
@@ -22,22 +22,26 @@ from tilewalk_engine.graph.operation import ELEMENTWISE
 from tilewalk_engine.model import values
 from tilewalk_engine.model.building import checks
 from tilewalk_engine.model.building.builder import Builder, Problem
-from tilewalk_engine.model.building.loops import Repeated
+from tilewalk_engine.model.building.repeated import Repeated
 from tilewalk_engine.model.building.scope import Scope
 from tilewalk_engine.model.building.sides import Once
 from tilewalk_engine.model.building.slips import WatchingSlips
 from tilewalk_engine.model.data import Data
 from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.model.exits import without_exits
 from tilewalk_engine.model.missing_rows import symmetric_matrices, without_missing_rows
 from tilewalk_engine.model.model import Model, Parameter, Quantity, Term, densities, find_angles
 from tilewalk_engine.model.transforms import BOUNDS, TRANSFORMS, implied_by
 from tilewalk_engine.model.transforms.transform import Transform
 from tilewalk_engine.model.tree import (
     Assignment,
+    Conditional,
     Constraint,
     Declaration,
+    Definition,
     Distributed,
     Increment,
+    Local,
     Program,
     Repetition,
     Span,
@@ -73,6 +77,7 @@ def build_model(
 
 
 def _build(program: Program, data: Data, warnings: list[Notice], limits: Limits) -> Model:
+    program = program._replace(statements=without_exits(program.statements))
     scope = Scope(data)
     scope.warnings = warnings
     for statement in flattened(program.statements):
@@ -103,7 +108,7 @@ class _Assembly:
 
     def failed(self, statement: Statement, problem: Problem) -> bool:
         for part in flattened([statement]):
-            if isinstance(part, Declaration | Assignment):
+            if isinstance(part, Declaration | Assignment | Definition):
                 self.scope.broken.add(part.name)
             elif isinstance(part, Unreadable):
                 self.scope.broken.update(part.names)
@@ -113,11 +118,14 @@ class _Assembly:
         # Past a limit, all that follows would be a fault too.
         return problem.code != "limit" and len(self.faults) < _MAX_FAULTS
 
-    def loop_ended(self, loop: Repetition) -> None:
-        """A model needs nothing of a loop but its terms."""
+    def block_ended(self, block: Repetition | Conditional) -> None:
+        """A model needs nothing of a block but its terms."""
 
     def add_term(self, sides: Once | Repeated) -> None:
         statement = sides.statement
+        if mask := sides.mask():
+            self._masked(sides, mask)
+            return
         if isinstance(statement, Increment):
             self._increment(statement, sides.left())
             return
@@ -128,6 +136,22 @@ class _Assembly:
                 f"each value of `{statement.label[:60]}` counts several times. "
                 "Index both sides by the loop's variable, or move the line out.",
             )
+
+    def _masked(self, sides: Once | Repeated, mask: Node) -> None:
+        """Parameters decide whether it counts, so it has no support to check or to draw from."""
+        statement, is_prior = sides.statement, False
+        value = left = sides.left()
+        if isinstance(statement, Distributed):
+            checks.not_enlarged(statement.label, left, distribution := sides.distribution())
+            checks.can_be_met(distribution, self.parameters)
+            value = distribution.logpdf(left)
+            if is_prior := left.value is None and not left.uses_data:
+                checks.continuous(distribution)
+        if mask.ndim:
+            mask = arrays.reshape(mask, (mask.size, *[1] * (value.ndim - 1)))
+        elements = where(mask, value, 0)
+        self.scope.refuse_missing(elements.missing)
+        self.terms.append(Term(statement, self._total(elements), is_prior, elements=elements))
 
     def _observe(self, statement: Distributed, left: Node, distribution: Distribution) -> None:
         is_prior = left.value is None and not left.uses_data
@@ -324,7 +348,11 @@ class _Assembly:
             parameters=tuple(self.parameters),
             derived=tuple(self.derived),
             terms=tuple(self.terms),
-            named={n: value for n, value in self.scope.own.items() if isinstance(value, Node)},
+            named={
+                name: value
+                for name, value in self.scope.own.items()
+                if isinstance(value, Node) and not isinstance(name, Local)
+            },
             warnings=self.scope.warnings,
             position=position,
             values=arrays.concatenate([arrays.flatten(value) for value in stored]),

@@ -4,8 +4,6 @@ A name is carried only once something reads it. So a body may reuse the name of 
 temporary value, with another shape, and values that nothing reads cost nothing.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from tilewalk_engine.common.faults import Fault
@@ -14,8 +12,7 @@ from tilewalk_engine.graph.loop import Loop
 from tilewalk_engine.graph.loops.recurrences import Recurrences
 from tilewalk_engine.graph.node import Node, as_number
 from tilewalk_engine.model import values
-
-Deferred = dict[str, Callable[[], values.Value]]
+from tilewalk_engine.model.building.scope import Deferred
 
 
 class Carrier:
@@ -26,11 +23,16 @@ class Carrier:
         self._waiting: list[tuple[str, Node]] = []  # states with no next value yet, by their first
         self._lasts: dict[str, Node] = {}
 
-    def enter(self, name: str) -> Node:
+    def enter(self, name: str) -> values.Value:
         """The value as an iteration finds it."""
-        first = values.array(self.before[name]())
-        if not first.size:
-            return first
+        if isinstance(before := self.before[name](), values.Unset):
+            return values.Unset(lambda other: self._state(name, before.like(values.array(other))))
+        return self._state(name, before)
+
+    def _state(self, name: str, before: values.Value) -> Node:
+        first = values.array(before)
+        if name in self.states or not first.size:
+            return self.states.get(name, first)
         self._waiting.append((name, first))
         self.states[name] = self._loop.state_like(first)
         return self.states[name]
@@ -39,9 +41,11 @@ class Carrier:
         self.after = after
         self._settle()
 
-    def leave(self, name: str) -> Node:
+    def leave(self, name: str) -> values.Value:
         """The value after the last iteration."""
-        loop, value = self._loop, values.array(self.after[name]())
+        if isinstance(after := self.after[name](), values.Unset):
+            return self.before[name]()
+        loop, value = self._loop, values.array(after)
         self._settle()
         if name in self._lasts:
             return self._lasts[name]
@@ -50,7 +54,8 @@ class Carrier:
             return value
         first = arrays.filled(value.shape, np.nan)  # which shows only where the loop never runs
         if not always_runs and name in self.before:
-            first = values.array(self.before[name]())
+            before = self.before[name]()
+            first = values.array(before.like(value) if isinstance(before, values.Unset) else before)
         if first.boolean != value.boolean:
             first, value = (first > 0, value) if always_runs else map(as_number, (first, value))
         state = loop.state_like(first)

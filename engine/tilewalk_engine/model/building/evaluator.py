@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from inspect import BoundArguments, Signature
 from types import EllipsisType
 from typing import TypeVar
@@ -11,8 +11,10 @@ from tilewalk_engine.common.faults import Fault, listing
 from tilewalk_engine.graph import arrays, maths
 from tilewalk_engine.graph.node import Node, as_node, as_number, check_shape, constant
 from tilewalk_engine.model import values
+from tilewalk_engine.model.building import branches
+from tilewalk_engine.model.building.calling import Defined, misused
 from tilewalk_engine.model.building.indexing import Written, assigned, subscript
-from tilewalk_engine.model.building.scope import Scope
+from tilewalk_engine.model.building.scope import AlreadyReported, Scope
 from tilewalk_engine.model.catalogue import CALLABLE, signature
 from tilewalk_engine.model.data import as_label
 from tilewalk_engine.model.distributions.distribution import Distribution
@@ -21,7 +23,9 @@ from tilewalk_engine.model.functions import AS_WRITTEN
 from tilewalk_engine.model.tree import (
     Binary,
     Call,
+    Choice,
     Comparison,
+    Definition,
     Distributed,
     Expression,
     Hints,
@@ -86,17 +90,9 @@ def bound_call(call: Call, slots: Signature) -> BoundArguments:
         raise misused(call.function, slots, str(error)) from None
 
 
-def misused(name: str, slots: Signature, reason: str) -> Fault:
-    usage = ", ".join(
-        "*" * (slot.kind is slot.VAR_POSITIONAL) + word + "=..." * (slot.default is not slot.empty)
-        for word, slot in slots.parameters.items()
-    )
-    return Fault("arguments", f"Write `{name}({usage})`: {reason[:100]}.")
-
-
 def bound_arguments(call: Call) -> dict[str, Expression]:
     """Of a distribution, by name, in the order of its signature."""
-    return bound_call(call, signature(call.function)).arguments
+    return bound_call(call, signature(str(call.function))).arguments
 
 
 def _jumps(node: Node) -> bool:
@@ -133,13 +129,35 @@ class Evaluator:
     def distribution(self, expression: Expression) -> Distribution:
         return self._as(values.distribution, expression)
 
+    def test(self, expression: Expression) -> Node | bool:
+        """A condition, or its outcome if the data decides that at once."""
+        test = self._array(expression)
+        with expression.span.located():
+            if test.ndim:
+                raise Fault(
+                    "shapes",
+                    f"A condition must be one value, and this has the shape {test.shape}. On "
+                    "arrays, write `where(condition, a, b)`, and `(a > 0) & (b > 0)`, `|` and `~`.",
+                )
+            if not test.boolean and _jumps(test := maths.not_equal(test, 0)):
+                self.scope.jumps.append(test)
+            outcome = branches.decided(test, self.scope)
+        return test if outcome is None else outcome
+
     def with_element(self, element: Indexed | Invalid, value: Node) -> Node:
         """The whole of an array, after this part of it is given a value."""
         with element.span.located():
             if isinstance(element, Invalid):
                 raise self._fault(element)
-            whole = self._array(element.target)
-            return assigned(whole, self._subscripts(element), value, self.scope)
+            links = [element]
+            while isinstance(name := links[0].target, Indexed):
+                links.insert(0, name)
+            whole, scope = self._array(name), self.scope
+            assert isinstance(name, Name)
+            # The branch in which the array was made is merged as a whole.
+            own = scope.bound_under.get(name.name, ())
+            conditions = [test for test in scope.conditions if test not in own]
+            return assigned(whole, [*map(self._subscripts, links)], value, conditions, scope)
 
     def _as(self, kind: Callable[[Value], Kind], expression: Expression) -> Kind:
         try:
@@ -169,7 +187,8 @@ class Evaluator:
     def _dispatch(self, expression: Expression) -> Value:
         match expression:
             case Name(name=name):
-                return self.scope.read(name)
+                found = self.scope.read(name)
+                return found.mentioned(expression) if isinstance(found, Defined) else found
             case Literal(value=value):
                 return value if value is None or isinstance(value, str) else as_node(value)
             case Binary():
@@ -185,6 +204,11 @@ class Evaluator:
             case Comparison(operators=tests):
                 operands = [self._evaluate(operand) for operand in expression.operands]
                 return reduce(operator.and_, map(self._compare, tests, operands, operands[1:]))
+            case Choice(if_true=first, if_false=second):
+                if isinstance(test := self.test(expression.test), bool):
+                    return self._evaluate(first if test else second)
+                sides = (partial(self._evaluate, side) for side in (first, second))
+                return branches.choose(test, self.scope, *sides)
             case Invalid():
                 raise self._fault(expression)
 
@@ -239,11 +263,26 @@ class Evaluator:
             return slice(*(self._evaluate(end) if end else None for end in item))
         return item if isinstance(item, EllipsisType) else self._evaluate(item)
 
+    def _entering(self, copy: Definition, written: dict[str, Expression]) -> None:
+        """A subclass sees each call of a function here, with its arguments by name."""
+
+    def _apply(self, function: Defined, call: Call) -> Value:
+        written = bound_call(call, function.signature).arguments
+        given = {word: self._evaluate(argument) for word, argument in written.items()}
+        copy = function.copy_for(call, call.span)
+        self._entering(copy, written)
+        return function.expanded(copy, given)
+
     def _call(self, call: Call) -> Value:
-        name = call.function
-        if name not in CALLABLE:
-            fix = self.hints.function(name) or " The language's reference lists them."
-            if name in self.scope.own or name in self.scope.data:
+        if isinstance(own := self.scope.own.get(call.function), Defined):
+            return self._apply(own, call)
+        if (name := str(call.function)) not in CALLABLE:
+            if name in self.scope.broken:
+                raise AlreadyReported(name)
+            fix = self.hints.function(name) or (
+                " The language's reference lists them, and your own `def` goes above its use."
+            )
+            if call.function in self.scope.own or name in self.scope.data:
                 fix = " To multiply by it, write `*`; to index it, `[...]`."
             message = f"`{name[:60]}` is not a function or distribution.{fix}"
             raise Fault("unknown_function", message)

@@ -1,6 +1,7 @@
 """`x[...]` as a model writes it: checks the subscripts, and says what is wrong with them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from types import EllipsisType
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.graph import arrays, known
+from tilewalk_engine.graph import arrays, known, maths
 from tilewalk_engine.graph.node import (
     MAX_AXES,
     Node,
@@ -20,7 +21,7 @@ from tilewalk_engine.graph.node import (
 )
 from tilewalk_engine.model import values
 from tilewalk_engine.model.building.scope import Scope
-from tilewalk_engine.model.values import Text, Value
+from tilewalk_engine.model.values import Items, Text, Value
 
 Written = Value | slice | EllipsisType  # a slice's parts are values
 
@@ -37,22 +38,49 @@ class _Picked:
 def subscript(target: Value, written: list[Written], scope: Scope) -> Value:
     if isinstance(target, Text):
         return replace(target, codes=values.array(subscript(target.codes, written, scope)))
+    if isinstance(target, Items) and (item := _item(target, written, scope)) is not None:
+        return item
     x = values.array(target)
     picked = _pick(x, written, scope)
-    if not picked.moving:
+    is_part = x.operation == "take" and x.loop
+    if not picked.moving and not is_part:
         return arrays.index(x, *picked.subscripts, key=tuple(picked.key))
     places = _places(x, picked)
+    if is_part:  # `m[i][j]` needs no copy of the row
+        x, places = x.arguments[0], _within(x.arguments[1], places)
     if x.operation == "put" and x.arguments[1] is places and places.size == 1:
         return x.arguments[2]
     return make("take", x, places)
 
 
-def assigned(x: Node, written: list[Written], value: Node, scope: Scope) -> Node:
-    """`x` after `x[written] = value`."""
-    places = _places(x, _pick(x, written, scope))
+def _item(items: Items, written: list[Written], scope: Scope) -> Value:
+    """One item of a list, whose others may have any shapes."""
+    match written:
+        case [Node(shape=(), boolean=False) as index] if index.value is not None:
+            item = items[int(_indices(index, len(items), scope))]
+            is_mixed = len({isinstance(each, Node) and each.boolean for each in items}) > 1
+            return as_number(item) if is_mixed and isinstance(item, Node) else item
+    return None
+
+
+def _within(outer: Node, inner: Node) -> Node:
+    places = make("take", outer, inner)
+    return make("places", places) if places.loop else places
+
+
+def assigned(
+    x: Node, path: list[list[Written]], value: Node, conditions: Sequence[Node], scope: Scope
+) -> Node:
+    """`x` after `x[...][...] = value`, if all the conditions hold."""
+    places = _places(x, _pick(x, path[0], scope))
+    for written in path[1:]:
+        places = _within(places, _places(places, _pick(places, written, scope)))
     if broadcast_shape(places.shape, value.shape) != places.shape:
         message = f"A value of shape {value.shape} does not fit a place of shape {places.shape}."
         raise Fault("shapes", message)
+    value = arrays.broadcast_to(value, places.shape)
+    for test in reversed(conditions):
+        value = maths.where(test, value, make("take", x, places))
     return arrays.replaced(x, places, value)
 
 
@@ -105,9 +133,12 @@ def _pick(x: Node, written: list[Written], scope: Scope) -> _Picked:
             subscripts.append(mask := _mask(node, sizes, scope))
             picked.append((int(mask.sum()),))
         elif node.loop:  # it is checked when all its values are known
-            scope.indices.append(index := make("index", node, detail=sizes[0]))
+            # It is used or not as often as its conditions change.
+            counters = [test.loop.counter for test in scope.conditions if test.loop]
+            index = make("index", node, *counters, detail=(sizes[0], scope.conditions))
+            scope.indices.append((scope.span, index))
             if not sizes[0]:
-                raise Fault("index", "An empty array has no elements to pick.")
+                raise known.OutOfRange("index", "An empty array has no elements to pick.")
             result.moving.append((len(subscripts), axis, index))
             subscripts.append(np.zeros(node.shape, int))
             picked.append(node.shape)
@@ -143,25 +174,26 @@ def _moves(part: slice) -> bool:
 def _window(part: slice, size: int, scope: Scope) -> tuple[Node, int]:
     """The start in each iteration, and the length, of a slice that moves."""
     assert scope.open_loop is not None
-    whole_numbers, loop = scope.open_loop
+    batching, loop = scope.open_loop
+    reached = batching.reached(scope.conditions, loop)
     if part.step is not None and values.integer(part.step, "A slice's step") != 1:
         message = "A slice that moves has the step 1. Index by a list: `x[t - arange(3)]`."
         raise Fault("index", message)
     ends = [
         np.full(loop.iterations, default)
         if end is None
-        else whole_numbers(values.array(end), what="A slice's limit")
+        else batching.whole_numbers(values.array(end), loop, "A slice's limit", reached)
         for end, default in ((part.start, 0), (part.stop, size))
     ]
     start, stop = (np.clip(end + size * (end < 0), 0, size) for end in ends)
-    lengths = np.maximum(stop - start, 0)
+    lengths = np.maximum(stop - start, 0)[reached]
     if lengths.min() < lengths.max():
         raise Fault(
             "shapes",
             f"This slice has from {lengths.min()} to {lengths.max()} elements, but every pass "
             "needs the same shapes. Use an inner loop, or `where(arange(len(x)) < t, x, 0)`.",
         )
-    return loop.row(start * 1.0), int(lengths[0])
+    return loop.row(start * 1.0 * reached), int(lengths[0])
 
 
 def _mask_or_index(node: Node, sizes: Shape) -> Node:

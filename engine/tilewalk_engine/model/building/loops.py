@@ -1,169 +1,173 @@
 """Reads a `for` loop. Its body is read once, whatever the number of iterations."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
+from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.drawing import drawing_in
 from tilewalk_engine.graph.loop import Loop
 from tilewalk_engine.graph.loops.batching import Batching
-from tilewalk_engine.graph.node import Node, as_number, broadcast_shape, check_iterations
+from tilewalk_engine.graph.node import Node, as_node, as_number, check_iterations
 from tilewalk_engine.model import values
 from tilewalk_engine.model.building import checks
 from tilewalk_engine.model.building.carrying import Carrier
 from tilewalk_engine.model.building.evaluator import Evaluator
-from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.model.building.expansion import copy_of
+from tilewalk_engine.model.building.repeated import Repeated
+from tilewalk_engine.model.building.scope import Hazard, OpenLoop
 from tilewalk_engine.model.tree import (
-    Assignment,
     Distributed,
     Increment,
+    Literal,
     Repetition,
     Span,
     Statement,
     names_assigned,
 )
 
-
-@dataclass(frozen=True)
-class Repeated:
-    """A `~` or `target +=` of a loop, as one statement on all its iterations."""
-
-    statement: Distributed | Increment
-    batching: Batching
-    loop: Loop
-    subject: Node  # the left side, or what is added, in one iteration
-    each: Distribution | None = None
-
-    def _ndim(self) -> int:
-        return len(broadcast_shape(self.subject.shape, self.each.shape if self.each else ()))
-
-    def left(self) -> Node:
-        shape = self.subject.shape
-        if self.each and not shape:  # one number, against several distributions
-            subject = arrays.broadcast_to(self.subject, self.each.shape)
-            return self.batching.every(subject, self.loop)
-        return self.batching.every(self.subject, self.loop)
-
-    @property
-    def repeats_data(self) -> bool:
-        """Whether a `~` counts one observed value several times, as a forgotten index does."""
-        if not self.each or not self.subject.uses_data or self.left().value is None:
-            return False
-        if self.subject.loop is not self.loop:
-            return bool(np.diff(self.loop.starts).max() > 1)
-        return not self.subject.ndim and math.prod(self.each.shape) > 1
-
-    def distribution(self) -> Distribution:
-        assert self.each is not None
-        arguments = tuple(
-            self.batching.aligned(argument, self.loop, self._ndim() + extra)
-            for argument, extra in zip(self.each.arguments, self.each.extra_axes, strict=True)
-        )
-        return replace(self.each, arguments=arguments)
+_OF_CHANGING_SHAPES = ("not_constant", "shapes", "mask")  # the codes of faults
 
 
 class LoopReader:
-    """For one outermost loop."""
+    def __init__(self, evaluator: Evaluator, read: Callable[[Sequence[Statement]], None]) -> None:
+        self._scope, self._evaluator, self._read = evaluator.scope, evaluator, read
 
-    def __init__(self, evaluator: Evaluator, assign: Callable[[Assignment], None]) -> None:
-        self._scope, self._evaluator, self._assign = evaluator.scope, evaluator, assign
-        self._batching: Batching | None = None
-        self._repeated: list[Repeated] = []
-        self._indices: list[tuple[Span, Node]] = []
+    def read(self, repetition: Repetition, *, check_indices: bool) -> list[Repeated]:
+        """Bind the names that the loop assigns. An outermost loop gives all the terms within it."""
+        scope, limits = self._scope, self._limits(repetition)
+        are_fixed = all(limit.value is not None for limit in limits)
+        if not (are_fixed and scope.isolated):
+            restore = scope.saved()
+            try:
+                return self._read_once(repetition, limits, check_indices)
+            except Fault as fault:
+                if not (are_fixed and repetition.may_unroll and fault.code in _OF_CHANGING_SHAPES):
+                    raise
+                restore()
+        self._write_out(repetition, limits)
+        return []
 
-    @contextmanager
-    def read(self, repetition: Repetition, *, check_indices: bool) -> Iterator[list[Repeated]]:
-        """Bind the names that the loop assigns, and give its terms."""
-        try:
-            states = self._repeat(repetition, None)
-        finally:
-            self._scope.open_loop = None
-        if self._batching is None:
-            yield []
-            return
-        for span, index in self._indices if check_indices else ():
-            with span.located():
-                self._batching.every(index, index.loop)
-        for name in states:  # now, so that a fault in one is this loop's
-            self._scope.read(name)
-        yield self._repeated
+    def add_term(self, statement: Distributed | Increment) -> None:
+        scope, each = self._scope, None
+        assert scope.open_loop is not None
+        if isinstance(statement, Distributed):
+            subject = as_number(self._evaluator.observed(statement))
+            each = self._evaluator.distribution(statement.distribution)
+            checks.not_enlarged(statement.label, subject, each)
+        else:
+            value = self._evaluator.array(statement.value)
+            subject = arrays.total(value) if value.recurs else value
+        batching, loop = scope.open_loop
+        scope.repeated.append(Repeated(statement, batching, loop, scope.conditions, subject, each))
 
-    def _range(self, repetition: Repetition, outer: Loop | None) -> tuple[Loop, Node]:
+    def _limits(self, repetition: Repetition) -> list[Node]:
         limits = self._evaluator.items(repetition.limits)
         if not 1 <= len(limits) <= 3:
             message = "Write `range(stop)`, `range(start, stop)` or `range(start, stop, step)`."
             raise Fault("arguments", message)
-        batching = self._batching or Batching(self._scope.refuse_missing)
-        numbers = [batching.whole_numbers(values.array(x), outer, "A loop's limit") for x in limits]
+        return [values.array(limit) for limit in limits]
+
+    def _range(
+        self, limits: list[Node], batching: Batching, outer: Loop | None
+    ) -> tuple[Loop, AnyArray]:
+        """The loop, and its variable in each iteration."""
+        reached = batching.reached(self._scope.conditions, outer) if outer else np.ones(1, bool)
+        numbers = [batching.whole_numbers(x, outer, "A loop's limit", reached) for x in limits]
         if len(numbers) == 1:
             numbers.insert(0, 0 * numbers[0])
         start, stop, step = [*numbers, np.ones_like(numbers[0])][:3]
-        if not step.all():
+        if not (step := np.where(reached, step, 1)).all():
             raise Fault("arguments", "A loop's step cannot be 0.")
         counts = np.maximum(-((start - stop) // step), 0)
         check_iterations(int(counts.sum(dtype=float)))
         loop = Loop(outer, np.concatenate([[0], np.cumsum(counts)]))
         within = np.arange(loop.iterations) - np.repeat(loop.starts[:-1], counts)
-        return loop, loop.row(np.repeat(start, counts) + within * 1.0 * np.repeat(step, counts))
+        return loop, np.repeat(start, counts) + within * 1.0 * np.repeat(step, counts)
 
-    def _repeat(self, repetition: Repetition, outer: Loop | None) -> list[str]:
-        """Return the names that an iteration hands to the next."""
+    def _write_out(self, repetition: Repetition, limits: list[Node]) -> None:
         scope = self._scope
-        loop, variable = self._range(repetition, outer)
+        _, numbers = self._range(limits, Batching(scope.refuse_missing), None)
+        for place, number in enumerate(numbers):
+            scope.bind(repetition.name, arrays.count(number))
+            self._read(copy_of(repetition, place, {}, repetition.span.calls).body)
+
+    def _read_once(
+        self, repetition: Repetition, limits: list[Node], check_indices: bool
+    ) -> list[Repeated]:
+        scope, enclosing = self._scope, self._scope.open_loop
+        batching, outer = enclosing or (Batching(scope.refuse_missing), None)
+        loop, numbers = self._range(limits, batching, outer)
         if not loop.iterations:
             return []
-        self._batching = self._batching or Batching(scope.refuse_missing)
         names = [name for name in names_assigned([repetition]) if name not in scope.declared]
         carrier = Carrier(
             loop,
-            self._batching.recurrences,
+            batching.recurrences,
             {name: scope.deferred(name) for name in names if name in scope.own},
         )
         scope.defer({name: partial(carrier.enter, name) for name in carrier.before})
-        scope.bind(repetition.name, variable)
-        for statement in repetition.body:
-            scope.line = statement.span.line
-            scope.open_loop = partial(self._batching.whole_numbers, loop=loop), loop
-            with statement.span.located(), drawing_in(self._batching, loop):
-                self._add(statement, loop)
-            self._indices += [(statement.span, index) for index in scope.indices]
+        scope.bind(repetition.name, loop.row(numbers))
+        if not outer:  # a loop that failed may have left some
             scope.indices.clear()
-        with repetition.span.located():
-            carrier.close({name: scope.deferred(name) for name in names if name in scope.own})
-        leave = carrier.leave if outer else partial(self._result, carrier)
+            scope.repeated.clear()
+        jumps, scope.open_loop = len(scope.jumps), OpenLoop(batching, loop)
+        try:
+            with drawing_in(batching, loop):
+                self._read(repetition.body)
+        finally:
+            scope.open_loop = enclosing
+        carrier.close({name: scope.deferred(name) for name in names if name in scope.own})
+        leave = carrier.leave if outer else partial(_result, batching, carrier)
         scope.defer({name: partial(leave, name) for name in carrier.after})
-        return list(carrier.states)
+        if outer:
+            return []
+        batching.is_closed = True
+        scope.jumps[jumps:] = [j for j in scope.jumps[jumps:] if batching.uses_parameters(j)]
+        terms = [*scope.repeated, *self._hazards(batching, check_indices)]
+        for name in list(carrier.states):  # now, so that a fault in one is this loop's
+            scope.read(name)
+        return [term for term in map(_narrowed, terms) if term.loop.iterations]
 
-    def _result(self, carrier: Carrier, name: str) -> Node:
-        assert self._batching is not None
-        value = carrier.leave(name)
-        return self._batching.last(value) if value.operation == "last" else value
+    def _hazards(self, batching: Batching, check_indices: bool) -> list[Repeated]:
+        scope, terms = self._scope, []
+        hazards = [hazard for hazard in scope.hazards if hazard.loop]
+        scope.hazards[:] = [hazard for hazard in scope.hazards if not hazard.loop]
+        for span, index in scope.indices if check_indices else ():
+            with span.located():
+                if found := batching.hazard(index):
+                    conditions = (*index.detail[1], found[1])
+                    hazards.append(Hazard(span.locate(found[0]), conditions, index.loop))
+        for fault, conditions, own in hazards:
+            assert own is not None
+            loop, undecided = batching.narrowed(conditions, own)
+            if loop.iterations:
+                statement = self.spoiler(fault, can_wait=check_indices and bool(undecided))
+                terms.append(Repeated(statement, batching, own, conditions, as_node(math.nan)))
+        return terms
 
-    def _add(self, statement: Statement, loop: Loop) -> None:
-        assert self._batching is not None
-        match statement:
-            case Repetition():
-                self._repeat(statement, loop)
-            case Assignment(derived=False):
-                self._assign(statement)
-            case Distributed():
-                left = as_number(self._evaluator.observed(statement))
-                each = self._evaluator.distribution(statement.distribution)
-                checks.not_enlarged(statement.label, left, each)
-                self._repeated.append(Repeated(statement, self._batching, loop, left, each))
-            case Increment():
-                value = self._evaluator.array(statement.value)
-                value = arrays.total(value) if value.recurs else value
-                self._repeated.append(Repeated(statement, self._batching, loop, value))
-            case _:
-                raise Fault(
-                    "syntax",
-                    "`param` and `derived` cannot be inside a loop. Declare a vector before it, or "
-                    "fill one with `v[i] = ...` and write `derived NAME = v` after it.",
-                )
+    def spoiler(self, fault: Fault, *, can_wait: bool) -> Increment:
+        """A statement that makes the density NaN, for a fault that only some parameters reach."""
+        if not can_wait:
+            raise fault
+        self._scope.span = span = Span(fault.line or 1, fault.column or 1)
+        message = f"if this branch is taken, the density is NaN. {fault.message}"
+        self._scope.warn("index_in_branch", message)
+        return Increment(span, Literal(span, math.nan))
+
+
+def _narrowed(term: Repeated) -> Repeated:
+    with term.statement.span.located():
+        return term.narrowed()
+
+
+def _result(batching: Batching, carrier: Carrier, name: str) -> values.Value:
+    value = carrier.leave(name)
+    if isinstance(value, Node) and value.operation == "last":
+        value = batching.last(value)
+        batching.check_clamped()
+    return value

@@ -1,6 +1,8 @@
 """The two sides of a statement that adds to the log density, outside any loop."""
 
+import operator
 from dataclasses import dataclass
+from functools import reduce
 
 from tilewalk_engine.graph.node import Node, as_number
 from tilewalk_engine.model.building.evaluator import Evaluator
@@ -14,7 +16,12 @@ class Once:
 
     statement: Distributed | Increment
     evaluator: Evaluator
+    conditions: tuple[Node, ...] = ()
     repeats_data = False
+
+    def mask(self) -> Node | None:
+        """Whether it counts, if that depends on parameters."""
+        return reduce(operator.and_, self.conditions) if self.conditions else None
 
     def left(self) -> Node:
         """What is distributed, or what is added."""

@@ -15,7 +15,7 @@ from tilewalk_engine.model import values
 from tilewalk_engine.model.building import checks
 from tilewalk_engine.model.building.builder import Builder, Problem
 from tilewalk_engine.model.building.indexing import subscript
-from tilewalk_engine.model.building.loops import Repeated
+from tilewalk_engine.model.building.repeated import Repeated
 from tilewalk_engine.model.building.scope import AlreadyReported, Scope
 from tilewalk_engine.model.building.sides import Once
 from tilewalk_engine.model.data import Data
@@ -24,10 +24,12 @@ from tilewalk_engine.model.model import Model, Term
 from tilewalk_engine.model.prediction.summaries import KeepingSummaries
 from tilewalk_engine.model.tree import (
     Assignment,
+    Conditional,
     Declaration,
     Distributed,
     Increment,
     Indexed,
+    Local,
     Repetition,
     Statement,
     flattened,
@@ -106,7 +108,8 @@ class Prediction:
     # What the builder hands over.
 
     def declare(self, statement: Declaration, axes: values.Items) -> None:
-        name = statement.name
+        if (name := statement.name) not in self._parameters:
+            raise Fault("unknown_name", f"The fit had no parameter `{name}`, as its data differed.")
         value, shape = self._parameters[name].value, values.sizes(axes)
         if shape != value.shape:
             message = f"The parameter `{name}` was fitted with the shape {value.shape}"
@@ -116,19 +119,26 @@ class Prediction:
         self._publish(name, value)
 
     def assigned(self, statement: Assignment, value: values.Value) -> None:
-        self._evaluator.sources[statement.name] = self._evaluator.reads(*parts(statement))
+        sources, behind = self._evaluator.sources, self._evaluator.reads(*parts(statement))
+        if self._scope.conditions:  # its old value may stand
+            behind |= sources.get(statement.name, frozenset())
+        sources[statement.name] = behind
         if not self._scope.open_loop:
             self._publish(statement.name, value)
 
-    def loop_ended(self, loop: Repetition) -> None:
-        # Through what is carried, any of the loop's values may depend on any data that it reads.
-        assigned = (part.value for part in flattened([loop]) if isinstance(part, Assignment))
-        sources, behind = self._evaluator.sources, self._evaluator.reads(*assigned)
-        for name in names_assigned([loop]):
-            own = sources.get(name, frozenset())
-            sources[name] = own if name == loop.name else own | behind
+    def block_ended(self, block: Repetition | Conditional) -> None:
+        # Through what is carried, any of a loop's values may depend on any data that it reads.
+        inside = list(flattened([block]))
+        read = [part.test for part in inside if isinstance(part, Conditional)]
+        if isinstance(block, Repetition):
+            read += [part.value for part in inside if isinstance(part, Assignment)]
+        sources, behind = self._evaluator.sources, self._evaluator.reads(*read)
+        for name in filter(self._scope.own.__contains__, names_assigned([block])):
+            if not isinstance(block, Repetition) or name != block.name:
+                sources[name] = sources.get(name, frozenset()) | behind
+            sources.setdefault(name, frozenset())
             self.values.pop(name, None)
-            if isinstance(value := self._scope.own.get(name), Node):
+            if isinstance(value := self._scope.own[name], Node) and not self._scope.open_loop:
                 self._publish(name, value)
 
     def add_term(self, sides: Once | Repeated) -> None:
@@ -143,8 +153,9 @@ class Prediction:
         line = getattr(problem, "line", None) or statement.span.line
         for name in names_assigned([statement]):
             self._causes[name] = self._cause(line, problem)
-            self.values[name] = self._reason(name, line, problem)
             self._scope.broken.add(name)
+            if not isinstance(name, Local):
+                self.values[name] = self._reason(name, line, problem)
         for part in flattened([statement]):
             if isinstance(part, Distributed | Increment) and (name := self._observation_name(part)):
                 self.observations[name] = self._reason(name, part.span.line, problem)
@@ -172,6 +183,8 @@ class Prediction:
         return f"`{name[:60]}` cannot be computed at the new values. {self._cause(line, problem)}"
 
     def _publish(self, name: str, value: values.Value) -> None:
+        if isinstance(name, Local):
+            return
         try:
             self.values[name] = as_number(values.array(value))
         except Fault:

@@ -11,6 +11,7 @@ import numpy as np
 from tilewalk_engine.common.array_types import Shape
 from tilewalk_engine.common.faults import Fault, listing
 from tilewalk_engine.graph.node import Node
+from tilewalk_engine.model.building.calling import Defined
 from tilewalk_engine.model.building.evaluator import Evaluator, bound_arguments
 from tilewalk_engine.model.building.indexing import Written
 from tilewalk_engine.model.building.scope import Scope
@@ -18,6 +19,7 @@ from tilewalk_engine.model.data import Data
 from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.model.tree import (
     Call,
+    Definition,
     Distributed,
     Expression,
     Hints,
@@ -26,6 +28,8 @@ from tilewalk_engine.model.tree import (
     Literal,
     Name,
     Unary,
+    flattened,
+    names_assigned,
     parts,
 )
 from tilewalk_engine.model.values import Value
@@ -48,6 +52,7 @@ class KeepingSummaries(Evaluator):
         self._observed: Expression | None = None
         self._summaries: dict[Expression, Node] = {}
         self._distributions: dict[Expression, Distribution] = {}
+        self._own_calls: set[Call] = set()  # of the model's functions
         self._whole_uses: Counter[str] = Counter()  # those not of one element
         self._shapes: dict[Expression, Shape] = {}
         self._reads: dict[Expression, frozenset[str]] = {}
@@ -55,11 +60,18 @@ class KeepingSummaries(Evaluator):
     def reads(self, *expressions: Expression) -> frozenset[str]:
         """The names of the data on whose values, and not only sizes, expressions depend."""
         found: set[str] = set()
-        waiting = list(expressions)
+        waiting, entered = list(expressions), set()
         while waiting:
             match part := waiting.pop():
                 case _ if part in self._reads:
                     found |= self._reads[part]
+                case Name(name=name) | Call(function=name) if isinstance(
+                    function := self.scope.own.get(name), Defined
+                ):
+                    waiting += parts(part)
+                    if function.definition not in entered:
+                        entered.add(function.definition)
+                        waiting += _from_outside(function.definition)
                 case Name(name=name):
                     found.update(self.sources.get(name, [name] if name in self.scope.data else []))
                 case Call(function=name) if name in _READ_SIZES_ONLY:
@@ -71,6 +83,8 @@ class KeepingSummaries(Evaluator):
     def location(self, written: Expression) -> Expression:
         """The part of a distribution that moves it, or all of it, if no one part does."""
         if not isinstance(written, Call) or written not in self._distributions:
+            return written
+        if written in self._own_calls:
             return written
         arguments = list(bound_arguments(written).values())
         family = self._distributions[written].family
@@ -102,6 +116,15 @@ class KeepingSummaries(Evaluator):
         self._observed = statement.left  # a new `y[0]` is an observation, and no summary
         return super().observed(statement)
 
+    def _apply(self, function: Defined, call: Call) -> Value:
+        self._own_calls.add(call)
+        return super()._apply(function, call)
+
+    def _entering(self, copy: Definition, written: dict[str, Expression]) -> None:
+        for name in copy.arguments:
+            if argument := written.get(str(name)):
+                self.sources[name] = self.reads(argument)
+
     def _subscripts(self, expression: Indexed) -> list[Written]:
         written = super()._subscripts(expression)
         if not self.scope.open_loop:
@@ -120,6 +143,8 @@ class KeepingSummaries(Evaluator):
         if not isinstance(value, Node) or value.loop:
             return value
         self._shapes[expression] = value.shape
+        if expression in self._own_calls:  # its body has kept its own
+            return value
         if isinstance(expression, Name) or (value.ndim and not _is_reduction(expression)):
             return value
         if isinstance(expression, Indexed) and isinstance(expression.target, Name):
@@ -156,8 +181,20 @@ class KeepingSummaries(Evaluator):
         return down_rows and (not rows.isdisjoint(operand[:1]) or rows.isdisjoint(shape))
 
 
+def _from_outside(definition: Definition) -> list[Expression]:
+    """The model's names that a function reads or calls."""
+    own = {*definition.arguments, *names_assigned(definition.body)}
+    inside = [part for each in (definition, *flattened(definition.body)) for part in parts(each)]
+    for part in inside:
+        inside += parts(part)
+    names = {part.name for part in inside if isinstance(part, Name)} - own
+    called = {part.function for part in inside if isinstance(part, Call)} - own
+    span = definition.span
+    return [*(Name(span, name) for name in names), *(Call(span, name, ()) for name in called)]
+
+
 def _is_reduction(expression: Expression) -> bool:
-    return isinstance(expression, Call) and expression.function in _REDUCTIONS
+    return isinstance(expression, Call) and str(expression.function) in _REDUCTIONS
 
 
 def _number(expression: Expression) -> int | None:
