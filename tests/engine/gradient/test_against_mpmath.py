@@ -217,8 +217,8 @@ OUTCOMES = [
     *("softmax(m) * x", "log_softmax(v) * x", "sort(m + x) * x", "argmax(v + x) * v"),
     "logpdf(std_normal(), v) + logpdf(discrete_range(0, 3), picks[:4])",
     *(
-        f"{function}({written}, picks[:4])"
-        for function in ("logpdf", "logsf")
+        f"{function}({written}, {k})"
+        for function, k in (("logpdf", "picks[:4]"), ("logsf", "picks[1:]"))
         for written in (
             *("categorical(softmax(v))", "categorical_logit(v)"),
             *(f"ordered_{link}(s * x, cumsum(exp(v)) - 2)" for link in ("logistic", "probit")),

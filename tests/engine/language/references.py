@@ -47,7 +47,7 @@ CONTINUOUS |= {
     "inv_chi_square": (lambda nu: stats.invgamma(nu / 2, 0, 0.5), (3.5,)),
     "scaled_inv_chi_square": (lambda nu, s: stats.invgamma(nu / 2, 0, nu * s**2 / 2), (3.0, 1.2)),
     "rayleigh": (lambda sigma: stats.rayleigh(0, sigma), (2.0,)),
-    "frechet": (lambda alpha, sigma: stats.invweibull(alpha, 0, sigma), (1.2, 0.8)),
+    "frechet": (lambda alpha, sigma: stats.invweibull(alpha, 0, sigma), (0.3, 0.8)),
     "loglogistic": (lambda alpha, beta: stats.fisk(beta, 0, alpha), (2.0, 1.5)),
     "pareto": (lambda y_min, alpha: stats.pareto(alpha, 0, y_min), (0.5, 2.5)),
     "pareto_type_2": (lambda mu, scale, alpha: stats.lomax(alpha, mu, scale), (-1.0, 2.0, 3.0)),

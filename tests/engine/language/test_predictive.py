@@ -79,9 +79,9 @@ def test_continuous_replicates_follow_scipy(name):
 @pytest.mark.parametrize("name", cases(DISCRETE))
 def test_discrete_replicates_follow_scipy(name):
     draws, reference = replicates(name)
-    last = max(int(reference.ppf(0.995)), 1)
-    counts = np.bincount(np.minimum(draws, last).astype(int), minlength=last + 1)
-    chances = [*reference.pmf(np.arange(last)), reference.sf(last - 1)]
+    first, last = int(reference.support()[0]), max(int(reference.ppf(0.995)), 1)
+    counts = np.bincount(np.minimum(draws, last).astype(int) - first, minlength=last + 1 - first)
+    chances = [*reference.pmf(np.arange(first, last)), reference.sf(last - 1)]
     assert (draws == np.floor(draws)).all()
     assert stats.chisquare(counts, draws.size * np.array(chances)).pvalue > LEAST_P_VALUE
 

@@ -42,7 +42,8 @@ def test_tails_agree_with_scipy(name, compute):
         found = np.array(compute(written, {"zero": [0]}, x=POINTS))[..., 0]
     else:
         found = sides(compute, name, np.broadcast_arrays(POINTS, *REFERENCES[name][1]))
-    assert_agrees(found, [reference.logcdf(POINTS), reference.logsf(POINTS)], floor=1e-15)
+    x = np.floor(POINTS) if name in DISCRETE else POINTS  # some of SciPy's do not round down
+    assert_agrees(found, [reference.logcdf(x), reference.logsf(x)], floor=1e-15)
 
 
 def logs(below=None, above=None):
