@@ -5,6 +5,7 @@ import io
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import special
 from tilewalk_api.plots.corner import estimate
 from tilewalk_api.plots.fit_numbers import fit_panels
 from tilewalk_api.plots.style import Scale
@@ -121,3 +122,46 @@ def test_awkward_values_and_labels_are_drawn(client, server):
 def test_a_job_with_no_draws_has_no_figure(client, server):
     job = client.submit(LINE_MODEL, LINE_DATA, warmup=10**8).cancel()
     problem(server.http.get(f"/v1/jobs/{job.id}/plots/trace.png"), 409)
+
+
+def panels(model, data, point, x=None):
+    compiled = ModelSpec(model=model, data=data).compile(Limits())
+    return fit_panels(compiled, GivenChain([point]), Limits(), [], x)[0]
+
+
+def test_categories_are_counted_and_their_shares_follow_the_predictor():
+    data = {"x": [0, 0, 0, 1, 1], "y": ["low", "high", "low", "high", "high"]}
+    model = 'param a\ncodes(y, ["low", "mid", "high"]) ~ ordered_logistic(a * x, [0, 1])'
+    counted, low, _, high = panels(model, data, [2])
+    assert counted.ticks == ("low", "1", "high")
+    assert np.array_equal(counted.observed, [2, 0, 3])
+    assert (low.x_label, high.y_label) == ("x", "share of high")
+    assert np.allclose([low.observed, high.observed], [[2 / 3, 0], [1 / 3, 1]])
+    assert np.allclose(high.points.centre, special.expit([-1, 1]), atol=0.04)
+
+
+def test_each_observation_has_a_panel_before_any_has_two():
+    data = {"x": X, "z": X**2, "y": X, "site": ["a", "b"] * 5}
+    model = "param a\ny ~ categorical_logit(a * (x + z)[:, None] * x)\nz ~ std_normal()"
+    found = panels(model, data, [0.01])
+    assert [each.x_label for each in found] == ["y", *["predicted share"] * 4, "z"]
+    model = "param a[2, 10]\ny ~ categorical_logit(a[site])"
+    assert panels(model, data, np.zeros(20))[1].ticks == ("a", "b")
+
+
+def test_censored_rows_are_marked_and_survival_allows_for_them():
+    data = {"y": [1, 2, 3, 4, 5], "end": [9, 2, 9, 9, 5], "x": np.arange(5.0)}
+    points, survival = panels(
+        "param a\ny ~ censored(exponential(exp(a * x)), high=end)", data, [-1]
+    )
+    assert points.censored.tolist() == [0, 1, 0, 0, 1]
+    assert points.points.limits[3, -1] == 5 < points.curve.limits[3, -1]
+    expected = np.array([0.8, 0.8, 0.8 * 2 / 3, 0.8 / 3])[survival.points.x.astype(int) - 1]
+    assert np.allclose(survival.observed, expected)
+
+
+def test_a_hidden_markov_model_is_shown_given_its_other_times():
+    model = "param a\ny ~ hmm([0.5, 0.5], [[0.99, 0.01], [0.01, 0.99]], normal([0, a], 1))"
+    (found,) = panels(model, {"y": [0, 0, None, 0, 20, 0, 0, 20, 20, 20]}, [20])
+    assert found.x_label == "row"
+    assert np.allclose(found.points.centre[[2, 4, 8]], [0, 0, 20], atol=0.2)

@@ -8,11 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from tilewalk_engine.common.array_types import Array
 
-from tilewalk_api.plots.fit_numbers import Band, Panel, fit_panels
+from tilewalk_api.plots.fit_numbers import fit_panels
+from tilewalk_api.plots.panels import Band, Panel
 from tilewalk_api.plots.style import INK, Scale, Subject, as_text
 
 _SHADES = (((0, 3), "#d3e1f0", "95% predictive"), ((1, 2), "#a3c0df", "68% predictive"))
-_FEW_POINTS = 150
+_FEW_POINTS, _CENSORED = 150, "#d55e00"
 
 
 def draw(subject: Subject) -> Figure:
@@ -20,8 +21,8 @@ def draw(subject: Subject) -> Figure:
     panels, count = fit_panels(
         subject.model, subject.draws.sample, limits, subject.names, subject.x
     )
-    if count > len(panels):
-        subject.notes.append(f"{len(panels)} of {count} observations. Choose others with `names`.")
+    if count > (shown := len({panel.name for panel in panels})):
+        subject.notes.append(f"{shown} of {count} observations. Choose others with `names`.")
     subject.notes += [f"{panel.name}: {panel.note} are shown." for panel in panels if panel.note]
     columns = min(2, len(panels))
     rows = math.ceil(len(panels) / columns)
@@ -47,13 +48,19 @@ def _draw_panel(upper: Axes, lower: Axes, panel: Panel) -> None:
         label = as_text(panel.name) + f" \u00b1 {as_text(panel.error_name)}" * bool(
             panel.error_name
         )
+        size = 3.5 if is_few else 2 if len(x) <= 1000 else 1
+        sides = np.zeros(len(x)) if panel.censored is None else panel.censored
+        for side, marker, words in ((-1, "v", "this or less"), (1, "^", "this or more")):
+            if (at := sides == side).any():
+                look: Any = {"color": _CENSORED, "ms": 1.5 * size, "mew": 0, "label": words}
+                axes.plot(x[at], observed[at], marker, zorder=3, **look)
         axes.errorbar(
             x,
-            observed,
+            np.where(sides, np.nan, observed),
             None if panel.errors is None or len(x) > 1000 else panel.errors / unit,
             fmt="o",
             color="0.1",
-            markersize=3.5 if is_few else 2 if len(x) <= 1000 else 1,
+            markersize=size,
             markeredgewidth=0,
             elinewidth=0.7 if is_few else 0.3,
             label=label,
@@ -61,6 +68,9 @@ def _draw_panel(upper: Axes, lower: Axes, panel: Panel) -> None:
         )
     if panel.x_label == "row":
         lower.locator_params(axis="x", integer=True)
+    if panel.ticks:
+        slant: Any = {"rotation": 40, "ha": "right"} if len("".join(panel.ticks)) > 50 else {}
+        lower.set_xticks(x, [as_text(tick, 16) for tick in panel.ticks], **slant)
     upper.set_ylabel(y_scale.label(as_text(panel.y_label)))
     lower.set_ylabel("residual")
     lower.set_xlabel(x_scale.label(as_text(panel.x_label, 45)))
@@ -71,7 +81,7 @@ def _draw_panel(upper: Axes, lower: Axes, panel: Panel) -> None:
         [str(handle.get_label()) for handle in named],
         loc="lower center",
         bbox_to_anchor=(0.5, 1),
-        ncols=4,
+        ncols=4 if len(named) < 5 else 3,
         fontsize=8.5,
         borderaxespad=0.2,
     )

@@ -1,56 +1,36 @@
 """The numbers of the fit plot: each observation, the model's curve and its predictive band."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.common.faults import Fault, Refusal, listing, suggestion
 from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.graph.node import as_node, building, constant
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model.data import Variable
+from tilewalk_engine.model.distributions.hmm import given_others, is_hmm
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.prediction.prediction import Observation, Prediction
 from tilewalk_jobs.chains import StoredChain
 
-from tilewalk_api.exports.selection import as_given, parameter_places
-from tilewalk_api.plots.sample import sample_points
+from tilewalk_api.plots import tallies
+from tilewalk_api.plots.panels import LEVELS, Band, Panel, Replicator
 
-LEVELS = (0.025, 0.16, 0.84, 0.975)
 MAX_PANELS = 6
 
 _MAX_POINTS, _GRID_POINTS = 5000, 600
-_MOST_DRAWS, _LEAST_DRAWS, _ALL_NUMBERS, _BATCH_NUMBERS = 2000, 40, 10**7, 2 * 10**6
 _ERROR_NAME = re.compile(r"(?i)(?!.*(var|sq))(.*(err|sig|unc|std)|(e|sd|se)_|.*_(sd|se|e)$|dy$)")
-
-
-@dataclass(frozen=True)
-class Band:
-    x: Array
-    centre: Array
-    limits: Array  # the quantiles of `LEVELS` of the replicates, along a first axis
-
-
-@dataclass(frozen=True)
-class Panel:
-    name: str  # of the observation
-    x_label: str
-    y_label: str
-    observed: Array  # at `points.x`, which ascends; the residuals are `observed - points.centre`
-    points: Band
-    curve: Band | None = None  # on a fine grid, if the model is a function of x alone
-    errors: Array | None = None
-    error_name: str = ""
-    edges: Array | None = None  # if the points are the bins of a histogram
-    note: str = ""
 
 
 def fit_panels(
     model: Model, chain: StoredChain, limits: Limits, names: list[str], x: str | None = None
 ) -> tuple[list[Panel], int]:
-    """Return a panel for each of the first observations and the count of all, or refuse."""
+    """Return the panels of the first observations and the count of all, or refuse."""
     fit = Prediction(model, {}, limits)
     found = {
         name: item
@@ -71,92 +51,94 @@ def fit_panels(
     if x is not None and x not in fit.data_read:
         message = f"The model reads no `{x[:60]}`.{suggestion(x, fit.data_read)}"
         raise Refusal(Fault("unknown_name", message, ("x",)))
-    most = min(_MOST_DRAWS, max(_LEAST_DRAWS, _ALL_NUMBERS // model.parameter_values))
-    points = sample_points(chain, parameter_places(model), most)
-    panels = _Panels(model, fit, limits, np.resize(points, (most, points.shape[1])))
+    panels = _Panels(model, fit, limits, Replicator(model, chain))
     chosen = list(dict.fromkeys(wanted or found))
+    shown, room = [], MAX_PANELS - len(chosen)
     with np.errstate(all="ignore"):
-        return [panels.panel(name, found[name], x) for name in chosen[:MAX_PANELS]], len(chosen)
+        for name in chosen[:MAX_PANELS]:
+            own = list(islice(panels.of(name, found[name], x), 1 + max(room, 0)))
+            shown, room = shown + own, room + 1 - len(own)
+    return shown, len(chosen)
 
 
 class _Panels:
-    def __init__(self, model: Model, fit: Prediction, limits: Limits, points: Array) -> None:
-        self._model, self._fit, self._limits = model, fit, limits
-        self._points = points
+    def __init__(self, model: Model, fit: Prediction, limits: Limits, source: Replicator) -> None:
+        self._model, self._fit, self._limits, self._source = model, fit, limits, source
 
-    def panel(self, name: str, item: Observation, x_name: str | None) -> Panel:
+    def of(self, name: str, item: Observation, x_name: str | None) -> Iterator[Panel]:
+        """The first is always shown, and the others if there is room."""
         assert item.observed is not None
         observed = np.broadcast_to(item.observed, item.shape).ravel().astype(float)
-        if x_name is None and not item.distribution.shape and observed.size > 1:
-            return self._histogram(name, item, observed)
+        if x_name and self._fit.column(x_name, item) is None:
+            message = f"`{x_name}` does not have one value for each element of `{name[:60]}`."
+            raise Refusal(Fault("shapes", message, ("x",)))
         location, others = self._fit.data_behind(item)
         predictors = [n for n in location if self._fit.column(n, item) is not None]
+        if is_hmm(item.distribution):  # new series would not change state when this one did
+            with building():
+                series = given_others(item.distribution, constant(item.observed))
+            item, predictors = replace(item, distribution=series), []
+        if item.distribution.family.categories:
+            x_name = x_name or (predictors[0] if len(predictors) == 1 else None)
+            yield from self._categories(name, item, observed, x_name)
+        elif x_name is None and not item.distribution.shape and observed.size > 1:
+            yield tallies.histogram(self._source, name, item, observed)
+        else:
+            yield self._points(name, item, observed, x_name, predictors, sorted(others))
+        if (tallies.censoring(item, observed) > 0).any() and observed.size > 1:
+            yield tallies.survival(self._source, name, item, observed)
+
+    def _categories(
+        self, name: str, item: Observation, observed: Array, x_name: str | None
+    ) -> Iterator[Panel]:
+        labels = tallies.labels(item, observed, self._fit.text_behind(item))
+        yield tallies.counts(self._source, name, item, observed, labels)
+        if x_name or item.distribution.shape:
+            column = self._fit.column(x_name, item) if x_name else None
+            groups = self._model.data[x_name].labels if x_name else None
+            for k in range(len(labels) == 2, len(labels)):  # of two, one says it all
+                panel = tallies.shares(self._source, name, item, observed, k, column, groups)
+                y_label = f"share of {labels[k]}"
+                yield replace(panel, x_label=x_name or panel.x_label, y_label=y_label)
+
+    def _points(
+        self,
+        name: str,
+        item: Observation,
+        observed: Array,
+        x_name: str | None,
+        predictors: list[str],
+        others: list[str],
+    ) -> Panel:
         is_single = len(predictors) == 1 and x_name in (None, *predictors)
         if is_single and not self._model.data[min(predictors)].labels:
             x_name = min(predictors)
         kept = np.unique(np.linspace(0, observed.size - 1, _MAX_POINTS).astype(int))
         band = self._band(item, kept)
-        x, x_label = (band.centre, f"predicted {name}") if len(predictors) > 1 else (band.x, "row")
-        if x_name:
-            if (column := self._fit.column(x_name, item)) is None:
-                message = f"`{x_name}` does not have one value for each element of `{name[:60]}`."
-                raise Refusal(Fault("shapes", message, ("x",)))
+        x, x_label = band.x, "row"
+        if x_name and (column := self._fit.column(x_name, item)) is not None:
             x, x_label = column[kept], x_name
+        elif len(predictors) > 1 or (item.distribution.support.total and len(item.shape) > 1):
+            x, x_label = band.centre, f"predicted {name}"
         order = np.argsort(x, kind="stable")
-        points = Band(x[order], band.centre[order], band.limits[:, order])
+        rows, points = kept[order], Band(x[order], band.centre[order], band.limits[:, order])
         note = f"{len(kept):,} of {observed.size:,} points" if len(kept) < observed.size else ""
-        panel = Panel(name, x_label, name, observed[kept][order], points, note=note)
-        for other in filter(_ERROR_NAME.match, sorted(others)):
+        panel = Panel(name, x_label, name, observed[rows], points, note=note)
+        if (sides := tallies.censoring(item, observed)[rows]).any():
+            panel = replace(panel, censored=sides)
+        for other in filter(_ERROR_NAME.match, others):
             if (column := self._fit.column(other, item)) is not None and (column >= 0).all():
-                panel = replace(panel, errors=column[kept][order], error_name=other)
+                panel = replace(panel, errors=column[rows], error_name=other)
                 break
         if x_name and is_single:
-            panel = replace(panel, curve=self._curve(name, item, x_name, sorted(others), kept))
+            panel = replace(panel, curve=self._curve(name, item, x_name, others, kept))
         return panel
 
-    def _replicate(
-        self, item: Observation, reduce: Callable[[Array], Array], most: int = _MOST_DRAWS
-    ) -> tuple[Array, Array | None]:
-        """Replicates and centres of shape (elements, draws), each batch reduced as it is made."""
-        distribution, size = item.distribution, int(np.prod(item.shape))
-        draws = min(most, len(self._points), max(_LEAST_DRAWS, _ALL_NUMBERS // size))
-        generator, batch = np.random.default_rng(0), max(1, _BATCH_NUMBERS // size)
-        replicates, centres = [], []
-        for start in range(0, draws, batch):
-            some = self._points[start : min(draws, start + batch)]
-            shape, given = (*item.shape, len(some)), as_given(self._model, some)
-            arguments = [
-                evaluate([node], given)[0] if node.value is None else node.value[..., None]
-                for node in distribution.arguments
-            ]
-            drawn = distribution.draw(generator, shape, *arguments)
-            replicates.append(reduce(drawn.reshape(size, -1)))
-            if centre := distribution.family.centre:
-                centres.append(reduce(np.broadcast_to(centre(*arguments), shape).reshape(size, -1)))
-        return np.hstack(replicates), np.hstack(centres) if centres else None
-
     def _band(self, item: Observation, kept: np.ndarray) -> Band:
-        replicates, centres = self._replicate(item, lambda drawn: drawn[kept])
+        replicates, centres = self._source.replicate(item, lambda drawn: drawn[kept])
         # With no centre of its own, a distribution has the median of its replicates.
         centre = np.median(replicates if centres is None else centres, axis=1)
         return Band(kept.astype(float), centre, np.quantile(replicates, LEVELS, axis=1))
-
-    def _histogram(self, name: str, item: Observation, observed: Array) -> Panel:
-        finite = observed[np.isfinite(observed)]
-        low, high = np.quantile(finite, [0.001, 0.999]) if len(finite) > 2000 else _span(finite)
-        bins = int(np.clip(np.sqrt(len(finite)), 5, 60))
-        edges = np.histogram_bin_edges(finite, bins, (low, high))
-        if (finite == np.floor(finite)).all():
-            width = max(1.0, np.ceil((high - low) / bins))
-            edges = np.arange(np.floor(low) - 0.5, high + width, width)
-
-        def counts(drawn: Array) -> Array:
-            return np.stack([np.histogram(column, edges)[0] for column in drawn.T], 1).astype(float)
-
-        replicates, _ = self._replicate(item, counts, most=1000)
-        middles = (edges[:-1] + edges[1:]) / 2
-        band = Band(middles, replicates.mean(axis=1), np.quantile(replicates, LEVELS, axis=1))
-        return Panel(name, name, "count", counts(finite[:, None])[:, 0], band, edges=edges)
 
     def _curve(
         self, name: str, item: Observation, x_name: str, others: list[str], kept: np.ndarray
@@ -180,17 +162,18 @@ class _Panels:
 
         # A convolution or a running sum depends on the whole of x, and has no value on a new grid.
         rows = kept[:: max(2, len(kept) // 20)][::-1]
-        grid = np.linspace(*_span(x), _GRID_POINTS)
+        grid = np.linspace(np.nanmin(x), np.nanmax(x), _GRID_POINTS)
         trial, dense = at(x[rows], rows), at(grid)
         if trial is None or dense is None or not self._agree(item, trial, rows):
             return None
+        dense = _without_row_limits(dense)
         band = self._band(dense, np.arange(len(grid)))
         has_centre = dense.distribution.family.centre is not None
         centre = band.centre if has_centre else _smoothed(band.centre, 5)
         return Band(grid, centre, centre + _smoothed(band.limits - centre, 15))
 
     def _agree(self, item: Observation, trial: Observation, rows: np.ndarray) -> bool:
-        given = as_given(self._model, self._points[:2])
+        given = self._source.given(slice(2))
         for old, new in zip(item.distribution.arguments, trial.distribution.arguments, strict=True):
             before, after = evaluate([old, new], given)
             if before.shape != after.shape and len(before) == item.shape[0]:
@@ -200,8 +183,14 @@ class _Panels:
         return True
 
 
-def _span(values: Array) -> tuple[float, float]:
-    return float(np.nanmin(values)), float(np.nanmax(values))
+def _without_row_limits(item: Observation) -> Observation:
+    """A limit that differs from row to row has no value between the rows."""
+    if item.distribution.name != "censored":
+        return item
+    *own, low, high = item.distribution.arguments
+    with building():
+        limits = (as_node(end) if x.ndim else x for x, end in ((low, -np.inf), (high, np.inf)))
+        return replace(item, distribution=item.distribution.given([*own, *limits]))
 
 
 def _smoothed(values: Array, width: int) -> Array:

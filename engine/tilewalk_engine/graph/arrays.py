@@ -225,7 +225,18 @@ def total(x: Node, intact: Container[Node] = (), depth: int = 8) -> Node:
             return factor * repeated(inner)
         case "where", (condition, first, second) if condition.ndim == 0:
             return make("where", condition, repeated(first), repeated(second))
+        case "take", (whole, places) if whole not in intact and _shuffles_parts(whole, places):
+            return add_all([total(part, intact, depth - 1) for part in whole.arguments])
     return reduce("add", x)
+
+
+def _shuffles_parts(whole: Node, places: Node) -> bool:
+    """As when some rows have one formula and the rest another, and all are put back in order."""
+    if whole.operation != "concatenate" or places.value is None or places.size != whole.size:
+        return False
+    return all(part.size > 1 for part in whole.arguments) and bool(
+        np.bincount(places.value.ravel(), minlength=whole.size).all()
+    )
 
 
 def _is_finite_literal(x: Node) -> bool:

@@ -12,6 +12,7 @@ from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.choices import logsumexp
+from tilewalk_engine.graph.logarithms import log_of
 from tilewalk_engine.graph.loop import Loop
 from tilewalk_engine.graph.loops.batching import Batching
 from tilewalk_engine.graph.maths import equal, exp, log, stop_gradient, where
@@ -43,7 +44,7 @@ class Sweep:
         largest = arrays.reduce("maximum", log_weights, -1, keepdims=True)
         self._shift = stop_gradient(largest)
         shifted = where(largest > -math.inf, log_weights - self._shift, 0)
-        table = log(transition) if self._in_logs else transition
+        table = log_of(transition) if self._in_logs else transition
         first = arrays.filled((*shape[:-2], shape[-1]), not self._in_logs)
         self._message = self._loop.state_like(first)
         step = self._step_in_logs if self._in_logs else self._scaled_step

@@ -255,6 +255,8 @@ def _draw(dist: Value, shape: Value = None) -> Node:
     if broadcast_shape(wanted, each.shape) != wanted:
         message = f"This `{each.name}` has the shape {each.shape}, so it cannot fill {wanted}."
         raise Fault("shapes", f"{message} Put further axes first, or leave out `shape`.")
+    if each.lacks_totals:
+        raise Fault("arguments", f"To draw from `{each.name}`, give it a total `n` as well.")
     return random_node(each.draw, wanted, each.arguments, each.extra_axes)
 
 

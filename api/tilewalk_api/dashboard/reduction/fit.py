@@ -8,7 +8,8 @@ from tilewalk_engine.common.faults import Refusal
 from tilewalk_jobs.catalogue import Catalogue
 
 from tilewalk_api.dashboard.reduction.digits import shortened, spread
-from tilewalk_api.plots.fit_numbers import Band, Panel, fit_panels
+from tilewalk_api.plots.fit_numbers import fit_panels
+from tilewalk_api.plots.panels import Band, Panel
 
 _POINTS = 800  # of all panels together
 _CURVE_POINTS = 1200
@@ -42,6 +43,8 @@ def _panel(panel: Panel, panels: int) -> dict[str, Any]:
         "error_name": panel.error_name,
         "points": points | ({"offsets": []} if curve else {}),
         "curve": curve and _band(curve, _evenly(len(curve.x), _CURVE_POINTS // panels), width),
+        "censored": None if panel.censored is None else panel.censored[kept].tolist(),
+        "ticks": panel.ticks,
         "is_histogram": panel.edges is not None,
         "is_thinned": len(kept) < count,
     }

@@ -10,7 +10,8 @@ from numpy.random import Generator
 from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.maths import equal, log, log1p, logaddexp, maximum, minimum, where
+from tilewalk_engine.graph.logarithms import log_complement, log_of
+from tilewalk_engine.graph.maths import equal, logaddexp, maximum, minimum, where
 from tilewalk_engine.graph.node import (
     Node,
     Operand,
@@ -163,9 +164,10 @@ def _with_zeros(name: str, p_zero: Node, inner: Distribution, is_hurdle: bool) -
         """The inner distribution, and the logs of the extra mass at 0 and of the inner's factor."""
         part, p = inner.given(arguments[:-1]), arguments[-1]
         if not is_hurdle:
-            return part, log(p), log1p(-p)
+            return part, log_of(p), log_complement(p)
         lost = part.log_density_at(as_node(0))
-        return part, log(p), where(lost >= 0, -math.inf, log1p(-p) - tails.complement(lost))
+        rest = log_complement(p) - tails.complement(lost)
+        return part, log_of(p), where(lost >= 0, -math.inf, rest)
 
     def log_density(x: Node, *arguments: Node) -> Node:
         part, zero, rest = parts(arguments)

@@ -12,7 +12,8 @@ from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.choices import log_softmax, logsumexp, picked
-from tilewalk_engine.graph.maths import gammaln, log, log_rising, softplus, where
+from tilewalk_engine.graph.logarithms import log_of
+from tilewalk_engine.graph.maths import gammaln, log_rising, softplus, weighted
 from tilewalk_engine.graph.node import Node, as_number
 from tilewalk_engine.model.distributions import counts, families, tails
 from tilewalk_engine.model.distributions.continuous import logistic_tails
@@ -38,12 +39,12 @@ def one_of(count: int) -> Domain:
     return Domain(description, 0, arrays.count(count - 1), whole=True)
 
 
-def log_shares(p: Node, k: Node) -> Node:
-    """log(p[k]), with the fewer logarithms."""
-    return log(picked(p, k)) if p.size > k.size else picked(log(p), k)
+def _categorical(k: Node, p: Node) -> Node:
+    """With the fewer logarithms."""
+    return log_of(picked(p, k)) if p.size > k.size else picked(log_of(p), k)
 
 
-def draw_category(generator: Generator, weights: AnyArray) -> AnyArray:
+def _draw_category(generator: Generator, weights: AnyArray) -> AnyArray:
     """From weights along the last axis."""
     ends = np.cumsum(weights, -1)
     chosen = (generator.random(ends[..., -1:].shape) * ends[..., -1:] >= ends[..., :-1]).sum(-1)
@@ -53,9 +54,9 @@ def draw_category(generator: Generator, weights: AnyArray) -> AnyArray:
 _CATEGORICAL = Family(
     {"p": SHARES},
     lambda p: one_of(p.shape[-1]),
-    lambda k, p: log_shares(p, k),
-    draw_category,
-    lambda k, p: summed_tails(k, log(p)),
+    _categorical,
+    _draw_category,
+    lambda k, p: summed_tails(k, log_of(p)),
     extra_axes=(1,),
     categories="unordered",
 )
@@ -63,7 +64,7 @@ _CATEGORICAL_LOGIT = replace(
     _CATEGORICAL,
     arguments={"eta": _LOG_ODDS},
     log_density=lambda k, eta: picked(eta, k) - logsumexp(eta, -1),
-    draw=lambda generator, eta: draw_category(generator, np.asarray(special.softmax(eta, -1))),
+    draw=lambda generator, eta: _draw_category(generator, np.asarray(special.softmax(eta, -1))),
     tails=lambda k, eta: summed_tails(k, log_softmax(eta)),
 )
 
@@ -127,7 +128,7 @@ def _log_arrangements(x: Node, each: Node) -> Node:
 
 
 def _multinomial(x: Node, log_p: Node) -> Node:
-    return _log_arrangements(x, log_p) + _sum(where(x > 0, x * log_p, 0))
+    return _log_arrangements(x, log_p) + _sum(weighted(x, log_p))
 
 
 def _dirichlet_multinomial(x: Node, alpha: Node, _: Node) -> Node:
@@ -168,7 +169,7 @@ def _of_counts(
     )
 
 
-_MULTINOMIAL = _of_counts({"p": SHARES}, lambda x, p, _: _multinomial(x, log(p)), lambda p: p)
+_MULTINOMIAL = _of_counts({"p": SHARES}, lambda x, p, _: _multinomial(x, log_of(p)), lambda p: p)
 _MULTINOMIAL_LOGIT = _of_counts(
     {"eta": _LOG_ODDS},
     lambda x, eta, _: _multinomial(x, log_softmax(eta)),

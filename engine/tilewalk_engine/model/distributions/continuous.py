@@ -10,6 +10,7 @@ from numpy.random import Generator
 
 from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.graph import arrays
+from tilewalk_engine.graph.logarithms import log_complement, log_of
 from tilewalk_engine.graph.maths import (
     exp,
     log,
@@ -82,7 +83,7 @@ def _skew_laplace_fall(z: Node, tau: Node) -> Node:
 
 def _skew_laplace_tails(x: Node, mu: Node, sigma: Node, tau: Node) -> tails.Sides:
     z = (x - mu) / sigma
-    tail = where(z < 0, log(tau) + 2 * (1 - tau) * z, log1p(-tau) - 2 * tau * z)
+    tail = where(z < 0, log_of(tau) + 2 * (1 - tau) * z, log_complement(tau) - 2 * tau * z)
     return tails.from_tail(z < 0, tail, tails.complement(tail))
 
 
@@ -218,21 +219,21 @@ FAMILIES: dict[str, Family] = {
     "frechet": Family(
         {"alpha": POSITIVE, "sigma": POSITIVE},
         POSITIVE,
-        lambda x, alpha, sigma: _gumbel(alpha * (log(x) - log(sigma))) + log(alpha) - log(x),
+        lambda x, alpha, sigma: _gumbel(alpha * (log(x) - log_of(sigma))) + log(alpha) - log(x),
         lambda generator, alpha, sigma: sigma / generator.weibull(alpha),
-        lambda x, alpha, sigma: tails.weibull(alpha * (log(sigma) - log(x)))[::-1],
+        lambda x, alpha, sigma: tails.weibull(alpha * (log_of(sigma) - log(x)))[::-1],
         location=1,
         centre=lambda alpha, sigma: sigma * math.log(2) ** (-1 / alpha),
-        standard=lambda alpha, sigma: (log(sigma), 1 / alpha),
+        standard=lambda alpha, sigma: (log_of(sigma), 1 / alpha),
     ),
     "loglogistic": Family(
         {"alpha": POSITIVE, "beta": POSITIVE},
         POSITIVE,
-        lambda x, alpha, beta: _logistic(beta * (log(x) - log(alpha))) + log(beta) - log(x),
+        lambda x, alpha, beta: _logistic(beta * (log(x) - log_of(alpha))) + log(beta) - log(x),
         lambda generator, alpha, beta: alpha * np.exp(generator.logistic(0, 1 / beta)),
-        lambda x, alpha, beta: logistic_tails(beta * (log(x) - log(alpha))),
+        lambda x, alpha, beta: logistic_tails(beta * (log(x) - log_of(alpha))),
         centre=first_argument,
-        standard=lambda alpha, beta: (log(alpha), 1 / beta),
+        standard=lambda alpha, beta: (log_of(alpha), 1 / beta),
     ),
     "pareto": Family(
         {"y_min": POSITIVE, "alpha": POSITIVE},

@@ -28,6 +28,7 @@ from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.graph.ranges import value_range
 from tilewalk_engine.model.distributions.tails import Sides
 
+_BATCH_ELEMENTS = 2_000_000
 _GAP, _TINY = 2.0**-52, 2.0**-1022  # the least steps from a float, and from 0
 _SUM_TOLERANCE = 1e-5  # wide enough for float32, and for shares saved with six digits
 
@@ -156,6 +157,11 @@ class Distribution:
         return broadcast_shape(*((*a.shape, 1)[: a.ndim - extra] for a, extra in pairs))
 
     @property
+    def width(self) -> int:
+        """The most elements of an argument that one element of a draw rests on."""
+        return max(map(math.prod, self._own_shapes), default=1)
+
+    @property
     def extent(self) -> Domain:
         """The range over which the mass adds up to 1. For an angle, that is one turn."""
         if not (support := self.support).angle:
@@ -263,10 +269,11 @@ class Distribution:
             valid = np.broadcast_to(self.accepts(*values), shape)
             draws = np.full(shape, np.nan)
             own = [
-                np.moveaxis(_spread(value, shape, axes), -1, -1 - len(axes))[valid]
+                np.moveaxis(_spread(value, shape, axes), -1, -1 - len(axes))
                 for value, axes in zip(values, self._own_shapes, strict=True)
             ]
-            draws[valid] = self.family.draw(generator, *own)
+            for some in _batches(valid, self.width):
+                draws[some] = self.family.draw(generator, *(value[some] for value in own))
         return draws
 
     def accepts(self, *values: AnyArray) -> AnyArray:
@@ -284,9 +291,9 @@ class Distribution:
 
     @property
     def _own_shapes(self) -> list[Shape]:
-        """Of the arguments of a distribution of one variable, for one value of it."""
+        """The arguments' extra axes."""
         pairs = zip(self.arguments, self.extra_axes, strict=True)
-        return [argument.shape[argument.ndim - extra :] for argument, extra in pairs]
+        return [argument.shape[max(argument.ndim - extra, 0) :] for argument, extra in pairs]
 
     @cached_property
     def _if_accepted(self) -> tuple[list[Node], Node]:
@@ -298,6 +305,14 @@ class Distribution:
                 test = isnan(x if domain.may_be_infinite else x - x)
                 breaches.append(Breach(test, x, None, "", x.ndim))
             return inputs, _ruled_out(as_node(0), breaches)
+
+
+def _batches(valid: AnyArray, width: int) -> list[AnyArray | tuple[AnyArray, ...]]:
+    """Indices of the valid draws. Each draw gets its own copy of a row of `width` categories."""
+    if width == 1 or valid.size * width <= _BATCH_ELEMENTS:
+        return [valid]
+    batches = np.array_split(np.flatnonzero(valid), 1 + valid.size * width // _BATCH_ELEMENTS)
+    return [np.unravel_index(places, valid.shape) for places in batches]
 
 
 def _spread(value: AnyArray, shape: Shape, own: Shape) -> AnyArray:

@@ -11,6 +11,7 @@ from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.logarithms import log_odds, log_of, times_log, times_log_complement
 from tilewalk_engine.graph.maths import (
+    exp,
     gammaln,
     log,
     log1p,
@@ -91,7 +92,15 @@ def _beta(x: Node, a: Node, b: Node) -> Node:
     return times_log(a - 1, x) + times_log_complement(b - 1, x) + height
 
 
+def _log_scaled(x: Node, scale: Node) -> Node:
+    """The logarithm of data is taken once, and that of a regression's `exp(...)` not at all."""
+    return log(x / scale) if x.value is None else log(x) - log_of(scale)
+
+
 def _weibull(x: Node, shape: Node, scale: Node) -> Node:
+    if x.value is not None and (x.value > 0).all():
+        log_hazard = shape * _log_scaled(x, scale)
+        return log_hazard - exp(log_hazard) - log(x) + log(shape)
     z = x * (1 / scale)
     return xlogy(shape - 1, z) - power(z, shape) + log(shape / scale)
 
@@ -237,9 +246,10 @@ FAMILIES: dict[str, Family] = {
         NOT_NEGATIVE,
         _weibull,
         lambda generator, shape, scale: scale * generator.weibull(shape),
-        lambda x, shape, scale: tails.weibull(shape * log(x / scale)),
+        lambda x, shape, scale: tails.weibull(shape * _log_scaled(x, scale)),
         poles=(0,),
         location=None,
+        centre=lambda shape, scale: scale * math.log(2) ** (1 / shape),
     ),
     "von_mises": Family(
         {"mu": REAL, "kappa": NOT_NEGATIVE},

@@ -10,8 +10,9 @@ from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.choices import log_softmax, logsumexp, numbers, picked
+from tilewalk_engine.graph.logarithms import log_of
 from tilewalk_engine.graph.markov import Sweep
-from tilewalk_engine.graph.maths import equal, exp, isnan, log, where
+from tilewalk_engine.graph.maths import equal, exp, isnan, where
 from tilewalk_engine.graph.node import Node, Operand, as_number, broadcast_shape, count_joined
 from tilewalk_engine.model.distributions.categories import one_of
 from tilewalk_engine.model.distributions.composites import (
@@ -51,7 +52,7 @@ class _Series:
         self.log_emissions = self.emission.log_density_at(each)
         if each.value is not None and np.isnan(each.value).any():
             self.log_emissions = where(isnan(each), 0, self.log_emissions)
-        self.log_start = where(_is_first(x.shape[-1]), log(initial), 0)
+        self.log_start = where(_is_first(x.shape[-1]), log_of(initial), 0)
         self.log_weights = self.log_emissions + self.log_start
 
     def log_density(self) -> Node:
@@ -213,11 +214,11 @@ def state_probabilities(distribution: Distribution, x: Node) -> Node:
 def hidden_states(distribution: Distribution, x: Node) -> Distribution:
     """Given the series, the states are a Markov chain again, whose weights allow for the future."""
     series = _series("hidden_states", distribution, x)
-    arguments = series.log_weights + series.log_future(), log(series.transition)
+    arguments = series.log_weights + series.log_future(), log_of(series.transition)
     return Distribution("hidden_states", _PATHS, arguments)
 
 
-def given_states(distribution: Distribution, x: Node) -> Distribution:
-    """Of a new observation at each time, from the state that the series had then."""
-    series = _series("given_states", distribution, x)
-    return mixture(series.probabilities(), along_last_axis(series.emission))
+def given_others(distribution: Distribution, x: Node) -> Distribution:
+    """Of the observation at each time, given those at all other times."""
+    series = _series("given_others", distribution, x)
+    return mixture(exp(log_softmax(series.log_from_others())), along_last_axis(series.emission))

@@ -83,6 +83,14 @@ class Prediction:
         location = self._evaluator.reads(self._evaluator.location(written))
         return location, self._evaluator.reads(written) - location
 
+    def text_behind(self, observation: Observation) -> list[str | None] | None:
+        """Each element's label, if the observation is one variable of text, coded."""
+        names = [*self._evaluator.reads(observation.statement.left)]
+        texts = [(n, labels) for n in names if (labels := self._scope.data[n].labels)]
+        if len(texts) != 1 or (codes := self.column(texts[0][0], observation)) is None:
+            return None
+        return [None if np.isnan(code) else texts[0][1][int(code)] for code in codes]
+
     def column(self, name: str, observation: Observation) -> Array | None:
         """A variable's value at each element of an observation, if it has one."""
         cells, left = self._scope.data[name].values, observation.statement.left

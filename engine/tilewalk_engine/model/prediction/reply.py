@@ -167,6 +167,8 @@ class _Selection:
         nodes = in_order(roots, self._parameters)
         numbers = self._numbers + math.prod(max(size, 1) for size in item.shape)
         work = self._work + sum(node.size for node in nodes if node.value is None)
+        if isinstance(item, Observation) and item.distribution.family.categories:
+            work += math.prod(item.shape) * item.distribution.width
         cost = max(numbers * _ELEMENTS_PER_NUMBER, work // _WORK_PER_ELEMENT)
         if (room := self._limits.max_elements // cost) < self._draws:
             return (

@@ -89,7 +89,9 @@ class KeepingSummaries(Evaluator):
         arguments = list(bound_arguments(written).values())
         family = self._distributions[written].family
         if not family.depth:
-            return written if family.location is None else arguments[family.location]
+            return (
+                written if family.location is None or not arguments else arguments[family.location]
+            )
         for argument in arguments:  # it is made of others, of which the first speaks for all
             first = (
                 argument.items[0] if isinstance(argument, ListOf) and argument.items else argument

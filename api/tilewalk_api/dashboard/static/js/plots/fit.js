@@ -17,6 +17,7 @@ const LEAST_WIDTH = 520;
 const PANEL_HEIGHT = 340;
 const RESIDUAL_SHARE = 0.27;
 const GAPS = { across: 80, down: 64 };
+const CENSORED_SYMBOLS = ["triangle-down", "circle", "triangle-up"];
 const SHADES = [
   { low: 0, high: 3, opacity: 0.15 },
   { low: 1, high: 2, opacity: 0.25 },
@@ -26,6 +27,8 @@ const sum = (one, other, sign = 1) =>
   one.map((value, place) =>
     value === null || other[place] === null ? null : value + sign * other[place],
   );
+
+const namesOf = (panels) => [...new Set(panels.map((panel) => panel.name))];
 
 /** Nothing is known between the points of a model with no curve, so each has its own bar. */
 function modelTraces({ curve, points, is_histogram: isHistogram }, isResidual, width, axes) {
@@ -61,13 +64,22 @@ function modelTraces({ curve, points, is_histogram: isHistogram }, isResidual, w
   return [...bars, { x, y: middle, mode: "markers", marker, hoverinfo: "skip", ...axes }];
 }
 
-function dataTrace({ points, observed, errors, x_label: across, y_label: up }, isResidual, axes) {
+function dataTrace(panel, isResidual, axes) {
+  const { points, observed, errors, censored, x_label: across, y_label: up } = panel;
   const isCrowded = observed.length > 150;
+  const [size, dot] = [isCrowded ? 3 : 5, colour("text", 0.85)];
   return {
     x: points.x,
     y: isResidual ? sum(observed, points.centre, -1) : observed,
     mode: "markers",
-    marker: { size: isCrowded ? 3 : 5, color: colour("text", 0.85) },
+    marker: censored
+      ? {
+          size: censored.map((side) => (side ? 2 * size : size)),
+          color: censored.map((side) => (side ? seriesColour(1) : dot)),
+          symbol: censored.map((side) => CENSORED_SYMBOLS[side + 1]),
+          line: { width: 0 },
+        }
+      : { size, color: dot },
     error_y: errors
       ? { array: errors, width: 0, thickness: 1, color: colour("text", isCrowded ? 0.2 : 0.5) }
       : undefined,
@@ -91,6 +103,10 @@ export function fitPlot({ panels }, width) {
       domain: across,
       anchor: axisId("y", 2 * place + 1),
       showgrid: false,
+      ...(panel.ticks.length > 0 && {
+        tickvals: panel.points.x,
+        ticktext: panel.ticks.map((tick) => plain(tick, 16)),
+      }),
     });
     layout[axisKey("y", 2 * place)] = axis(panel.y_label, {
       exponentformat: exponentFor(panel.observed[0]),
@@ -113,7 +129,7 @@ export function fitPlot({ panels }, width) {
   return {
     traces,
     layout,
-    description: `The fit of ${panels.map((panel) => panel.name).join(", ")}, with residuals`,
+    description: `The fit of ${namesOf(panels).join(", ")}, with residuals`,
   };
 }
 
@@ -122,9 +138,11 @@ export function fitCaption({ panels, observations }) {
   return [
     "The points are the data. The shades are where the model expects 68% and 95% of them.",
     errors.length > 0 && `The error bars are from \`${errors.join("`, `")}\`.`,
+    panels.some((panel) => panel.censored) &&
+      "A triangle is a censored value, and points the way in which the true one lies.",
     panels.some((panel) => panel.is_thinned) && "Only an even sample of the points is drawn.",
-    observations > panels.length &&
-      `These are the first ${panels.length} of ${observations} observations.`,
+    observations > namesOf(panels).length &&
+      `These are the first ${namesOf(panels).length} of ${observations} observations.`,
   ]
     .filter(Boolean)
     .join(" ");
