@@ -39,7 +39,7 @@ def sampler_flags(command: Command) -> Command:
         click.option("--search/--no-search", default=None, help="Search for modes first."),
         click.option("--prior-only", is_flag=True, default=None, help="Sample the prior."),
         click.option("--fold/--no-fold", default=None, help="Reduce sums over the data once."),
-        click.option("--evidence/--no-evidence", default=None, help="Report a tempered evidence."),
+        click.option("--evidence/--no-evidence", default=None, help="Give the log evidence."),
     ]
     for option in reversed(options):
         command = option(command)
@@ -52,7 +52,7 @@ def sampler_fields(flags: dict[str, Any]) -> dict[str, Any]:
 
 def _value(name: str, given: str | bool) -> Any:
     if isinstance(given, bool):
-        return given
+        return "always" if given and name == "evidence" else given
     is_file = given.lower().endswith(".json")
     if name == "keep" and not is_file and not given.lstrip().startswith("["):
         return [part.strip() for part in re.split(r",(?![^\[]*\])", given) if part.strip()]

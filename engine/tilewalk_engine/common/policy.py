@@ -74,6 +74,8 @@ BULK_CANDIDATES = 4  # places of best ELBO that are weighed against the peaks. O
 BULK_MARGIN = 1.0  # in log mass, by which one must outweigh them
 BASE_DOUBLINGS = 23  # of the top peak's width, to find a broad base under it. Off: 0
 BASE_DRAWS = 16  # at each of those widths
+SPIKE_CLIMBERS = 8  # in a round, towards terms that are negligible in the known modes. Off: 0
+SPIKE_ELEMENTS = 16  # or the dimensions; a term with more is over rows of data, which share no peak
 
 # Arms, and long tails.
 STATIONS = 21  # at which a coordinate is pinned, from 1 to 190 sds
@@ -249,8 +251,19 @@ CHECK_MARGIN = 1.06  # past the projected length, so that one more check is usua
 NEAR_CHECK = 1.25  # a fixed check this close before that one would be wasted. Under 4 / 3.
 RESOLVED_TAU = 3  # in stored draws; a shorter time is better measured on the unthinned steps
 TAUS_TO_MEASURE_ONE = 20  # that those steps must span
-# A stepping stone that rests on a few lucky draws is too low, and its error with it.
+
+# --- The evidence ---
+
+# A mean of weights that rests on a few lucky draws is too low, and its error with it.
 LEAST_OVERLAP, LEAST_WEIGHTS = 0.002, 200
+LEAST_BRIDGE_WEIGHTS = 50  # a bridge's are bounded, so fewer will do
+BRIDGE_DRAWS = (512, 16_384)  # on each side; the most give an error near 0.002 on a Gaussian
+BRIDGE_SECONDS, BRIDGE_NUMBERS = 2.0, 2**22  # which set their number, for a costly or large model
+MOST_BRIDGED_DIMENSIONS = 2048  # so many numbers then hold one draw for each dimension
+BRIDGE_FITS = 3  # with several modes, since a fit moves draws from one to another
+ROUGH_EVIDENCE = 0.05  # a bridge with a larger error gives way to better stepping stones
+LEAST_EVIDENCE_ERROR = 1e-3  # on a Gaussian the bridge shows none, though its sums are rounded
+EXACT_LOG_MASS = 1e-9  # weights of the prior's draws that differ by less are equal
 
 # --- Giving up ---
 
@@ -265,6 +278,8 @@ STRIKES = 3  # a projection is noisy, so it must look hopeless at this many chec
 # --- Advice ---
 
 FAR_FROM_CONVERGED = 3  # times the steps so far; nearer than this, extending is the cure
+TROUBLED_STEPS = 64  # for each effective draw; sound jobs need up to about 40
+ADVISED_MARGIN = 2  # over the projected steps, which are often half too few
 MANY_DIMENSIONS = 40  # where ensemble moves are slow on any shape but a Gaussian
 NAMED_PARAMETERS = 3  # as a cause; a longer list would hide the first
 CLEARLY_ODD = 0.99  # the share of jobs in which chance singles out no parameter as divergent

@@ -15,6 +15,7 @@ class Purpose(IntEnum):
     ARMS = 6
     METRIC = 7
     DRAWS = 16  # a model's own, by `draw`
+    EVIDENCE = 9
 
 
 def stream(purpose: Purpose, number: int) -> int:

@@ -11,7 +11,6 @@ from tilewalk_engine.diagnostics.series import Moments
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model.bad_density import describe_point
 from tilewalk_engine.model.model import Model
-from tilewalk_engine.model.prior import improper_parameters
 from tilewalk_engine.samplers.mode import Modes
 
 _ENDINGS = {
@@ -27,15 +26,19 @@ def _names(model: Model, coordinates: list[int]) -> str:
     return listing(f"`{model.value_names[coordinate]}`" for coordinate in coordinates)
 
 
-def not_converged(ending: str, short: Shortfall, steps: int, thin: int | None) -> Notice:
+def not_converged(
+    ending: str, short: Shortfall, steps: int, needed: float, thin: int | None
+) -> Notice:
     """`thin` is one that would store far fewer draws, and lose little."""
-    if math.isfinite(short.factor):
+    if math.isfinite(needed):
         finding = short.finding
-        more = math.ceil(float(f"{steps * (1.25 * short.factor - 1):.2g}"))
+        more = math.ceil(float(f"{policy.ADVISED_MARGIN * needed - steps:.2g}"))
         advice = (
             f"It needs about {more:,} more steps: extend it to {steps + more:,}, "
             f"or run it again with as many{f' and `thin: {thin}`' if thin else ''}."
         )
+        if ending == "steps":
+            advice += " A job without `steps` runs until it has converged."
         if short.long_tail:
             advice = (
                 f"Its ESS is {short.ess:,.0f}, but its tail is so long that a few far draws decide "
@@ -218,20 +221,6 @@ ONE_ENSEMBLE = Notice(
     "With one ensemble, R-hat compares only the two halves of its run, which is a weaker check. "
     "A job with `ensembles: 4` gets a stronger one.",
 )
-
-
-def no_evidence(model: Model) -> Notice:
-    if names := improper_parameters(model):
-        cause = (
-            f"the prior of {listing(f'`{name}`' for name in names)} is improper, or not known to "
-            "be proper. Give each a distribution, or two finite bounds."
-        )
-    else:
-        cause = (
-            "neighbouring rungs overlap too little to estimate it. "
-            "Raise `temperatures`, or run for longer."
-        )
-    return Notice("no_evidence", f"There is no evidence, since {cause}")
 
 
 def moved_walkers(count: int) -> Notice:

@@ -4,6 +4,7 @@ from tilewalk_engine.common import policy
 from tilewalk_engine.common.faults import Notice
 from tilewalk_engine.diagnostics.observed import Observed
 from tilewalk_engine.diagnostics.precision import Shortfall
+from tilewalk_engine.model.hierarchy import levels_of
 from tilewalk_engine.model.model import Model
 
 
@@ -17,10 +18,11 @@ def _funnel(observed: Observed) -> Notice | None:
     model, links = observed.model, observed.density_links
     if links.max() < policy.FUNNEL_CORRELATION:
         return None
+    remedy = "Write" if observed.record.independent else 'Use `moves: "hmc"`, or write'
     return Notice(
         "funnel",
         "The likely cause is a funnel: other parameters' spread varies with "
-        f"`{model.value_names[links.argmax()]}`. Write the model non-centred: for "
+        f"`{model.value_names[links.argmax()]}`. {remedy} the model non-centred: for "
         "`theta ~ normal(mu, tau)`, declare `z ~ normal(0, 1)` and set "
         "`derived theta = mu + tau * z`.",
     )
@@ -28,10 +30,13 @@ def _funnel(observed: Observed) -> Notice | None:
 
 def likely_cause(observed: Observed, short: Shortfall) -> Notice:
     model = observed.model
-    if _is_hierarchical(model) and (funnel := _funnel(observed)):
+    is_noncentred = observed.record.independent and levels_of(model)
+    if _is_hierarchical(model) and not is_noncentred and (funnel := _funnel(observed)):
         return funnel
     if observed.warmup_too_short:
         cause = "walkers that had not settled when `warmup` ended. Raise it, or leave it out."
+    elif observed.moves_are_given and not observed.record.independent:
+        cause = "the moves that were asked for. Leave `moves` out, and Tilewalk chooses them."
     elif short.criterion in ("sd", "tail"):
         cause = f"a long tail in `{short.name}`. Give it a firmer prior."
     elif model.dimensions >= policy.MANY_DIMENSIONS and not observed.record.independent:

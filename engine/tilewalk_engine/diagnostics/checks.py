@@ -14,6 +14,7 @@ from tilewalk_engine.diagnostics import advice, trajectory_checks
 from tilewalk_engine.diagnostics.causes import likely_cause
 from tilewalk_engine.diagnostics.observed import Observed
 from tilewalk_engine.diagnostics.precision import Shortfall, shortfall
+from tilewalk_engine.diagnostics.projection import steps_needed
 from tilewalk_engine.samplers.flatness import free_coordinates
 
 Finding = TypeVar("Finding")
@@ -66,9 +67,13 @@ def _not_converged(observed: Observed, short: Shortfall, ending: str) -> list[No
     tau = record.thin * record.draws * observed.walkers / short.ess
     wasteful = policy.WASTEFUL_TAU * record.thin < tau < math.inf
     thin = math.ceil(float(f"{tau / 2:.1g}")) if wasteful else None
-    found = [advice.not_converged(ending, short, record.steps, thin)]
+    needed = steps_needed(observed, short)
+    found = [advice.not_converged(ending, short, record.steps, needed, thin)]
+    # A job that was only given too few steps has no trouble to explain.
+    steps_per_draw = needed * observed.walkers / max(observed.target_ess, policy.DEFAULT_TARGET_ESS)
     gave_up = ending in ("hopeless", "time", "storage")
-    if gave_up and policy.FAR_FROM_CONVERGED < short.factor < math.inf:
+    is_troubled = gave_up or observed.warmup_too_short or steps_per_draw > policy.TROUBLED_STEPS
+    if is_troubled and policy.FAR_FROM_CONVERGED < needed / record.steps < math.inf:
         found.append(likely_cause(observed, short))
     return found
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.common.estimate import Estimate
 from tilewalk_engine.diagnostics.autocorrelation import variance_of_mean
 from tilewalk_engine.diagnostics.series import Series
 
@@ -32,8 +33,8 @@ class Evidence:
         excess = likelihoods[:, :, 1:] - self.reference[..., None]
         self.series.add(np.exp(self.gaps[..., None] * excess))
 
-    def estimate(self) -> tuple[float, float] | None:
-        """The value and its standard error, or None where the rungs overlap too little."""
+    def estimate(self) -> Estimate | None:
+        """None where the rungs overlap too little."""
         ratios, squares = self.series.ensemble_means().swapaxes(0, 1)
         overlap = np.min(ratios**2 / squares)
         samples = self.series.count * self.series.walker_sums.shape[2]
@@ -45,4 +46,4 @@ class Evidence:
         linear = np.sum(self.series.batches[:, :, 0] / ratios - 1, axis=2) + by_ensemble
         variance = variance_of_mean(linear[..., None] - by_ensemble.mean())[0]
         error = float(np.sqrt(variance))
-        return (float(by_ensemble.mean()), error) if error < np.inf else None
+        return Estimate(float(by_ensemble.mean()), error) if error < np.inf else None

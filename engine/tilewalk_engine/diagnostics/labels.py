@@ -17,26 +17,28 @@ def label_switching(model: Model, modes: list[Mode]) -> list[Notice]:
     first, sds = _place(model, modes[0])
     centres = np.array([mode.extent.centre for mode in modes[: policy.COMPARED_MODES]])
     likelihoods = evaluate([model.density], {model.position: centres.T})[0][1]
-    for mode, likelihood in zip(modes[1:], likelihoods[1:], strict=False):
-        if abs(likelihood - likelihoods[0]) > policy.SAME_LIKELIHOOD:
-            continue
-        if (swapped := _swapped(first, sds, _place(model, mode)[0])).any():
-            owners = [p for p in model.parameters if swapped[p.columns].any()]
-            best = max(
-                owners, key=lambda p: (not p.transform.sums_to_one, swapped[p.columns].max())
-            )
-            fix = (
-                f"Declare `{best.name}` with `in ordered`"
-                if best.shape and not best.transform.sums_to_one
-                else "Declare the components' locations as one vector, `param mu[2] in ordered`"
-            )
-            message = (
-                f"Modes of the posterior differ only by the order of the components in "
-                f"{listing(f'`{p.name}`' for p in owners)}, so their summaries mix the components "
-                f"up. {fix}, which keeps one order."
-            )
-            return [Notice("label_switching", message)]
-    return []
+    twins = [
+        _swapped(first, sds, _place(model, mode)[0])
+        for mode, likelihood in zip(modes[1:], likelihoods[1:], strict=False)
+        if abs(likelihood - likelihoods[0]) <= policy.SAME_LIKELIHOOD
+    ]
+    swaps = [twin for twin in twins if twin.any()]
+    # Climbs end all round a ring, and so one of them may mirror the first by chance.
+    if 2 * len(swaps) <= len(twins):
+        return []
+    owners = [p for p in model.parameters if swaps[0][p.columns].any()]
+    best = max(owners, key=lambda p: (not p.transform.sums_to_one, swaps[0][p.columns].max()))
+    fix = (
+        f"Declare `{best.name}` with `in ordered`"
+        if best.shape and not best.transform.sums_to_one
+        else "Declare the components' locations as one vector, `param mu[2] in ordered`"
+    )
+    message = (
+        f"Modes of the posterior differ only by the order of the components in "
+        f"{listing(f'`{p.name}`' for p in owners)}, so their summaries mix the components "
+        f"up. {fix}, which keeps one order."
+    )
+    return [Notice("label_switching", message)]
 
 
 def _place(model: Model, mode: Mode) -> tuple[Array, Array]:

@@ -34,6 +34,7 @@ class Observed:
     warmup_too_short: bool  # the user's `warmup` ended before the walkers had settled
     target_ess: float
     threads: int
+    moves_are_given: bool = False  # by the user, in place of `auto`
 
     @property
     def shape(self) -> Shape:
@@ -110,8 +111,3 @@ class Observed:
         return np.asarray(
             (self.record.independent and not self.record.has_arms) & uncertain & ample
         )
-
-    @cached_property
-    def log_evidence(self) -> tuple[float, float] | None:
-        """With its standard error."""
-        return self.record.evidence.estimate() if self.record.evidence else None

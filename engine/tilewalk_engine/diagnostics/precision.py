@@ -174,6 +174,12 @@ def shortfall(observed: Observed) -> Shortfall | None:
     return _worst(_Parameters(observed, ranked=False)) or _worst(_Parameters(observed, ranked=True))
 
 
+def ranked_factor(observed: Observed) -> float:
+    """How many times longer the chain must be for ranks too, as far as they can tell."""
+    worst = _worst(_Parameters(observed, ranked=True))
+    return worst.factor if worst and worst.factor < np.inf else 1
+
+
 def _worst(each: _Parameters) -> Shortfall | None:
     failed = []
     for criterion in CRITERIA:

@@ -65,7 +65,6 @@ def summary(observed: Observed, final: bool) -> dict[str, Any]:
         "rhat": ranks.rhat,
         "tau": _tau(observed, ess),
     }
-    evidence = observed.log_evidence
     assert record.best is not None
     table = _numbers(np.column_stack(list(columns.values())))
     rows = [dict(zip(columns, row, strict=True)) for row in table]
@@ -75,5 +74,4 @@ def summary(observed: Observed, final: bool) -> dict[str, Any]:
     return {
         "parameters": dict(zip(model.value_names, rows, strict=True)),
         "best": dict(zip(model.value_names, _numbers(record.best), strict=False)),
-        "log_evidence": {"value": evidence[0], "error": evidence[1]} if evidence else None,
     }

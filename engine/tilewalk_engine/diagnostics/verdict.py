@@ -66,8 +66,6 @@ class Verdict:
             found.append(advice.long_tail(model, long, observed.moments.sd_error[long].max()))
         if undefined := np.flatnonzero(~np.isfinite(observed.moments.mean)).tolist():
             found.append(advice.undefined_values(model, undefined))
-        if observed.tempered and not observed.log_evidence:
-            found.append(advice.no_evidence(model))
         return found
 
     def _caveats(self) -> list[Notice]:

@@ -1,8 +1,11 @@
 """Puts a run's state in the words of the job and summary routes."""
 
+from dataclasses import asdict
 from typing import Any
 
 from tilewalk_engine.common import policy
+from tilewalk_engine.common.estimate import Estimate
+from tilewalk_engine.common.faults import Notice
 from tilewalk_engine.common.stopwatch import Stopwatch
 from tilewalk_engine.diagnostics import advice
 from tilewalk_engine.diagnostics.summary import number, summary
@@ -15,7 +18,12 @@ from tilewalk_engine.run.state import Sampling, State
 
 
 def make_report(
-    model: Model, plan: Plan, state: State, verdict: Verdict | None, watch: Stopwatch
+    model: Model,
+    plan: Plan,
+    state: State,
+    verdict: Verdict | None,
+    evidence: Estimate | Notice | None,
+    watch: Stopwatch,
 ) -> Report:
     warnings, converged = list(model.warnings), None
     if state.ending:
@@ -34,9 +42,10 @@ def make_report(
     if state.device.left:
         warnings.append(state.device.left)
     table = summary(verdict.observed, final=bool(state.ending)) if verdict else None
-    if table and not plan.settings.evidence:
-        table["log_evidence"] = None
-        warnings = [warning for warning in warnings if warning.code != "no_evidence"]
+    if table:
+        table["log_evidence"] = asdict(evidence) if isinstance(evidence, Estimate) else None
+    if isinstance(evidence, Notice):
+        warnings.append(evidence)
     return Report(
         finished=bool(state.ending),
         progress=_progress(plan, state, watch.total()),

@@ -19,6 +19,8 @@ from tilewalk_engine.backends.cpu.machine import Machine
 from tilewalk_engine.backends.cpu.target import Target, host
 from tilewalk_engine.backends.state_rows import DENSITY, POSITION
 from tilewalk_engine.common.chain import Chain
+from tilewalk_engine.common.estimate import Estimate
+from tilewalk_engine.common.faults import Notice
 from tilewalk_engine.common.linear_algebra import use_one_thread
 from tilewalk_engine.common.stopwatch import Stopwatch
 from tilewalk_engine.diagnostics.observed import Observed
@@ -26,6 +28,7 @@ from tilewalk_engine.diagnostics.verdict import Verdict
 from tilewalk_engine.graph.folding.rewrite import fold
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.run.checkpoint import decode, encode
+from tilewalk_engine.run.evidence import log_evidence
 from tilewalk_engine.run.phases import Phases
 from tilewalk_engine.run.plan import Plan
 from tilewalk_engine.run.report import Report
@@ -125,7 +128,16 @@ class Run:
 
     def report(self) -> Report:
         with np.errstate(all="ignore"), self._watch.timing("diagnose"):
-            return make_report(self._model, self._plan, self._state, self._judge(), self._watch)
+            verdict = self._judge()
+            evidence = self._evidence() if verdict and self.finished else None
+            return make_report(self._model, self._plan, self._state, verdict, evidence, self._watch)
+
+    def _evidence(self) -> Estimate | Notice | None:
+        state, plan = self._state, self._plan
+        if not plan.settings.wants_evidence or not isinstance(state.phase, Sampling):
+            return None
+        posterior = self._phases.posterior
+        return log_evidence(posterior, state.phase, state.search.modes, self._chain, plan.seed)
 
     @cached_property
     def _phases(self) -> Phases:
@@ -155,6 +167,8 @@ class Run:
         return AcceleratorBackend(cpu, attachment)
 
     def _before_work(self, evaluations: int) -> None:
+        if self.finished:  # the report's own work, which no checkpoint holds
+            return
         if self._interrupted() or self._out_of_time():
             raise _Abandoned
         self._state.evaluations += evaluations
@@ -218,6 +232,7 @@ class Run:
                 warmup_too_short=settings.warmup is not None and not phase.sampler.mixing.settled,
                 target_ess=settings.target_ess,
                 threads=self._threads,
+                moves_are_given=settings.moves != "auto",
             )
             self._verdict = Verdict(observed)
         return self._verdict

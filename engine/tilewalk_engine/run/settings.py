@@ -59,7 +59,12 @@ class SamplerSettings(BaseModel):
     temperatures: Count | Literal["auto"] = Field(1, description="Rungs of parallel tempering.")
     search: bool = Field(True, description="False skips the search for modes.")
     prior_only: bool = Field(False, description="Sample the prior.")
-    evidence: bool = Field(
-        True, description="False withholds the evidence, as where `target` holds priors too."
+    evidence: bool | Literal["always"] = Field(
+        True, description="A tempered job gives the log evidence. `always` needs no tempering."
     )
     fold: bool = Field(True, description="Let the compiler reduce sums over the data once.")
+
+    @property
+    def wants_evidence(self) -> bool:
+        wanted = self.evidence == "always" or (self.evidence and self.temperatures != 1)
+        return wanted and not self.prior_only

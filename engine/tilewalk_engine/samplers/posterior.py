@@ -42,6 +42,9 @@ class Posterior:
         self.work = work_of(density)
         self.limits, self._before_work = limits, before_work
 
+    def with_density(self, density: Node) -> "Posterior":
+        return Posterior(self.model, density, self.backend, self.limits, self._before_work)
+
     @property
     def was_cached(self) -> bool:
         return self.density_kernel.was_cached and self.values_kernel.was_cached

@@ -15,6 +15,7 @@ from tilewalk_engine.search.climb import Climb, climb
 from tilewalk_engine.search.method import Method
 from tilewalk_engine.search.modes import add_base, add_best_guess, add_bulk, add_peaks
 from tilewalk_engine.search.noise import is_noise
+from tilewalk_engine.search.spikes import spike_starts
 
 
 @dataclass
@@ -53,16 +54,6 @@ class Search:
             centre = angles.cut_at(self.cut).in_window(mode.extent.centre)
             mode.extent = replace(mode.extent, centre=centre)
 
-    def _gather(self, angles: Angles, result: Climb[Method]) -> Array:
-        """Turn the climbers' angles into one turn, so that each peak is in one place."""
-        seam = self.seam
-        if seam is None:
-            best = angles.in_window(result.ends.points[result.log_densities.argmax()])
-            seam = best[angles.rows] - policy.SEAM_TURNS * angles.period
-        for places in (result.ends, result.best_elbo):
-            places.points[:] = angles.cut_at(seam).in_window(places.points)
-        return seam
-
     def next_round(
         self, posterior: Posterior, seed: int, given: Array, *, rough: bool = False
     ) -> None:
@@ -78,11 +69,11 @@ class Search:
         given = given[: 0 if self.rounds else policy.GIVEN_CLIMBERS]
         starts = np.concatenate([given, starts])[: 1 if self.skipped else None]
         if len(starts):
-            result = climb(posterior, starts, generator, rough=rough)
-            seam = self._gather(posterior.model.angles, result)
-            finds = np.where(np.arange(len(starts)) < len(given), policy.SURE_FINDS, 1)
             # The round changes nothing until it is whole, so an interrupted one can be run again.
             modes = self.modes.copy()
+            finds = np.where(np.arange(len(starts)) < len(given), policy.SURE_FINDS, 1)
+            result = climb(posterior, starts, generator, rough=rough)
+            seam = _gather(posterior.model.angles, result, self.seam)
             add_peaks(posterior, modes, result, finds, generator)
             add_bulk(posterior, modes, result, generator)
             if not modes.found:
@@ -90,11 +81,25 @@ class Search:
             if self.skipped:
                 del modes.found[1:]
             else:
+                if len(spikes := spike_starts(posterior, modes, generator)):
+                    result = climb(posterior, spikes, generator, rough=rough)
+                    _gather(posterior.model.angles, result, seam)
+                    add_peaks(posterior, modes, result, np.ones(len(spikes)), generator)
                 add_base(posterior, modes, generator)
             self.modes, self.seam = modes, seam
         elif self.rounds + 1 == policy.MOST_ROUNDS and not self.modes.found:
             raise no_start(posterior.model, pool)
         self.rounds += 1
+
+
+def _gather(angles: Angles, result: Climb[Method], seam: Array | None) -> Array:
+    """Turn the climbers' angles into one turn, so that each peak is in one place."""
+    if seam is None:
+        best = angles.in_window(result.ends.points[result.log_densities.argmax()])
+        seam = best[angles.rows] - policy.SEAM_TURNS * angles.period
+    for places in (result.ends, result.best_elbo):
+        places.points[:] = angles.cut_at(seam).in_window(places.points)
+    return seam
 
 
 def _starts(

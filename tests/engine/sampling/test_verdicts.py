@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 from scipy import stats
 from tilewalk_engine.common import policy
+from tilewalk_engine.common.chain import MemoryChain
 from tilewalk_engine.run import exploration
 from tilewalk_engine.run.checkpoint import decode
+from tilewalk_engine.run.run import Run
 
 from tests.engine import targets
-from tests.engine.fitting import assert_right, errors, fit
+from tests.engine.fitting import assert_right, errors, fit, prepare
 
 
 def test_a_short_run_keeps_its_results_and_says_how_many_steps_it_needs():
@@ -140,6 +142,43 @@ def test_modes_that_the_data_tells_apart_are_not_label_switching():
     prior = "mixture([0.5, 0.5], [normal(0, 0.001), normal(0, 2)])"
     result = fit(f"param t[2] ~ {prior}\ny ~ normal(t, 1)", {"y": [2, 1.5]}, steps=40, seed=2)
     assert "label_switching" not in result.warnings
+
+
+@pytest.mark.parametrize("width", [0.05, 0.01, 0.002])
+def test_a_ring_is_not_label_switching(width):
+    for seed in range(3):
+        result = fit(*targets.ring(width)[:2], steps=10, warmup=0, seed=seed)
+        assert "label_switching" not in result.warnings
+
+
+def test_a_job_with_steps_is_told_its_trouble_only_if_it_has_one():
+    assert (
+        "with `v`"
+        in fit(*targets.funnel()[:2], moves="de", warmup=400, steps=300).warnings["funnel"]
+    )
+    slow = fit(*targets.correlated(12)[:2], moves="stretch", steps=300)
+    assert "Leave `moves` out" in slow.warnings["slow_mixing"]
+    assert set(fit(*targets.line()[:2], steps=10).warnings) == {"not_converged"}
+
+
+def test_a_cancelled_job_is_told_its_trouble():
+    model, plan = prepare(*targets.funnel()[:2], moves="de", warmup=400, thin=10)
+    run = Run(model, plan, chain := MemoryChain())
+    while len(chain) < 32:
+        run.advance(0)
+    run.stop()
+    assert [warning.code for warning in run.report().warnings] == ["not_converged", "funnel"]
+
+
+@pytest.mark.parametrize(
+    ("target", "moves"),
+    [(targets.line(), "stretch"), (targets.skewed(3), "auto"), (targets.correlated(6), "de")],
+)
+def test_the_advised_length_ends_the_matter(target, moves):
+    advice = fit(*target[:2], moves=moves, steps=10).warnings["not_converged"]
+    steps = int(re.search(r"extend it to ([\d,]+\d)", advice)[1].replace(",", ""))
+    assert fit(*target[:2], moves=moves, steps=steps).report.converged
+    assert not fit(*target[:2], moves=moves, steps=steps // 10).report.converged
 
 
 def test_a_start_that_no_warm_up_settled_is_named_as_the_cause():

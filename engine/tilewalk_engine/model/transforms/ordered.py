@@ -45,5 +45,8 @@ class Ordered(Transform):
             arrays.reduce("maximum", high) if high.ndim else high,
         )
 
+    def log_share(self, shape: Shape, *, is_flat: bool, is_alike: bool = True) -> float | None:
+        return -math.prod(shape[:-1]) * math.lgamma(shape[-1] + 1) if is_alike else None
+
     def arranged(self, drawn: Array, generator: Generator, *, has_prior: bool) -> Array:
         return np.sort(drawn, axis=-2)

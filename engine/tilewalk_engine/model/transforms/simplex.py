@@ -59,6 +59,9 @@ class Simplex(Transform):
             drawn = generator.exponential(size=drawn.shape)
         return np.asarray(drawn / drawn.sum(axis=-2, keepdims=True))
 
+    def log_share(self, shape: Shape, *, is_flat: bool, is_alike: bool = True) -> float | None:
+        return -math.prod(shape[:-1]) * math.lgamma(shape[-1]) if is_flat else None
+
     def tidied(self, name: str, typed: Array) -> Array:
         sums = typed.sum(axis=-2, keepdims=True)
         if (wrong := np.abs(sums - 1) > _SUM_TOLERANCE).any():

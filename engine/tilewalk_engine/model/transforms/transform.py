@@ -76,6 +76,13 @@ class Transform(Protocol):
         """Make elements meet the constraint that were drawn one by one, within the bounds."""
         return drawn
 
+    def log_share(self, shape: Shape, *, is_flat: bool, is_alike: bool = True) -> float | None:
+        """How much of an element-wise prior's mass the constraint keeps. None if that is unknown.
+
+        It `is_alike` if the elements along the last axis are independent, with one distribution.
+        """
+        return 0.0 if self.takes_bounds else None
+
     def tidied(self, name: str, typed: Array) -> Array:
         """A value that a user gave, with the rounding of its digits mended, or a fault."""
         return typed

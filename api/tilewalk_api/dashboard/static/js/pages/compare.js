@@ -48,7 +48,7 @@ function jobsTable(entries, remove) {
   });
   const explanation = best
     ? "Each Bayes factor is against the highest evidence. It means something only between jobs with the same data, and it depends on the widths of their priors."
-    : "None of these jobs has an evidence. For one, run a model with proper priors and set Temperatures to auto.";
+    : "None of these jobs has an evidence. For one, run a model with proper priors and set Evidence to always.";
   return [
     table("Compared jobs", { Job: "job", ...evidence, Remove: "choice number" }, rows),
     entries.some(({ job }) => job && !job.converged) &&
