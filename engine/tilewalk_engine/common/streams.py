@@ -14,8 +14,8 @@ class Purpose(IntEnum):
     PRIOR = 5
     ARMS = 6
     METRIC = 7
-    DRAWS = 16  # a model's own, by `draw`
     EVIDENCE = 9
+    DRAWS = 16  # a model's own, by `draw`
 
 
 def stream(purpose: Purpose, number: int) -> int:

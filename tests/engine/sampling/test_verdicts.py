@@ -281,4 +281,4 @@ def test_an_ample_ess_ends_the_stricter_limit_on_a_slow_long_tail(monkeypatch):
 def test_a_job_that_stores_repeats_is_told_how_to_thin():
     result = fit(*targets.line()[:2], moves="stretch", steps=800, ensembles=4, walkers=8)
     thin = int(re.search(r"`thin: (\d+)`", result.warnings["not_converged"])[1])
-    assert 0.3 < thin / result["m"]["tau"] < 1
+    assert 0.3 < thin / max(result[name]["tau"] for name in "mb") < 1
