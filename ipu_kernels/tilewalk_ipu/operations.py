@@ -11,7 +11,7 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 
-from tilewalk_ipu import series
+from tilewalk_ipu import matrices, series
 
 
 def _where(test: Tensor, x: Tensor, y: Tensor) -> Tensor:
@@ -129,19 +129,6 @@ def _search(_: None, vector: Tensor, x: Tensor) -> Tensor:
     return base + (_gather(None, vector, base)[:, 0] <= x).to(x.dtype)
 
 
-def _cholesky(_: None, tall: Tensor) -> Tensor:
-    """PopTorch has none, so each column is taken off the rest of the matrix in turn."""
-    rest, columns = tall, []
-    for done in range(tall.shape[-3]):
-        column = rest[..., :1, :, :] / torch.sqrt(rest[..., :1, :1, :, :])
-        above = [torch.zeros_like(tall[..., :done, :1, :, :])] if done else []
-        columns.append(torch.cat([*above, column], -4))
-        if rest.shape[-3] > 1:
-            row = column[..., 1 : rest.shape[-3], :, :, :].transpose(-4, -3)
-            rest = rest[..., 1:, 1:, :, :] - column[..., 1:, :, :, :] * row
-    return torch.cat(columns, -3)
-
-
 # These take the node's `detail` first. The reader gives the result the node's shape.
 STRUCTURAL: dict[str, Callable[..., Tensor]] = {
     "reshape": lambda _, x: x,
@@ -153,7 +140,9 @@ STRUCTURAL: dict[str, Callable[..., Tensor]] = {
     "matmul": _matmul,
     "search": _search,
     "gather": _gather,
-    "cholesky": _cholesky,
+    "cholesky": matrices.cholesky,
+    "solve": matrices.solve,
+    "logdet": matrices.logdet,
 }
 
 

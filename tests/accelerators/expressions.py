@@ -35,6 +35,11 @@ EXPRESSIONS = [
     ),
     *("kepler(v, (s + 2) / 5)", "voigt(x, 3 + s, 2.1 + v)", "convolve(x, v)"),
     "logpdf(multi_normal(s, transpose(m) @ m + 3 * eye(4)), transpose(table))",
+    *(
+        "solve(m[:, 1:] + 7 * eye(3)[::-1], m)",
+        "det(stack([m[:, 1:], m[:, :3]]) / 4 + 2 * eye(3)[::-1])",
+    ),
+    *("solve_triangular(m[:, 1:] + 5 * eye(3), v[1:], lower=False)", "inv(diag(3 + v))"),
 ]
 DATA = {
     "x": [0.3, -1.2, 2.5, 0.9],

@@ -62,3 +62,4 @@ def test_what_is_too_long_to_write_out_is_known_at_submission():
     assert not obstacle(*prepare("param a\nfor i in range(len(y)):\n  y[i] ~ normal(a, 1)", long))
     process = "param a in (0, 1)\ny[:600] ~ multi_normal(0, a * eye(600))"
     assert "600 rows" in obstacle(*prepare(process, long))
+    assert "`expm`" in obstacle(*prepare("param a in (0, 1)\ntarget += expm(a * eye(2))"))

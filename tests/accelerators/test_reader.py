@@ -15,6 +15,7 @@ from tests.engine.language.models import build
 
 # Only a gradient or a loop has these, and an accelerator's program has neither.
 NOT_ON_DEVICES = {"add_at", "scatter", "cholesky_adjoint", "beta_fraction_slope"}
+NOT_ON_DEVICES |= {"expm", "expm_slope"}  # which are refused
 NOT_ON_DEVICES |= {"put", "row", "index", "places"}
 NOT_ON_DEVICES |= {"draw"}  # derived values are computed on the CPU
 NOT_ON_DEVICES |= {"map", "while"}  # a model with a solver is refused

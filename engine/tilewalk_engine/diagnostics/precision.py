@@ -70,7 +70,9 @@ def _movement(each: _Parameters) -> Measured:
     if not observed.record.independent:
         return 0, 0, 0
     rows = spaced_rows(observed.chain, policy.WATCHED_DRAWS)
-    moves = np.count_nonzero(np.diff(observed.chain.read(rows, slice(0, 1)), axis=0), axis=0)
+    first = int(observed.model.columns[0])
+    draws = observed.chain.read(rows, slice(first, first + 1))
+    moves = np.count_nonzero(np.diff(draws, axis=0), axis=0)
     wanted = policy.LEAST_MOVEMENT * np.median(moves)
     return moves.min(), np.ceil(wanted), 2 * (moves.min() < wanted)
 
@@ -187,6 +189,8 @@ def _worst(each: _Parameters) -> Shortfall | None:
             continue
         found, wanted, factors = np.broadcast_arrays(*np.atleast_1d(*criterion.measure(each)))
         factors = np.where(np.isnan(factors), np.inf, factors)  # what is not known has not passed
+        if len(factors) == len(each.ess) > 1:
+            factors[each.observed.model.redundant] = 0
         if factors[place := int(factors.argmax())] > 1:
             name = each.observed.model.value_names[place]
             finding = criterion.finding.format(name=name, found=found[place], wanted=wanted[place])

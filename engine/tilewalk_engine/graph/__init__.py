@@ -8,4 +8,5 @@ from tilewalk_engine.graph.operations import elementwise  # noqa: F401
 from tilewalk_engine.graph.operations import cholesky, fraction, structural  # noqa: F401
 
 # isort: split
+from tilewalk_engine.graph.operations import exponential, solving  # noqa: F401
 from tilewalk_engine.graph.solvers import control  # noqa: F401

@@ -68,7 +68,8 @@ def _trace(parameters: Sequence[Parameter], terms: Sequence[Term]) -> tuple[Gene
         flat = np.flatnonzero(~covered)
         for share in shares:  # its density repeats without end
             covered.flat[share.places] = not share.distribution.support.angle
-        proper = bool((covered | _has_ends(parameter, bounded)).all())
+        held = (covered | _has_ends(parameter, bounded)).ravel()[parameter.free_places]
+        proper = parameter.transform.is_compact or bool(held.all())
         return Generation(parameter, tuple(shares), flat, proper)
 
     def choose() -> Generation:

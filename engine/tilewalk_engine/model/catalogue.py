@@ -11,8 +11,9 @@ from tilewalk_engine.model import values
 from tilewalk_engine.model.distributions import atoms, categories, hmm
 from tilewalk_engine.model.distributions.composites import along_last_axis, mixture, truncated
 from tilewalk_engine.model.distributions.distribution import POSITIVE, Distribution, Domain
-from tilewalk_engine.model.distributions.multi_normal import multi_normal
+from tilewalk_engine.model.distributions.multi_normal import VECTOR_DISTRIBUTIONS
 from tilewalk_engine.model.distributions.table import FAMILIES
+from tilewalk_engine.model.distributions.wishart import MATRIX_DISTRIBUTIONS
 from tilewalk_engine.model.functions import FUNCTIONS
 from tilewalk_engine.model.solvers import SOLVERS
 from tilewalk_engine.model.transforms import TRANSFORMS
@@ -47,7 +48,8 @@ def _mixture(weights: Node, components: Value) -> Distribution:
 
 DISTRIBUTIONS: dict[str, Callable[..., Distribution]] = {
     **{name: _member_of(name) for name in FAMILIES},
-    "multi_normal": multi_normal,
+    **VECTOR_DISTRIBUTIONS,
+    **MATRIX_DISTRIBUTIONS,
     "truncated": _truncated,
     "mixture": _mixture,
     "std_normal": lambda: _member_of("normal")(mu=as_node(0), sigma=as_node(1)),

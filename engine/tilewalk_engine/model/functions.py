@@ -16,6 +16,7 @@ from tilewalk_engine.graph import (
     grids,
     logarithms,
     maths,
+    matrices,
     signals,
     special,
 )
@@ -32,6 +33,7 @@ from tilewalk_engine.graph.node import (
 )
 from tilewalk_engine.model import text_functions, values
 from tilewalk_engine.model.distributions import hmm
+from tilewalk_engine.model.matrix_functions import MATRIX_FUNCTIONS
 from tilewalk_engine.model.values import Items, Text, Value
 
 AS_WRITTEN = {"axis", "axes", "shape", "parts", "dist", "text", "cells", "keepdims", "initial"}
@@ -174,13 +176,6 @@ def _isnan(x: Node) -> Node:
     return maths.isnan(x)
 
 
-def _eye(n: Node) -> Node:
-    shape = values.sizes(n) * 2
-    check_shape(shape)
-    reserve(math.prod(shape))
-    return constant(np.eye(shape[0]))
-
-
 def _arange(start: Node, stop: Node | None = None, step: Node | None = None) -> Node:
     limits = (as_node(0), start) if stop is None else (start, stop)
     first, last, stride = values.known(Items([*limits, step or as_node(1)]), "`arange`").astype(
@@ -224,7 +219,7 @@ def _transpose(x: Node, axes: Value = None) -> Node:
 
 def _diag(x: Node) -> Node:
     if x.ndim == 1:
-        return maths.where(_eye(arrays.count(x.size)), x, 0)
+        return maths.where(matrices.identity(x.size), x, 0)
     if x.ndim != 2:
         raise Fault("shapes", f"`diag` takes a vector or a matrix, not the shape {x.shape}.")
     return arrays.take(x, np.arange(min(x.shape)) * (x.shape[1] + 1), "diag")
@@ -304,12 +299,13 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "levels": _levels,
     "zeros": lambda shape: arrays.filled(values.sizes(shape), 0),
     "ones": lambda shape: arrays.filled(values.sizes(shape), 1),
-    "eye": _eye,
+    "eye": lambda n: matrices.identity(values.sizes(n)[0]),
     "arange": _arange,
     "linspace": _linspace,
     "reshape": _reshape,
     "transpose": _transpose,
     "diag": _diag,
+    **MATRIX_FUNCTIONS,
     "interp": signals.interp,
     "interpn": _interpn,
     "convolve": _convolve,

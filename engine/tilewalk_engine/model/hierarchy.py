@@ -39,7 +39,12 @@ def _is_standard(share: Share, parameter: Parameter) -> bool:
     """Whether the prior is of a location and a scale on the line on which the parameter moves."""
     standard, distribution = share.distribution.family.standard, share.distribution
     low, high = parameter.low.value, parameter.high.value
-    if not standard or share.chained or parameter.transform is not BOUNDS:
+    if (
+        not standard
+        or distribution.family.joint
+        or share.chained
+        or parameter.transform is not BOUNDS
+    ):
         return False
     if low is None or high is None or standard(*distribution.arguments)[1].value is not None:
         return False

@@ -132,6 +132,11 @@ class Model:
         return np.flatnonzero(np.concatenate(marks))
 
     @cached_property
+    def redundant(self) -> AnyArray:
+        """Marks the parameters' values that are constant or repeated, as in a correlation."""
+        return np.concatenate([p.transform.redundant(p.shape).ravel() for p in self.parameters])
+
+    @cached_property
     def coordinate_names(self) -> list[str]:
         return [self.value_names[column] for column in self.columns]
 

@@ -8,7 +8,7 @@ import numpy as np
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.common.faults import Fault, Refusal
 from tilewalk_engine.common.limits import Limits
-from tilewalk_engine.graph import arrays
+from tilewalk_engine.graph import arrays, matrices
 from tilewalk_engine.graph.gradient.reverse import value_and_gradient
 from tilewalk_engine.graph.node import Node, building
 from tilewalk_engine.graph.numpy_reader import evaluate
@@ -71,6 +71,10 @@ def _graph(model: Model, limits: Limits, gradient: bool) -> list[Node]:
             if not gradient:
                 return [total]
             total, gradients = value_and_gradient(total, [p.value for p in model.parameters])
+            gradients = [  # two copies of an element share its derivative, whichever was read
+                0.5 * (each + matrices.transposed(each)) if p.transform.is_symmetric else each
+                for p, each in zip(model.parameters, gradients, strict=True)
+            ]
     except Fault as fault:
         message = f"The gradient is too large to compute. {fault.message}"
         raise Refusal(Fault(fault.code, message, ("gradient",))) from None

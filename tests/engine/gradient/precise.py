@@ -11,6 +11,8 @@ from functools import cache, partial, reduce
 import mpmath as mp
 import numpy as np
 
+from tests.engine.gradient import precise_matrices
+
 DIGITS = 70
 
 
@@ -482,17 +484,6 @@ def _dirichlet(alpha):
     return log_density
 
 
-def _multi_normal(mean, cov):
-    matrix = mp.matrix(cov.tolist())
-
-    def log_density(x):
-        rows = [mp.matrix(list(row)) for row in np.atleast_2d(x - mean)]
-        distances = np.array([(row.T * mp.lu_solve(matrix, row))[0] for row in rows])
-        return -(distances + mp.log(mp.det(2 * mp.pi * matrix))) / 2
-
-    return log_density
-
-
 def _log_of(side, other):
     """The logarithm of a mass near 1 comes from the mass on the other side."""
     return mp.log(side) if side < 0.5 else mp.log1p(-other)
@@ -567,7 +558,7 @@ NAMES = {
     "hmm": _hmm,
     "hidden_states": _hidden_states,
     "state_probabilities": _state_probabilities,
-    "multi_normal": _multi_normal,
+    **precise_matrices.NAMES,
     "logpdf": lambda d, x: d(x) if callable(d) else _each(lambda a, b: a.log_density(b))(d, x),
     "logcdf": _each(lambda d, x: _log_of(d.mass_below(x), d.mass_above(x))),
     "logsf": _each(lambda d, x: _log_of(d.mass_above(x), d.mass_below(x))),

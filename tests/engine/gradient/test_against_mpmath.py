@@ -235,6 +235,30 @@ OUTCOMES = [
     f"state_probabilities({CHAIN}, x[:3])",
     f"logpdf(hidden_states({CHAIN}, x[:3]), counts % 3)",
 ]
+SQUARE, COV = "(m[:, 1:] + eye(3)[::-1])", "(m @ transpose(m) + eye(3))"
+OTHER_COV = "(outer(v[1:], v[1:]) + eye(3))"
+CORRELATION = f"({COV} / sqrt(outer(diag({COV}), diag({COV}))))"
+EXPRESSIONS += [f"solve({SQUARE}, m * x) * logdet({SQUARE})", f"expm(2 * {SQUARE} - 1)"]
+OUTCOMES += [
+    *(f"inv(stack([{SQUARE}, {COV}]))[:, 0]", f"det({SQUARE})", "solve(table[:4] + eye(4), v)"),
+    *(f"solve_triangular({SQUARE} + 3 * eye(3), m, lower={lower})" for lower in (True, False)),
+    f"solve_triangular(cholesky({COV}), v[:3])",
+    f"logpdf(multi_normal_cholesky(v[:3], cholesky({COV})), table[:, 1:])",
+    f"logpdf(multi_normal_prec(v[:3], {COV}), table[:, 1:])",
+    f"logpdf(multi_student_t(exp(s), v[:3], {COV}), table[:, 1:])",
+    f"logpdf(multi_student_t_cholesky(exp(s), v[:3], cholesky({COV})), x[1:])",
+    *(f"logpdf({name}wishart(4 + s, {COV}), {OTHER_COV})" for name in ("", "inv_")),
+    *(
+        f"logpdf({name}wishart_cholesky(4 + s, cholesky({COV})), cholesky({OTHER_COV}))"
+        for name in ("", "inv_")
+    ),
+    f"logpdf(lkj_corr(exp(s)), {CORRELATION})",
+    f"logpdf(lkj_corr_cholesky(exp(s)), cholesky({CORRELATION}))",
+]
+LOOPS.append(
+    "c = eye(2)\nfor t in range(3):\n  c = solve(expm(c * s), c + outer(m[t, :2], v[2:]) / 3)\n"
+    "  target += logdet(c)"
+)
 PROGRAMS = [f"target += sin(1 + {text})" for text in EXPRESSIONS] + LOOPS
 LONG_PROGRAMS = [f"target += sin(1 + {text})" for text in OUTCOMES]
 
@@ -276,6 +300,19 @@ def _rising(first, step):
     return lambda free: list(itertools.accumulate(free[1:], step, initial=first(free[0])))
 
 
+def _factor(free):
+    return np.array([[mp.exp(free[0]), 0], [free[1], mp.exp(free[2])]])
+
+
+def _correlation_factor(free):
+    (a, b, c), (x, y, z) = ([f(each / 2) for each in free] for f in (mp.tanh, mp.sech))
+    return np.array([[1, 0, 0], [a, x, 0], [b, c * y, y * z]])
+
+
+def _squared(factor):
+    return factor @ factor.T
+
+
 # For each transform: declarations of `p`, with its values from the coordinates.
 MAPS = {
     "bounds": {
@@ -296,7 +333,16 @@ MAPS = {
             lambda x: _interval(x, 0, 2), lambda last, x: _interval(x, last, 2)
         ),
     },
+    "positive_ordered": {
+        "[3] in positive_ordered": _rising(mp.exp, lambda last, x: last + mp.exp(x))
+    },
     "circle": {"[3] in circle(-40, 40)": list},
+    "sum_to_zero": {"[4] in sum_to_zero": lambda z: [*(z - sum(z) / 6), -sum(z) / 2]},
+    "unit_vector": {},  # it has no Jacobian, and is a formula of operations that are tested
+    "cholesky_correlation": {"[3, 3] in cholesky_correlation": _correlation_factor},
+    "correlation": {"[3, 3] in correlation": lambda z: _squared(_correlation_factor(z))},
+    "cholesky_covariance": {"[2, 2] in cholesky_covariance": _factor},
+    "covariance": {"[2, 2] in covariance": lambda z: _squared(_factor(z * [0.5, 1, 0.5]))},
 }
 
 
@@ -310,12 +356,13 @@ def test_a_transform_with_its_jacobian(declaration, values):
 
     def log_density(free):
         def moved(place, step):
-            return np.array(values(free + step * (np.arange(3) == place)))
+            every = np.ravel(values(free + step * (np.arange(3) == place)))
+            return every[model.parameters[-1].free_places]
 
         own, step = range(earlier, 3), mp.mpf(10) ** -25
-        rows = [((moved(k, step) - moved(k, -step)) / (2 * step))[: len(own)] for k in own]
-        p = values(free)
-        return mp.fsum(mp.sin(x * p[0]) for x in p) + mp.log(abs(mp.det([*map(list, rows)])))
+        rows = [(moved(k, step) - moved(k, -step)) / (2 * step) for k in own]
+        p = np.array(values(free))
+        return mp.fsum(map(mp.sin, np.ravel(p * p[0]))) + mp.log(abs(mp.det([*map(list, rows)])))
 
     points = np.array([[0, 0, 0], [0.4, -1, 1], [1, 0.2, -2.5], [-1.5, -15, 3]], float)
     with mp.workdps(precise.DIGITS + 30):

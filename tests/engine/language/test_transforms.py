@@ -19,6 +19,11 @@ def model(request):
     return model
 
 
+def is_direction(model):
+    """Its coordinates have a length too, which the value does not show."""
+    return model.parameters[0].transform.name == "unit_vector"
+
+
 def points_of(model, count):
     return np.random.default_rng(1).normal(size=(model.dimensions, count))
 
@@ -27,7 +32,9 @@ def test_the_inverse_undoes_the_map(model, read):
     points = points_of(model, 5)
     (values,) = read([model.values], {model.position: points})
     own = values[model.columns].T
-    assert to_points(model, own) == pytest.approx(points.T, abs=1e-10)
+    back = to_points(model, own).T
+    assert read([model.values], {model.position: back})[0] == pytest.approx(values, abs=1e-10)
+    assert back == pytest.approx(points, abs=1e-10) or is_direction(model)
     low, high = bounds_at(model, own)
     assert ((low < own) & (own < high)).all()
 
@@ -41,7 +48,22 @@ def test_the_elements_with_a_coordinate_settle_the_rest(model, read):
     assert parameter.transform.tidied("v", value) == pytest.approx(value, abs=1e-12)
 
 
+def test_the_redundant_elements_are_those_that_are_constant_or_repeated(model, read):
+    (values,) = read([model.values], {model.position: points_of(model, 2)})
+    own = values[~model.redundant]
+    assert np.ptp(own, axis=1).all()
+    assert len(np.unique(own[:, 0])) == len(own)
+    assert all(a == b or a in own for a, b in values[model.redundant])
+
+
 def test_the_log_jacobian_is_that_of_the_map(model, read):
+    if is_direction(model):
+        lengths = np.linspace(0.01, 4, 400)
+        points = np.eye(3)[:, :1] * lengths
+        one = build("param v[3] in unit_vector")
+        density = np.exp(read([one.density], {one.position: points})[0][2])
+        assert np.trapezoid(density * lengths**2, lengths) == pytest.approx(1)
+        return
     point, step = points_of(model, 1), 1e-6
     offsets = step * np.eye(model.dimensions)
     points = np.concatenate([point, point + offsets, point - offsets], axis=1)

@@ -5,10 +5,12 @@ from typing import Literal
 
 from tilewalk_engine.backends.accelerator.unrolling import MOST_STEPS, steps_to_unroll
 from tilewalk_engine.graph.node import Node, in_order
+from tilewalk_engine.graph.scan import scans_in
 from tilewalk_engine.graph.solvers.solve import solves_in
 
 _ARRAYS_AT_ONCE = 6  # of a density's largest size, where nothing fuses them
-_LARGEST_COVARIANCE = 500  # each column is some twenty operations
+_BY_COLUMN = ("cholesky", "solve", "logdet")
+_LARGEST_MATRIX = 500  # each column is some twenty operations
 _LONGEST_TABLE = 2**24  # places are floats, and float32 holds no larger one exactly
 
 
@@ -59,15 +61,14 @@ def too_long(density: Node) -> str | None:
             f"its loops take {steps:,} operations one after another, and an accelerator's "
             f"program has room for {MOST_STEPS:,}"
         )
-    size = max((n.shape[-1] for n in in_order([density]) if n.operation == "cholesky"), default=0)
-    if size > _LARGEST_COVARIANCE:
+    nodes = in_order([density])
+    nodes += [each for node in nodes for scan in scans_in(node) for each in scan.nodes]
+    if any(node.operation == "expm" for node in nodes):
+        return "`expm` takes as many steps as its matrix needs, and an accelerator's are fixed"
+    size = max((n.arguments[0].shape[-1] for n in nodes if n.operation in _BY_COLUMN), default=0)
+    if size > _LARGEST_MATRIX:
         return (
-            f"a covariance that uses parameters has {size:,} rows, and an accelerator's program "
-            f"can factorise {_LARGEST_COVARIANCE}"
+            f"a matrix that uses parameters has {size:,} rows, and an accelerator's program "
+            f"can factorise {_LARGEST_MATRIX}"
         )
-    rows = max(
-        (n.arguments[0].shape[0] for n in in_order([density]) if n.operation == "gather"), default=0
-    )
-    if rows > _LONGEST_TABLE:
-        return f"a table has {rows:,} points, and an accelerator can look up {_LONGEST_TABLE:,}"
     return None

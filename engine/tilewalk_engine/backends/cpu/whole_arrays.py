@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from tilewalk_engine.backends.cpu import algorithms
+from tilewalk_engine.backends.cpu import algorithms, linear_algebra
 from tilewalk_engine.backends.cpu.code import Value, Variable
 from tilewalk_engine.backends.cpu.emitter import Emitter
 from tilewalk_engine.backends.cpu.memory import Memory, Rows
@@ -44,9 +44,7 @@ def _cholesky(emitter: Emitter, node: Node, rows: Rows) -> None:
 
 
 def _cholesky_adjoint(emitter: Emitter, node: Node, rows: Rows) -> None:
-    factor = emitter.in_memory.get(node.arguments[0])
-    if not isinstance(factor, Rows):  # a scan has recorded it
-        emitter.write(node.arguments[0], factor := emitter.allocate(node.size))
+    factor = linear_algebra.in_rows(emitter, node.arguments[0])
     emitter.write(node.arguments[1], rows)
 
     def work(first: Value, *shape: Value) -> None:
@@ -83,6 +81,10 @@ WHOLE_ARRAYS: dict[str, Callable[[Emitter, Node, Rows], None]] = {
     "cumsum": _cumsum,
     "cholesky": _cholesky,
     "cholesky_adjoint": _cholesky_adjoint,
+    "solve": linear_algebra.solve,
+    "logdet": linear_algebra.logdet,
+    "expm": linear_algebra.expm,
+    "expm_slope": linear_algebra.expm,
     "scatter": _scatter,
     "add_at": _updated_copy,
 }

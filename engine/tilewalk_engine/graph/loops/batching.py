@@ -10,19 +10,19 @@ import numpy as np
 
 from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.graph import arrays, maths
+from tilewalk_engine.graph import arrays, maths, matrices
 from tilewalk_engine.graph.known import OutOfRange, indices, whole_numbers
 from tilewalk_engine.graph.loop import Carried, Loop, added_to
 from tilewalk_engine.graph.loops.recurrences import Recurrences
 from tilewalk_engine.graph.loops.writes import VERSIONS, Origins, Writes
-from tilewalk_engine.graph.node import Node, check_shape, constant, in_order, make, remade
+from tilewalk_engine.graph.node import Node, check_shape, constant, in_order, remade
 from tilewalk_engine.graph.operation import ELEMENTWISE
 from tilewalk_engine.graph.scan import body_of
 
 _LARGEST_STACK = 2**18  # a sum over more elements than this is cheaper one iteration at a time
 _MOST_LOOKUPS = 20_000_000  # about a second; further elements are left to a scan
 _STACKABLE = {"row", "index", "places", "reshape", "take", "reduce", "cumsum", "concatenate"}
-_STACKABLE |= {"matmul", "cholesky"}
+_STACKABLE |= {"matmul", "cholesky", "solve", "logdet", "expm"}
 
 
 class Batching:
@@ -225,6 +225,10 @@ class Batching:
                 product = arrays.matmul(columns, arrays.transpose(left, (1, 0)))
                 return arrays.transpose(product, (0, 2, 1))
             return arrays.matmul(self.every(left, loop), self.aligned(right, loop, 2))
+        if node.operation == "solve":
+            left, right = node.arguments
+            left = self.aligned(left, loop, left.ndim)
+            return matrices.solve(left, self.every(right, loop), node.detail)
         if node.operation in ("search", "gather"):
             vector, each = node.arguments
             return remade(node, [vector, self.every(each, loop)])
@@ -242,8 +246,8 @@ class Batching:
                 return arrays.reshape(parts[0], shape)
             case "reduce":
                 return arrays.reduce(node.detail[0], parts[0], tuple(a + 1 for a in node.detail[1]))
-            case "cholesky":
-                return make("cholesky", parts[0])
+            case "cholesky" | "logdet" | "expm":
+                return remade(node, parts)
             case "cumsum":
                 return arrays.cumsum(parts[0], node.detail + 1)
         return arrays.concatenate(parts, node.detail + 1)

@@ -11,13 +11,13 @@ from tilewalk_engine.graph.node import Node, make
 from tilewalk_engine.graph.operation import STRUCTURAL, Structural
 from tilewalk_engine.graph.operations.backward import Backward
 
-_SMALL_MATRIX = 16  # up to this size, many matrices are quicker together than each by LAPACK
+SMALL_MATRIX = 16  # up to this size, many matrices are quicker together than each by LAPACK
 
 
 def _cholesky(_: None, tall: AnyArray) -> AnyArray:
     matrices, size = np.moveaxis(tall, -1, 0), tall.shape[-2]
     factor = np.zeros(matrices.shape)
-    if size > _SMALL_MATRIX:
+    if size > SMALL_MATRIX:
         for place in np.ndindex(matrices.shape[:-2]):
             lower, failed = linalg.lapack.dpotrf(matrices[place][:size], lower=True)
             white = linalg.blas.dtrsm(1, lower, matrices[place][size:].T, lower=True).T

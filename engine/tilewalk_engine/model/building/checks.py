@@ -33,7 +33,8 @@ def continuous(prior: Distribution) -> None:
 
 def has_constraint_of(name: str, transform: Transform, prior: Distribution) -> None:
     """A joint prior's own constraint is one that no walker would meet by chance."""
-    if prior.family.joint and (needed := implied_by(prior)) not in (transform, BOUNDS):
+    needed = implied_by(prior)
+    if prior.family.joint and needed.name not in (transform.name, transform.within, BOUNDS.name):
         fix = f"Declare `{name}` with `in {needed.name}`."
         raise Fault("bounds", f"`{prior.name}` is of {needed.description}. {fix}")
 
@@ -176,6 +177,9 @@ def unused_parameters(parameters: Sequence[Parameter], terms: Sequence[Term]) ->
     faults = []
     for parameter in parameters:
         bounded = is_finite(parameter.low) & is_finite(parameter.high)
+        bounded |= parameter.transform.is_compact
+        if parameter.dimensions < parameter.value.size:  # its elements hold each other
+            bounded |= used[parameter.value].any()
         drifting = ~(used[parameter.value].reshape(parameter.shape) | bounded)
         if drifting.any():
             names = np.array(parameter.element_names())[drifting.ravel()]

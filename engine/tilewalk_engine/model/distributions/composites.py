@@ -103,7 +103,7 @@ def mixture(weights: Node, parts: list[Distribution]) -> Distribution:
     if weights.shape[-1:] != (count,):
         message = f"{count} components need {count} weights along the last axis, as in `[p, 1 - p]`"
         raise Fault("shapes", f"{message}, but these have the shape {weights.shape}.")
-    if any(part.family.joint != joint for part in parts):
+    if any(part.family.joint != joint or part.support.matrix for part in parts):
         raise Fault("shapes", "Components must all be of single numbers, or all of vectors.")
     count_joined(sum(len(part.arguments) for part in parts))
 

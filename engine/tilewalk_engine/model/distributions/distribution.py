@@ -45,6 +45,7 @@ class Domain:
     may_be_infinite: bool = False
     simplex: bool = False  # the last axis sums to 1
     angle: bool = False  # the density repeats with each turn
+    matrix: str = ""  # the last two axes are one variable, with the constraint of this name
     open_high: bool = False
     total: Node | None = None  # the last axis sums to this
     atoms: bool = False  # some single points have mass, even if it is not whole
@@ -123,6 +124,7 @@ class Family:
     categories: Literal["unordered", "ordered", None] = None  # if its values only name outcomes
     skips_missing: bool = False  # a missing observation is summed over, and its conditional is 0
     # If it, or its logarithm, is a fixed shape moved and stretched: the location and the scale.
+    # A joint one's scale is a lower triangular matrix.
     standard: Callable[..., tuple[Node, Node]] | None = None
     # For plots: the argument that moves it, as against those that widen it, if there is one,
     location: int | None = 0
@@ -154,7 +156,7 @@ class Distribution:
     def shape(self) -> Shape:
         """The shape of one draw."""
         pairs = zip(self.arguments, self.extra_axes, strict=True)
-        return broadcast_shape(*((*a.shape, 1)[: a.ndim - extra] for a, extra in pairs))
+        return broadcast_shape(*((*a.shape, 1, 1)[: a.ndim - extra] for a, extra in pairs))
 
     @property
     def width(self) -> int:
@@ -179,7 +181,7 @@ class Distribution:
         named = zip(self.family.arguments.items(), self.arguments, self.extra_axes, strict=False)
         found = []
         for (name, domain), argument, extra in named:
-            axes, wanted = self.family.joint + extra, domain.description
+            axes, wanted = self.family.joint + bool(self.support.matrix) + extra, domain.description
             found += [Breach(t, argument, name, wanted, axes) for t in domain.breaches(argument)]
             if domain.simplex:
                 summed = f"sum({name}{', axis=-1' * (argument.ndim > 1)})"

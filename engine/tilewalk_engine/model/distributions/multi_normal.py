@@ -1,156 +1,199 @@
-"""The multivariate normal. A fixed covariance is factorised once, and any other by each walker."""
+"""The multivariate normal and Student t. A fixed matrix is factorised once, at submission."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.random import Generator
 
 from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.maths import isnan, log, square, where
-from tilewalk_engine.graph.node import Node, as_number, broadcast_shape, constant, make, reserve
+from tilewalk_engine.graph import arrays, matrices
+from tilewalk_engine.graph.maths import log, log1p, log_rising, maximum, square
+from tilewalk_engine.graph.node import Node, as_number, constant
 from tilewalk_engine.graph.operation import compute
 from tilewalk_engine.model.distributions.distribution import (
+    POSITIVE,
     REAL,
     Distribution,
     Family,
     first_argument,
 )
+from tilewalk_engine.model.distributions.matrix_forms import COVARIANCE, FACTOR, Form
 
-_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
-_ASYMMETRY = 1e-5  # of a correlation
-
-
-def multi_normal(mean: Node, cov: Node) -> Distribution:
-    if cov.ndim < 2 or cov.shape[-1] != cov.shape[-2] or not cov.size:
-        message = f"`cov` must be a square matrix, not of shape {cov.shape}. `diag(v)` makes one."
-        raise Fault("shapes", message)
-    centre = mean + constant(np.zeros(cov.shape[:-1]))
-    if cov.value is None:
-        return Distribution("multi_normal", _VARYING, (centre, as_number(cov)))
-    return Distribution("multi_normal", _FIXED, (centre, *_factorise(cov.value)))
+_LOG_TWO_PI = math.log(2 * math.pi)
 
 
-def _factorise(cov: AnyArray) -> tuple[Node, ...]:
-    """Return the Cholesky factor, its inverse, and the density's peak."""
-    size = cov.shape[-1]
-    reserve(cov.size * (4 + size // 200))
-    with np.errstate(all="ignore"):
-        widths = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))
-        correlation = cov / widths[..., None] / widths[..., None, :]
-    if not np.allclose(correlation, correlation.mT, rtol=0, atol=_ASYMMETRY):
-        message = "`cov` must be symmetric, with no missing cell and a positive diagonal."
-        raise Fault("covariance", message)
-    try:
-        lower = np.linalg.cholesky(correlation)
-    except np.linalg.LinAlgError:
-        message = "`cov` is not positive definite. Check it, or add a little to its diagonal."
-        raise Fault("covariance", message) from None
-    factor = lower * widths[..., None]
-    peak = -np.log(np.diagonal(factor, axis1=-2, axis2=-1)).sum(-1) - size * _LOG_ROOT_TWO_PI
-    return constant(factor), constant(np.linalg.inv(lower) / widths[..., None, :]), constant(peak)
+@dataclass(frozen=True)
+class _Spread:
+    """An argument that gives the covariance. Whitening multiplies by the inverse of its factor."""
+
+    name: str
+    form: Form
+
+    def factor(self, matrix: Node) -> Node:
+        return self.form.factor(matrix)
+
+    def whitening(self, matrix: Node) -> Node:
+        return matrices.inverse(self.factor(matrix), "lower")
+
+    def whitened(self, matrix: Node, residuals: Node) -> Node:
+        return matrices.solve_vectors(self.factor(matrix), residuals, "lower")
+
+    def log_width(self, matrix: Node) -> Node:
+        return matrices.log_diagonal(self.factor(matrix))
+
+    def drawn_factor(self, matrix: AnyArray) -> AnyArray:
+        return self.form.drawn_factor(matrix)
+
+    def guarded(self, density: Node, matrix: Node) -> Node:
+        return self.form.guarded(density, matrix, f"`{self.name}`")
 
 
-def _residuals(x: Node, mean: Node) -> Node:
+class _Precision(_Spread):
+    """It is factorised from its last row up, so that the covariance's factor is a lower one."""
+
+    def factor(self, matrix: Node) -> Node:
+        return matrices.inverse(self.whitening(matrix), "lower")
+
+    def whitening(self, matrix: Node) -> Node:
+        return matrices.transposed(_flipped(matrices.cholesky(_flipped(matrix))))
+
+    def whitened(self, matrix: Node, residuals: Node) -> Node:
+        return matrices.times_vectors(self.whitening(matrix), residuals)
+
+    def log_width(self, matrix: Node) -> Node:
+        return -matrices.log_diagonal(self.whitening(matrix))
+
+    def drawn_factor(self, matrix: AnyArray) -> AnyArray:
+        upper = compute("cholesky", None, [matrix]).swapaxes(-3, -2)
+        eye = np.broadcast_to(np.eye(matrix.shape[-2])[..., None], matrix.shape)
+        return np.moveaxis(compute("solve", "upper", [upper, eye]), -1, -3)
+
+    def guarded(self, density: Node, matrix: Node) -> Node:
+        return super().guarded(density, _flipped(matrix))
+
+
+def _flipped(x: Node) -> Node:
+    return arrays.index(x, ..., slice(None, None, -1), slice(None, None, -1), key="flipped")
+
+
+def _residuals(spread: _Spread, x: Node, mean: Node) -> Node:
     if x.shape[-1:] != mean.shape[-1:]:
-        message = f"The variable's last axis must have `cov`'s size, {mean.shape[-1]}; its shape is"
-        raise Fault("shapes", f"{message} {x.shape}.")
+        message = (
+            f"The variable's last axis must have `{spread.name}`'s size, {mean.shape[-1]}; its "
+            f"shape is {x.shape}."
+        )
+        raise Fault("shapes", message)
     return x - mean
 
 
-def _fixed_density(x: Node, mean: Node, _: Node, whitening: Node, peak: Node) -> Node:
-    residuals = _residuals(x, mean)
-    if whitening.ndim > 2:
-        white = arrays.reduce(
-            "add", whitening * arrays.index(residuals, ..., None, slice(None)), -1
+def _squared_distance(spread: _Spread, x: Node, mean: Node, matrix: Node) -> Node:
+    return arrays.reduce("add", square(spread.whitened(matrix, _residuals(spread, x, mean))), -1)
+
+
+def _given_the_others(spread: _Spread, x: Node, mean: Node, matrix: Node) -> tuple[Node, Node]:
+    """For each element under the normal, its squared z-score and its precision.
+
+    See Bürkner, Gabry and Vehtari (2021), on leave-one-out for non-factorized models.
+    """
+    whitening = spread.whitening(matrix)
+    white = spread.whitened(matrix, _residuals(spread, x, mean))
+    precisions = arrays.reduce("add", square(whitening), -2)
+    slopes = matrices.times_vectors(matrices.transposed(whitening), white)
+    return square(slopes) / precisions, precisions
+
+
+def _normal(spread: _Spread) -> Family:
+    def log_density(x: Node, mean: Node, matrix: Node) -> Node:
+        normaliser = spread.log_width(matrix) + arrays.count(mean.shape[-1]) * (0.5 * _LOG_TWO_PI)
+        return spread.guarded(
+            -0.5 * _squared_distance(spread, x, mean, matrix) - normaliser, matrix
         )
-    elif residuals.ndim == 1:  # this way round, the matrix is read along its rows
-        white = arrays.matmul(whitening, residuals)
-    else:
-        white = arrays.matmul(residuals, arrays.transpose(whitening, (1, 0)))
-    return peak - 0.5 * arrays.reduce("add", square(white), -1)
 
+    def conditionals(x: Node, mean: Node, matrix: Node) -> Node:
+        squares, precisions = _given_the_others(spread, x, mean, matrix)
+        return 0.5 * (log(precisions) - _LOG_TWO_PI - squares)
 
-def _varying_density(x: Node, mean: Node, cov: Node) -> Node:
-    """Rows that are added below a matrix come out of its factorisation whitened."""
-    residuals, size = _residuals(x, mean), cov.shape[-1]
-    batch = broadcast_shape(residuals.shape[:-1], cov.shape[:-2])
-    if cov.ndim == 2:
-        parts = [cov, arrays.reshape(residuals, (math.prod(batch), size))]
-    else:
-        rows = arrays.index(arrays.broadcast_to(residuals, (*batch, size)), ..., None, slice(None))
-        parts = [arrays.broadcast_to(cov, (*batch, size, size)), rows]
-    tall = arrays.concatenate(parts, -2)
-    if tall.value is not None:
-        reserve(tall.size * size // 20)
-    factor = make("cholesky", tall)
-    log_determinant = arrays.reduce("add", log(_diagonal(factor)), -1)
-    white = arrays.along(factor, factor.ndim - 2, slice(size, None))
-    distance = arrays.reshape(arrays.reduce("add", square(white), -1), batch)
-    density = -0.5 * distance - (log_determinant + arrays.count(size) * _LOG_ROOT_TWO_PI)
-    density = where(isnan(log_determinant), -math.inf, density)  # not positive definite
-    # Only one triangle is factorised. A matrix that is not symmetric is a mistake: NaN says so.
-    variances = abs(_diagonal(cov))
-    mirrored = arrays.transpose(cov, (*range(cov.ndim - 2), cov.ndim - 1, cov.ndim - 2))
-    allowed = arrays.index(variances * _ASYMMETRY**2, ..., None) * arrays.index(
-        variances, ..., None, slice(None)
+    def draw(generator: Generator, shape: Shape, mean: AnyArray, matrix: AnyArray) -> AnyArray:
+        normals, factor = generator.standard_normal(shape), spread.drawn_factor(matrix)
+        if factor.shape[-3] == 1:
+            return np.asarray(mean + factor[..., 0, :, :] @ normals)
+        return np.asarray(mean + np.einsum("...wij,...jw->...iw", factor, normals))
+
+    return Family(
+        {"mean": REAL, spread.name: REAL},
+        REAL,
+        log_density,
+        draw,
+        joint=True,
+        conditionals=conditionals,
+        extra_axes=(0, 1),
+        standard=lambda mean, matrix: (mean, spread.factor(matrix)),
+        centre=first_argument,
     )
-    excess = arrays.reduce("maximum", square(cov - mirrored) - allowed, (-2, -1))
-    return where(excess <= 0, density, math.nan)
 
 
-def _conditionals(residuals: Node, root: Node) -> Node:
-    """Each element's density given the rest, where `root` times its transpose is the precision."""
-    white = arrays.reduce("add", root * arrays.index(residuals, ..., None), -2, keepdims=True)
-    pull, precision = (arrays.reduce("add", root * other, -1) for other in (white, root))
-    return 0.5 * (log(precision) - square(pull) / precision) - _LOG_ROOT_TWO_PI
+def _log_student_t(nu: Node, size: Node, squares: Node) -> Node:
+    """Of so many elements, with unit scale."""
+    peak = log_rising(0.5 * nu, 0.5 * size) - 0.5 * size * log(math.pi * nu)
+    return peak - 0.5 * (nu + size) * log1p(squares / nu)
 
 
-def _fixed_conditionals(x: Node, mean: Node, _: Node, whitening: Node, __: Node) -> Node:
-    order = (*range(whitening.ndim - 2), whitening.ndim - 1, whitening.ndim - 2)
-    return _conditionals(x - mean, arrays.transpose(whitening, order))
+def _student_t(spread: _Spread) -> Family:
+    normal = _normal(spread)
+
+    def log_density(x: Node, nu: Node, mean: Node, matrix: Node) -> Node:
+        squares, size = _squared_distance(spread, x, mean, matrix), arrays.count(mean.shape[-1])
+        return spread.guarded(_log_student_t(nu, size, squares) - spread.log_width(matrix), matrix)
+
+    def conditionals(x: Node, nu: Node, mean: Node, matrix: Node) -> Node:
+        squares, precisions = _given_the_others(spread, x, mean, matrix)
+        nu = arrays.index(nu, ..., None)
+        others = arrays.index(_squared_distance(spread, x, mean, matrix), ..., None) - squares
+        freedom = nu + arrays.count(mean.shape[-1] - 1)
+        stretch = (nu + maximum(others, 0)) / freedom
+        standard = _log_student_t(freedom, arrays.count(1), squares / stretch)
+        return standard + 0.5 * log(precisions / stretch)
+
+    def draw(
+        generator: Generator, shape: Shape, nu: AnyArray, mean: AnyArray, matrix: AnyArray
+    ) -> AnyArray:
+        halves = np.where(nu > 0, nu / 2, np.nan)[..., None, :]
+        weights = generator.standard_gamma(halves, (*shape[:-2], 1, shape[-1])) / halves
+        return np.asarray(mean + normal.draw(generator, shape, 0, matrix) / np.sqrt(weights))
+
+    return replace(
+        normal,
+        arguments={"nu": POSITIVE, **normal.arguments},
+        log_density=log_density,
+        draw=draw,
+        conditionals=conditionals,
+        extra_axes=(-1, 0, 1),
+        standard=lambda nu, mean, matrix: (mean, spread.factor(matrix)),
+        location=1,
+        centre=lambda nu, mean, matrix: mean,
+    )
 
 
-def _varying_conditionals(x: Node, mean: Node, cov: Node) -> Node:
-    size, rows = cov.shape[-1], cov.ndim - 2
-    identity = arrays.broadcast_to(constant(np.eye(size)), cov.shape)
-    factor = make("cholesky", arrays.concatenate([cov, identity], rows))
-    return _conditionals(x - mean, arrays.along(factor, rows, slice(size, None)))
+def _member(name: str, spread: _Spread, mean: Node, matrix: Node, *nu: Node) -> Distribution:
+    matrix = spread.form.checked(matrix, f"`{spread.name}`")
+    centre = mean + constant(np.zeros(matrix.shape[:-1]))
+    family = (_student_t if nu else _normal)(spread)
+    return Distribution(name, family, (*map(as_number, nu), centre, matrix))
 
 
-def _diagonal(matrix: Node) -> Node:
-    places = np.arange(matrix.shape[-1])
-    return arrays.index(matrix, ..., places, places, key="diagonal")
+_COV, _FACTOR = _Spread("cov", COVARIANCE), _Spread("L", FACTOR)
 
-
-def _draw(
-    generator: np.random.Generator, shape: Shape, mean: AnyArray, factor: AnyArray, *_: AnyArray
-) -> AnyArray:
-    normals = generator.standard_normal(shape)
-    if factor.shape[-1] == 1:
-        return np.asarray(mean + factor[..., 0] @ normals)
-    return np.asarray(mean + np.einsum("...ijw,...jw->...iw", factor, normals))
-
-
-_FIXED = Family(
-    {"mean": REAL, "cov": REAL, "whitening": REAL, "peak": REAL},
-    REAL,
-    _fixed_density,
-    _draw,
-    joint=True,
-    conditionals=_fixed_conditionals,
-    centre=first_argument,
-    extra_axes=(0, 1, 1, -1),
-)
-_VARYING = Family(
-    {"mean": REAL, "cov": REAL},
-    REAL,
-    _varying_density,
-    lambda generator, shape, mean, cov: _draw(
-        generator, shape, mean, compute("cholesky", None, [cov])
+VECTOR_DISTRIBUTIONS: dict[str, Callable[..., Distribution]] = {
+    "multi_normal": lambda mean, cov: _member("multi_normal", _COV, mean, cov),
+    "multi_normal_cholesky": lambda mean, L: _member("multi_normal_cholesky", _FACTOR, mean, L),
+    "multi_normal_prec": lambda mean, precision: _member(
+        "multi_normal_prec", _Precision("precision", COVARIANCE), mean, precision
     ),
-    joint=True,
-    conditionals=_varying_conditionals,
-    centre=first_argument,
-    extra_axes=(0, 1),
-)
+    "multi_student_t": lambda nu, mean, cov: _member("multi_student_t", _COV, mean, cov, nu),
+    "multi_student_t_cholesky": lambda nu, mean, L: _member(
+        "multi_student_t_cholesky", _FACTOR, mean, L, nu
+    ),
+}

@@ -3,13 +3,24 @@
 from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.model.transforms.bounds import Bounds
 from tilewalk_engine.model.transforms.circle import Circle
-from tilewalk_engine.model.transforms.ordered import Ordered
+from tilewalk_engine.model.transforms.matrices import (
+    CholeskyCorrelation,
+    CholeskyCovariance,
+    Correlation,
+    Covariance,
+)
+from tilewalk_engine.model.transforms.ordered import Ordered, PositiveOrdered
 from tilewalk_engine.model.transforms.simplex import Simplex
 from tilewalk_engine.model.transforms.transform import Transform
+from tilewalk_engine.model.transforms.vectors import SumToZero, UnitVector
 
 BOUNDS = Bounds()
 TRANSFORMS: dict[str, Transform] = {
-    row.name: row for row in (BOUNDS, Simplex(), Ordered(), Circle())
+    row.name: row
+    for row in (
+        *(BOUNDS, Simplex(), Ordered(), PositiveOrdered(), Circle(), SumToZero(), UnitVector()),
+        *(Correlation(), Covariance(), CholeskyCorrelation(), CholeskyCovariance()),
+    )
 }
 
 

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from tilewalk_engine.common.array_types import Array, Shape
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.maths import exp, expm1, log, softplus, where
-from tilewalk_engine.graph.node import Node
+from tilewalk_engine.graph.node import Node, as_node
 from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.model.transforms.intervals import constrain, is_finite
 from tilewalk_engine.model.transforms.simplex import log_remainders
@@ -50,3 +50,11 @@ class Ordered(Transform):
 
     def arranged(self, drawn: Array, generator: Generator, *, has_prior: bool) -> Array:
         return np.sort(drawn, axis=-2)
+
+
+class PositiveOrdered(Ordered):
+    name = "positive_ordered"
+    description = "vectors that increase from above 0"
+
+    def default_bounds(self) -> tuple[Node, Node]:
+        return as_node(0), as_node(math.inf)

@@ -11,9 +11,7 @@ from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.maths import exp, softplus, where
 from tilewalk_engine.graph.node import Node, as_node
 from tilewalk_engine.model.distributions.distribution import Distribution, Domain
-from tilewalk_engine.model.transforms.transform import Transform, needs_vectors
-
-_SUM_TOLERANCE = 0.02  # a third may be typed as 0.33
+from tilewalk_engine.model.transforms.transform import TYPED_TOLERANCE, Transform, needs_vectors
 
 
 def log_remainders(free: Node) -> Node:
@@ -64,7 +62,7 @@ class Simplex(Transform):
 
     def tidied(self, name: str, typed: Array) -> Array:
         sums = typed.sum(axis=-2, keepdims=True)
-        if (wrong := np.abs(sums - 1) > _SUM_TOLERANCE).any():
+        if (wrong := np.abs(sums - 1) > TYPED_TOLERANCE).any():
             message = f"`{name}` is a simplex, and must sum to 1, not {sums[wrong][0]:g}."
             raise Fault("start", message)
         return np.asarray(typed / np.nan_to_num(sums, nan=1))

@@ -11,6 +11,8 @@ from tilewalk_engine.graph.node import Node, as_node
 from tilewalk_engine.model.distributions.distribution import Distribution, Domain, tighter
 from tilewalk_engine.model.transforms.intervals import unconstrain
 
+TYPED_TOLERANCE = 0.02  # a third may be typed as 0.33
+
 
 class Transform(Protocol):
     """Subclass this, and override what differs from a parameter with plain bounds.
@@ -25,6 +27,10 @@ class Transform(Protocol):
     takes_bounds: bool = False  # a declaration gives `low` and `high`
     periodic: bool = False  # its bounds are no walls, but one and the same place
     sums_to_one: bool = False  # along the last axis
+    is_compact: bool = False  # a flat prior on it is proper, whatever its bounds
+    is_symmetric: bool = False  # in the last two axes
+    has_fewer_dimensions: bool = False  # than an element-wise prior counts on
+    within: str = ""  # a constraint that its values meet too
 
     def forward(self, free: Node, low: Node, high: Node) -> tuple[Node, Node]:
         """Return the value, and the log Jacobian of the elements that have a coordinate."""
@@ -52,6 +58,14 @@ class Transform(Protocol):
     def completed(self, part: Array) -> Array:
         """The value whose `free_part` this is."""
         return part
+
+    def redundant(self, shape: Shape) -> AnyArray:
+        """Marks the elements that are constant, or a copy of another."""
+        return np.zeros(shape, bool)
+
+    def randomised(self, free: Array, generator: Generator) -> Array:
+        """Coordinates from `inverse`, with a fresh draw of whatever the value does not settle."""
+        return free
 
     def is_implied_by(self, support: Domain) -> bool:
         """Whether a parameter gets this constraint from a prior with that support."""
