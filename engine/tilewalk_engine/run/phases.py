@@ -110,16 +110,16 @@ class Phases:
             add_arms(posterior, self._plan.seed, search, phase.ensembles, sampler, phase.sampler)
 
     def _hmc_is_cheaper(self, phase: WarmingUp) -> bool:
-        """By the work for an effective draw: measured for the moves, and typical for gradients."""
+        """By the work to converge: measured for the moves, and typical for gradients."""
         plan, mixing = self._plan, phase.sampler.mixing
         is_open = plan.may_switch and self._fitter and len(self._state.search.modes.real) == 1
         if not is_open or phase.steps < policy.LEAST_WARMUP or not mixing.far_from_gaussian:
             return False
-        work = self._sampler.step_work(phase.sampler, phase.ensembles) / (
-            plan.ensembles * plan.walkers
-        )
-        saved = mixing.tau * work - policy.GRADIENTS_PER_DRAW * self.posterior.gradient_work
-        return saved * plan.settings.target_ess > policy.SWITCH_SECONDS * PER_SECOND
+        target = plan.settings.target_ess
+        taus = max(target / (plan.ensembles * plan.walkers), policy.SAFE_TAUS)
+        own = taus * mixing.tau * self._sampler.step_work(phase.sampler, phase.ensembles)
+        saved = own - target * policy.GRADIENTS_PER_DRAW * self.posterior.gradient_work
+        return saved > policy.SWITCH_SECONDS * PER_SECOND
 
     def _switch_to_hmc(self, phase: WarmingUp) -> None:
         with self._watch.timing("compile"):
