@@ -1,7 +1,5 @@
 """What a gradient costs and stores, by counts, and gradients of random nests of loops."""
 
-import random
-
 import numpy as np
 import pytest
 from tilewalk_engine.backends.accelerator.unrolling import unrolled
@@ -122,6 +120,4 @@ def test_each_kind_of_loop(name):
 )
 def test_random_nests_of_loops(seeds):
     for seed in seeds:
-        body = test_random_loops.block(random.Random(seed).choice, [])
-        lines = [*test_random_loops.FIRST, *body, test_random_loops.LAST]
-        assert_matches_its_unrolled_form("\n".join(lines))
+        assert_matches_its_unrolled_form(test_random_loops.random_program(seed))
