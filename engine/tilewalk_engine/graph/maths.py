@@ -64,6 +64,15 @@ def opaque(x: Node) -> Node:
     return x
 
 
+@composite()
+def fragile(x: Node) -> Node:
+    """For a value that is compared with a limit of ours, which keeps rounding noise out.
+
+    The check on rounding enlarges it, to learn whether walkers stand near that limit.
+    """
+    return x
+
+
 def square(x: Node) -> Node:
     return x * x
 

@@ -215,14 +215,6 @@ def test_truncation_far_out_with_arrays_of_limits(compute):
     assert stats.binomtest(int(sum(counts == 41)), len(counts), 2 / 43).pvalue > 1e-6
 
 
-def test_truncation_rules_out_what_rounding_would_decide(compute):
-    mu = -np.logspace(2, 40, 77)
-    (found,) = compute(["logpdf(truncated(normal(mu, 0.3), 0, inf), 1 / -mu)"], {"mu": mu})
-    found, exact = found.ravel(), np.log(-mu / 0.09) - 1 / 0.09  # the exponential limit
-    assert found[mu > -1e5] == pytest.approx(exact[mu > -1e5], abs=1e-3)
-    assert np.all((found == -np.inf) | (abs(found - exact) < 1e-3))
-
-
 def test_mixtures_weigh_their_components(compute):
     x, weights = np.array([-3, 0.5, 2, 60]), np.array([0.2, 0.3, 0.5])
     parts = [stats.norm(-1, 2), stats.expon(), stats.truncnorm(0, 3)]

@@ -34,11 +34,10 @@ from tilewalk_engine.model.distributions.distribution import (
     tighter,
 )
 from tilewalk_engine.model.distributions.drawing import draw_between
+from tilewalk_engine.model.distributions.window import Window
 
 LIMIT = Domain("a number, or `inf`", may_be_infinite=True)
 _DEEPEST = 3
-# Further out, the log density and log mass cancel to rounding noise, in which a search finds peaks.
-_LEAST_LOG_MASS = -1e12
 
 Argument = TypeVar("Argument")
 
@@ -59,27 +58,6 @@ def truncated(inner: Distribution, low: Node | None, high: Node | None) -> Distr
             atoms=own.atoms,
         )
 
-    def log_mass(part: Distribution, low: Node, high: Node) -> Node:
-        if is_literal(low, -math.inf):
-            return part.sides(high)[0]
-        at_low = part.sides_before(low)
-        return at_low[1] if is_literal(high, math.inf) else tails.between(at_low, part.sides(high))
-
-    def log_density(x: Node, low: Node, high: Node, *rest: Node) -> Node:
-        part = inner.given(rest)
-        mass = log_mass(part, low, high)
-        density = inner.family.log_density(x, *rest)
-        if part.support.open_low:
-            density = where(x <= part.support.low, -math.inf, density)
-        return where(mass < _LEAST_LOG_MASS, -math.inf, density - mass)
-
-    def sides(x: Node, low: Node, high: Node, *rest: Node) -> tails.Sides:
-        part = inner.given(rest)
-        mass = log_mass(part, low, high)
-        below = log_mass(part, low, x) - mass
-        above = tails.between(part.sides(x), part.sides(high)) - mass
-        return tails.from_smaller(below, above)
-
     def rules(low: Node, high: Node, *rest: Node) -> list[Breach]:
         part = inner.given(rest)
         crossed = high < low if part.support.whole else high <= low
@@ -88,9 +66,9 @@ def truncated(inner: Distribution, low: Node | None, high: Node | None) -> Distr
     family = Family(
         numbered([("low", LIMIT), ("high", LIMIT), *inner.family.arguments.items()]),
         support,
-        log_density,
+        lambda x, low, high, *rest: Window(inner.given(rest), low, high).log_density(x),
         lambda generator, low, high, *rest: draw_between(inner, generator, rest, low, high),
-        sides,
+        lambda x, low, high, *rest: Window(inner.given(rest), low, high).sides(x),
         rules=rules,
         depth=depth_of([inner]),
         extra_axes=(0, 0, *inner.extra_axes),

@@ -11,6 +11,7 @@ from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.node import building, constant
 from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.model.distributions.window import Window
 
 _FEWEST_REDRAWS, _MOST_REDRAWS = 8, 300
 _BATCH = 20_000  # every step of a tail's formula is held for all of them at once
@@ -45,7 +46,12 @@ def draw_between(
         some = slice(first, first + _BATCH)
         least, most, *own = (column[some] for column in table)
         sides = partial(_sides, distribution, own)
-        drawn[places[some]] = _quantile(sides, least, most, fractions[some])
+        points = _limiting_quantile(distribution, own, least, most, fractions[some])
+        if np.isnan(points).any():
+            points = np.where(
+                np.isnan(points), _quantile(sides, least, most, fractions[some]), points
+            )
+        drawn[places[some]] = points
     return drawn
 
 
@@ -54,6 +60,15 @@ def _sides(distribution: Distribution, arguments: list[Array], x: Array) -> list
     with building(Limits()):
         sides = distribution.given([constant(a) for a in arguments]).sides(constant(x))
     return [np.asarray(side.value) for side in sides]
+
+
+def _limiting_quantile(
+    distribution: Distribution, arguments: list[Array], *rest: Array
+) -> AnyArray:
+    with building(Limits()):
+        low, high, fraction = map(constant, rest)
+        window = Window(distribution.given([constant(a) for a in arguments]), low, high)
+        return np.asarray(window.limiting_quantile(fraction).value)
 
 
 def _quantile(

@@ -155,8 +155,13 @@ def von_mises(x: Node, mu: Node, kappa: Node) -> Sides:
     return from_tail(x < mu, tail - math.log(2))
 
 
-def between(at_low: Sides, at_high: Sides) -> Node:
-    """The log of the mass between two points, measured from the nearer end."""
+def nearer(at_low: Sides, at_high: Sides) -> tuple[Node, Node]:
+    """The larger and the smaller tail of two points, measured from the nearer end."""
     upper = at_low[1] < at_high[0]
-    larger, smaller = where(upper, at_low[1], at_high[0]), where(upper, at_high[1], at_low[0])
+    return where(upper, at_low[1], at_high[0]), where(upper, at_high[1], at_low[0])
+
+
+def between(at_low: Sides, at_high: Sides) -> Node:
+    """The log of the mass between two points."""
+    larger, smaller = nearer(at_low, at_high)
     return where(larger <= -math.inf, -math.inf, larger + complement(smaller - larger))
