@@ -25,7 +25,14 @@ WIDE = [
     *("lognormal(0, s)", "lognormal(-s, s**0.5)", "laplace(0.5, s)", "laplace(-s, 1)"),
     *("cauchy(0.5, s)", "cauchy(s, 1)", "student_t(3, 0.5, s)", "gamma(1 / s, 1 / s)"),
     *("gamma(2, 1 / s)", "inv_gamma(1 / s, 1)", "inv_gamma(2, 1 / s)", "weibull(1 / s, 1)"),
-    *("weibull(2, s)", "beta(1 / s, 1 / s)", "exponential(1 / s)", "halfnormal(s)"),
+    *(
+        "weibull(2, s)",
+        "beta(1 / s, 1 / s)",
+        "beta(1 / s, 3)",
+        "beta(0.5, 1 / s)",
+        "exponential(1 / s)",
+        "halfnormal(s)",
+    ),
     *("halfcauchy(s)", "halfcauchy(1 / s)", "uniform(-s, s)", "loguniform(0.1 / s, s)"),
     *("logistic(0.5, s)", "logistic(s, 1)", "gumbel(0.5, s)", "gumbel(-s, 1)"),
     *("gumbel(s * log(s), s)", "skew_normal(-s, s**0.5, 2)", "skew_normal(0, s, 2)"),
@@ -39,7 +46,7 @@ QUICK = {"normal(0.5, s)", "normal(-s, s**0.5)", "lognormal(-s, s**0.5)", "beta(
 
 def exact(written, s):
     """The log density at X, and the log of the share below it."""
-    with mp.workdps(60):
+    with mp.workdps(90):
         inner = eval(written, precise.NAMES | {"s": mp.mpf(s)})
         top = inner.log_density(mp.mpf(X))
         below, above = (
@@ -88,6 +95,19 @@ def test_a_far_tail_is_exponential_and_points_deep_in_it_are_exact(compute):
     np.testing.assert_allclose(deep, np.log(-mu / 0.09) - 1.5 * mu**2 / 0.09, 1e-9)
 
 
+def test_no_window_gives_a_false_peak(compute):
+    s = np.logspace(0, 40, 81)
+    spiky, deep = compute(
+        [
+            f"logpdf(truncated({d}, 0, 1), 0.75)"
+            for d in ("student_t(1 / s, 0.1, 1)", "normal(-s, 1)")
+        ],
+        {"s": s},
+    )
+    assert spiky.max() < 0
+    np.testing.assert_allclose(deep[s > 100], (np.log(s) - 0.75 * s - 0.75**2 / 2)[s > 100], 1e-6)
+
+
 def test_draws_fill_a_narrow_window_and_a_far_one():
     assert follows(replicates("truncated(normal(0, 1e20), 1, 2)", 1), lambda x: x - 1)
     assert follows(replicates("truncated(normal(-1e20, 1e10), 0)", 1), lambda x: -np.expm1(-x))
@@ -118,3 +138,12 @@ def test_a_huge_scale_gives_no_false_mode_and_no_false_posterior():
     result = fit("param s in (0, inf)\ny ~ truncated(normal(0.5, s), 0, 1)", {"y": y})
     assert not result.report.converged
     assert "`s`" in result.warnings["free_direction"]
+
+
+@pytest.mark.parametrize(
+    "written",
+    ["neg_binomial_2(3, 1 / s)", "neg_binomial_2(s, 2)", "poisson(1 / s)", "binomial(9, 0.5 / s)"],
+)
+def test_counts_in_a_window_add_up_to_one(written, compute):
+    (found,) = compute([f"logpdf(truncated({written}, 1, 6), arange(1, 7))"], {"s": SCALES})
+    np.testing.assert_allclose(np.exp(found).sum(axis=0), 1, 1e-6)

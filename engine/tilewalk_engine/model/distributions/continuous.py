@@ -142,7 +142,15 @@ def _exp_mod_normal_tails(x: Node, mu: Node, sigma: Node, rate: Node) -> tails.S
     (below, above), delayed = tails.normal(z), _delayed(z, k)
     # To the left both terms have the factor exp(-z² / 2), whose logarithm would swamp their ratio.
     ratio = log(scaled_normal_tail(k + magnitude(z)) / scaled_normal_tail(magnitude(z)))
-    below = below + tails.complement(where(z < 0, ratio, delayed - below))
+    # With a slow rate the two are nearly equal, and the ratio is its slope in k, times k.
+    t = 0.5 * k - z
+    hazard = where(
+        t < 0,
+        exp(-0.5 * square(t) - LOG_ROOT_TWO_PI - tails.normal(t)[1]),
+        math.exp(-LOG_ROOT_TWO_PI) / scaled_normal_tail(magnitude(t)),
+    )
+    slow = -k * where(t < 1e4, hazard - t, 1 / t)
+    below = below + tails.complement(where(k < 1e-4, slow, where(z < 0, ratio, delayed - below)))
     return tails.from_smaller(below, logaddexp(above, delayed))
 
 

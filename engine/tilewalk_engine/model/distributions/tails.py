@@ -20,6 +20,7 @@ from tilewalk_engine.graph.maths import (
     magnitude,
     maximum,
     minimum,
+    polynomial,
     sin,
     softplus,
     sqrt,
@@ -32,6 +33,9 @@ Sides = tuple[Node, Node]
 
 POINTS, WEIGHTS = np.polynomial.legendre.leggauss(32)
 _LARGE_SHAPE = 3000  # from here Stirling's series keeps more digits than gammaln
+_SMALL_SHAPE = 1e-3
+_LOG_FACTORIAL = (-np.euler_gamma, math.pi**2 / 12, -0.400685634386531, math.pi**4 / 360)  # over x
+_LINEAR_SHAPE = 1e-7  # below this, a beta's log tail is in proportion to its shape
 NEGLIGIBLE = 36  # a fall in log density after which the rest of an integral does not count
 
 
@@ -97,14 +101,25 @@ def gamma(shape: Node, z: Node, log_z: Node | None = None) -> Sides:
         where(lower, inside, shape),
         where(lower, shape - inside, z - shape),
     )
-    height = shape * (log(z) if log_z is None else log_z) - z - gammaln(shape)
+    log_z = log_z or log(z)
+    height = shape * log_z - z - gammaln(shape)
     if shape.value is None or (shape.value > _LARGE_SHAPE).any():
         excess = (z - shape) / shape
         peak = 0.5 * log(shape / (2 * math.pi)) - 1 / (12 * shape)
         cancels = (shape > _LARGE_SHAPE) & (abs(excess) < 0.5)
         height = where(cancels, shape * (log1p(excess) - excess) + peak, height)
     tail = where(z >= math.inf, -math.inf, height - log(fraction))
+    if shape.value is None or (shape.value < _SMALL_SHAPE).any():
+        tail = where(lower & (shape < _SMALL_SHAPE), _nearly_all(shape, z, log_z), tail)
     return from_tail(lower, tail, complement(tail))
+
+
+def _nearly_all(shape: Node, z: Node, log_z: Node) -> Node:
+    """The lower tail for a small shape, by series that keep the digits of its distance from 1."""
+    series = as_node(0)
+    for n in range(12, 0, -1):
+        series = (series + 1 / (shape + n)) * z * (-1 / n)
+    return shape * (log_z - polynomial(shape, _LOG_FACTORIAL)) + log1p(shape * series)
 
 
 def beta(a: Node, b: Operand, log_odds: Node) -> Sides:
@@ -113,6 +128,12 @@ def beta(a: Node, b: Operand, log_odds: Node) -> Sides:
     log_x, log_y = -softplus(-log_odds), -softplus(log_odds)
     x, y = exp(log_x), exp(log_y)
     lower = (a + 1) * y > (b + 1) * x
+    # A tail that is nearly 1 keeps no digits of the rest, so it is scaled from a larger shape's.
+    shrink: Operand = 1
+    if any(s.value is None or (s.value < _LINEAR_SHAPE).any() for s in (a, b)):
+        own, other = where(lower, a, b), where(lower, b, a)
+        larger = maximum(own, _LINEAR_SHAPE * minimum(other, 1))
+        a, b, shrink = where(lower, larger, a), where(lower, b, larger), own / larger
     gap = a * y - b * x
     fraction = elementwise(
         "beta_fraction",
@@ -123,7 +144,7 @@ def beta(a: Node, b: Operand, log_odds: Node) -> Sides:
     )
     larger, smaller = maximum(a, b), minimum(a, b)
     tail = a * log_x + b * log_y + (log_rising(larger, smaller) - gammaln(smaller)) - log(fraction)
-    return from_tail(lower, tail, complement(tail))
+    return from_tail(lower, tail * shrink, complement(tail * shrink))
 
 
 def student_t(nu: Node, z: Node) -> Sides:

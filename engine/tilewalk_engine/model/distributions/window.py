@@ -29,6 +29,8 @@ from tilewalk_engine.model.distributions.distribution import Distribution, Domai
 _ROUNDING = 1e-16
 _TAIL_ERROR = 1e-12  # of a log tail, or relative to it; the worst family's, with room to spare
 _FAR = 1e8  # in log mass: there the exponential's error and the rounding error are both 1e-8
+# Of a narrow window's log density. Only a Student's t with a `nu` under 1e-11 has more.
+_MOST_TILT = 0.1
 _LEAST_LOG_MASS = -1e12  # of counts; further out, a search finds peaks in the rounding noise
 
 
@@ -107,7 +109,7 @@ class Window:
         middle = self._scale.moved(self._left, 0.5 * self._width)
         mass = self._log_height(middle) + log(self._width)
         larger, smaller = tails.nearer(*self._ends)
-        share, size = exp(mass - larger), 1 - larger
+        share, size = exp(mass - larger), minimum(1 - larger, _FAR)
         is_better = share * share * share < 24 * _ROUNDING * size  # the midpoint rule's error
         # A spike may hide in a window, as in a mixture, so the tails must agree as far as they can.
         return is_better & (abs(share + expm1(smaller - larger)) < _TAIL_ERROR * size), mass
@@ -177,7 +179,10 @@ class Window:
         if not (rate := self._rate):
             density = where(fragile(self.log_mass) < _LEAST_LOG_MASS, -math.inf, density)
         else:
-            density = where(self.log_mass <= -math.inf, -math.inf, density)
+            unknown = self.log_mass <= -math.inf
+            if self._may_be_narrow:
+                unknown |= self._level_mass[0] & (fragile(rate * self._width) > _MOST_TILT)
+            density = where(unknown, -math.inf, density)
             falling, rising = scale.distance(self._left, x), scale.distance(x, self._right)
             rest = log(self._held(rate, self._width)) + log(scale.pace(x))
             far = self._either(-(rate * falling) - rest, -(rate * rising) - rest)
