@@ -78,6 +78,9 @@ class ModelSpec(WithData):
         data = {name: as_cells(variable) for name, variable in copied.items()} | self.data
         return dict(self) | {"data": data, "datasets": []}
 
+    def is_prior_only(self) -> bool:
+        return False
+
     def compile(self, limits: Limits) -> Model:
         contents = self.contents(limits)
         for name in contents.clashes.keys() & CONSTANTS:  # it would not be undefined
@@ -85,7 +88,11 @@ class ModelSpec(WithData):
                 raise Refusal(Fault("clashing_name", contents.clashes[name], ("datasets",)))
         try:
             return compile_model(
-                self.model, contents.variables, limits, drop_missing=self.drop_missing
+                self.model,
+                contents.variables,
+                limits,
+                drop_missing=self.drop_missing,
+                prior_only=self.is_prior_only(),
             )
         except Refusal as refusal:
             raise explain_clashes(refusal, contents.clashes) from None
@@ -109,6 +116,9 @@ class JobSpec(ModelSpec):
     group: Label | None = Field(None, description="A label that a batch of jobs shares.")
     device: Literal["auto", "cpu", "cuda", "ipu", "torch-cpu"] = "auto"
     sampler: SamplerSettings = SamplerSettings()
+
+    def is_prior_only(self) -> bool:
+        return self.sampler.prior_only
 
     def amended(self, sampler_fields: dict[str, Any]) -> Self:
         """Return the spec with these sampler fields in place of those that were posted."""

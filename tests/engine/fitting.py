@@ -36,7 +36,8 @@ class Fit:
 
 def prepare(text, data=None, limits=None, **sampler):
     limits = limits or Limits()
-    model = compile_model(text, read_data(data or {}, limits), limits)
+    prior_only = sampler.get("prior_only", False)
+    model = compile_model(text, read_data(data or {}, limits), limits, prior_only=prior_only)
     return model, make_plan(model, SamplerSettings(**{"seed": 1} | sampler), limits)
 
 

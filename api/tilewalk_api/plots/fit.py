@@ -24,6 +24,7 @@ def draw(subject: Subject) -> Figure:
     if count > (shown := len({panel.name for panel in panels})):
         subject.notes.append(f"{shown} of {count} observations. Choose others with `names`.")
     subject.notes += [f"{panel.name}: {panel.note} are shown." for panel in panels if panel.note]
+    subject.notes += [panel.caveat for panel in panels if panel.caveat]
     columns = min(2, len(panels))
     rows = math.ceil(len(panels) / columns)
     figure = Figure(figsize=(6.6 * columns, 4.6 * rows), layout="constrained")

@@ -38,9 +38,7 @@ def fit_panels(
         if isinstance(item, Observation) and item.observed is not None and item.observed.size
     }
     if not found:
-        message = (
-            "The model has no `~` with data alone on its left, so there is nothing to compare."
-        )
+        message = "No `~` has observed data alone on its left, so there is nothing to compare."
         raise Refusal(Fault("no_observation", message, ()))
     wanted = [part for name in names for part in ([name] if name in found else name.split(","))]
     for name in wanted:
@@ -57,6 +55,7 @@ def fit_panels(
     with np.errstate(all="ignore"):
         for name in chosen[:MAX_PANELS]:
             own = list(islice(panels.of(name, found[name], x), 1 + max(room, 0)))
+            own[0] = replace(own[0], caveat=fit.caveat(found[name]))
             shown, room = shown + own, room + 1 - len(own)
     return shown, len(chosen)
 

@@ -38,6 +38,7 @@ class Panel:
     error_name: str = ""
     edges: Array | None = None  # if the points are the bins of a histogram
     note: str = ""
+    caveat: str = ""  # on comparing the observations with their replicates at all
     ticks: tuple[str, ...] = ()  # for each point, if x only names it
     censored: AnyArray | None = None  # -1 where the true value is this or less, 1 if this or more
 

@@ -25,6 +25,10 @@ class CheckRequest(ModelSpec):
 
     points: dict[str, Any] | None = Field(None, description="`{name: [a value for each point]}`.")
     gradient: bool = Field(False, description="Give the gradient at `points` too.")
+    prior_only: bool = Field(False, description="Check it for a job that needs no observations.")
+
+    def is_prior_only(self) -> bool:
+        return self.prior_only
 
 
 class QuantityView(BaseModel):

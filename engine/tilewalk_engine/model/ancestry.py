@@ -44,11 +44,11 @@ _ancestries: WeakKeyDictionary[Model, tuple[Generation, ...]] = WeakKeyDictionar
 
 def ancestry_of(model: Model) -> tuple[Generation, ...]:
     if model not in _ancestries:
-        _ancestries[model] = _trace(model.parameters, model.terms)
+        _ancestries[model] = trace(model.parameters, model.terms)
     return _ancestries[model]
 
 
-def _trace(parameters: Sequence[Parameter], terms: Sequence[Term]) -> tuple[Generation, ...]:
+def trace(parameters: Sequence[Parameter], terms: Sequence[Term]) -> tuple[Generation, ...]:
     by_value = {p.value: p for p in parameters if p.value.size}
     priors = [term for term in terms if term.is_prior]
     offers: dict[Node, list[Share]] = {value: [] for value in by_value}

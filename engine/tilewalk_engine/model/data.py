@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tilewalk_engine.common.array_types import Array, Shape
-from tilewalk_engine.common.faults import Fault, Refusal, listing
+from tilewalk_engine.common.faults import Fault, Refusal
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.node import MAX_AXES
 
@@ -150,7 +150,10 @@ def spells_number(text: str) -> bool:
 
 
 def in_codes_of(fitted: Variable, name: str, new: Variable) -> Variable:
-    """Return new values of a variable, with each label coded as it was in the fit."""
+    """Return new values of a variable, with each label coded as it was in the fit.
+
+    Labels that the fit never saw come after the others.
+    """
     if fitted.labels is None:
         if new.labels is None:
             is_binary = np.isin(new.values[~np.isnan(new.values)], (0, 1)).all()
@@ -160,11 +163,19 @@ def in_codes_of(fitted: Variable, name: str, new: Variable) -> Variable:
     present = ~np.isnan(new.values)
     cells, places = np.unique(new.values[present], return_inverse=True)
     labels = [new.labels[int(cell)] if new.labels else as_label(cell) for cell in cells.tolist()]
-    codes = {label: code for code, label in enumerate(fitted.labels)}
-    if unseen := [repr(label[:40]) for label in labels if label not in codes]:
-        known = listing(repr(label[:40]) for label in fitted.labels)
-        message = f"The fit never saw {listing(unseen)} in `{name}`. Use its labels: {known}."
-        raise Fault("unknown_label", message, ("data", name))
+    unseen = sorted(set(labels).difference(fitted.labels))
+    spellings = {_spelling(label): label for label in fitted.labels}
+    for label in unseen:
+        if like := spellings.get(_spelling(label)):
+            message = f"The fit never saw {label[:40]!r} in `{name}`, but it saw {like[:40]!r}."
+            fix = "Spell them alike, or give a new group a name of its own."
+            raise Fault("unknown_label", f"{message} {fix}", ("data", name))
+    codes = {label: code for code, label in enumerate((*fitted.labels, *unseen))}
     values = new.values.copy()
     values[present] = np.array([codes[label] for label in labels])[places]
-    return replace(fitted, values=values)
+    return replace(fitted, values=values, labels=tuple(codes))
+
+
+def _spelling(label: str) -> str:
+    """A file's column of digits alone loses its leading zeros."""
+    return label.casefold().lstrip("0")

@@ -59,6 +59,17 @@ def draw_positions(
     return model.angles.in_window(positions.T).T
 
 
+@np.errstate(all="ignore")
+def draw_parameter(
+    generation: Generation, generator: Generator, given: dict[Node, AnyArray], count: int
+) -> Array:
+    """From its prior, within its bounds, given those before it. NaN where no value is found."""
+    low, high = _bounds(generation, given, count)
+    value = _draw(generation, generator, given, low, high)
+    value[(value < low) | (value > high)] = np.nan
+    return value.reshape(*generation.parameter.shape, count)
+
+
 def _values(operands: Sequence[Operand], given: dict[Node, AnyArray]) -> list[AnyArray]:
     """Each operand with a last axis, which is 1 long where all draws agree."""
     known = [x.value if isinstance(x, Node) else np.array(x, np.float64) for x in operands]

@@ -45,6 +45,7 @@ def _panel(panel: Panel, panels: int) -> dict[str, Any]:
         "curve": curve and _band(curve, _evenly(len(curve.x), _CURVE_POINTS // panels), width),
         "censored": None if panel.censored is None else panel.censored[kept].tolist(),
         "ticks": panel.ticks,
+        "caveat": panel.caveat,
         "is_histogram": panel.edges is not None,
         "is_thinned": len(kept) < count,
     }

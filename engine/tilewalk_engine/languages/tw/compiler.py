@@ -9,7 +9,9 @@ from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.tree import Span
 
 
-def compile_model(text: str, data: Data, limits: Limits, *, drop_missing: bool = False) -> Model:
+def compile_model(
+    text: str, data: Data, limits: Limits, *, drop_missing: bool = False, prior_only: bool = False
+) -> Model:
     """Return the model, or raise a `Refusal` with each fault's line and column."""
     try:
         fix = "Move numbers to the data."
@@ -17,4 +19,4 @@ def compile_model(text: str, data: Data, limits: Limits, *, drop_missing: bool =
         program = parse(text, limits)
     except Fault as fault:
         raise Refusal(Span(1, 1).locate(fault)) from None
-    return build_model(program, data, limits, drop_missing=drop_missing)
+    return build_model(program, data, limits, drop_missing=drop_missing, prior_only=prior_only)

@@ -1,6 +1,9 @@
 """Puts a `Model` together from what the builder hands over, and gathers the faults."""
 
 import math
+from functools import partial
+
+import numpy as np
 
 from tilewalk_engine.common.array_types import Shape
 from tilewalk_engine.common.faults import Fault, Notice, Refusal
@@ -11,6 +14,7 @@ from tilewalk_engine.graph.drawing import random_among
 from tilewalk_engine.graph.maths import opaque, where
 from tilewalk_engine.graph.node import (
     Node,
+    as_node,
     as_number,
     building,
     check_shape,
@@ -26,6 +30,7 @@ from tilewalk_engine.model.building.repeated import Repeated
 from tilewalk_engine.model.building.scope import Scope
 from tilewalk_engine.model.building.sides import Once
 from tilewalk_engine.model.building.slips import WatchingSlips
+from tilewalk_engine.model.building.unobserved import without_absent_observations
 from tilewalk_engine.model.data import Data
 from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.model.exits import without_exits
@@ -57,26 +62,35 @@ _Range = tuple[Transform, Node, Node]
 
 
 def build_model(
-    program: Program, data: Data, limits: Limits, *, drop_missing: bool = False
+    program: Program,
+    data: Data,
+    limits: Limits,
+    *,
+    drop_missing: bool = False,
+    prior_only: bool = False,
 ) -> Model:
     """Return the model, or raise a `Refusal` with each fault's line and column."""
     use_one_thread()
+    program = without_absent_observations(program, data) if prior_only else program
+    build = partial(_build, program, limits, prior_only)
     try:
         if not drop_missing:
-            return _build(program, data, [], limits)
+            return build(data, [])
         # A fault here comes alone: with no rows dropped, others may be false.
         used = names_read(program.statements)
         try:
-            return _build(program, *without_missing_rows(data, used), limits)
+            return build(*without_missing_rows(data, used))
         except Refusal:  # a square matrix may be a table, or need to stay square
             if not (symmetric := symmetric_matrices(data, used)):
                 raise
-            return _build(program, *without_missing_rows(data, used, symmetric), limits)
+            return build(*without_missing_rows(data, used, symmetric))
     except Fault as fault:
         raise Refusal(Span(1, 1).locate(fault)) from None
 
 
-def _build(program: Program, data: Data, warnings: list[Notice], limits: Limits) -> Model:
+def _build(
+    program: Program, limits: Limits, prior_only: bool, data: Data, warnings: list[Notice]
+) -> Model:
     program = program._replace(statements=without_exits(program.statements))
     scope = Scope(data)
     scope.warnings = warnings
@@ -85,7 +99,7 @@ def _build(program: Program, data: Data, warnings: list[Notice], limits: Limits)
             scope.defined_on.setdefault(statement.name, statement.span.line)
     with building(limits):
         evaluator = WatchingSlips(scope, program.hints)
-        assembly = _Assembly(evaluator, limits)
+        assembly = _Assembly(evaluator, limits, prior_only)
         Builder(evaluator, assembly).read(program.statements)
         if assembly.faults:
             raise Refusal(*assembly.faults)
@@ -95,7 +109,8 @@ def _build(program: Program, data: Data, warnings: list[Notice], limits: Limits)
 class _Assembly:
     checks_indices = True
 
-    def __init__(self, evaluator: WatchingSlips, limits: Limits) -> None:
+    def __init__(self, evaluator: WatchingSlips, limits: Limits, prior_only: bool) -> None:
+        self.prior_only = prior_only
         self.evaluator, self.scope, self.limits = evaluator, evaluator.scope, limits
         self.faults: list[Fault] = []
         self.dimensions = 0
@@ -190,6 +205,9 @@ class _Assembly:
     ) -> None:
         checks.not_enlarged(text, left, distribution)
         checks.can_be_met(distribution, self.parameters)
+        if self.prior_only and left.value is not None and np.isnan(left.value).any():
+            self.terms.append(Term(statement, as_node(0), False, text, left, distribution))
+            return
         density = distribution.logpdf(left)
         self.scope.refuse_missing(density.missing)
         checks.within_support(text, left, distribution)
@@ -302,6 +320,7 @@ class _Assembly:
             self.scope.warnings.append(Notice("ignored_target", message))
         elif (
             self.scope.data
+            and not self.prior_only
             and all(term.is_prior for term in self.terms)
             and not any(node.uses_data for node in totals)
         ):

@@ -3,6 +3,7 @@
 Parameters are the fit's nodes. A statement that cannot be computed is set aside with its reason.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,8 @@ from tilewalk_engine.model.building.sides import Once
 from tilewalk_engine.model.data import Data
 from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.model.model import Model, Term
+from tilewalk_engine.model.prediction.new_groups import NewGroups
+from tilewalk_engine.model.prediction.selection import selection_caveat
 from tilewalk_engine.model.prediction.summaries import KeepingSummaries
 from tilewalk_engine.model.tree import (
     Assignment,
@@ -52,7 +55,12 @@ class Prediction:
     checks_indices = False
 
     def __init__(
-        self, model: Model, changed: Data, limits: Limits, fit: "Prediction | None" = None
+        self,
+        model: Model,
+        changed: Data,
+        limits: Limits,
+        fit: "Prediction | None" = None,
+        barred: dict[str, str] | None = None,
     ) -> None:
         """`fit` is the prediction with nothing changed, whose summaries this one keeps."""
         self.values: dict[str, Node | str] = {}
@@ -60,8 +68,10 @@ class Prediction:
         self.unreplicated: list[str] = []  # reasons, for the rest of the likelihood
         self._scope, self._changed, self._limits = Scope(model.data | changed), changed, limits
         self._evaluator: KeepingSummaries = KeepingSummaries(
-            self._scope, model.program.hints, changed, fit._evaluator if fit else None
+            self._scope, model, changed, fit._evaluator if fit else None
         )
+        self._model, self._fit = model, fit
+        self.groups = NewGroups(model, changed, fit._evaluator.indices if fit else (), barred or {})
         self._parameters = {parameter.name: parameter for parameter in model.parameters}
         self._terms = {term.statement: term for term in model.terms}
         self._causes: dict[str, str] = {}
@@ -74,8 +84,18 @@ class Prediction:
 
     @property
     def notes(self) -> list[str]:
-        """On summaries of the changed data."""
-        return self._evaluator.notes
+        """On what the changed data does to summaries, groups and recurrences."""
+        restarts = self._evaluator.restarts.notes((self._fit or self)._evaluator.restarts)
+        return [*self.groups.notes(), *self._evaluator.notes, *restarts]
+
+    @property
+    def converted(self) -> set[str]:
+        """The text that the model turns into numbers, and so may have any labels."""
+        return self._evaluator.converted
+
+    def caveat(self, observation: Observation) -> str:
+        """On comparing the replicates with what was observed."""
+        return selection_caveat(self._model, self._terms[observation.statement])
 
     def data_behind(self, observation: Observation) -> tuple[frozenset[str], frozenset[str]]:
         """The data that moves an observation's distribution, and the rest that it reads."""
@@ -120,8 +140,10 @@ class Prediction:
             raise Fault("unknown_name", f"The fit had no parameter `{name}`, as its data differed.")
         value, shape = self._parameters[name].value, values.sizes(axes)
         if shape != value.shape:
-            message = f"The parameter `{name}` was fitted with the shape {value.shape}"
-            raise Fault("shapes", f"{message}, which cannot become {shape}.")
+            sized_by = self._evaluator.reads(*parts(statement)[:1]).intersection(self._changed)
+            value = self.groups.grow(name, axes, sized_by)
+            if prior := statement.prior:
+                self._add_prior(statement, lambda: (value, self._evaluator.distribution(prior)))
         self._scope.bind(name, value)
         self._evaluator.sources[name] = frozenset()
         self._publish(name, value)
@@ -151,6 +173,8 @@ class Prediction:
 
     def add_term(self, sides: Once | Repeated) -> None:
         statement = sides.statement
+        if isinstance(statement, Distributed):
+            self._add_prior(statement, lambda: (sides.left(), sides.distribution()))
         if name := self._observation_name(statement):
             try:
                 self.observations[name] = self._observe(sides, self._terms[statement])
@@ -165,9 +189,22 @@ class Prediction:
             if not isinstance(name, Local):
                 self.values[name] = self._reason(name, line, problem)
         for part in flattened([statement]):
+            for name in self.groups.owners(self._terms[part]) if part in self._terms else ():
+                self.groups.bar(name, self._cause(line, problem))
             if isinstance(part, Distributed | Increment) and (name := self._observation_name(part)):
                 self.observations[name] = self._reason(name, part.span.line, problem)
         return True
+
+    def _add_prior(
+        self, statement: Statement, sides: Callable[[], tuple[Node, Distribution]]
+    ) -> None:
+        """Only a prior of new groups is built again."""
+        if (term := self._terms.get(statement)) and (owners := self.groups.owners(term)):
+            try:
+                self.groups.add_prior(term, *sides())
+            except (Fault, AlreadyReported) as problem:
+                for name in owners:
+                    self.groups.bar(name, self._cause(statement.span.line, problem))
 
     def _observation_name(self, statement: Distributed | Increment) -> str:
         """Empty for a statement that observes no data, which is noted if it is no prior."""
@@ -216,7 +253,9 @@ class Prediction:
             assert left.value is not None
             observed = with_gaps(left, left.value[..., None])[..., 0]
             shape = broadcast_shape(left.shape, distribution.shape)
-            return Observation(statement, distribution.with_totals_of(left), shape, observed)
+            is_absent = term.elements is None and np.isnan(observed).all()
+            known = None if is_absent else observed
+            return Observation(statement, distribution.with_totals_of(left), shape, known)
         # The old observations belong to other conditions, and give only the axes left unsaid.
         if same_shape or iterations:
             shape = broadcast_shape(fitted, distribution.shape)

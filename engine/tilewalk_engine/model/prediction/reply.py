@@ -15,6 +15,7 @@ from tilewalk_engine.graph.node import Node, in_order
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model.data import Data, in_codes_of
 from tilewalk_engine.model.model import Model
+from tilewalk_engine.model.prediction.new_groups import NewGroups
 from tilewalk_engine.model.prediction.prediction import Observation, Prediction, with_gaps
 
 # In a Python list and then as JSON, a number takes the memory of this many elements of an array.
@@ -46,6 +47,7 @@ def predict(
         selection = _Selection(model, prediction, draws, names, limits)
         generator = np.random.default_rng(seed)
         given = _read_parameters(model, chain, draws, generator)
+        prediction.groups.draw(given, generator, draws)
     except Fault as fault:
         raise Refusal(fault) from None
     # Drawn once, so that all the values that rest on one `draw` agree.
@@ -63,6 +65,8 @@ def predict(
         distribution, observed = observation.distribution, observation.observed
         arguments = map(numbers, distribution.arguments)
         replicates = distribution.draw(stream, (*observation.shape, draws), *arguments)
+        if observed is not None and (caveat := prediction.caveat(observation)):
+            notes.append(caveat)
         variables[name] = {
             "observed": None if observed is None else _plain(observed),
             "replicates": _plain(np.moveaxis(replicates, -1, 0)),
@@ -91,7 +95,23 @@ def _prediction(model: Model, new_data: Data, limits: Limits) -> tuple[Predictio
             raise Fault("unknown_name", message + fix, ("data", spare[0]))
         notes.append(message)
     prediction = Prediction(model, changed, limits, fit)
+    while not prediction.groups.close():
+        prediction = Prediction(model, changed, limits, fit, prediction.groups.barred)
+    for name in sorted(changed.keys() - fit.converted):
+        _check_labels(name, model.data[name].labels, changed[name].labels, prediction.groups)
     return prediction, notes + prediction.notes
+
+
+def _check_labels(
+    name: str, fitted: tuple[str, ...] | None, new: tuple[str, ...] | None, groups: NewGroups
+) -> None:
+    """A label that the fit never saw means something only as a new group."""
+    parameters = groups.by_column.get(name, [])
+    if fitted and new and new != fitted and groups.grown.keys().isdisjoint(parameters):
+        unseen, known = (listing(repr(x[:40]) for x in xs) for xs in (new[len(fitted) :], fitted))
+        reason = f" {groups.barred[parameters[0]]}" if parameters else ""
+        message = f"The fit never saw {unseen} in `{name}`.{reason} Use its labels: {known}."
+        raise Fault("unknown_label", message, ("data", name))
 
 
 class _Selection:
@@ -108,9 +128,8 @@ class _Selection:
         if draws < 1:
             raise Fault("draws", "Ask for at least one draw.", ("draws",))
         fewer = "Ask for fewer `draws`."
-        limits.check(
-            "max_elements", draws * model.dimensions, "Parameter values", fewer, ("draws",)
-        )
+        size = model.dimensions + sum(p.value.size for p in prediction.groups.grown.values())
+        limits.check("max_elements", draws * size, "Parameter values", fewer, ("draws",))
         self.skipped = list(prediction.unreplicated)
         self._failed: list[str] = []
         self._draws, self._limits, self._asked = draws, limits, set(names or ())

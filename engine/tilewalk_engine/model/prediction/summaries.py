@@ -10,20 +10,25 @@ import numpy as np
 
 from tilewalk_engine.common.array_types import Shape
 from tilewalk_engine.common.faults import Fault, listing
-from tilewalk_engine.graph.node import Node
+from tilewalk_engine.graph.drawing import KEY
+from tilewalk_engine.graph.node import Node, in_order
 from tilewalk_engine.model.building.calling import Defined
 from tilewalk_engine.model.building.evaluator import Evaluator, bound_arguments
 from tilewalk_engine.model.building.indexing import Written
 from tilewalk_engine.model.building.scope import Scope
 from tilewalk_engine.model.data import Data
 from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.model.model import Model
+from tilewalk_engine.model.prediction.origins import Origins
+from tilewalk_engine.model.prediction.restarts import Restarts
 from tilewalk_engine.model.tree import (
     Call,
+    Declaration,
     Definition,
     Distributed,
     Expression,
-    Hints,
     Indexed,
+    Invalid,
     ListOf,
     Literal,
     Name,
@@ -32,9 +37,10 @@ from tilewalk_engine.model.tree import (
     names_assigned,
     parts,
 )
-from tilewalk_engine.model.values import Value
+from tilewalk_engine.model.values import Text, Value
 
 _REDUCTIONS = {"sum", "prod", "mean", "std", "min", "max", "logsumexp", "trapezoid"}
+_OF_TEXT = {"days", "codes"}
 _READ_SIZES_ONLY = {"len", "levels"}
 
 
@@ -42,9 +48,15 @@ class KeepingSummaries(Evaluator):
     """Watches one building of a model: the fit's, or with `fit` given, one at `changed` data."""
 
     def __init__(
-        self, scope: Scope, hints: Hints, changed: Data, fit: "KeepingSummaries | None"
+        self, scope: Scope, model: Model, changed: Data, fit: "KeepingSummaries | None"
     ) -> None:
-        super().__init__(scope, hints)
+        super().__init__(scope, model.program.hints)
+        self.restarts = Restarts(model.data, changed)
+        self.indices: set[str] = set()  # the data that picks elements, and that is no mask
+        self.converted: set[str] = set()  # the text that becomes numbers, whatever its labels
+        statements = flattened(model.program.statements)
+        sizes = (s.shape for s in statements if isinstance(s, Declaration) and s.shape)
+        self._sizes = set(Origins(model.program).behind(*sizes))
         self.notes: list[str] = []
         self.sources: dict[str, frozenset[str]] = {}  # the data behind each of the model's names
         self.fixed_subscripts: dict[Indexed, list[Written]] = {}  # of those outside loops
@@ -127,8 +139,18 @@ class KeepingSummaries(Evaluator):
             if argument := written.get(str(name)):
                 self.sources[name] = self.reads(argument)
 
+    def with_element(self, element: Indexed | Invalid, value: Node) -> Node:
+        whole = super().with_element(element, value)
+        if isinstance(element, Indexed):
+            self.restarts.see_written(element)
+        return whole
+
     def _subscripts(self, expression: Indexed) -> list[Written]:
         written = super()._subscripts(expression)
+        for item, value in zip(expression.subscripts, written, strict=True):
+            is_index = isinstance(value, Text) or (isinstance(value, Node) and not value.boolean)
+            if is_index and isinstance(item, Expression):
+                self.indices |= self.reads(item)
         if not self.scope.open_loop:
             self.fixed_subscripts[expression] = written
         return written
@@ -136,6 +158,10 @@ class KeepingSummaries(Evaluator):
     def _reviewed(self, expression: Expression, value: Value) -> Value:
         # Now, while its names mean what they do here.
         reads = self._reads[expression] = self.reads(expression)
+        if isinstance(value, Node):
+            self.restarts.see(expression, value, reads)
+        if isinstance(expression, Call) and expression.function in _OF_TEXT:
+            self.converted |= reads
         if expression is self._observed:
             return value
         if isinstance(expression, Name):
@@ -153,9 +179,17 @@ class KeepingSummaries(Evaluator):
             self._whole_uses[expression.target.name] -= 1
         self._summaries[expression] = value
         kept = self._fit._summaries.get(expression) if self._fit else None
-        if kept is None or kept.shape != value.shape or not self._summarises(expression, reads):
+        if kept is None or kept.shape != value.shape:
             return value
         subject = f"Line {self.scope.line}: `{expression.span.text[:60]}`"
+        if self._is_over_new_groups(expression, reads):
+            self.notes.append(f"{subject} is taken over the fitted groups alone.")
+            return kept
+        if not self._summarises(expression, reads):
+            return value
+        if self._counts_more_groups(expression, kept, value):
+            self.notes.append(f"{subject} gives a parameter's size, and grows with the new groups.")
+            return value
         if kept.value is None or value.value is None:
             if _is_reduction(expression):
                 self.notes.append(f"{subject} uses parameters, and is taken over the new values.")
@@ -163,6 +197,23 @@ class KeepingSummaries(Evaluator):
         if not np.array_equal(kept.value, value.value, equal_nan=True):
             self.notes.append(f"{subject} keeps the value that it had in the fit.")
         return kept
+
+    def _is_over_new_groups(self, expression: Expression, reads: frozenset[str]) -> bool:
+        """As `mean(a)` is in `a - mean(a)`, where a new group must not move the others."""
+        assert self._fit is not None
+        if not _is_reduction(expression) or not reads.isdisjoint(self._changed):
+            return False
+        operand = parts(expression)[0]
+        is_larger = self._shapes.get(operand) != self._fit._shapes.get(operand)
+        behind = in_order([self._summaries[expression]])
+        return is_larger and any(n.operation == "input" and n is not KEY for n in behind)
+
+    def _counts_more_groups(self, expression: Expression, kept: Node, new: Node) -> bool:
+        """As `max(group)` does in `param a[max(group) + 1]`."""
+        assert self._fit is not None
+        is_largest = isinstance(expression, Call) and expression.function == "max"
+        is_count = expression in self._sizes and self.reads(expression) <= self._fit.indices
+        return is_largest and is_count and not new.ndim and bool((new > kept).value)
 
     def _summarises(self, expression: Expression, reads: frozenset[str]) -> bool:
         assert self._fit is not None

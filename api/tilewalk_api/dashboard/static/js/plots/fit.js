@@ -137,6 +137,7 @@ export function fitCaption({ panels, observations }) {
   const errors = [...new Set(panels.map((panel) => panel.error_name).filter(Boolean))];
   return [
     "The points are the data. The shades are where the model expects 68% and 95% of them.",
+    ...panels.map((panel) => panel.caveat),
     errors.length > 0 && `The error bars are from \`${errors.join("`, `")}\`.`,
     panels.some((panel) => panel.censored) &&
       "A triangle is a censored value, and points the way in which the true one lies.",

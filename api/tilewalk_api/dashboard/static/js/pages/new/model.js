@@ -56,7 +56,8 @@ export function modelPart(signal, draft, changed) {
   async function load() {
     if (!draft.model.trim()) return { faults: [] };
     const model = draft.model;
-    return { ...(await send("POST", "ui/check", requestBody(draft), { signal })), text: model };
+    const body = requestBody(draft, { prior_only: draft.sampler.prior_only === "true" });
+    return { ...(await send("POST", "ui/check", body, { signal })), text: model };
   }
 
   function show({ faults, model, text: checked = draft.model }) {

@@ -61,7 +61,12 @@ export function newJobPage({ signal, query }) {
   const [errors, replaced] = [element("div.stack.tight", { role: "alert" }), element("div")];
   const model = modelPart(signal, draft, changed);
   const data = dataPart(signal, draft, () => model.check(changed()));
-  const settings = settingsPart(draft, changed);
+  let priorOnly = draft.sampler.prior_only; // the one setting that changes what a model needs
+  const settings = settingsPart(draft, () => {
+    changed();
+    if (priorOnly !== draft.sampler.prior_only) model.check();
+    priorOnly = draft.sampler.prior_only;
+  });
   const labels = ["name", "group"].map((name) =>
     element("input", {
       type: "text",

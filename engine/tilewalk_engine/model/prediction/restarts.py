@@ -1,0 +1,88 @@
+"""Tells when a recurrence runs along new rows, and so begins again at the first of them."""
+
+import numpy as np
+
+from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.common.faults import listing
+from tilewalk_engine.graph.loop import Loop
+from tilewalk_engine.graph.node import Node
+from tilewalk_engine.model.data import Data
+from tilewalk_engine.model.tree import Call, Expression, Indexed, Name
+
+_RUNNING = ("cumsum", "cumulative_trapezoid")
+
+
+class Restarts:
+    """Sees each expression of one building of a model."""
+
+    def __init__(self, fitted: Data, changed: Data) -> None:
+        self._rows = {  # of the arrays that start somewhere else
+            name: len(new.values)
+            for name, new in changed.items()
+            if new.values.ndim and not _starts_alike(fitted[name].values, new.values)
+        }
+        self._recalled: dict[Expression, Loop] = {}  # what is read of an earlier iteration
+        self._written: set[str] = set()
+        self._along: dict[Loop, set[str]] = {}
+        self._running: dict[Expression, set[str]] = {}
+
+    def see(self, expression: Expression, value: Node, reads: frozenset[str]) -> None:
+        moved = {name for name in reads if name in self._rows}
+        match expression:
+            case Name() if loop := _carrier(value):
+                self._recalled[expression] = loop
+            case Indexed(target=target) if target in self._recalled:
+                loop = self._recalled.pop(target)
+                if value.recurs and value.operation == "take":
+                    self._recalled[expression] = loop
+            case Indexed() if value.loop:
+                self._along.setdefault(value.loop, set()).update(moved)
+            case Call(function=name) if name in _RUNNING and value.ndim == 1:
+                if along := {n for n in moved if self._rows[n] - value.size in (0, 1)}:
+                    self._running[expression] = along
+
+    def see_written(self, element: Indexed) -> None:
+        """Filling an array is no recurrence, and nor is `v[i] = v[i] + ...`."""
+        self._written.add(element.span.text)
+        target: Expression = element
+        while isinstance(target, Indexed):
+            self._recalled.pop(target := target.target, None)
+
+    def notes(self, fit: "Restarts") -> list[str]:
+        found: dict[object, str] = {}
+        for read, loop in self._recalled.items():
+            is_resized = (
+                not loop.outer and fit._recalled.get(read, loop).iterations != loop.iterations
+            )
+            along = self._along.get(loop) or (set(self._rows) if is_resized else set())
+            if along and read.span.text not in self._written:
+                subject = f"the loop that carries `{read.span.text[:60]}` began again"
+                found.setdefault(loop, _note(read, subject, along))
+        for call, along in self._running.items():
+            found[call] = _note(call, f"`{call.span.text[:60]}` began again", along)
+        return list(found.values())
+
+
+def _note(expression: Expression, subject: str, along: set[str]) -> str:
+    names = listing(f"`{name}`" for name in sorted(along))
+    return (
+        f"Line {expression.span.line}: {subject} at the first new row of {names}, from its first "
+        "value, and not from where the fit's rows had taken it. To go on from those, give the "
+        f"fit's {names} followed by the new values, and keep the last rows of the result."
+    )
+
+
+def _carrier(value: Node) -> Loop | None:
+    while value.operation == "put":
+        value = value.arguments[0]
+    return value.loop if value.operation == "state" else None
+
+
+def _starts_alike(fitted: Array, new: Array) -> bool:
+    """One goes on from the other, or both are times that rise from one start."""
+    if not fitted.ndim or not (rows := min(len(fitted), len(new))):
+        return not len(new)
+    if np.array_equal(fitted[:rows], new[:rows], equal_nan=True):
+        return True
+    are_times = all(each.ndim == 1 and (np.diff(each) > 0).all() for each in (fitted, new))
+    return are_times and bool(fitted[0] == new[0])
