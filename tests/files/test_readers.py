@@ -184,10 +184,29 @@ def test_what_may_not_be_meant_draws_a_warning(text, code):
 
 @pytest.mark.parametrize(
     "text",
-    ["n\n3\n998\n999", "n\n-999\n-700\n5", "n\n999\n999", "x y z\n1 2 3\n# run 2 starts\n4 5 6"],
+    [
+        "id\n007\n007\n12\n0",
+        "n\n3\n998\n999",
+        "n\n-999\n-700\n5",
+        "n\n999\n999",
+        "x y z\n1 2 3\n# run 2 starts\n4 5 6",
+    ],
 )
 def test_what_is_plainly_meant_draws_none(text):
     assert codes(text) == []
+
+
+def test_flags_with_a_gap_are_flags_in_every_format():
+    flags = np.ma.masked_array([True, False, False], [0, 1, 0])
+    files = {
+        "a.json": '{"ok": [true, null, false]}',
+        "b.json": '[{"ok": true}, {}, {"ok": false}]',
+        "a.csv": "ok\nTRUE\nNA\nFALSE",
+        "a.xlsx": workbook(only=[["ok", "y"], [True, 1], [None, 2], [False, 3]]),
+        "a.npz": saved(np.savez, ok=flags.toflex()),
+    }
+    for filename, content in files.items():
+        assert json.dumps(values(content, filename)["ok"]) == "[true, null, false]", filename
 
 
 def test_other_formats_warn_as_tables_do():

@@ -38,7 +38,7 @@ def fit_panels(
         if isinstance(item, Observation) and item.observed is not None and item.observed.size
     }
     if not found:
-        message = "No `~` has observed data alone on its left, so there is nothing to compare."
+        message = "The model has no `~` with given data alone on its left: nothing to compare."
         raise Refusal(Fault("no_observation", message, ()))
     wanted = [part for name in names for part in ([name] if name in found else name.split(","))]
     for name in wanted:

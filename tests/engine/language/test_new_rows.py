@@ -103,6 +103,15 @@ def test_a_misspelled_label_is_no_new_group():
     assert "it saw '007'" in refused(model, at(0, 0), site=[7]).message
 
 
+def test_an_element_is_predicted_by_its_label():
+    model = build(
+        "param m ~ normal(0, 1)\nparam a[levels(site)] ~ normal(m, 1)" + OBSERVED, **SITES
+    )
+    found = ask(model, at(3, 7, 8), draws=1, names=["a[d]", "a[0]"], site=["c"])["values"]
+    assert found == {"a[d]": [8], "a[0]": [7]}
+    assert "labels are 'b' and 'd'" in refused(model, at(3, 7, 8), names=["a[e]"]).message
+
+
 def test_new_dates_keep_the_fits_origin():
     text = "param a\nt = days(d)\nfit = a * (t - min(t))\ny ~ normal(fit, 1)"
     model = build(text, d=["2024-02-27", "2024-02-28"], y=[1, 2])
@@ -141,7 +150,8 @@ def test_a_recurrence_that_begins_again_is_told(lines):
         "fit = zeros(len(t))\nfor i in range(len(t)): fit[i] = a * t[i]",
         "fit = 1 * t\nfor i in range(len(t)): fit[i] = fit[i] + a",
         "fit = t\nfor k in range(5): fit = t + a * sin(fit)",
-        "fit = 0 * t\nfor i in range(len(t)):\n  n = a\n  for k in range(9): n = n * t[i]\n  fit[i] = n",
+        "fit = 0 * t\nfor i in range(len(t)):\n  n = a\n"
+        "  for k in range(9): n = n * t[i]\n  fit[i] = n",
     ],
 )
 def test_work_within_each_row_is_no_recurrence(lines):

@@ -66,10 +66,12 @@ def test_a_column_that_meets_a_vector_is_told_with_both_names(line, column, vect
         "col @ [x]",
         "col * (x[:, None] - x)",
         "upright(x) - y",
+        "pairs(col, y)",
     ],
 )
 def test_an_outer_form_that_was_asked_for_is_quiet(expression):
     text = "param a in (0, 1)\nderived stored = a * x[:, None]\ndef upright(u): return u[:, None]"
+    text += "\ndef pairs(u, v): return upright(u[:, 0]) - v"
     assert told(f"{text}\ntarget += a * ({expression}) * y[0]", **ROWS) == {}
 
 

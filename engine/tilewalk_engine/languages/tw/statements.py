@@ -12,6 +12,7 @@ from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.languages.tw.expressions import parse_expression
 from tilewalk_engine.languages.tw.source import Source, split_statements
 from tilewalk_engine.languages.tw.synonyms import in_place_of
+from tilewalk_engine.model.catalogue import DISTRIBUTIONS
 from tilewalk_engine.model.exits import always_leaves
 from tilewalk_engine.model.transforms import BOUNDS, TRANSFORMS
 from tilewalk_engine.model.tree import (
@@ -246,12 +247,22 @@ def _assignment(source: Source, equals: int, limits: Limits) -> Assignment | Unp
         fix = "target += -(...)" if update[1] == "target" else f"{update[1]} = {left.text} (...)"
         raise left.fault("syntax", f"Only `target +=` updates in place. Write `{fix}`.")
     value = parse_expression(source[equals + 1 :], limits)
+    if re.search(r"[-+*/]|\w\(", left.outline):
+        _refuse_equals_for_tilde(source, equals)
     if bracketed := re.fullmatch(r"\(\s*\)|\[\s*\]", left.outline):
         left = left[1:-1]
     if not (bracketed or "," in left.outline):
         return _target(source.span(), left, value, limits, derived=bool(start))
     targets = (_target(source.span(), x, value, limits, derived=bool(start)) for x in left.items())
     return Unpacking(source.span(), tuple(targets), value)
+
+
+def _refuse_equals_for_tilde(source: Source, equals: int) -> None:
+    """Where the left side can be given no value, a distribution on the right shows the slip."""
+    call = re.match(r"\s*(\w+)\s*\(", source.outline[equals + 1 :])
+    if call and call[1] in DISTRIBUTIONS:
+        fix = f"`{source[:equals].text[:60]} ~ {call[1]}(...)`"
+        raise source.fault("syntax", f"For a distribution, write `~`, not `=`: {fix}.", equals)
 
 
 def _target(
@@ -271,6 +282,8 @@ def _target(
 def _declaration(source: Source, rest: Source, limits: Limits) -> Declaration:
     name = re.split(r"[\s\[~(,=;:]", rest.outline, maxsplit=1)[0]
     declared, rest = _name(rest[: len(name)]), rest[len(name) :]
+    if equals := _EQUALS.search(source.outline):
+        _refuse_equals_for_tilde(source, equals.start())
     shape = bounds = prior = None
     if rest.outline.startswith("["):
         end = rest.outline.index("]")

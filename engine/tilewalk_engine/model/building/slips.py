@@ -11,6 +11,7 @@ from tilewalk_engine.model.building.scope import Scope
 from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.model.tree import (
     Assignment,
+    Binary,
     Call,
     Expression,
     Hints,
@@ -21,7 +22,7 @@ from tilewalk_engine.model.tree import (
     Statement,
     parts,
 )
-from tilewalk_engine.model.values import Text, Value, cells
+from tilewalk_engine.model.values import Function, Text, Value, cells
 
 _RESHAPING = {"reshape", "transpose", "stack"}
 
@@ -61,9 +62,16 @@ class WatchingSlips(Evaluator):
             if shape[-1] == 1:
                 entry = value, self._origin(expression, operands)
                 _, origin = self._origins.setdefault(id(value), entry)
-            elif shape[-2] == shape[-1] and getattr(expression, "operator", "") != "matmul":
+            elif shape[-2] == shape[-1] and self._broadcasts(expression):
                 self._warn_if_outer(operands, value)
         self._operands[expression] = _Operand(expression, shape, origin)
+
+    def _broadcasts(self, expression: Expression) -> bool:
+        """The body of a function of the model's is watched for itself."""
+        if isinstance(expression, Call):
+            is_own = isinstance(self.scope.own.get(expression.function), Function)
+            return not is_own and expression.function != "outer"
+        return not (isinstance(expression, Binary) and expression.operator == "matmul")
 
     def _operands_of(self, expression: Expression) -> list[_Operand]:
         """Those of a call include the items of its lists, such as a mixture's components."""

@@ -10,11 +10,13 @@ from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.common.chain import Chain
 from tilewalk_engine.common.faults import Fault, Refusal, listing, suggestion
 from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.drawing import KEY, drawn_in, keys
-from tilewalk_engine.graph.node import Node, in_order
+from tilewalk_engine.graph.node import Node, building, in_order
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model.data import Data, in_codes_of
 from tilewalk_engine.model.model import Model
+from tilewalk_engine.model.names import UnknownName, places_of
 from tilewalk_engine.model.prediction.new_groups import NewGroups
 from tilewalk_engine.model.prediction.prediction import Observation, Prediction, with_gaps
 
@@ -135,6 +137,9 @@ class _Selection:
         self._draws, self._limits, self._asked = draws, limits, set(names or ())
         self._parameters = {parameter.value for parameter in model.parameters}
         self._numbers = self._work = 0  # for each draw
+        for name in self._asked.difference(prediction.observations):
+            if "[" in name and (element := _element(model, prediction, name)):
+                prediction.values[name] = element
         known = [*prediction.observations, *prediction.values]
         for name in sorted(self._asked.difference(known)):
             fix = suggestion(name, known) or f" It has {listing(f'`{n[:40]}`' for n in known)}."
@@ -197,6 +202,24 @@ class _Selection:
             )
         self._numbers, self._work = numbers, work
         return None
+
+
+def _element(model: Model, prediction: Prediction, asked: str) -> Node | str | None:
+    """`a[0]` or `a[north]`, of a parameter or a derived value."""
+    name = asked.partition("[")[0]
+    fitted = next((q for q in (*model.parameters, *model.derived) if q.name == name), None)
+    if not fitted or not isinstance(whole := prediction.values.get(name), Node):
+        return fitted and prediction.values.get(name)
+    try:
+        place = places_of(model.value_names, [asked])[0] - places_of(model.value_names, [name])[0]
+    except UnknownName as unknown:
+        message = f"The fit has no `{unknown.name}`.{unknown.hint}"
+        raise Fault("unknown_name", message, ("names",)) from None
+    where = np.unravel_index(place, fitted.shape)
+    if whole.ndim != len(where) or (np.array(where) >= whole.shape).any():
+        return f"`{asked[:60]}` is outside the shape {whole.shape} that it has at the new values."
+    with building():
+        return arrays.take(whole, np.asarray(np.ravel_multi_index(where, whole.shape)))
 
 
 def _read_parameters(

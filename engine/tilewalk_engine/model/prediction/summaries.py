@@ -188,7 +188,8 @@ class KeepingSummaries(Evaluator):
         if not self._summarises(expression, reads):
             return value
         if self._counts_more_groups(expression, kept, value):
-            self.notes.append(f"{subject} gives a parameter's size, and grows with the new groups.")
+            if _is_reduction(expression):
+                self.notes.append(f"{subject} gives a size, so it grows with the new groups.")
             return value
         if kept.value is None or value.value is None:
             if _is_reduction(expression):
@@ -213,6 +214,7 @@ class KeepingSummaries(Evaluator):
         assert self._fit is not None
         is_largest = isinstance(expression, Call) and expression.function == "max"
         is_count = expression in self._sizes and self.reads(expression) <= self._fit.indices
+        is_largest |= not _is_reduction(expression)  # but arithmetic on one
         return is_largest and is_count and not new.ndim and bool((new > kept).value)
 
     def _summarises(self, expression: Expression, reads: frozenset[str]) -> bool:
