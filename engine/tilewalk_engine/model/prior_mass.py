@@ -19,7 +19,7 @@ from tilewalk_engine.graph.maths import isnan, log, where
 from tilewalk_engine.graph.node import Node, as_node, building
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model.ancestry import Generation, Share, ancestry_of
-from tilewalk_engine.model.distributions import tails
+from tilewalk_engine.model.distributions.window import Window
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.prior import draw_positions
 
@@ -123,7 +123,7 @@ def _share_mass(share: Share, low: Node, high: Node) -> Node | None:
     ):
         if distribution.family.joint or not distribution.family.tails:
             return None
-        mass = arrays.total(tails.between(distribution.sides(low), distribution.sides(high)))
+        mass = arrays.total(Window(distribution, low, high).log_mass)
     tests = [breach.test for breach in distribution.argument_breaches()]
     for test in [*tests, *map(isnan, distribution.arguments)]:
         mass = where(arrays.reduce("add", test) > 0, -math.inf, mass)

@@ -62,7 +62,7 @@ def log_evidence(
         + (
             "Use priors that are less vague, since part of theirs lies beyond what a float64 holds."
             if prior.beyond_float64
-            else f"Write `truncated` priors, or {ladder}."
+            else f"Use priors made for them, such as `truncated` or `lkj_corr`, or {ladder}."
         )
     )
 

@@ -22,7 +22,8 @@ _PEAKED = {"square", "abs", "power", "multiply"}
 def _exponents(model: Model) -> list[Node]:
     """The logarithms of terms that may be spikes, beside what they are added to."""
     parameters = {parameter.value for parameter in model.parameters}
-    most, peaked, found = max(policy.SPIKE_ELEMENTS, model.dimensions), set(), []
+    most, found = max(policy.SPIKE_ELEMENTS, model.dimensions), []
+    peaked: set[Node] = set()
     for node in in_order(model.totals[:2], parameters):
         if node.value is not None or node in parameters:
             continue

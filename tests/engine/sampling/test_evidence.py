@@ -45,6 +45,12 @@ EVIDENCES = {
     "two modes": (*targets.two_modes()[:2], -5 * np.log(60)),
     "flat prior": ("param a in (-50, 150)\ny ~ normal(a, 0.01)", {"y": 3}, -np.log(200)),
     "cut prior": ("param a in (0, inf) ~ normal(0, 1)\ny ~ normal(a, 1)", {"y": 0}, AT_ZERO),
+    "cut from a vast prior": (
+        "param a in (0, 1) ~ normal(0, 1e20)\ntarget += log(a)",
+        {},
+        -np.log(2),
+    ),
+    "correlation": ("param R[2, 2] ~ lkj_corr(2)\ntarget += log(R[0, 1]**2)", {}, -np.log(5)),
     "prior with two modes": (
         "param t ~ mixture([0.1, 0.9], [normal(-50, 1), normal(50, 1)])\ny ~ normal(t, 1)",
         {"y": -50},
