@@ -52,6 +52,7 @@ NO_SCAN = {
     "choices": "r = [sqrt(a) if a > 0 else 0, not a > 0, a > 0 or b[0] > 0, 1 if n[0] else 2]",
 }
 SCANS = {
+    "a carried tuple": "s = a, b\n" + ROWS + "  p, q = s\n  s = q[0] * p, q + p\nr = s[1]",
     "broken": "r = 0\n" + ROWS + "  r = r * a + x[t]\n  if r > 0.5:\n    break\nr = r + t",
     "returned from a loop": "def f(v):\n  for t in range(7):\n    for k in range(2):\n"
     "      if x[t] > v + k:\n        return t, x[t] * v\n  return -1, v\np, q = f(a)\nr = p + q",

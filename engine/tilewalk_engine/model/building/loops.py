@@ -122,14 +122,14 @@ class LoopReader:
         finally:
             scope.open_loop = enclosing
         carrier.close({name: scope.deferred(name) for name in names if name in scope.own})
-        leave = carrier.leave if outer else partial(_result, batching, carrier)
-        scope.defer({name: partial(leave, name) for name in carrier.after})
+        finish = (lambda last: last) if outer else partial(_result, batching)
+        scope.defer({name: partial(carrier.leave, name, finish) for name in carrier.after})
         if outer:
             return []
         batching.is_closed = True
         scope.jumps[jumps:] = [j for j in scope.jumps[jumps:] if batching.uses_parameters(j)]
         terms = [*scope.repeated, *self._hazards(batching, check_indices)]
-        for name in list(carrier.states):  # now, so that a fault in one is this loop's
+        for name in carrier.carried:  # now, so that a fault in one is this loop's
             scope.read(name)
         return [term for term in map(_narrowed, terms) if term.loop.iterations]
 
@@ -165,9 +165,8 @@ def _narrowed(term: Repeated) -> Repeated:
         return term.narrowed()
 
 
-def _result(batching: Batching, carrier: Carrier, name: str) -> values.Value:
-    value = carrier.leave(name)
-    if isinstance(value, Node) and value.operation == "last":
+def _result(batching: Batching, value: Node) -> Node:
+    if value.operation == "last":
         value = batching.last(value)
         batching.check_clamped()
     return value
