@@ -6,7 +6,7 @@ const TOKENS = new RegExp(
   [
     /(?<comment>#.*)/,
     /(?<text>"[^"]*"|'[^']*')/,
-    /(?<keyword>^\s*(?:param|derived|for)(?=\s+[\p{L}_])|^\s*target(?=\s*\+=)|\bin\b|~)/u,
+    /(?<keyword>^\s*(?:param|derived|for)(?=\s+[\p{L}_])|^\s*target(?=\s*\+=)|(?:in|def|return|if|elif|else|and|or|not|break|continue|pass)(?![\p{L}\p{N}_])|~)/u,
     /(?<call>[\p{L}_][\p{L}\p{N}_]*(?=\())/u,
     /(?<name>[\p{L}_][\p{L}\p{N}_]*)/u,
     /(?<number>\d[\d_]*\.?\d*(?:[eE][-+]?\d+)?)/,

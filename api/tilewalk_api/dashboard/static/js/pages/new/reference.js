@@ -11,6 +11,7 @@ const STATEMENTS = {
     "An observation. Also student_t, poisson, bernoulli_logit, mixture and more.",
   "derived root = -b / m": "A value that is stored with each draw.",
   "target += -0.5 * r**2": "Adds to the log density.",
+  "def line(x): return m * x + b": "A function of your own. if and for are Python's too.",
 };
 
 export function reference() {
