@@ -8,7 +8,7 @@ if _typing.TYPE_CHECKING:
     from tilewalk.ensemble.sampler import EnsembleSampler
     from tilewalk.errors import Error, Refused, TilewalkWarning
     from tilewalk.job import Job, JobFailed
-    from tilewalk.result import Result
+    from tilewalk.result import Result, compare
     from tilewalk.tracing.tracer import trace
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "Refused",
     "Result",
     "TilewalkWarning",
+    "compare",
     "trace",
 ]
 
@@ -33,6 +34,7 @@ _MODULES = {
     "Refused": "errors",
     "Result": "result",
     "TilewalkWarning": "errors",
+    "compare": "result",
     "trace": "tracing.tracer",
 }
 _KEEP_EMCEE = ". To use emcee's, keep `import emcee`, and write `tilewalk.EnsembleSampler`."

@@ -4,7 +4,7 @@ import importlib
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewalk import files
+from tilewalk.comparison import Loo, fetch_comparison
 from tilewalk.connection import Connection, job_path
 from tilewalk.data import Datasets, sent
 from tilewalk.errors import Json, refusal, warn
@@ -93,6 +94,18 @@ class Result:
         found = reply["values"] | {k: v["replicates"] for k, v in reply["variables"].items()}
         return {k: np.array(v, float) for k, v in found.items() if wanted is None or k in wanted}
 
+    def loo(self, *, names: Sequence[str] | None = None, pointwise: bool = False) -> dict[str, Any]:
+        """Return `elpd`, `se`, `p_loo` and `pareto_k`, of leave-one-out cross-validation.
+
+        `names` picks some of the observations, and `pointwise` adds each unit's figures. It covers
+        all the draws that the job has by now, and prints as a table.
+        """
+        path = job_path(self._id, "loo")
+        reply = Loo(self._connection.json("GET", path, names=names, pointwise=pointwise))
+        for warning in reply["warnings"]:
+            warn(warning["message"])
+        return reply
+
     def to_arviz(self, *, log_likelihood: bool = False) -> Any:
         """Return ArviZ's `InferenceData`. `arviz.loo` needs the pointwise `log_likelihood`."""
         arviz = importlib.import_module("arviz")
@@ -142,6 +155,29 @@ class Result:
             stored = self._info["progress"]["steps"] // (self._info["sampler"]["thin"] or 1)
             self._chain = _Chain(values[:stored], log_prob[:stored], names)
         return self._chain
+
+
+def compare(
+    results: Iterable[Result] | Mapping[str, Result], *, names: Sequence[str] | None = None
+) -> dict[str, Any]:
+    """Compare results from one server by LOO and by their evidence, or raise `Refused`.
+
+    `jobs` lists them, the best first, and it prints as a table. A dict's keys name its results.
+    """
+    listed = list(results.values() if isinstance(results, Mapping) else results)
+    if len(listed) < 2 or not all(isinstance(result, Result) for result in listed):
+        raise refusal("Give two or more results, as in `compare([first.wait(), second.wait()])`.")
+    if len({result._connection.url for result in listed if result._connection.private}) > 1:
+        raise refusal("These results are on different servers. Submit them through one client.")
+    ids = [result._id for result in listed]
+    comparison = fetch_comparison(listed[0]._connection, ids, names)
+    if isinstance(results, Mapping):
+        labels = dict(zip(ids, map(str, results), strict=True))
+        for job in comparison["jobs"]:
+            job["name"] = labels[job["id"]]
+    for message in comparison.messages():
+        warn(message)
+    return comparison
 
 
 def download_chain(connection: Connection, job_id: str, **query: int) -> _Chain:

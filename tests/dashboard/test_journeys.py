@@ -234,6 +234,31 @@ def test_two_models_are_compared_by_their_evidence(tab, server):
     assert means == pytest.approx([100 / 101, 1 / 2], abs=0.1)
 
 
+@pytest.mark.long
+def test_models_are_compared_by_loo_unless_their_observations_differ(tab, server):
+    def run(name, line):
+        model = f"param m ~ normal(0, 5)\nparam b ~ normal(0, 5)\n{line}"
+        return server.run({"name": name, "model": model, "data": LINE_DATA, "sampler": {"seed": 1}})
+
+    wide, _ = (
+        run("too wide", "y ~ normal(m * x + b, 5)"),
+        run("fitting", "y ~ normal(m * x + b, 1)"),
+    )
+    run("in logs", "log(y) ~ normal(m * x + b, 1)")
+    page = tab.open(f"compare?job={wide}")
+    page.get_by_role("button", name="+ fitting").click()
+    expect(page.get_by_role("row").filter(has_text="fitting")).to_contain_text("best")
+    cell = page.get_by_role("row").filter(has_text="too wide").get_by_role("cell").nth(2)
+    shown = float(cell.inner_text().replace("\N{MINUS SIGN}", "-").split("±")[0])
+    assert shown == pytest.approx(server.get(f"/v1/jobs/{wide}/loo").json()["elpd"], abs=0.01)
+    expect(page.get_by_text("10 units, one element of y")).to_be_visible()
+    page.get_by_role("button", name="+ in logs").click()
+    expect(page.get_by_text("their values differ")).to_be_visible()
+    expect(page.get_by_role("columnheader", name="LOO elpd")).to_have_count(0)
+    tab.press("Remove in logs")
+    expect(page.get_by_role("row").filter(has_text="fitting")).to_contain_text("best")
+
+
 def test_markup_shows_as_text_on_every_page_and_fits_a_phone(new_tab, server):
     tab = new_tab(server.url, viewport=PHONE, color_scheme="dark")
     label = "<b>%{x}&lt;</b>"

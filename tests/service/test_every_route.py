@@ -51,6 +51,12 @@ def test_another_users_id_looks_like_none_at_all(shared_lab):
             unknown = other.http.request(method, filled(path, dict.fromkeys(ids, "0" * 20)))
             assert problem(theirs, 404) == problem(unknown, 404), path
             assert owner.http.request(method, filled(path, ids)).text != theirs.text, path
+    own = other.run(line(steps=20))
+    theirs, unknown = (
+        other.http.get("/v1/comparison", params={"job": [own, job_id]})
+        for job_id in (ids["job_id"], "0" * 20)
+    )
+    assert problem(theirs, 404) == problem(unknown, 404)
     problem(other.http.get("/metrics"), 403)
     shared_lab.admin.get("/metrics")
 

@@ -3,6 +3,7 @@
 import click
 
 from tilewalk.commands.backup import backup, restore
+from tilewalk.commands.compare import compare
 from tilewalk.commands.devices import devices
 from tilewalk.commands.doctor import doctor
 from tilewalk.commands.jobs import cancel, download, jobs, show
@@ -17,6 +18,7 @@ from tilewalk.commands.worker import worker
     commands=[
         backup,
         cancel,
+        compare,
         devices,
         doctor,
         download,

@@ -1,10 +1,11 @@
-"""Several jobs' marginals and evidence, in one reply."""
+"""Several jobs' marginals, evidence and LOO."""
 
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Response
 from tilewalk_engine.model.names import foremost
 from tilewalk_jobs.accounts import find
 from tilewalk_jobs.errors import NotFound
@@ -17,6 +18,8 @@ from tilewalk_api.dashboard.outline import outline_of
 from tilewalk_api.dashboard.reduction.densities import marginal
 from tilewalk_api.dashboard.routes.results import Names
 from tilewalk_api.dashboard.stored import PLOTTED_AT_FIRST, Stored
+from tilewalk_api.errors import describe
+from tilewalk_api.routes.comparison import compared
 from tilewalk_api.service import ServiceDependency
 from tilewalk_api.views import view
 
@@ -85,6 +88,20 @@ async def compare(jobs: AskedJobs, service: ServiceDependency, names: Names) -> 
         return json_response({"jobs": entries, "names": chosen})
 
     return await service.run_heavy(reduce)
+
+
+@router.get("/loo")
+async def compare_predictions(jobs: AskedJobs, service: ServiceDependency) -> dict[str, Any]:
+    """Jobs that cannot be compared in this way are no error here: the page says why."""
+    if len(known := [job.id for job in jobs.values() if job]) < 2:
+        return {"jobs": [], "warnings": []}
+    try:
+        return await service.run_by_size(True, partial(compared, known, []))
+    except HTTPException as error:
+        status, problems = describe(error)
+        if status not in (409, 422):
+            raise
+        return {"jobs": [], "warnings": [], "refused": problems[0]["msg"]}
 
 
 @router.get("/values")

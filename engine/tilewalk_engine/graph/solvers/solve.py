@@ -158,7 +158,7 @@ def between_limits(
         first, *rest = node.arguments
         if node.operation in ELEMENTWISE:
             elements[node] = remade(node, map(element, node.arguments))
-        elif node.operation in ("search", "gather"):
+        elif node.operation in ("search", "gather") and first.ndim == 1:
             elements[node] = remade(node, [first, element(rest[0])])
         elif node.operation == "take" and first.size == 1:
             elements[node] = element(first)

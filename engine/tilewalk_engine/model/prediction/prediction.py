@@ -61,12 +61,14 @@ class Prediction:
         limits: Limits,
         fit: "Prediction | None" = None,
         barred: dict[str, str] | None = None,
+        scope: Scope | None = None,
     ) -> None:
         """`fit` is the prediction with nothing changed, whose summaries this one keeps."""
         self.values: dict[str, Node | str] = {}
         self.observations: dict[str, Observation | str] = {}
         self.unreplicated: list[str] = []  # reasons, for the rest of the likelihood
-        self._scope, self._changed, self._limits = Scope(model.data | changed), changed, limits
+        self._scope = scope or Scope(model.data | changed)
+        self._changed, self._limits = changed, limits
         self._evaluator: KeepingSummaries = KeepingSummaries(
             self._scope, model, changed, fit._evaluator if fit else None
         )

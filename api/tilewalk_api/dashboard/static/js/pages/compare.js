@@ -1,4 +1,4 @@
-// Several jobs side by side: their marginals overlaid, and their evidence.
+// Several jobs side by side: their marginals overlaid, their evidence and their LOO.
 
 import { rememberQuery, setTitle } from "../core/addresses.js";
 import { address, get } from "../core/api.js";
@@ -9,6 +9,7 @@ import { figure } from "../plots/figure.js";
 import { marginalPlot } from "../plots/marginals.js";
 import { loadPlotly, seriesName } from "../plots/plotly.js";
 import { isActive, jobLink, jobName, statusBadge, verdictBadge } from "../widgets/job-state.js";
+import { LOO_COLUMNS, looCells, looNotes } from "../widgets/loo.js";
 import { button, card, heading, hint, searchBox, table } from "../widgets/parts.js";
 import { empty, failure, loading, notice, quiet } from "../widgets/states.js";
 import { valuePicker } from "../widgets/value-picker.js";
@@ -27,10 +28,11 @@ function evidenceCells(evidence, best) {
   return [evidence === best ? "highest" : plusMinus(difference), plusMinus(evidence)];
 }
 
-function jobsTable(entries, remove) {
+function jobsTable(entries, loo, remove) {
   const known = entries.map((entry) => entry.log_evidence).filter(Boolean);
   const best = known.reduce((one, other) => (other.value > one.value ? other : one), known[0]);
   const evidence = best ? { "Log Bayes factor": "number", "Log evidence": "number" } : {};
+  const scores = loo?.jobs.length ? LOO_COLUMNS : {};
   const rows = entries.map(({ id, job, log_evidence: own }, place) => {
     const removal = button("Remove", () => remove(id), "link");
     removal.ariaLabel = `Remove ${job ? jobName(job) : id}`;
@@ -42,6 +44,7 @@ function jobsTable(entries, remove) {
         job && (verdictBadge(job) ?? statusBadge(job)),
       ),
       ...(best ? evidenceCells(own, best) : []),
+      ...(loo?.jobs.length ? looCells(loo.jobs, id) : []),
       removal,
     ];
     return { key: id, cells };
@@ -50,12 +53,13 @@ function jobsTable(entries, remove) {
     ? "Each Bayes factor is against the highest evidence. It means something only between jobs with the same data, and it depends on the widths of their priors."
     : "None of these jobs has an evidence. For one, run a model with proper priors and set Evidence to always.";
   return [
-    table("Compared jobs", { Job: "job", ...evidence, Remove: "choice number" }, rows),
+    table("Compared jobs", { Job: "job", ...evidence, ...scores, Remove: "choice number" }, rows),
     entries.some(({ job }) => job && !job.converged) &&
       notice(
         "warning",
         "Not all of these jobs have converged, so a difference between them may not be real.",
       ),
+    looNotes(loo),
     hint(explanation),
   ];
 }
@@ -92,6 +96,8 @@ export function comparePage({ signal, query }) {
   setTitle("Compare");
   const ids = [...new Set(query.getAll("job"))].slice(0, MOST_COMPARED);
   let [asked, shown] = [query.getAll("value"), []];
+  let [entries, loo] = [[], null];
+  let scored = []; // the jobs that have ended with draws, each with its steps
   const [listed, state] = [element("div.stack.tight", {}, loading()), element("div")];
   const plot = figure(signal, marginalPlot);
   const picker = valuePicker(signal, {
@@ -123,13 +129,38 @@ export function comparePage({ signal, query }) {
     return comparison;
   }
 
-  async function show({ jobs: entries, names }) {
+  function list() {
     const remove = (id) => ids.includes(id) && changeJobs(() => ids.splice(ids.indexOf(id), 1));
     const invitation = empty(
       "Nothing to compare yet",
       "Add two or more jobs below, or tick them in the list of jobs.",
     );
-    update(listed, entries.length ? jobsTable(entries, remove) : invitation);
+    update(listed, entries.length ? jobsTable(entries, loo, remove) : invitation);
+  }
+
+  // LOO takes seconds, so it is asked for apart, and only when its answer would change.
+  const score = watch(signal, {
+    load: async () => {
+      const job = scored.map(([id]) => id);
+      return job.length < 2 ? null : { ...(await get(address("ui/comparison/loo", { job }), { signal })) };
+    },
+    show: (reply) => (reply || loo) && list((loo = reply)),
+    fail: (error) => list((loo = { jobs: [], refused: error.message })),
+  });
+
+  function scoreIfChanged() {
+    const ended = entries
+      .filter(({ job }) => job?.progress.steps && !isActive(job))
+      .map(({ id, job }) => [id, job.progress.steps]);
+    if (String(ended) === String(scored)) return;
+    [scored, loo] = [ended, ended.length < 2 ? null : { jobs: [], isAwaited: true }];
+    score();
+  }
+
+  async function show({ jobs: found, names }) {
+    entries = found;
+    scoreIfChanged();
+    list();
     [shown, marginals.hidden, plot.node.hidden] = [names, !entries.length, !names.length];
     fill(state, !names.length && quiet("No draws have been stored."));
     const jobs = entries.map(({ job, values }) => ({ name: job ? jobName(job) : "", values }));

@@ -1,0 +1,1 @@
+"""Leave-one-out cross-validation of a fitted model, and comparisons of models by it."""
