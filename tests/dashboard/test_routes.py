@@ -45,6 +45,13 @@ def test_an_angle_at_its_cut_is_plotted_as_one_peak(server, constraint):
     assert "nothing to compare" in server.get(f"/ui/jobs/{job_id}/fit").json()["skipped"][0]
 
 
+def test_the_fit_of_selected_rows_has_its_caveat(server):
+    model = "param r in (0, 9)\nt[c == 0] ~ exponential(r)\ntarget += -r * t[c == 1]"
+    job_id = server.run({"model": model, "data": {"t": [1, 2, 3], "c": [0, 0, 1]}})
+    (panel,) = server.get(f"/ui/jobs/{job_id}/fit").json()["panels"]
+    assert "line 3 stands for the others" in panel["caveat"]
+
+
 def test_a_wide_summary_is_paged_and_a_draft_keeps_infinities(server):
     spec = '{"model": "param a ~ normal(0, 1)\\nderived b = a + minimum(arange(500), top)",'
     spec += '"data": {"top": 1e999}, "sampler": {"steps": 5}}'

@@ -44,6 +44,27 @@ def test_frames_keep_their_gaps_labels_and_named_index(client, server):
     assert as_received(client, server, "x site", frame) == frame.to_dict(as_series=False)
 
 
+def test_flags_with_a_gap_stay_flags(client, server):
+    flags = [True, None, False]
+    frame = pd.DataFrame({"p": pd.array(flags, "boolean"), "q": [True, np.nan, False]})
+    arrays = {"r": frame["p"], "s": np.ma.array([True, True, False], mask=[0, 1, 0])}
+    data = [frame, arrays, pl.DataFrame({"t": flags}), {"long": [True, np.nan, False] * 7000}]
+    found = as_received(client, server, "p q r s t long", data)
+    assert {name: repr(cells[:3]) for name, cells in found.items()} == dict.fromkeys(
+        ["p", "q", "r", "s", "t", "long"], repr(flags)
+    )
+
+
+def test_labels_name_elements_in_a_job_and_its_results(client, server):
+    model = "param a[levels(g)] ~ normal([0, 10, 20], 1)\ny ~ normal(a[g], 1)"
+    options = {"prior_only": True, "steps": 50, "keep": ["a[c]", 'a["7"]']}
+    job = client.submit(model, {"g": ["c", "b", "7"]}, **options)
+    result = job.wait()
+    assert result.names == ["a[0]", "a[2]"]
+    assert np.array_equal(result.draws["a[c]"], result.draws["a[2]"])
+    assert server.get(f"/v1/jobs/{job.id}/chain?names=a[c]").json()["names"] == ["a[2]"]
+
+
 def test_arrays_paths_and_lists_of_them(client, server, tmp_path):
     (path := tmp_path / "table.csv").write_text("t\n4\n")
     large = np.random.default_rng(0).normal(size=(300, 100))
