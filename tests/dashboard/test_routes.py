@@ -49,7 +49,7 @@ def test_the_fit_of_selected_rows_has_its_caveat(server):
     model = "param r in (0, 9)\nt[c == 0] ~ exponential(r)\ntarget += -r * t[c == 1]"
     job_id = server.run({"model": model, "data": {"t": [1, 2, 3], "c": [0, 0, 1]}})
     (panel,) = server.get(f"/ui/jobs/{job_id}/fit").json()["panels"]
-    assert "line 3 stands for the others" in panel["caveat"]
+    assert "line 3 allows for values that were censored" in panel["caveat"]
 
 
 def test_a_wide_summary_is_paged_and_a_draft_keeps_infinities(server):

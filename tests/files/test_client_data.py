@@ -62,7 +62,7 @@ def test_labels_name_elements_in_a_job_and_its_results(client, server):
     result = job.wait()
     assert result.names == ["a[0]", "a[2]"]
     assert np.array_equal(result.draws["a[c]"], result.draws["a[2]"])
-    assert server.get(f"/v1/jobs/{job.id}/chain?names=a[c]").json()["names"] == ["a[2]"]
+    assert server.get(f"/v1/jobs/{job.id}/chain", names="a[c]").json()["names"] == ["a[2]"]
 
 
 def test_arrays_paths_and_lists_of_them(client, server, tmp_path):

@@ -21,17 +21,15 @@ from tilewalk_engine.graph import (
     special,
 )
 from tilewalk_engine.graph.arrays import Axes
-from tilewalk_engine.graph.drawing import random_node
 from tilewalk_engine.graph.node import (
     Node,
     as_node,
-    broadcast_shape,
     check_shape,
     constant,
     remade,
     reserve,
 )
-from tilewalk_engine.model import text_functions, values
+from tilewalk_engine.model import random_values, text_functions, values
 from tilewalk_engine.model.distributions import hmm
 from tilewalk_engine.model.matrix_functions import MATRIX_FUNCTIONS
 from tilewalk_engine.model.values import Items, Text, Value
@@ -244,17 +242,6 @@ def _convolve(a: Node, v: Node, mode: Value = "full") -> Node:
     return signals.convolve(a, v, mode if isinstance(mode, str) else "")
 
 
-def _draw(dist: Value, shape: Value = None) -> Node:
-    each = values.distribution(dist)
-    wanted = each.shape if shape is None else values.sizes(shape)
-    if broadcast_shape(wanted, each.shape) != wanted:
-        message = f"This `{each.name}` has the shape {each.shape}, so it cannot fill {wanted}."
-        raise Fault("shapes", f"{message} Put further axes first, or leave out `shape`.")
-    if each.lacks_totals:
-        raise Fault("arguments", f"To draw from `{each.name}`, give it a total `n` as well.")
-    return random_node(each.draw, wanted, each.arguments, each.extra_axes)
-
-
 _PRIMITIVES = "exp expm1 sqrt abs floor sin cos arcsin arccos arctan sinh cosh erf erfc"
 
 FUNCTIONS: dict[str, Callable[..., Node]] = {
@@ -314,7 +301,7 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "state_probabilities": lambda dist, observed: hmm.state_probabilities(
         *values.with_outcomes(dist, observed)
     ),
-    "draw": _draw,
+    "draw": random_values.draw,
     "days": text_functions.days,
     "codes": text_functions.codes,
     "logpdf": lambda dist, x: values.distribution(dist).logpdf(x),

@@ -26,7 +26,7 @@ for i in range(3):
     level = 0.5 * level + s
     wave[i] = level + draw(normal(0, 1))
 for i in range(1, 3):
-    walk[i] = draw(student_t(5, walk[i - 1], s))
+    walk[i] = draw(truncated(student_t(5, walk[i - 1], s), -1e9, 1e9))
 derived waves = wave
 derived path = walk
 """
@@ -86,6 +86,24 @@ def test_a_named_distribution_gives_a_new_draw_each_time_in_any_shape():
     assert v["q"].shape == (4000, 3, 2)
     assert follows(v["q"][:, :, 1].ravel(), stats.norm(9).cdf)
     assert unrelated(*v["p"].T, *v["q"].reshape(-1, 6).T)
+
+
+@pytest.mark.parametrize(
+    ("written", "reference"),
+    [
+        ("normal(v, v)", stats.norm(2, 2)),
+        ("student_t(a + 3, v, 3)", stats.t(4, 2, 3)),
+        ("lognormal(v, 0.5)", stats.lognorm(0.5, scale=np.exp(2))),
+        ("gumbel(1, v)", stats.gumbel_r(1, 2)),
+        ("skew_normal(v, 3, v)", stats.skewnorm(2, 2, 3)),
+        ("gamma(v, 4)", stats.gamma(2, scale=0.25)),
+    ],
+)
+def test_a_draw_may_use_what_its_loop_carries(written, reference):
+    loop = f"v = a\nfor i in range(2):\n  z = draw({written})\n  v = 2 * v\nderived last = z"
+    assert follows(values(f"param a in (-9, 9)\n{loop}", 1)["last"], reference.cdf)
+    if "v)" in written and "skew" not in written:  # the scale is then negative
+        assert np.isnan(values(f"param a in (-9, 9)\n{loop}", -1)["last"]).all()
 
 
 def test_vectors_are_drawn_in_nested_loops():

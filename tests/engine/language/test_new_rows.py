@@ -131,6 +131,7 @@ def notes(lines, t):
     [
         GROWTH.format("n * exp(t[i] - t[i - 1])"),
         GROWTH.format("2 * n"),
+        GROWTH.replace("n = {}", "dt = t[i] - t[i - 1]\n  for k in range(3): n = n + dt * n"),
         "fit = zeros(len(t))\nfor i in range(1, len(t)): fit[i] = a * fit[i - 1] + t[i]",
         "fit = cumsum(a * t)",
         "fit = a * cumulative_trapezoid(t**2, t, initial=0)",

@@ -1,15 +1,32 @@
 """Tells when a recurrence runs along new rows, and so begins again at the first of them."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.common.faults import listing
 from tilewalk_engine.graph.loop import Loop
 from tilewalk_engine.graph.node import Node
+from tilewalk_engine.graph.scan import Recurrence
+from tilewalk_engine.model.building.scope import Scope
 from tilewalk_engine.model.data import Data
 from tilewalk_engine.model.tree import Call, Expression, Indexed, Name
 
 _RUNNING = ("cumsum", "cumulative_trapezoid")
+
+
+class _State(NamedTuple):
+    node: Node
+    carried: Recurrence
+
+    def loops(self) -> list[Loop]:
+        """Its own, and then each enclosing one that hands its first value on."""
+        found, state = [], _state_behind(self.node)
+        while state:
+            found.append(state.loop)
+            state = _state_behind(self.carried[state].first) if state in self.carried else None
+        return found
 
 
 class Restarts:
@@ -21,20 +38,21 @@ class Restarts:
             for name, new in changed.items()
             if new.values.ndim and not _starts_alike(fitted[name].values, new.values)
         }
-        self._recalled: dict[Expression, Loop] = {}  # what is read of an earlier iteration
+        self._recalled: dict[Expression, _State] = {}  # what is read of an earlier iteration
         self._written: set[str] = set()
         self._along: dict[Loop, set[str]] = {}
         self._running: dict[Expression, set[str]] = {}
 
-    def see(self, expression: Expression, value: Node, reads: frozenset[str]) -> None:
+    def see(self, expression: Expression, value: Node, reads: frozenset[str], scope: Scope) -> None:
         moved = {name for name in reads if name in self._rows}
         match expression:
-            case Name() if loop := _carrier(value):
-                self._recalled[expression] = loop
+            case Name() if scope.open_loop and (state := _state_behind(value)):
+                carried = scope.open_loop.batching.recurrences.carried
+                self._recalled[expression] = _State(state, carried)
             case Indexed(target=target) if target in self._recalled:
-                loop = self._recalled.pop(target)
+                recalled = self._recalled.pop(target)
                 if value.recurs and value.operation == "take":
-                    self._recalled[expression] = loop
+                    self._recalled[expression] = recalled
             case Indexed() if value.loop:
                 self._along.setdefault(value.loop, set()).update(moved)
             case Call(function=name) if name in _RUNNING and value.ndim == 1:
@@ -50,14 +68,13 @@ class Restarts:
 
     def notes(self, fit: "Restarts") -> list[str]:
         found: dict[object, str] = {}
-        for read, loop in self._recalled.items():
-            is_resized = (
-                not loop.outer and fit._recalled.get(read, loop).iterations != loop.iterations
-            )
-            along = self._along.get(loop) or (set(self._rows) if is_resized else set())
-            if along and read.span.text not in self._written:
-                subject = f"the loop that carries `{read.span.text[:60]}` began again"
-                found.setdefault(loop, _note(read, subject, along))
+        for read, state in self._recalled.items():
+            fitted = fit._recalled.get(read, state).loops()[-1]
+            for loop in state.loops() if read.span.text not in self._written else ():
+                is_resized = not loop.outer and fitted.iterations != loop.iterations
+                if along := self._along.get(loop) or (set(self._rows) if is_resized else set()):
+                    subject = f"the loop that carries `{read.span.text[:60]}` began again"
+                    found.setdefault(loop, _note(read, subject, along))
         for call, along in self._running.items():
             found[call] = _note(call, f"`{call.span.text[:60]}` began again", along)
         return list(found.values())
@@ -72,10 +89,10 @@ def _note(expression: Expression, subject: str, along: set[str]) -> str:
     )
 
 
-def _carrier(value: Node) -> Loop | None:
+def _state_behind(value: Node) -> Node | None:
     while value.operation == "put":
         value = value.arguments[0]
-    return value.loop if value.operation == "state" else None
+    return value if value.operation == "state" else None
 
 
 def _starts_alike(fitted: Array, new: Array) -> bool:

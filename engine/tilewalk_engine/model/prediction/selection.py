@@ -34,10 +34,11 @@ def selection_caveat(model: Model, term: Term) -> str:
     masked = list(_masked_columns(model, origins, term.statement.left))
     cause = next(_censoring(model, origins, distribution, {column for column, _ in masked}), "")
     if not cause and any(_cuts(origins, term, column, mask) for column, mask in masked):
-        cause = "its mask picks rows by their values. Use `truncated` or `censored` for that"
+        cause = "its mask picks rows by their values"
     return cause and (
         f"The replicates of `{term.text[:60]}` ignore how its rows were selected, so even the true "
-        f"model may not match the observed values: {cause}."
+        f"model may not match the observed values: {cause}. Write `censored(...)` or "
+        "`truncated(...)` for replicates that are selected as the data were."
     )
 
 
@@ -69,10 +70,7 @@ def _censoring(
         )
         has_tail = any(tail & parameters and tail & distribution & _FAMILIES for tail in tails)
         if has_tail or columns & origins.words(statement.value, but=("logpdf", *_OF_SHAPE_ALONE)):
-            yield (
-                f"line {statement.span.line} stands for the others. With `censored` or "
-                "`truncated`, replicates are selected as the data were"
-            )
+            yield f"line {statement.span.line} allows for values that were censored or cut off"
 
 
 def _cuts(origins: Origins, term: Term, column: str, mask: Expression) -> bool:

@@ -159,7 +159,7 @@ class KeepingSummaries(Evaluator):
         # Now, while its names mean what they do here.
         reads = self._reads[expression] = self.reads(expression)
         if isinstance(value, Node):
-            self.restarts.see(expression, value, reads)
+            self.restarts.see(expression, value, reads, self.scope)
         if isinstance(expression, Call) and expression.function in _OF_TEXT:
             self.converted |= reads
         if expression is self._observed:
