@@ -26,6 +26,7 @@ SEAM_TURNS = 0.382  # from the best peak; symmetry often puts another half a tur
 CANDIDATE_DECADES = (0.3, 1, 1, 2, 3, 6, 12, 32)  # from 1, with no prior. Off: (0.3,)
 # Of a candidate's coordinates. A narrow support is often near a number in the data. Off: (0,)
 SHARES_NEAR_CONSTANTS = (0, 0, 0.5, 1)
+VAST_DRAW = 1e6  # from a prior or bounds; half of those beyond get the values above. Off: inf
 MOST_SCANNED = 16  # coordinates, searched alone for a narrow peak such as a period. Off: 0
 SCAN_TRIES = 64  # for each of those
 NOISE_LEVEL = 1.0  # a change in log density, from the last digits alone. Off: inf

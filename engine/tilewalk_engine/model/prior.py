@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.random import Generator
 
+from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.graph.node import Node, Operand
 from tilewalk_engine.graph.numpy_reader import evaluate
@@ -12,7 +13,7 @@ from tilewalk_engine.model.ancestry import Generation, Share, ancestry_of
 from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.model.distributions.drawing import draw_between
 from tilewalk_engine.model.model import Model
-from tilewalk_engine.model.transforms import BOUNDS
+from tilewalk_engine.model.transforms import AROUND_ZERO, BOUNDS
 
 _REDRAWS = 30
 
@@ -30,11 +31,13 @@ def draw_positions(
     count: int,
     fallback: Array,
     fixed: dict[str, Array] | None = None,
+    modest: Array | None = None,
 ) -> Array:
     """Return positions of shape (dimensions, count), each parameter drawn within its bounds.
 
     Entries that cannot be drawn are those of `fallback`. `fixed` holds values to keep, on the
     user's scale, with NaN where there is none; one outside its bounds gives a NaN position.
+    `modest` has values, in the positions' shape, to stand in for draws that are vast.
     """
     positions = np.array(fallback, np.float64)
     given: dict[Node, AnyArray] = {model.position: positions}
@@ -43,6 +46,8 @@ def draw_positions(
         low, high = _bounds(generation, given, count)
         value = _draw(generation, generator, given, low, high)
         transform, shape = parameter.transform, (*parameter.shape, count)
+        if modest is not None and transform in (BOUNDS, AROUND_ZERO):
+            value = _moderated(value, modest[parameter.rows], low, high)
         value = transform.arranged(
             value.reshape(shape), generator, has_prior=bool(generation.shares)
         )
@@ -68,6 +73,14 @@ def draw_parameter(
     value = _draw(generation, generator, given, low, high)
     value[(value < low) | (value > high)] = np.nan
     return value.reshape(*generation.parameter.shape, count)
+
+
+def _moderated(value: Array, modest: Array, low: Array, high: Array) -> Array:
+    """A bound or a prior's scale such as 1e30 is seldom meant as a guess at the value."""
+    size = np.where(np.isfinite(value), np.abs(value), np.minimum(np.abs(low), np.abs(high)))
+    modest = np.where(_inside(modest, low, high), modest, -modest)
+    is_vast = (size > policy.VAST_DRAW) & (size < np.inf) & _inside(modest, low, high)
+    return np.where(is_vast, modest, value)
 
 
 def _values(operands: Sequence[Operand], given: dict[Node, AnyArray]) -> list[AnyArray]:

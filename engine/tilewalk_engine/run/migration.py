@@ -99,4 +99,14 @@ def _moves(tuning: Tree) -> Tree:
     }
 
 
-MIGRATIONS: list[Callable[[Tree], Tree]] = [_from_format_1]  # each to the next format
+def _from_format_2(old: Tree) -> Tree:
+    """Bounds on both sides of 0 got new coordinates. A job with no walkers yet searches again."""
+    if old["phase"]["name"] != "start":
+        return old | {"unshifted_bounds": True}
+    return old | {"search": {"skipped": old["search"].get("skipped", False)}}
+
+
+MIGRATIONS: list[Callable[[Tree], Tree]] = [
+    _from_format_1,
+    _from_format_2,
+]  # each to the next format

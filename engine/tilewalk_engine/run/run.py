@@ -26,6 +26,7 @@ from tilewalk_engine.common.stopwatch import Stopwatch
 from tilewalk_engine.diagnostics.observed import Observed
 from tilewalk_engine.diagnostics.verdict import Verdict
 from tilewalk_engine.graph.folding.rewrite import fold
+from tilewalk_engine.model.building.assembly import with_unshifted_bounds
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.run.checkpoint import decode, encode
 from tilewalk_engine.run.evidence import log_evidence
@@ -74,6 +75,8 @@ class Run:
             if checkpoint
             else State(search=Search(skipped=not plan.settings.search))
         )
+        if state.unshifted_bounds:
+            self._model = with_unshifted_bounds(model, plan.limits, plan.settings.prior_only)
         self._watch = Stopwatch(state.timings)
         self._interrupted: Callable[[], bool] = lambda: False
         self._verdict: Verdict | None = None  # on the draws so far

@@ -60,6 +60,7 @@ class State:
     moved_walkers: int = 0
     nan_proposals: int = 0
     nan_point: Array | None = None
+    unshifted_bounds: bool = False  # its coordinates are those from before `AroundZero`
     folded: bool = False
     compile_cache_hit: bool | None = None
     device: DeviceState = field(default_factory=DeviceState)

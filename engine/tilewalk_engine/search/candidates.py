@@ -34,13 +34,15 @@ def draw(
     near = generator.choice(_numbers_in(model, generator), shape)
     near *= 1 + 10.0 ** generator.uniform(-8, 0, shape) * generator.standard_normal(shape)
     from_model = generator.random(shape) < generator.choice(policy.SHARES_NEAR_CONSTANTS, count)
+    values = np.where(from_model, near, plain)
     wide = np.where(
         unbounded(model)[:, None],
-        np.where(from_model, near, plain),
+        values,
         np.where(from_model, np.log(np.abs(near)), logarithms),
     )
     given = {name: np.repeat(value[..., None], count, -1) for name, value in (fixed or {}).items()}
-    return np.ascontiguousarray(draw_positions(model, generator, count, wide, given or None).T)
+    values[:, 1::2] = np.nan  # the mass may be where a vague prior's is, after all
+    return np.ascontiguousarray(draw_positions(model, generator, count, wide, given, values).T)
 
 
 def scan(posterior: Posterior, starts: Array, pool: Array, generator: np.random.Generator) -> Array:

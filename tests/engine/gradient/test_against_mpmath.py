@@ -280,6 +280,7 @@ def test_the_cases_reach_every_row_of_the_tables():
     called |= {"draw", "days", "codes"}  # which no parameter of a density passes through
     assert called >= {*FUNCTIONS, *DISTRIBUTIONS} - {"len", "levels"}  # which count
     outputs = [compiled(text, shapes, DATA).totals[1] for text, shapes in every]
+    outputs.append(build("param p in (-1, 3)").values)  # see the transforms, below
     nodes = in_order(outputs)
     nodes += [node for each in nodes for scan in scans_in(each) for node in scan.nodes]
     differentiable = {name for name, record in ELEMENTWISE.items() if record.partials}
@@ -317,8 +318,9 @@ def _squared(factor):
 MAPS = {
     "bounds": {
         "[3] in (1, inf)": lambda free: [1 + mp.exp(x) for x in free],
-        "[3] in (-inf, 2)": lambda free: [2 - mp.exp(x) for x in free],
-        "[3] in (-1, 3)": lambda free: [_interval(x, -1, 3) for x in free],
+        "[3] in (-inf, -2)": lambda free: [-2 - mp.exp(x) for x in free],
+        "[3] in (-inf, 2)": lambda free: [2 - 2 * mp.exp(-x) for x in free],
+        "[3] in (-1, 3)": lambda free: [_interval(x - mp.log(3), -1, 3) for x in free],
         "[3] in ([0, -inf, 1], [inf, inf, 2])": lambda free: [
             *(mp.exp(free[0]), free[1], _interval(free[2], 1, 2))
         ],

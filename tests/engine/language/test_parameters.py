@@ -28,18 +28,22 @@ def run(read, model, position):
 )
 def test_a_transform_has_its_inverse_and_its_jacobian(declaration, low, high, read):
     step = 1e-5
-    (values,), density = run(read, build(declaration), [*FREE, *FREE + step, *FREE - step])
+    model = build(declaration)
+    (values,), density = run(read, model, [*FREE, *FREE + step, *FREE - step])
     middle, above, below = values.reshape(3, -1)
-    assert unconstrain(middle, low, high) == pytest.approx(FREE, abs=1e-10)
+    back = model.parameters[0].transform.inverse(
+        middle, np.array(low, float), np.array(high, float)
+    )
+    assert back == pytest.approx(FREE, abs=1e-10)
     slope = np.abs(above - below) / (2 * step)
     assert density[2, : FREE.size] == pytest.approx(np.log(slope), abs=1e-6)
 
 
 @pytest.mark.parametrize("first", ["1", "c"])
 def test_elements_may_differ_in_their_kind_of_bound(first, read):
-    text = f"param c\nparam a[4] in ([{first}, -inf, -inf, 0], [inf, 2, inf, 4])\ntarget += a + c"
+    text = f"param c\nparam a[4] in ([{first}, -inf, -inf, 0], [inf, -2, inf, 4])\ntarget += a + c"
     values, density = run(read, build(text), [[1], [0.5], [0.5], [0.5], [0]])
-    assert_agrees(values[:, 0], [1, 1 + np.exp(0.5), 2 - np.exp(0.5), 0.5, 2])
+    assert_agrees(values[:, 0], [1, 1 + np.exp(0.5), -2 - np.exp(0.5), 0.5, 2])
     assert_agrees(density[2], [1])
 
 

@@ -2,18 +2,21 @@
 
 import numpy as np
 import pytest
+from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.model.building.assembly import with_unshifted_bounds
 from tilewalk_engine.model.coordinates import bounds_at, to_points
 from tilewalk_engine.model.prior import draw_positions
-from tilewalk_engine.model.transforms import BOUNDS, TRANSFORMS
+from tilewalk_engine.model.transforms import AROUND_ZERO, BOUNDS, TRANSFORMS
 
 from tests.engine.language.models import build
 
 
-@pytest.fixture(params=TRANSFORMS.values(), ids=TRANSFORMS)
+@pytest.fixture(params=[*TRANSFORMS.values(), AROUND_ZERO], ids=[*TRANSFORMS, "around_zero"])
 def model(request):
     """Square in its last two axes, so that a constraint on vectors or on matrices fits."""
     row = request.param
-    written = ("" if row is BOUNDS else row.name) + ("(-7, 9)" if row.takes_bounds else "")
+    written = {BOUNDS: "(2, 9)", AROUND_ZERO: "(-7, 9)"}.get(row)
+    written = written or row.name + ("(-7, 9)" if row.takes_bounds else "")
     model = build(f"param v[2, 3, 3] in {written}\ntarget += sum(v)")
     assert model.parameters[0].transform is row
     return model
@@ -92,6 +95,8 @@ RELEASED = {
 
 @pytest.mark.parametrize(("written", "wanted"), RELEASED.items())
 def test_coordinates_keep_their_meaning(written, wanted, read):
-    model = build(f"param v[{len(wanted)}] in {written}\ntarget += sum(v)")
+    model = with_unshifted_bounds(
+        build(f"param v[{len(wanted)}] in {written}\ntarget += sum(v)"), Limits()
+    )
     (values,) = read([model.values], {model.position: np.array([[-1.0], [0], [2]])})
     assert values[:, 0] == pytest.approx(wanted, abs=1e-6)

@@ -1,6 +1,7 @@
 """Puts a `Model` together from what the builder hands over, and gathers the faults."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -36,7 +37,13 @@ from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.model.exits import without_exits
 from tilewalk_engine.model.missing_rows import symmetric_matrices, without_missing_rows
 from tilewalk_engine.model.model import Model, Parameter, Quantity, Term, densities, find_angles
-from tilewalk_engine.model.transforms import BOUNDS, TRANSFORMS, implied_by
+from tilewalk_engine.model.transforms import (
+    AROUND_ZERO,
+    BOUNDS,
+    TRANSFORMS,
+    around_zero,
+    implied_by,
+)
 from tilewalk_engine.model.transforms.transform import Transform
 from tilewalk_engine.model.tree import (
     Assignment,
@@ -88,8 +95,21 @@ def build_model(
         raise Refusal(Span(1, 1).locate(fault)) from None
 
 
+def with_unshifted_bounds(model: Model, limits: Limits, prior_only: bool = False) -> Model:
+    """The model in the coordinates of checkpoints from before `AroundZero`."""
+    if all(parameter.transform is not AROUND_ZERO for parameter in model.parameters):
+        return model
+    old = _build(model.program, limits, prior_only, model.data, [], shifts_bounds=False)
+    return replace(old, warnings=model.warnings)
+
+
 def _build(
-    program: Program, limits: Limits, prior_only: bool, data: Data, warnings: list[Notice]
+    program: Program,
+    limits: Limits,
+    prior_only: bool,
+    data: Data,
+    warnings: list[Notice],
+    shifts_bounds: bool = True,
 ) -> Model:
     program = program._replace(statements=without_exits(program.statements))
     scope = Scope(data)
@@ -99,7 +119,7 @@ def _build(
             scope.defined_on.setdefault(statement.name, statement.span.line)
     with building(limits):
         evaluator = WatchingSlips(scope, program.hints)
-        assembly = _Assembly(evaluator, limits, prior_only)
+        assembly = _Assembly(evaluator, limits, prior_only, shifts_bounds)
         Builder(evaluator, assembly).read(program.statements)
         if assembly.faults:
             raise Refusal(*assembly.faults)
@@ -109,9 +129,12 @@ def _build(
 class _Assembly:
     checks_indices = True
 
-    def __init__(self, evaluator: WatchingSlips, limits: Limits, prior_only: bool) -> None:
+    def __init__(
+        self, evaluator: WatchingSlips, limits: Limits, prior_only: bool, shifts_bounds: bool
+    ) -> None:
         self.prior_only = prior_only
         self.evaluator, self.scope, self.limits = evaluator, evaluator.scope, limits
+        self.shifts_bounds = shifts_bounds
         self.faults: list[Fault] = []
         self.dimensions = 0
         self.parameters: list[Parameter] = []
@@ -287,6 +310,8 @@ class _Assembly:
         low, high = transform.checked_bounds(statement.name, shape, low, high, prior)
         self.scope.refuse_missing(low.missing)
         self.scope.refuse_missing(high.missing)
+        if transform is BOUNDS and self.shifts_bounds and around_zero.suits(low, high):
+            transform = AROUND_ZERO
         return transform, low, high
 
     def _bounds(self, written: Constraint) -> tuple[Node, Node]:

@@ -1,6 +1,7 @@
 """The constraints that a parameter may have. A new one is a `Transform`, and a row here."""
 
 from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.model.transforms.around_zero import AroundZero
 from tilewalk_engine.model.transforms.bounds import Bounds
 from tilewalk_engine.model.transforms.circle import Circle
 from tilewalk_engine.model.transforms.matrices import (
@@ -14,7 +15,7 @@ from tilewalk_engine.model.transforms.simplex import Simplex
 from tilewalk_engine.model.transforms.transform import Transform
 from tilewalk_engine.model.transforms.vectors import SumToZero, UnitVector
 
-BOUNDS = Bounds()
+BOUNDS, AROUND_ZERO = Bounds(), AroundZero()
 TRANSFORMS: dict[str, Transform] = {
     row.name: row
     for row in (

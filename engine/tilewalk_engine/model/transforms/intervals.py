@@ -10,6 +10,7 @@ from tilewalk_engine.graph.maths import equal, exp, expm1, log, log1p, magnitude
 from tilewalk_engine.graph.node import Node, as_node
 
 _PASS_THROUGH = {"concatenate", "reshape", "take", "where"}
+_VAST = 1e100
 
 
 def is_finite(bound: Node) -> Any:
@@ -68,6 +69,8 @@ def _interval(free: Node, low: Node, high: Node) -> tuple[Node, Node]:
     decay = exp(-distance)
     unit = half / (1 + decay)
     from_end, from_middle = 2 * decay * unit, -expm1(-distance) * unit
+    if half.value is not None and (half.value > _VAST).any():  # the decay alone would underflow
+        from_end = 2 * exp(log(half) - distance) / (1 + decay)
     central = (0.5 * low + 0.5 * high) + where(free < 0, -from_middle, from_middle)
     value = where(distance < 1, central, where(free < 0, low + from_end, high - from_end))
     return value, (log(half) + math.log(2)) - distance - 2 * log1p(decay)

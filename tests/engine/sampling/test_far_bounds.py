@@ -1,0 +1,64 @@
+"""Bounds that are far from the mass change nothing."""
+
+import numpy as np
+import pytest
+from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.graph.numpy_reader import evaluate
+from tilewalk_engine.model.building.assembly import with_unshifted_bounds
+from tilewalk_engine.model.coordinates import to_points
+from tilewalk_engine.run import checkpoint
+from tilewalk_engine.run.run import Run
+
+from tests.engine.fitting import MemoryChain, assert_right, finish, fit, prepare
+from tests.engine.language.models import build
+
+Y = np.array([1.31, 1.42, 1.38, 1.36])
+BOUNDS = [
+    *("-1e30, inf", "0, 1e300", "-1, inf", "-inf, 1e300", "-1e300, 1e300", "-3, 1e25", "-1e30, 7"),
+    *("-1.7e308, 1.7e308", "-1e-40, inf", "[-1, 0, -inf], [inf, 1e300, inf]"),
+]
+QUICK = {("-1e30, inf", 1), ("0, 1e300", 1), ("-1, inf", 1e-23)}
+
+
+@pytest.mark.parametrize("bounds", BOUNDS)
+def test_values_of_any_size_keep_their_digits_and_the_jacobian_is_their_slope(bounds):
+    model = build(f"param k[3] in ({bounds})\ntarget += k")
+    values = np.tile(1.37 * np.logspace(-30, 0, 16), (3, 1))
+    points = to_points(model, values.T).T
+    step = 1e-6 * np.minimum(np.abs(points), np.abs(to_points(model, 2 * values.T).T - points))
+    (found, jacobian), (ahead, _), (behind, _) = (
+        evaluate([model.values, model.totals[2]], {model.position: points + shift})
+        for shift in (0, step, -step)
+    )
+    np.testing.assert_allclose(found, values, 1e-12)
+    np.testing.assert_allclose(
+        jacobian, np.log(np.abs(ahead - behind) / (2 * step)).sum(0), 0, 1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("bounds", "scale"),
+    [
+        pytest.param(bounds, scale, marks=[pytest.mark.long] * ((bounds, scale) not in QUICK))
+        for bounds in BOUNDS[:-1]
+        for scale in (1, 1e-23)
+    ],
+)
+def test_the_posterior_is_that_with_no_bounds(bounds, scale):
+    result = fit(f"param k in ({bounds})\ny ~ normal(k, s)", {"y": Y * scale, "s": 0.05 * scale})
+    assert_right(result, {"k": (1.3675 * scale, 0.025 * scale)})
+
+
+def test_a_job_stored_in_the_old_coordinates_goes_on_in_them(monkeypatch):
+    model, plan = prepare("param k in (-20, 3)\ny ~ normal(k, 0.05)", {"y": Y})
+    old, chain = with_unshifted_bounds(model, Limits()), MemoryChain()
+    assert evaluate([old.values], {old.position: np.zeros((1, 1))})[0] == -8.5
+    run = Run(old, plan, chain)
+    while not len(chain):
+        run.advance(0)
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint, "FORMAT_VERSION", 2)
+        stored = run.checkpoint()
+    result = finish(model, plan, chain, checkpoint=stored)
+    assert_right(result, {"k": (1.3675, 0.025)})
+    assert np.array_equal(result.samples, finish(old, plan).samples)
