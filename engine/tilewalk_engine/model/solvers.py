@@ -1,6 +1,7 @@
 """The functions of the language that take a function: their arguments, defaults and checks."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -55,7 +56,7 @@ def _ode(
     for name, node in {"t0": t0, "times": times}.items():
         if node.value is not None and node.missing is None and not np.isfinite(node.value).all():
             raise Fault("argument", f"`{name}` must be finite. For a steady state, use `root`.")
-    return ode.ode(_bound(f, args), y0, t0, times, settings, stiff=is_stiff)
+    return ode.ode(_bound(f, args), y0, t0, times, replace(settings, stiff=is_stiff))
 
 
 def _between_limits(name: str, solver: Callable[..., Node]) -> Callable[..., Node]:

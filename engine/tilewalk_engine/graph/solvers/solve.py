@@ -42,6 +42,7 @@ class Settings:
     rtol: float
     atol: float | AnyArray
     max_steps: int
+    stiff: bool = False
     line: int = 0  # of the model, for the report of a failure
 
 
