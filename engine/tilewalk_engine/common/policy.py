@@ -301,6 +301,9 @@ SOLVER_DEFAULTS = {
     "root": (1e-12, 1e-40, 500),
 }
 MOST_SOLVER_STEPS = 1_000_000
+# A step of this share of the gap between two draws is a third of an sd. If more of them than the
+# second number fail, the edge of the failures is within about 2.7 sd: it cuts off 0.3% or more.
+SOLVER_PROBE, CUT_SHARE = 0.25, 0.002
 
 # --- Leave-one-out ---
 

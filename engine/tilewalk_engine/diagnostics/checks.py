@@ -12,6 +12,7 @@ from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.common.faults import Notice
 from tilewalk_engine.diagnostics import advice, trajectory_checks
 from tilewalk_engine.diagnostics.causes import likely_cause
+from tilewalk_engine.diagnostics.failed_solves import cut_by_solver, cut_warning
 from tilewalk_engine.diagnostics.observed import Observed
 from tilewalk_engine.diagnostics.precision import Shortfall, shortfall
 from tilewalk_engine.diagnostics.projection import steps_needed
@@ -91,6 +92,7 @@ CHECKS: list[Check[Any]] = [
         _on_a_bound,
         lambda observed, columns, _: [advice.lost_mass(observed.model, columns)],
     ),
+    Check("cut_posterior", cut_by_solver, lambda observed, cut, _: [cut_warning(observed, cut)]),
     Check("separate_modes", _too_few_entries, _separate_modes, factor=_entries_factor),
     Check(
         "unfound_modes",

@@ -13,7 +13,7 @@ from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.common.faults import Notice
 from tilewalk_engine.diagnostics.observed import Observed
 from tilewalk_engine.graph.solvers.solve import Solve
-from tilewalk_engine.model.bad_density import describe_failure, solver_advice
+from tilewalk_engine.model.bad_density import solver_failure
 
 _DRAWS, _HALVINGS = 1024, 4
 
@@ -22,7 +22,6 @@ _DRAWS, _HALVINGS = 1024, 4
 class Cut:
     solve: Solve
     point: Array
-    share: float  # of the short steps, which met a failure where the density is high
 
 
 def cut_by_solver(observed: Observed) -> Cut | None:
@@ -45,14 +44,12 @@ def cut_by_solver(observed: Observed) -> Cut | None:
         good, bad = np.where(is_bad, good, middle), np.where(is_bad, middle, bad)
     bad = bad[density(good) >= np.nanmin(density(draws))]
     found = [(s, point) for s, point in zip(posterior.failed_solves(bad), bad, strict=True) if s]
-    share = len(found) / len(failed)
-    return Cut(*found[0], share) if share > policy.CUT_SHARE else None
+    return Cut(*found[0]) if len(found) > policy.CUT_SHARE * len(failed) else None
 
 
 def cut_warning(observed: Observed, cut: Cut) -> Notice:
     return Notice(
         "cut_posterior",
-        "A solver fails where the posterior is not negligible, so the draws miss that part of it, "
-        f"and more steps will not mend that: {describe_failure(observed.model, cut.solve, cut.point)}"
-        f", right beside them. {solver_advice(cut.solve)}",
+        "A solver fails right beside the draws, so they miss part of the posterior, and more steps "
+        f"will not mend that: {solver_failure(observed.model, cut.solve, cut.point)}",
     )

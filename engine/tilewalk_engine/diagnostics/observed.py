@@ -16,11 +16,16 @@ from tilewalk_engine.diagnostics.ranks import (
     Ranks,
     correlations_with_density,
     rank_statistics,
+    spaced_rows,
 )
 from tilewalk_engine.diagnostics.record import Record
 from tilewalk_engine.diagnostics.series import Moments
+from tilewalk_engine.model.coordinates import to_points
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.samplers.mode import Modes
+from tilewalk_engine.samplers.posterior import Posterior
+
+_MOST_NUMBERS = 2**21  # of a sample of whole draws
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,7 @@ class Observed:
     target_ess: float
     threads: int
     moves_are_given: bool = False  # by the user, in place of `auto`
+    solving: Posterior | None = None  # only if its density has a solver
 
     @property
     def shape(self) -> Shape:
@@ -61,6 +67,13 @@ class Observed:
         assert self.record.stored is not None
         moments = self.record.stored.moments()
         return self.chain.corrected(moments) if isinstance(self.chain, CentredChain) else moments
+
+    def some_points(self, wanted: int) -> Array:
+        """About so many of the draws, in the walkers' coordinates."""
+        model, own = self.model, self.model.parameter_values
+        rows = spaced_rows(self.stored, max(1, min(wanted, _MOST_NUMBERS // own) // self.walkers))
+        draws = np.moveaxis(self.stored.read(rows, slice(0, own)), 2, -1)
+        return to_points(model, draws.reshape(-1, own)[:, model.columns])
 
     def _ranks_of(self, draws: int) -> Ranks:
         return rank_statistics(

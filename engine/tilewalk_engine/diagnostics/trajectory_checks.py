@@ -8,10 +8,8 @@ from tilewalk_engine.common.faults import Notice
 from tilewalk_engine.diagnostics import advice
 from tilewalk_engine.diagnostics.chance import worst_of
 from tilewalk_engine.diagnostics.observed import Observed
-from tilewalk_engine.diagnostics.ranks import spaced_rows
-from tilewalk_engine.model.coordinates import to_points
 
-_BULK_SAMPLES, _BULK_NUMBERS = 1024, 2**21
+_BULK_SAMPLES = 1024
 
 
 def _divergent_share(observed: Observed) -> float:
@@ -67,11 +65,7 @@ def _oddness(observed: Observed, points: Array) -> Array:
 
     They may lie to one side, as in a funnel's neck, or out on both.
     """
-    model, chain = observed.model, observed.stored
-    samples = min(_BULK_SAMPLES, _BULK_NUMBERS // model.parameter_values)
-    rows = spaced_rows(chain, max(1, samples // observed.walkers))
-    draws = np.moveaxis(chain.read(rows, slice(0, model.parameter_values)), 2, -1)
-    bulk = to_points(model, draws.reshape(-1, model.parameter_values)[:, model.columns])
+    model, bulk = observed.model, observed.some_points(_BULK_SAMPLES)
     # A walker that is stuck diverges from one point again and again.
     points = np.array(list({point.tobytes(): point for point in points}.values()))
     distances = (model.angles.in_window(points) - bulk.mean(axis=0)) / bulk.std(axis=0)

@@ -5,12 +5,13 @@ import numpy as np
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.common.faults import Notice, RunFailure, listing
 from tilewalk_engine.graph.numpy_reader import evaluate
+from tilewalk_engine.graph.solvers.solve import Solve
 from tilewalk_engine.model.model import Model
 
 
 def describe_point(model: Model, point: Array) -> str:
-    (values,) = evaluate([model.values], {model.position: point[:, None]})
-    pairs = zip(model.value_names[: model.parameter_values], values[:, 0], strict=False)
+    arrays = evaluate([p.value for p in model.parameters], {model.position: point[:, None]})
+    pairs = zip(model.value_names, np.concatenate([a.ravel() for a in arrays]), strict=False)
     return listing(f"{name} = {value:.6g}" for name, value in pairs)
 
 
@@ -25,11 +26,33 @@ def culprit(model: Model, point: Array) -> str:
     return f"the density is not finite at {where}"
 
 
-def no_start(model: Model, tried: Array) -> RunFailure:
+def solver_failure(model: Model, solve: Solve, point: Array) -> str:
+    """Where it fails, and what to do."""
+    bound = f"raise `max_steps=` from {solve.settings.max_steps:,}"
+    if solve.name == "root":
+        fix = "Choose limits at which its function has opposite signs, with no pole or NaN between"
+    elif solve.name == "quad":
+        fix = (
+            "Check that the integral is finite there, split it at any singularity inside, "
+            f"loosen `rtol=`, or {bound}"
+        )
+    else:
+        method = "loosen `rtol=` and `atol=`" if solve.settings.stiff else "add `stiff=True`"
+        fix = f"If the solution is finite there, {method}, or {bound}"
+    return (
+        f"`{solve.name}` on line {solve.settings.line} fails at {describe_point(model, point)}. "
+        f"{fix}. If such values are impossible, rule them out with bounds or priors."
+    )
+
+
+def no_start(model: Model, point: Array, failed: Solve | None) -> RunFailure:
+    if failed:
+        cause = solver_failure(model, failed, point)
+    else:
+        cause = f"{culprit(model, point)}. Check that line, or give a start in `init`."
     return RunFailure(
         "no_start",
-        "The search found no point at which the log density is finite: for example, "
-        f"{culprit(model, tried[0])}. Check that line, or give a start in `init`.",
+        f"The search found no point at which the log density is finite: for example, {cause}",
     )
 
 
@@ -41,7 +64,14 @@ def infinite_density(model: Model, point: Array) -> RunFailure:
     )
 
 
-def nan_warning(model: Model, count: int, point: Array) -> Notice:
+def nan_warning(model: Model, count: int, point: Array, failed: Solve | None) -> Notice:
+    if failed:
+        return Notice(
+            "failed_solves",
+            f"{count:,} proposals were rejected for a failed solve or another NaN, which does no "
+            "harm outside the posterior's bulk. For example, "
+            + solver_failure(model, failed, point),
+        )
     return Notice(
         "nan_density",
         f"{count:,} proposals had a NaN density and were rejected: for example, "

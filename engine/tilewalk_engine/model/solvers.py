@@ -32,7 +32,7 @@ def _settings(
     if not 1 <= steps <= policy.MOST_SOLVER_STEPS:
         raise Fault("argument", f"`max_steps` must be from 1 to {policy.MOST_SOLVER_STEPS:,}.")
     own = absolute.item() if absolute.size == 1 else absolute.ravel()
-    return Settings(max(relative.item(), _TIGHTEST), own, steps)
+    return Settings(max(relative.item(), _TIGHTEST), own, steps, line=values.function(f).line)
 
 
 def _bound(f: Value, args: tuple[Value, ...]) -> Callable[..., Node]:

@@ -45,6 +45,11 @@ class Function(ABC):
     name: str
     arguments: tuple[str, ...]
 
+    @property
+    @abstractmethod
+    def line(self) -> int:
+        """On which it is given as a value."""
+
     @abstractmethod
     def __call__(self, *given: "Value") -> "Value": ...
 

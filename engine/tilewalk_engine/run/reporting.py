@@ -10,7 +10,6 @@ from tilewalk_engine.common.stopwatch import Stopwatch
 from tilewalk_engine.diagnostics import advice
 from tilewalk_engine.diagnostics.summary import number, summary
 from tilewalk_engine.diagnostics.verdict import Verdict
-from tilewalk_engine.model.bad_density import nan_warning
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.run.plan import Plan
 from tilewalk_engine.run.report import Report
@@ -23,6 +22,7 @@ def make_report(
     state: State,
     verdict: Verdict | None,
     evidence: Estimate | Notice | None,
+    nans: Notice | None,
     watch: Stopwatch,
 ) -> Report:
     warnings, converged = list(model.warnings), None
@@ -35,8 +35,8 @@ def make_report(
         warnings += plan.warnings
     if not plan.settings.search:
         warnings.append(advice.NO_SEARCH)
-    if state.nan_point is not None:
-        warnings.append(nan_warning(model, state.nan_proposals, state.nan_point))
+    if nans:
+        warnings.append(nans)
     if state.moved_walkers:
         warnings.append(advice.moved_walkers(state.moved_walkers))
     if state.device.left:

@@ -26,6 +26,8 @@ from tilewalk_engine.common.stopwatch import Stopwatch
 from tilewalk_engine.diagnostics.observed import Observed
 from tilewalk_engine.diagnostics.verdict import Verdict
 from tilewalk_engine.graph.folding.rewrite import fold
+from tilewalk_engine.graph.solvers.solve import solves_in
+from tilewalk_engine.model.bad_density import nan_warning
 from tilewalk_engine.model.building.assembly import with_unshifted_bounds
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.run.checkpoint import decode, encode
@@ -133,7 +135,18 @@ class Run:
         with np.errstate(all="ignore"), self._watch.timing("diagnose"):
             verdict = self._judge()
             evidence = self._evidence() if verdict and self.finished else None
-            return make_report(self._model, self._plan, self._state, verdict, evidence, self._watch)
+            state, nans = self._state, self._nan_warning()
+            return make_report(self._model, self._plan, state, verdict, evidence, nans, self._watch)
+
+    def _nan_warning(self) -> Notice | None:
+        if (point := self._state.nan_point) is None:
+            return None
+        (failed,) = solving.failed_solves(point[None]) if (solving := self._solving()) else [None]
+        return nan_warning(self._model, self._state.nan_proposals, point, failed)
+
+    def _solving(self) -> Posterior | None:
+        """The posterior, if it has a solver. No other is compiled just for a report."""
+        return self._phases.posterior if solves_in([self._model.density]) else None
 
     def _evidence(self) -> Estimate | Notice | None:
         state, plan = self._state, self._plan
@@ -235,6 +248,7 @@ class Run:
                 warmup_too_short=settings.warmup is not None and not phase.sampler.mixing.settled,
                 target_ess=settings.target_ess,
                 threads=self._threads,
+                solving=self._solving(),
                 moves_are_given=settings.moves != "auto",
             )
             self._verdict = Verdict(observed)

@@ -14,6 +14,8 @@ from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.fusion import stored_elements
 from tilewalk_engine.graph.gradient.reverse import value_and_gradient
 from tilewalk_engine.graph.node import Node, building
+from tilewalk_engine.graph.solvers.failures import failure_flags
+from tilewalk_engine.graph.solvers.solve import Solve, solves_in
 from tilewalk_engine.graph.work import WORTH_A_THREAD, work_of
 from tilewalk_engine.model.bad_density import describe_point
 from tilewalk_engine.model.model import Model
@@ -75,6 +77,24 @@ class Posterior:
     def gradient_work(self) -> int:
         graph = self.gradient_graph
         return work_of(graph) if graph else (2 * self.model.dimensions + 1) * self.work
+
+    @cached_property
+    def has_solves(self) -> bool:
+        return bool(solves_in([self.density]))
+
+    @cached_property
+    def _failures(self) -> tuple[tuple[Solve, ...], CompiledGraph]:
+        with building():
+            solves, flags = zip(*failure_flags([self.density]), strict=True)
+            return solves, self.backend.compile([self.model.position], flags, seldom=True)
+
+    def failed_solves(self, points: Array) -> list[Solve | None]:
+        """At each point, the first solve that fails, if any does."""
+        if not self.has_solves or not len(points):
+            return [None] * len(points)
+        solves, kernel = self._failures
+        by_point = np.transpose(kernel(points.T))
+        return [solves[flags.argmax()] if flags.any() else None for flags in by_point]
 
     def parts(self, points: Array) -> Array:
         """The log prior, likelihood and Jacobian, along a new first axis."""

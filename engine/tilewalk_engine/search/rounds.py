@@ -88,7 +88,7 @@ class Search:
                 add_base(posterior, modes, generator)
             self.modes, self.seam = modes, seam
         elif self.rounds + 1 == policy.MOST_ROUNDS and not self.modes.found:
-            raise no_start(posterior.model, pool)
+            raise no_start(posterior.model, pool[0], posterior.failed_solves(pool[:1])[0])
         self.rounds += 1
 
 

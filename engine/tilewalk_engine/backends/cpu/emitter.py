@@ -48,6 +48,7 @@ class Emitter:
         self.counters: dict[Loop, Value] = {}  # of the model's own loops
         # These operations emit whole graphs, so the emitter of graphs has to supply them.
         self.subgraphs: dict[str, Callable[[Emitter, Node, Rows], None]] = {}
+        self.functions: dict[Hashable, str] = {}  # the names of those that are emitted apart
 
     def entry(self, key: Hashable, entry: TableEntry) -> Value:
         if key not in self.entries:
@@ -74,6 +75,17 @@ class Emitter:
         self.known, self.in_memory, self.counters = ChainMap(), inputs, {}
         yield
         self.known, self.in_memory, self.counters = outside
+
+    @contextmanager
+    def function(self, arrays: int) -> Iterator[list[Rows]]:
+        """Emit a function of the table, the scratch, and these arrays, beside the one in hand."""
+        outside = code, _ = self.code, self.entries
+        name, pointers = code.module.get_unique_name("part"), [POINTER] * (3 + arrays)
+        self.code = Code(code.module, name, NOTHING, pointers, code.target, code.lanes)
+        self.code.function.linkage, self.code.flags, self.entries = "internal", code.flags, {}
+        yield [Rows(start, code.lanes) for start in self.code.arguments[3:]]
+        self.code.builder.ret_void()
+        self.code, self.entries = outside
 
     @contextmanager
     def loops(self, node: Node, axes: Sequence[int]) -> Iterator[dict[int, Value]]:

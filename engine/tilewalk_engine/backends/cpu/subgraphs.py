@@ -1,8 +1,9 @@
 """Emits the operations that run a subgraph. Each lane has its own steps, under a mask."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
 
-from tilewalk_engine.backends.cpu.code import Value, Variable
+from tilewalk_engine.backends.cpu.code import NOTHING, Value, Variable
 from tilewalk_engine.backends.cpu.emitter import Emitter
 from tilewalk_engine.backends.cpu.memory import Memory, Register, Rows
 from tilewalk_engine.backends.cpu.operations import OPERATIONS
@@ -17,21 +18,36 @@ EmitGraph = Callable[[Emitter, Sequence[tuple[Node, Rows]]], None]  # nodes, int
 def emit_subgraph(emit_graph: EmitGraph, emitter: Emitter, node: Node, rows: Rows) -> None:
     """Compute a `map` or a `while`."""
     body: Subgraph = node.detail.body
-    with building():
-        parts = in_scalars(lowered([body.output], OPERATIONS)[0])
 
-    def run(inputs: dict[int, Memory], destination: Rows) -> None:
-        pieces, first = [], 0
-        for part in parts:
-            pieces.append((part, destination.onwards(emitter.code.whole(first))))
-            first += part.size
+    def inline(inputs: Mapping[int, Memory], destination: Rows) -> None:
+        with building():
+            parts = in_scalars(lowered([body.output], OPERATIONS)[0])
+        firsts = map(emitter.code.whole, accumulate((part.size for part in parts), initial=0))
+        pieces = [(part, destination.onwards(k)) for part, k in zip(parts, firsts, strict=False)]
         with emitter.apart({body.inputs[place]: memory for place, memory in inputs.items()}):
             emit_graph(emitter, pieces)
 
-    (_map if node.operation == "map" else _while)(emitter, node, rows, run)
+    def call(inputs: Mapping[int, Memory], destination: Rows) -> None:
+        """Solvers call their functions in many places, and may be nested, so copies multiply."""
+        if body not in emitter.functions:
+            with emitter.function(1 + len(body.read)) as (result, *given):
+                emitter.functions[body] = emitter.code.function.name
+                inline(dict(zip(body.read, given, strict=True)), result)
+        sizes = body.output.size, *(body.inputs[place].size for place in body.read)
+        arrays = [emitter.allocate(size) for size in sizes]
+        for place, array in zip(body.read, arrays[1:], strict=True):
+            emitter.copy(body.inputs[place], inputs[place], array)
+        starts = (array.start for array in arrays)
+        emitter.code.call(emitter.functions[body], NOTHING, *emitter.code.arguments[:3], *starts)
+        emitter.copy(body.output, arrays[0], destination)
+
+    if node.operation == "while":
+        _while(emitter, node, rows, inline)
+    else:
+        _map(emitter, node, rows, inline if body.is_small else call)
 
 
-_Run = Callable[[dict[int, Memory], Rows], None]
+_Run = Callable[[Mapping[int, Memory], Rows], None]
 
 
 def _fresh(emitter: Emitter, size: int) -> Memory:
@@ -50,9 +66,8 @@ def _row(emitter: Emitter, stack: Node, number: Value, size: int) -> Memory:
     memory = _fresh(emitter, size)
     with emitter.loops(stack, range(1, stack.ndim)) as counters:
         index = tuple(map(counters.get, range(1, stack.ndim)))
-        memory.store(
-            emitter.flatten(stack, (None, *index)), emitter.number(stack, (number, *index))
-        )
+        value = emitter.number(stack, (number, *index))
+        memory.store(emitter.flatten(stack, (None, *index)), value)
     return memory
 
 

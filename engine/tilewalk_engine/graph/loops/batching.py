@@ -18,11 +18,12 @@ from tilewalk_engine.graph.loops.writes import VERSIONS, Origins, Writes
 from tilewalk_engine.graph.node import Node, check_shape, constant, in_order, remade
 from tilewalk_engine.graph.operation import ELEMENTWISE
 from tilewalk_engine.graph.scan import body_of
+from tilewalk_engine.graph.solvers.control import stacked_map
 
 _LARGEST_STACK = 2**18  # a sum over more elements than this is cheaper one iteration at a time
 _MOST_LOOKUPS = 20_000_000  # about a second; further elements are left to a scan
 _STACKABLE = {"row", "index", "places", "reshape", "take", "reduce", "cumsum", "concatenate"}
-_STACKABLE |= {"matmul", "cholesky", "solve", "logdet", "expm"}
+_STACKABLE |= {"map", "matmul", "cholesky", "solve", "logdet", "expm"}
 
 
 class Batching:
@@ -232,6 +233,8 @@ class Batching:
         if node.operation in ("search", "gather"):
             vector, each = node.arguments
             return remade(node, [vector, self.every(each, loop)])
+        if node.operation == "map":
+            return stacked_map(node, lambda argument: self.every(argument, loop), loop.iterations)
         if node.operation == "state":
             steps = arrays.along(self._increments(self._carried[node]), 0, slice(-1))
             first = arrays.index(self._carried[node].first, None)

@@ -59,9 +59,8 @@ def for_all(x: Node) -> Node:
 
 
 def call(function: Subgraph, *arguments: Node) -> Node:
-    if all(node.operation != "scan" for node in function.nodes):
+    if function.is_small:
         return function.inlined(arguments)
-    # Two copies of one scan in a graph would be taken for the same, and merged.
     once = make("map", *map(for_all, arguments), detail=Map(function))
     return arrays.reshape(once, function.output.shape)
 

@@ -7,6 +7,7 @@ a falling exponential, and what lies beyond the reach of floating point is extra
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -14,7 +15,7 @@ from numpy.polynomial import legendre
 from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.maths import equal, exp, log, maximum, minimum, sqrt, square, where
-from tilewalk_engine.graph.node import Node, Operand, as_number, constant
+from tilewalk_engine.graph.node import Node, as_node, as_number, constant
 from tilewalk_engine.graph.solvers.control import call, for_each, repeat_while
 from tilewalk_engine.graph.solvers.solve import Settings, between_limits, jacobian, solved
 
@@ -104,6 +105,17 @@ def _integral(f: Integrand, low: Node, high: Node, settings: Settings, endless: 
     return where(high < low, -total, total)
 
 
+class _Progress(NamedTuple):
+    done: Node  # from 0 to 1
+    width: Node  # of the next panel
+    total: Node
+    mass: Node  # the integral of the magnitude
+    seen: Node  # a guess at the whole mass, on the low side
+    faded: Node  # for each half, whether the last value was negligible
+    mark: Node  # a place ahead on which a panel must end
+    height: Node  # of the integrand there
+
+
 class _Halves:
     """The two halves of a range, side by side. In each, `depth` is 0 in the middle."""
 
@@ -136,11 +148,11 @@ class _Halves:
     def _tolerance(self, mass: Node) -> Node:
         return float(self._settings.atol) + self._settings.rtol * mass
 
-    def _panel(
-        self, done: Node, width: Node, total: Node, mass: Node, seen: Node, faded: Node
-    ) -> list[Node]:
-        """`done` runs from 0 to 1, and the depth with its fourth power, as the far part is dull."""
-        width = minimum(width, 1 - done)
+    def _panel(self, *parts: Node) -> _Progress:
+        """The depth grows with the fourth power of `done`, since the far part is dull."""
+        done, wanted, total, mass, seen, faded, mark, height = parts
+        goal = where(done < mark, mark, 1)
+        width = minimum(wanted, goal - done)
         places = done + width * constant(_PANEL[:, None])
         cubed = (self._deepest - 2) * places * square(places)
         depths = (2 + cubed) * places
@@ -158,19 +170,28 @@ class _Halves:
         excess = arrays.reduce("maximum", error / (tolerance + noise + 1e-300))
         ok = excess <= 1
         factor = minimum(maximum(0.8 / sqrt(sqrt(sqrt(excess))), 0.25), 3)
-        return [
-            where(ok, where(width < 1 - done, done + width, 1), done),
-            minimum(width * where(_is_finite(excess), factor, 0.25), 0.25),
+        following = width * where(_is_finite(excess), factor, 0.25)
+        # The highest point of a rejected panel will be the edge of one: no peak is seen and lost.
+        heights = arrays.reduce("add", abs(arrays.index(values, ..., 0)), 1, keepdims=True)
+        highest = arrays.reduce("maximum", heights)
+        place = arrays.reduce("maximum", where(equal(heights, highest), places, 0))
+        is_marked = ~ok & (done < place) & (place < 1) & ((highest > height) | (done >= mark))
+        return _Progress(
+            where(ok, where(width < goal - done, done + width, goal), done),
+            minimum(where(ok & (factor > 1), maximum(wanted, following), following), 0.25),
             where(ok, total + part, total),
             where(ok, mass + size, mass),
             seen,
             where(ok, as_number(abs(_last(values)) <= tolerance), faded),
-        ]
+            where(is_marked, place, mark),
+            where(is_marked, highest, height),
+        )
 
     def integral(self) -> Node:
         ends = self._samples(self._deepest - constant(np.array([[4.0], [2.0], [0.0]])))
         zeros = arrays.filled(ends.shape[2:], 0)
-        first: list[Operand] = [0, 0.125, zeros, zeros, zeros, arrays.filled(ends.shape[1:], 0)]
+        zero, unfaded = as_node(0), arrays.filled(ends.shape[1:], 0)
+        first = _Progress(zero, as_node(0.125), zeros, zeros, zeros, unfaded, zero, zero)
         done, _, total, mass, *_ = repeat_while(
             lambda done, width, *_: (done < 1) & (width > _EPSILON * (done + _EPSILON)),
             self._panel,
@@ -196,7 +217,18 @@ def _tails(ends: Node, tolerance: Node) -> Node:
     rate, earlier = 0.5 * log(middle / outer), 0.5 * log(inner / middle)
     tail = outer / rate
     is_sound = (rate > 0) & (abs(tail * (1 - earlier / rate)) <= 100 * tolerance)
-    is_derivative = constant(np.arange(ends.shape[-1]) > 0)
     counts = _is_finite(outer) & (abs(outer) > 0.01 * tolerance)
-    unsound = where(is_derivative, where(_is_finite(tail), tail, 0), math.nan)
-    return where(counts, where(is_sound, tail, unsound), 0)
+    own = where(counts, where(is_sound, tail, math.nan), 0)
+    if ends.shape[-1] == 1:
+        return own
+
+    def first(x: Node) -> Node:
+        return arrays.along(x, x.ndim - 1, slice(1))
+
+    # A derivative by the exponent is the function times a logarithm, which is linear in the depth.
+    ratios = [each / first(each) for each in (inner, middle, outer)]
+    rise = ratios[2] - ratios[1]
+    is_linear = abs(rise - (ratios[1] - ratios[0])) < 0.01 * abs(rise)
+    tail = where(is_linear, first(tail) * (ratios[2] + 0.5 * rise / first(rate)), tail)
+    is_derivative = constant(np.arange(ends.shape[-1]) > 0)
+    return where(is_derivative, where(counts & _is_finite(tail), tail, 0), own)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tilewalk_engine.common.array_types import AnyArray, Shape
-from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.fusion import stored_elements
 from tilewalk_engine.graph.node import Node, in_order, make
@@ -15,6 +14,8 @@ from tilewalk_engine.graph.numpy_reader import run_nodes
 from tilewalk_engine.graph.rewriting import rewrite
 from tilewalk_engine.graph.scan import scans_in
 from tilewalk_engine.graph.work import serial_steps, work_of
+
+_MOST_COPIED_NODES = 300
 
 
 def placeholder(shape: Shape = (), boolean: bool = False) -> Node:
@@ -50,6 +51,12 @@ class Subgraph:
     def stored(self) -> int:
         return stored_elements(self.output) + sum(self.inputs[place].size for place in self.read)
 
+    @cached_property
+    def is_small(self) -> bool:
+        """Whether it is worth a copy for each use. Two copies of a scan would be taken for one."""
+        has_loop = any(node.operation in ("scan", "while") for node in self.nodes)
+        return not has_loop and len(self.nodes) <= _MOST_COPIED_NODES
+
     def inlined(self, arguments: Sequence[Node]) -> Node:
         return rewrite([self.output], given=dict(zip(self.inputs, arguments, strict=True)))[0]
 
@@ -68,12 +75,6 @@ def dependents(placeholders: Sequence[Node], output: Node) -> dict[Node, None]:
     """The placeholders, and what leads from them to the output, each after its arguments."""
     oldest, found = min(node.serial for node in placeholders), dict.fromkeys(placeholders)
     for node in in_order([output], needs=lambda n: n.arguments if n.serial > oldest else ()):
-        if node.operation == "last" and node.serial > oldest:
-            raise Fault(
-                "solver",
-                "A solver inside a `for` loop cannot take a function with a loop of its own. "
-                "Write that function with whole arrays.",
-            )
         if any(argument in found for argument in node.arguments):
             found[node] = None
     return found

@@ -43,6 +43,10 @@ class Defined(Function):
     def mentioned(self, mention: Name) -> "Defined":
         return replace(self, mention=mention)
 
+    @property
+    def line(self) -> int:
+        return (self.mention or self.definition).span.line
+
     def __call__(self, *given: Value) -> Value:
         assert self.mention is not None
         try:
@@ -55,10 +59,12 @@ class Defined(Function):
             raise Fault("arguments", message) from None
         copy = self.copy_for((self.mention, next(self.calls)), self.mention.span)
         was_isolated, self.scope.isolated = self.scope.isolated, True
+        jumps = len(self.scope.jumps)
         try:
             return self.expanded(copy, bound.arguments)
         finally:
             self.scope.isolated = was_isolated
+            del self.scope.jumps[jumps:]  # an integral of a step has none
 
     def copy_for(self, key: Hashable, call: Span) -> Definition:
         definition = self.definition

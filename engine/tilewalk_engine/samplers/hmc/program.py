@@ -16,6 +16,7 @@ from tilewalk_engine.backends.state_rows import DENSITY_ROWS
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.gradient.reverse import value_and_gradient
+from tilewalk_engine.graph.maths import isnan, where
 from tilewalk_engine.graph.node import building
 from tilewalk_engine.graph.work import work_of
 from tilewalk_engine.samplers.hmc import dynamics
@@ -43,6 +44,10 @@ class ModelStages:
             mapped, (parts,) = self.noncentring.to_model(posterior.density)
             total = dynamics.tempered(parts) if is_tempered else arrays.reduce("add", parts)
             _, gradient = value_and_gradient(total + mapped.log_jacobian, [position])
+            if posterior.has_solves:
+                # A trajectory coasts where a solve fails, so one that ends there is counted for
+                # what it is, and not as a divergence. Any field of force keeps the chain exact.
+                gradient = [where(isnan(each), 0, each) for each in gradient]
             self.gradient = Stage([position], gradient)
             if self.noncentring.levels:
                 inverse = self.noncentring.from_model()
