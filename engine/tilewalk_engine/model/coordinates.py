@@ -7,6 +7,7 @@ those from a draw.
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.random import Generator
 
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.graph.numpy_reader import evaluate
@@ -32,11 +33,16 @@ def bounds_at(model: Model, values: Array) -> tuple[Array, Array]:
     return low, high
 
 
-def to_points(model: Model, values: Array) -> Array:
-    """Unconstrain rows of values. One outside its bounds becomes NaN."""
+def to_points(model: Model, values: Array, generator: Generator | None = None) -> Array:
+    """Unconstrain rows of values. One outside its bounds becomes NaN.
+
+    With a `generator`, draws of the values become draws of the walkers' positions.
+    """
     points = np.empty(values.shape)
     for p, arrays in _by_parameter(model, values):
-        points[:, p.rows] = p.transform.inverse(*arrays).reshape(p.dimensions, len(values)).T
+        free = p.transform.inverse(*arrays)
+        free = p.transform.randomised(free, generator) if generator else free
+        points[:, p.rows] = free.reshape(p.dimensions, len(values)).T
     return model.angles.in_window(points)
 
 

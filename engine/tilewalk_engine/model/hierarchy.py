@@ -1,27 +1,45 @@
-"""Finds the levels of a hierarchy: parameters whose prior has a scale that others set."""
+"""Finds the levels of a hierarchy: elements whose prior has a scale that other parameters set."""
 
+import math
 from dataclasses import dataclass
+from typing import Literal
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.node import Node, as_node, building, constant
+from tilewalk_engine.graph.known import whole_numbers
+from tilewalk_engine.graph.maths import log, sqrt, square, where
+from tilewalk_engine.graph.node import Node, as_node, building, constant, in_order
+from tilewalk_engine.graph.rewriting import rewrite
 from tilewalk_engine.model.ancestry import Generation, Share, ancestry_of
+from tilewalk_engine.model.distributions.distribution import Domain
 from tilewalk_engine.model.model import Model, Parameter
-from tilewalk_engine.model.transforms import BOUNDS
+from tilewalk_engine.model.transforms import BOUNDS, TRANSFORMS
+
+Kind = Literal["elements", "vectors", "walks"]
+_Prior = tuple[Kind, AnyArray, tuple[Node, ...]]
 
 
 @dataclass(frozen=True)
 class Level:
-    """Its prior has this location and scale in the parameter's unconstrained coordinates."""
+    """Some of a parameter's unconstrained coordinates, with their prior, or one that is near it.
+
+    The prior of `elements` is a location and a scale. `vectors` lie along the last axis, and their
+    scale is a lower triangular factor. `walks` run along the first axis, and have a start, a drift,
+    a persistence and a scale: each element's location is `drift + persistence * previous`.
+    """
 
     parameter: Parameter
-    location: Node  # 0 for an element that has no such prior
-    scale: Node  # and 1
-    covered: AnyArray  # marks the others, flattened
+    kind: Kind
+    places: AnyArray  # among the parameter's coordinates, flattened
+    prior: tuple[Node, ...]
     log_prior: Node  # of those coordinates
+
+    @property
+    def rows(self) -> AnyArray:
+        return np.asarray(self.parameter.rows.start + self.places)
 
 
 _levels: WeakKeyDictionary[Model, list[Level]] = WeakKeyDictionary()
@@ -31,46 +49,112 @@ def levels_of(model: Model) -> list[Level]:
     """Each comes after the levels that its prior uses."""
     if model not in _levels:
         with building():
-            _levels[model] = [level for each in ancestry_of(model) if (level := _level(each))]
+            _levels[model] = [
+                level
+                for generation in ancestry_of(model)
+                for share in sorted(generation.shares, key=lambda share: share.chained)
+                if (level := _level(generation, share))
+            ]
     return _levels[model]
 
 
-def _is_standard(share: Share, parameter: Parameter) -> bool:
-    """Whether the prior is of a location and a scale on the line on which the parameter moves."""
-    standard, distribution = share.distribution.family.standard, share.distribution
+def picked(x: Node, places: AnyArray) -> Node:
+    is_whole = np.array_equal(places.ravel(), np.arange(x.size))
+    return arrays.reshape(x, places.shape) if is_whole else arrays.take(x, places)
+
+
+def _level(generation: Generation, share: Share) -> Level | None:
+    parameter, distribution = generation.parameter, share.distribution
+    if not distribution.family.standard:
+        return None
+    location, scale = distribution.family.standard(*distribution.arguments)
+    if scale.value is not None or not (prior := _prior(generation, share, location, scale)):
+        return None
+    jacobian = parameter.transform.forward(parameter.free, parameter.low, parameter.high)[1]
+    log_prior = arrays.total(distribution.logpdf(picked(parameter.value, share.places)))
+    return Level(parameter, *prior, log_prior + jacobian)
+
+
+def _prior(generation: Generation, share: Share, location: Node, scale: Node) -> _Prior | None:
+    parameter, family, places = generation.parameter, share.distribution.family, share.places
+    is_independent = not family.joint and not share.chained
+    if parameter.transform is TRANSFORMS["sum_to_zero"] and is_independent:
+        is_alike = places.shape == parameter.shape and scale.shape[-1:] in ((), (1,))
+        own = np.arange(parameter.dimensions).reshape(parameter.free_shape)
+        return ("elements", own, (as_node(0), scale)) if is_alike else None
     low, high = parameter.low.value, parameter.high.value
-    if (
-        not standard
-        or distribution.family.joint
-        or share.chained
-        or parameter.transform is not BOUNDS
-    ):
-        return False
-    if low is None or high is None or standard(*distribution.arguments)[1].value is not None:
-        return False
-    return bool(np.all(low == distribution.support.low) and np.all(high == np.inf))
+    if parameter.transform is not BOUNDS or low is None or high is None:
+        return None
+    low, high = (np.broadcast_to(end, parameter.shape).ravel()[places] for end in (low, high))
+    of_logarithm = isinstance(family.support, Domain) and family.support.low == 0
+    if np.any(low != (0 if of_logarithm else -math.inf)) or np.any(high < math.inf):
+        is_cut = is_independent and not of_logarithm
+        return _between(places, low, high, location, scale) if is_cut else None
+    if share.chained:
+        return None if of_logarithm else _walks(generation, places, location, scale)
+    return "vectors" if family.joint else "elements", places, (location, scale)
 
 
-def _level(generation: Generation) -> Level | None:
-    parameter, terms = generation.parameter, []
-    forms, covered = [as_node(0), as_node(1)], np.zeros(parameter.value.size, bool)
-    for share in filter(lambda share: _is_standard(share, parameter), generation.shares):
-        distribution, places = share.distribution, constant(share.places)
-        assert distribution.family.standard is not None
-        own = distribution.family.standard(*distribution.arguments)
-        is_whole = np.array_equal(share.places, np.arange(covered.size).reshape(parameter.shape))
-        value, free = (
-            x if is_whole else arrays.take(x, share.places)
-            for x in (parameter.value, parameter.free)
-        )
-        forms = [
-            new
-            if is_whole
-            else arrays.replaced(arrays.broadcast_to(old, parameter.shape), places, new)
-            for old, new in zip(forms, own, strict=True)
-        ]
-        terms.append(arrays.total(distribution.logpdf(value)))
-        if parameter.value is not parameter.free:  # the Jacobian of an exponential
-            terms.append(arrays.total(free))
-        covered[share.places] = True
-    return Level(parameter, forms[0], forms[1], covered, arrays.add_all(terms)) if terms else None
+def _between(
+    places: AnyArray, low: AnyArray, high: AnyArray, location: Node, scale: Node
+) -> _Prior | None:
+    """A coordinate is the log of the distance from a bound, or the difference of two such.
+
+    Each log is given Laplace's approximation under a normal prior. Far from the bound that is the
+    prior itself, stretched, and nearer than a scale it is the prior's tail.
+    """
+    logs, widths = [], []
+    for end, sign in ((low, 1), (high, -1)):
+        if np.isfinite(end).all():
+            gap = sign * (location - constant(end)) / scale
+            root = sqrt(square(gap) + 4)
+            distance = where(gap < 0, 2 / (root - gap), 0.5 * (root + gap))  # in scales
+            logs.append(log(distance * scale))
+            widths.append(1 / sqrt(1 + square(distance)))
+        elif np.isfinite(end).any():
+            return None
+    centre = logs[0] - logs[1] if logs[1:] else logs[0]
+    return "elements", places, (centre, arrays.add_all(widths))
+
+
+def _walks(generation: Generation, places: AnyArray, location: Node, scale: Node) -> _Prior | None:
+    """If the location is linear in the elements one step back along an axis, and in no others."""
+    value = generation.parameter.value
+    if not (previous := _linear_read(value, location, scale)) or previous.shape != places.shape:
+        return None
+    drift, moved = (
+        rewrite([location], given={previous: arrays.filled(places.shape, x)})[0] for x in (0, 1)
+    )
+    chained = np.concatenate([s.places.ravel() for s in generation.shares if s.chained])
+    sources = whole_numbers(previous.arguments[1], "An index")
+    for axis in range(places.ndim):
+        steps = np.moveaxis(np.arange(places.size).reshape(places.shape), axis, 0)
+        own, earlier = places.ravel()[steps], sources.ravel()[steps]
+        is_chain = len(own) > 1 and np.array_equal(own[:-1], earlier[1:])
+        if is_chain and not np.isin(earlier[0], chained).any():
+            tables = (arrays.broadcast_to(x, places.shape) for x in (drift, moved - drift, scale))
+            start = arrays.take(value, np.asarray(earlier[0]))
+            return "walks", own, (start, *(picked(table, steps) for table in tables))
+    return None
+
+
+def _linear_read(value: Node, location: Node, scale: Node) -> Node | None:
+    """The only elements of `value` that are read, if `location` alone uses them, and linearly."""
+    order = in_order([location, scale], {value})
+    reads = [node for node in order if value in node.arguments]
+    if len(reads) != 1 or reads[0].operation != "take" or value in (location, scale):
+        return None
+    moving = set(reads)
+    for node in order:
+        if any(marks := [argument in moving for argument in node.arguments]):
+            if not _is_linear(node.operation, marks):
+                return None
+            moving.add(node)
+    return None if scale in moving else reads[0]
+
+
+def _is_linear(operation: str, marks: list[bool]) -> bool:
+    """In the marked arguments."""
+    if operation in ("multiply", "divide"):
+        return not (marks[1] and (marks[0] or operation == "divide"))
+    return operation in ("add", "subtract", "negative")

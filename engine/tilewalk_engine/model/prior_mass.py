@@ -15,13 +15,14 @@ from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.common.estimate import Estimate
 from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.maths import isnan, log, where
+from tilewalk_engine.graph.maths import isnan, log, sqrt, square, where
 from tilewalk_engine.graph.node import Node, as_node, building
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model.ancestry import Generation, Share, ancestry_of
 from tilewalk_engine.model.distributions.window import Window
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.prior import draw_positions
+from tilewalk_engine.model.transforms import TRANSFORMS
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def _log_mass(generation: Generation) -> Node | None:
     transform, shape = parameter.transform, parameter.shape
     low, high = (arrays.broadcast_to(end, shape) for end in (parameter.low, parameter.high))
     parts: list[Node | None] = []
-    if len(generation.flat):
+    if len(generation.flat) and not transform.is_compact:
         widths = arrays.take(0.5 * high - 0.5 * low, generation.flat)
         parts.append(arrays.total(log(widths) + math.log(2)))
     for share in shares:
@@ -90,11 +91,23 @@ def _log_mass(generation: Generation) -> Node | None:
         kept = transform.log_share(shape, is_flat=True)
     elif all(transform.is_implied_by(share.distribution.support) for share in shares):
         kept = 0.0
+    elif transform is TRANSFORMS["sum_to_zero"]:
+        return _density_of_sums(generation)
     else:
         kept = transform.log_share(shape, is_flat=False, is_alike=_is_alike(generation))
     if kept is None or not all(parts):
         return None
     return arrays.add_all([as_node(kept), *filter(None, parts)])
+
+
+def _density_of_sums(generation: Generation) -> Node | None:
+    """At 0. That is the mass of independent normals that must sum to 0."""
+    distribution, shape = generation.shares[0].distribution, generation.parameter.shape
+    if distribution.name != "normal" or not _is_alike(generation):
+        return None
+    mu, sigma = (arrays.broadcast_to(argument, shape) for argument in distribution.arguments)
+    sums = arrays.reduce("add", mu, -1), sqrt(arrays.reduce("add", square(sigma), -1))
+    return arrays.total(distribution.given(sums).logpdf(as_node(0)))
 
 
 def _is_alike(generation: Generation) -> bool:

@@ -84,7 +84,7 @@ class _Bridge:
         """The first half of the draws shapes the proposal, and the second is bridged to it."""
         affordable = int(policy.BRIDGE_SECONDS * PER_SECOND) // (2 * self._posterior.work)
         count = min(most, max(policy.BRIDGE_DRAWS[0], affordable))
-        points = self._points(chain, 2 * count)
+        points = self._points(chain, 2 * count, generator)
         if len(points) < 2 * LEAST_LENGTH or not np.isfinite(points).all():
             return None
         early, late = np.array_split(self._mapped(points, to_model=False)[0], 2)
@@ -107,14 +107,16 @@ class _Bridge:
 
         return bridged(log_ratio(late), log_ratio(proposals))
 
-    def _points(self, chain: Chain, count: int) -> Array:
+    def _points(self, chain: Chain, count: int, generator: np.random.Generator) -> Array:
         """About so many of the stored draws, of shape (time, ensembles, walkers, dimensions)."""
         ensembles, walkers = len(self._phase.ensembles), self._phase.ensembles[0].state.shape[-1]
         rows = spaced_rows(chain, max(policy.LEAST_DRAWS, count // (ensembles * walkers)))
         taken = max(policy.FIT_GROUPS, count // (ensembles * len(rows)))
         draws = chain.read(rows, slice(0, self._model.parameter_values))[..., :taken]
         values = np.moveaxis(draws[:, :, self._model.columns], 2, -1)
-        return to_points(self._model, values.reshape(-1, values.shape[-1])).reshape(values.shape)
+        return to_points(self._model, values.reshape(-1, values.shape[-1]), generator).reshape(
+            values.shape
+        )
 
     def _fitted(self, places: Array) -> tuple[list[Ellipsoid], Array]:
         parts = [mode.extent for mode in self._modes]

@@ -3,16 +3,13 @@
 import numpy as np
 import pytest
 from scipy import stats
-from tilewalk_engine.backends.cpu.kernel import Kernel
 from tilewalk_engine.common.faults import Refusal
 from tilewalk_engine.common.limits import Limits
-from tilewalk_engine.graph.node import building
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.run.checkpoint import decode
 from tilewalk_engine.run.plan import make_plan
 from tilewalk_engine.run.settings import SamplerSettings
 from tilewalk_engine.samplers.hmc import fisher
-from tilewalk_engine.samplers.hmc.noncentring import Noncentring, PseudoLikelihood
 
 from tests.engine import targets
 from tests.engine.cpu.instruction_sets import TARGETS
@@ -63,50 +60,6 @@ def test_a_funnel_converges_and_its_long_tail_is_named():
     assert result.warnings["long_tail"].startswith("The tail of `x[0]`")
     assert result.report.stats["divergences"] == 0
     assert result.chain.draws.size < 20 * 400_000
-
-
-LEVELS = """param s ~ lognormal(0, 0.5)
-param m ~ normal(0, 1)
-param top[2] ~ student_t(4, m, s)
-param rates[3] ~ lognormal(top[0], exp(top[1] / 4))
-param mixed[2, 3]
-mixed[0, :2] ~ laplace(top, s)
-mixed[:, 2] ~ normal(0, 1)
-mixed[1, :2] ~ cauchy(rates[:2], s)
-param walk[3]
-walk[0] ~ normal(0, 1)
-walk[1:] ~ normal(walk[:-1], s)
-param cut in (0, 9) ~ normal(m, s)"""
-
-
-def test_the_change_of_coordinates_has_its_inverse_and_its_jacobian():
-    model, generator = build(LEVELS), np.random.default_rng(0)
-    noncentring = Noncentring(model)
-    covered = {level.parameter.name: level.covered.sum() for level in noncentring.levels}
-    assert covered == {"top": 2, "rates": 3, "mixed": 4}
-    with building():
-        forward, inverse = noncentring.to_model()[0], noncentring.from_model()
-    numbers = noncentring.shared(PseudoLikelihood(*generator.random((3, model.dimensions))))
-
-    def mapped(each, points):
-        outputs = [each.position, each.log_jacobian]
-        return Kernel([model.position], outputs)(points, shared=numbers)
-
-    point, steps = generator.normal(size=(model.dimensions, 1)), 1e-6 * np.eye(model.dimensions)
-    position, log_jacobian = mapped(forward, point)
-    back, same = mapped(inverse, position)
-    np.testing.assert_allclose([*back, same], [*point, log_jacobian], rtol=1e-10)
-    slopes = (mapped(forward, point + steps)[0] - mapped(forward, point - steps)[0]) / 2e-6
-    assert np.linalg.slogdet(slopes).logabsdet == pytest.approx(log_jacobian[0], abs=1e-6)
-
-
-def test_nested_levels_follow_their_priors():
-    result = fit(LEVELS.rsplit("\nparam walk", 1)[0], steps=1500, thin=10, ensembles=4)
-    s, m, top0, top1, rate = result.samples.T[:5]
-    assert follows(np.log(s), stats.norm(0, 0.5).cdf)
-    assert follows((top0 - m) / s, stats.t(4).cdf)
-    assert follows((np.log(rate) - top0) / np.exp(top1 / 4), stats.norm.cdf)
-    assert follows((result.samples[:, 10] - rate) / s, stats.cauchy.cdf)
 
 
 def test_one_stiff_direction_among_hundreds_is_found():

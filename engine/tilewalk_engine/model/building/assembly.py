@@ -198,7 +198,7 @@ class _Assembly:
             for p in self.parameters:
                 if p.value is left:
                     checks.has_constraint_of(p.name, p.transform, distribution)
-                    self._warn_if_cut(p.name, distribution, p.low, p.high)
+                    self._warn_if_cut(p.name, distribution, p.transform, p.low, p.high)
         ends = (distribution.support.low, distribution.support.high)
         self.has_walls |= any(isinstance(end, Node) and end.value is None for end in ends)
         earlier = [term.line for term in self.terms if term.left is left]
@@ -305,7 +305,7 @@ class _Assembly:
         )
         if prior:
             checks.continuous(prior)
-            self._warn_if_cut(statement.name, prior, low, high)
+            self._warn_if_cut(statement.name, prior, transform, low, high)
             checks.has_constraint_of(statement.name, transform, prior)
         low, high = transform.checked_bounds(statement.name, shape, low, high, prior)
         self.scope.refuse_missing(low.missing)
@@ -328,8 +328,17 @@ class _Assembly:
         low, high = (as_number(values.array(bound)) for bound in pair)
         return low, high
 
-    def _warn_if_cut(self, name: str, prior: Distribution, low: Node, high: Node) -> None:
-        if checks.cuts_varying_prior(prior, low, high):
+    def _warn_if_cut(
+        self, name: str, prior: Distribution, transform: Transform, low: Node, high: Node
+    ) -> None:
+        if transform.has_fewer_dimensions and any(a.value is None for a in prior.arguments):
+            self.scope.warn(
+                "cut_prior",
+                f"`in {transform.name}` cuts a prior whose arguments are parameters, and does not "
+                f"renormalise it, which pulls a scale down. Give `{name}` a fixed prior, and "
+                "multiply it by the scale.",
+            )
+        elif checks.cuts_varying_prior(prior, low, high):
             self.scope.warn(
                 "cut_prior",
                 f"the bounds of `{name}` cut a prior whose arguments are parameters, "

@@ -26,6 +26,7 @@ from tilewalk_engine.graph.node import Node, Operand, as_node, as_number, count_
 from tilewalk_engine.model.distributions import tails
 from tilewalk_engine.model.distributions.distribution import (
     PROBABILITY,
+    REAL,
     Breach,
     Distribution,
     Domain,
@@ -63,6 +64,7 @@ def truncated(inner: Distribution, low: Node | None, high: Node | None) -> Distr
         crossed = high < low if part.support.whole else high <= low
         return [Breach(crossed, high, "high", "above `low`"), *part.family.rules(*rest)]
 
+    standard = inner.family.standard if inner.family.support is REAL else None
     family = Family(
         numbered([("low", LIMIT), ("high", LIMIT), *inner.family.arguments.items()]),
         support,
@@ -72,6 +74,7 @@ def truncated(inner: Distribution, low: Node | None, high: Node | None) -> Distr
         rules=rules,
         depth=depth_of([inner]),
         extra_axes=(0, 0, *inner.extra_axes),
+        standard=standard and (lambda low, high, *rest: standard(*rest)),
     )
     return Distribution("truncated", family, (*limits, *inner.arguments))
 

@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 from numpy.random import Generator
+from scipy.special import gammaln
 
 from tilewalk_engine.common.array_types import AnyArray, Array, Shape
 from tilewalk_engine.common.faults import Fault
@@ -107,15 +108,6 @@ class _Triangle(Transform):
             raise Fault("shapes", message)
         return low, high
 
-    def arranged(self, drawn: Array, generator: Generator, *, has_prior: bool) -> Array:
-        if has_prior or not self.is_correlation:
-            return drawn
-        size = drawn.shape[-2]  # these make all correlation matrices equally likely
-        normals = generator.standard_normal((*drawn.shape[:-2], size + 1, drawn.shape[-1]))
-        normals /= np.linalg.norm(normals, axis=-2, keepdims=True)
-        correlation: Array = np.einsum("...ikw,...jkw->...ijw", normals, normals)
-        return correlation if self.is_symmetric else compute("cholesky", None, [correlation])
-
     @np.errstate(all="ignore")
     def tidied(self, name: str, typed: Array) -> Array:
         value = self.completed(self.free_part(typed))
@@ -151,6 +143,26 @@ class CholeskyCorrelation(_Triangle):
         with np.errstate(invalid="ignore"):
             lengths = self.free_part(np.sqrt(1 - _earlier_squares(value)))
         return -lengths, lengths
+
+    def _freedoms(self, size: int) -> AnyArray:
+        """Under a flat prior, each row of the factor is a direction: that of normals, and on the
+        diagonal the root of a chi-square with so many degrees of freedom."""
+        return size + 1 - np.arange(size) if self.is_symmetric else np.full(size, 2)
+
+    def arranged(self, drawn: Array, generator: Generator, *, has_prior: bool) -> Array:
+        if has_prior:
+            return drawn
+        size = drawn.shape[-2]
+        roots = np.sqrt(generator.chisquare(self._freedoms(size)[:, None], drawn.shape))
+        normals = generator.standard_normal(drawn.shape) * np.tri(size)[..., None]
+        factor: Array = np.where(_eye(drawn), roots, normals)
+        factor /= np.linalg.norm(factor, axis=-2, keepdims=True)
+        return np.einsum("...ikw,...jkw->...ijw", factor, factor) if self.is_symmetric else factor
+
+    def log_share(self, shape: Shape, *, is_flat: bool, is_alike: bool = True) -> float | None:
+        halves, rows = self._freedoms(shape[-1]) / 2, np.arange(shape[-1]) / 2
+        volume = np.sum(rows * math.log(math.pi) + gammaln(halves) - gammaln(halves + rows))
+        return math.prod(shape[:-2]) * float(volume) if is_flat else None
 
 
 class Correlation(CholeskyCorrelation):

@@ -94,6 +94,7 @@ class Transform(Protocol):
         """How much of an element-wise prior's mass the constraint keeps. None if that is unknown.
 
         It `is_alike` if the elements along the last axis are independent, with one distribution.
+        If the constraint `is_compact`, a flat prior's mass is its volume.
         """
         return 0.0 if self.takes_bounds else None
 

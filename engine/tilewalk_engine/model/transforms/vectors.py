@@ -90,6 +90,10 @@ class UnitVector(_Vectors):
     def arranged(self, drawn: Array, generator: Generator, *, has_prior: bool) -> Array:
         return _normalised(drawn if has_prior else generator.standard_normal(drawn.shape))
 
+    def log_share(self, shape: Shape, *, is_flat: bool, is_alike: bool = True) -> float | None:
+        area = math.log(2) + shape[-1] / 2 * math.log(math.pi) - math.lgamma(shape[-1] / 2)
+        return math.prod(shape[:-1]) * area if is_flat else None
+
     def tidied(self, name: str, typed: Array) -> Array:
         lengths = np.linalg.norm(typed, axis=-2, keepdims=True)
         if (wrong := np.abs(lengths - 1) > TYPED_TOLERANCE).any():

@@ -5,24 +5,26 @@ Gaussian pseudo-likelihood, which warm-up fits. Walkers move z, where theta = m 
 are theta's mean and sd given mu, sigma and that pseudo-likelihood. This is the non-centred form
 where the prior dominates, as in a funnel's neck, and the centred one where the data does. Any
 pseudo-likelihood gives an exact sampler; a good one makes z independent of mu and sigma.
+`rescaling.py` does the same for correlated vectors and for random walks.
 
 See Kleppe (2019), "Dynamically rescaled Hamiltonian Monte Carlo for Bayesian hierarchical models".
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.common import policy
+from tilewalk_engine.common.array_types import Array, Shape
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.gradient.reverse import value_and_gradient
-from tilewalk_engine.graph.maths import log, sqrt, square
-from tilewalk_engine.graph.node import Node, building, input_node
+from tilewalk_engine.graph.node import Node, building, constant, input_node
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.graph.rewriting import rewrite
-from tilewalk_engine.model.hierarchy import Level, levels_of
+from tilewalk_engine.model.hierarchy import Level, levels_of, picked
 from tilewalk_engine.model.model import Model
+from tilewalk_engine.samplers.hmc.rescaling import RESCALINGS, Pseudo
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class PseudoLikelihood:
     centre: Array
     slope: Array
     precision: Array
+    # In its place for a level of short vectors, a matrix for each. By the level's first row.
+    blocks: dict[str, Array] = field(default_factory=dict)
 
     @staticmethod
     def flat(dimensions: int) -> "PseudoLikelihood":
@@ -44,79 +48,134 @@ class Mapped:
     log_jacobian: Node  # of the model's position, by the walkers' own
 
 
+def _key(level: Level) -> str:
+    return str(level.rows.flat[0])
+
+
+def _precision_shape(level: Level) -> Shape:
+    """Long vectors with one prior share a diagonal, so that they share a factorisation too."""
+    shape = level.places.shape
+    if level.kind != "vectors":
+        return shape
+    if shape[-1] <= policy.LARGEST_BLOCK:
+        return (*shape, shape[-1])
+    return shape[-1:] if level.prior[1].ndim == 2 else shape
+
+
+def _inputs(level: Level) -> Pseudo:
+    shapes = level.places.shape, level.places.shape, _precision_shape(level)
+    names = (name + _key(level) for name in Pseudo._fields)
+    return Pseudo(*map(input_node, names, shapes))
+
+
+def _numbers(level: Level, pseudo: PseudoLikelihood) -> list[Array]:
+    rows, shape = level.rows, _precision_shape(level)
+    if len(shape) > rows.ndim:
+        precision = pseudo.blocks.get(_key(level), np.zeros(shape))
+    else:
+        precision = pseudo.precision[rows].mean(axis=tuple(range(rows.ndim - len(shape))))
+    return [np.asarray(each) for each in (pseudo.centre[rows], pseudo.slope[rows], precision)]
+
+
+def _with(whole: Node, level: Level, part: Node) -> Node:
+    if np.array_equal(level.places.ravel(), np.arange(whole.size)):
+        return arrays.reshape(part, whole.shape)
+    return arrays.replaced(whole, constant(level.places), part)
+
+
 class Noncentring:
     """Each graph reads one input, `position`, in whichever coordinates it starts from."""
 
     def __init__(self, model: Model) -> None:
         self._model, self.levels = model, levels_of(model)
+        self._inputs = [_inputs(level) for level in self.levels]
+
+    def _given(self, pseudo: PseudoLikelihood) -> dict[Node, Array]:
+        return {
+            node: array
+            for level, nodes in zip(self.levels, self._inputs, strict=True)
+            for node, array in zip(nodes, _numbers(level, pseudo), strict=True)
+        }
 
     def shared(self, pseudo: PseudoLikelihood) -> dict[str, Array]:
         """The graphs' other inputs."""
-        return {
-            f"{name}{level.parameter.rows.start}": array[level.parameter.rows]
-            for level in self.levels
-            for name, array in vars(pseudo).items()
-        }
-
-    def _mean_and_sd(self, level: Level, location: Node, scale: Node) -> tuple[Node, Node]:
-        first, shape = level.parameter.rows.start, level.parameter.free.shape
-        centre, slope, precision = (
-            input_node(f"{name}{first}", shape) for name in ("centre", "slope", "precision")
-        )
-        sd = scale * (1 / sqrt(1 + precision * square(scale)))
-        return location + sd * (sd * (slope - precision * (location - centre))), sd
+        return {node.detail: array for node, array in self._given(pseudo).items()}
 
     def to_model(self, *outputs: Node) -> tuple[Mapped, list[Node]]:
         """The model's position from the walkers', and `outputs` as functions of the latter."""
         given: dict[Node, Node] = {}
-        sds = []
-        for level in self.levels:  # each after those that its prior uses
-            mean, sd = self._mean_and_sd(
-                level, *rewrite([level.location, level.scale], given=given)
-            )
-            given[level.parameter.free] = mean + sd * level.parameter.free
-            sds.append(sd)
-        return self._mapped(given, sds), rewrite(outputs, given=given)
+        logarithms = []
+        for level, pseudo in zip(self.levels, self._inputs, strict=True):
+            free, prior = level.parameter.free, rewrite(level.prior, given=given)
+            rescaling = RESCALINGS[level.kind](pseudo, *prior)
+            part = rescaling.coloured(picked(free, level.places))
+            given[free] = _with(given.get(free, free), level, part)
+            logarithms.append(rescaling.log_jacobian)
+        return self._mapped(given, logarithms), rewrite(outputs, given=given)
+
+    def _whitened(self, level: Level, pseudo: Pseudo) -> tuple[Node, Node]:
+        rescaling = RESCALINGS[level.kind](pseudo, *level.prior)
+        part = rescaling.whitened(picked(level.parameter.free, level.places))
+        return part, rescaling.log_jacobian
 
     def from_model(self) -> Mapped:
-        given, sds = {}, []
-        for level in self.levels:
-            mean, sd = self._mean_and_sd(level, level.location, level.scale)
-            given[level.parameter.free] = (level.parameter.free - mean) / sd
-            sds.append(sd)
-        return self._mapped(given, sds)
+        given: dict[Node, Node] = {}
+        logarithms = []
+        for level, pseudo in zip(self.levels, self._inputs, strict=True):
+            free, (part, logarithm) = level.parameter.free, self._whitened(level, pseudo)
+            given[free] = _with(given.get(free, free), level, part)
+            logarithms.append(logarithm)
+        return self._mapped(given, logarithms)
 
-    def _mapped(self, given: dict[Node, Node], sds: list[Node]) -> Mapped:
+    def _mapped(self, given: dict[Node, Node], logarithms: list[Node]) -> Mapped:
         parts = [arrays.flatten(given.get(p.free, p.free)) for p in self._model.parameters]
-        logarithms = [arrays.reduce("add", log(sd)) for sd in sds]
         return Mapped(arrays.concatenate(parts), arrays.add_all(logarithms))
 
     @cached_property
-    def _slopes_and_scales(self) -> list[Node]:
+    def _slopes(self) -> tuple[Node, list[Node]]:
+        """From the walkers' gradient, that of each level's own coordinates, less its prior's."""
+        gradient, slopes = input_node("gradient", self._model.position.shape), []
         with building():
-            return [
-                arrays.flatten(arrays.broadcast_to(node, level.parameter.shape))
-                for level in self.levels
-                for node in (
-                    value_and_gradient(level.log_prior, [level.parameter.free])[1][0],
-                    level.scale,
+            for level, pseudo in zip(self.levels, self._inputs, strict=True):
+                chained = self._whitened(level, pseudo)[0] * arrays.take(gradient, level.rows)
+                rest = arrays.reduce("add", chained) - level.log_prior
+                slopes.append(
+                    picked(value_and_gradient(rest, [level.parameter.free])[1][0], level.places)
                 )
-            ]
+        return gradient, slopes
 
     def fit(self, old: PseudoLikelihood, points: Array, gradients: Array) -> PseudoLikelihood:
         """Regress each element's gradient, less its own prior's, on its value.
 
         `points` are the model's, as columns, and `gradients` are in the coordinates of `old`.
         """
-        new = PseudoLikelihood.flat(len(points))
-        found = evaluate(self._slopes_and_scales, {self._model.position: points})
-        for level, prior, scale in zip(self.levels, found[::2], found[1::2], strict=True):
-            rows = level.parameter.rows
-            rest = gradients[rows] * np.sqrt(scale**-2 + old.precision[rows, None]) - prior
-            centre, slope = points[rows].mean(axis=1), rest.mean(axis=1)
-            offsets = points[rows] - centre[:, None]
-            precision = -np.vecdot(offsets, rest) / np.vecdot(offsets, offsets)
-            usable = level.covered & (precision > 0) & np.isfinite(precision + slope)
-            for array, fitted in zip(vars(new).values(), (centre, slope, precision), strict=True):
-                array[rows] = np.where(usable, fitted, 0)
+        new, (gradient, slopes) = PseudoLikelihood.flat(len(points)), self._slopes
+        given = {self._model.position: points, gradient: gradients}
+        for node, array in self._given(old).items():
+            given[node] = np.broadcast_to(array[..., None], (*array.shape, points.shape[1]))
+        for level, rest in zip(self.levels, evaluate(slopes, given), strict=True):
+            rows = level.rows
+            centre, slope = points[rows].mean(axis=-1), rest.mean(axis=-1)
+            offsets = points[rows] - centre[..., None]
+            if len(_precision_shape(level)) > rows.ndim:
+                new.slope[rows], new.blocks[_key(level)] = _fit_blocks(offsets, rest, slope)
+            else:
+                precision = -np.vecdot(offsets, rest) / np.vecdot(offsets, offsets)
+                usable = (precision > 0) & np.isfinite(precision + slope)
+                new.slope[rows], new.precision[rows] = np.where(usable, [slope, precision], 0)
+            new.centre[rows] = np.nan_to_num(centre, posinf=0, neginf=0)
         return new
+
+
+def _fit_blocks(offsets: Array, rest: Array, slope: Array) -> tuple[Array, Array]:
+    """As for one element, but along each principal axis of a vector's fitted precision."""
+    units = np.linalg.norm(offsets, axis=-1, keepdims=True)
+    offsets, rest = offsets / units, rest * units
+    usable = np.isfinite(offsets + rest).all(axis=(-2, -1), keepdims=True)
+    offsets, rest = np.where(usable, [offsets, rest], 0)
+    units = np.where(usable, units, 1)
+    fitted = -np.linalg.pinv(offsets @ offsets.mT, hermitian=True) @ (offsets @ rest.mT)
+    precisions, axes = np.linalg.eigh(0.5 * (fitted + fitted.mT))
+    axes = axes * (precisions > 0)[..., None, :]
+    slope = axes @ (axes.mT @ np.where(usable, slope[..., None] * units, 0)) / units
+    return slope[..., 0], (axes * precisions[..., None, :]) @ axes.mT / (units * units.mT)
