@@ -1,7 +1,6 @@
 """A finished run's log evidence: by a bridge from its draws, or else from its tempering."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 from scipy.special import logsumexp
@@ -14,7 +13,6 @@ from tilewalk_engine.common.faults import Notice, listing
 from tilewalk_engine.diagnostics.autocorrelation import LEAST_LENGTH
 from tilewalk_engine.diagnostics.bridge import bridged
 from tilewalk_engine.diagnostics.ranks import spaced_rows
-from tilewalk_engine.graph.node import building
 from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.model.coordinates import to_points
 from tilewalk_engine.model.prior import improper_parameters
@@ -22,7 +20,6 @@ from tilewalk_engine.model.prior_mass import prior_mass
 from tilewalk_engine.run.state import Sampling
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
 from tilewalk_engine.samplers.fit import refit
-from tilewalk_engine.samplers.hmc.noncentring import Noncentring
 from tilewalk_engine.samplers.hmc.state import HmcState
 from tilewalk_engine.samplers.mode import Modes
 from tilewalk_engine.samplers.posterior import Posterior
@@ -126,19 +123,8 @@ class _Bridge:
             parts, weights = refit(parts, places)
         return parts, weights
 
-    @cached_property
-    def _noncentring(self) -> Noncentring:
-        return Noncentring(self._model)
-
     def _mapped(self, rows: Array, *, to_model: bool) -> tuple[Array, Array]:
         """With the log Jacobian of the model's coordinates, by the walkers'."""
-        noncentring = self._noncentring
-        if not (self._tuning and noncentring.levels):
+        if not self._tuning:
             return rows, np.zeros(rows.shape[:-1])
-        with building(self._posterior.limits.for_passes()):
-            mapped = noncentring.to_model()[0] if to_model else noncentring.from_model()
-        outputs = [mapped.position, mapped.log_jacobian]
-        kernel = self._posterior.backend.compile([self._model.position], outputs, seldom=True)
-        shared = noncentring.shared(self._tuning.pseudo)
-        columns, log_jacobian = kernel(rows.reshape(-1, rows.shape[-1]).T, shared=shared)
-        return columns.T.reshape(rows.shape), log_jacobian.reshape(rows.shape[:-1])
+        return self._posterior.mapped(rows, self._tuning.pseudo, to_model=to_model)

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from tilewalk_engine.backends.backend import Backend, CompiledGraph, Density
+from tilewalk_engine.backends.sequences import Stage
 from tilewalk_engine.backends.state_rows import LOG_LIKELIHOOD, LOG_PRIOR, POSITION
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.common.faults import Fault
@@ -20,6 +21,7 @@ from tilewalk_engine.graph.work import WORTH_A_THREAD, work_of
 from tilewalk_engine.model.bad_density import describe_point
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.samplers.drawn_values import DrawnValues
+from tilewalk_engine.samplers.hmc.noncentring import Noncentring, PseudoLikelihood
 
 _NARROWEST_BLOCK = 8  # lanes
 _DIFFERENCE = 6e-6  # of a coordinate: the cube root of the rounding error suits central differences
@@ -95,6 +97,32 @@ class Posterior:
         solves, kernel = self._failures
         by_point = np.transpose(kernel(points.T))
         return [solves[flags.argmax()] if flags.any() else None for flags in by_point]
+
+    @cached_property
+    def noncentring(self) -> Noncentring:
+        return Noncentring(self.model)
+
+    @cached_property
+    def noncentring_stages(self) -> tuple[Stage, Stage]:
+        """From the model's coordinates, and to them. Each gives the log Jacobian of the latter."""
+        with building(self.limits.for_passes()):
+            maps = self.noncentring.from_model(), self.noncentring.to_model()[0]
+        entering, leaving = (
+            Stage([self.model.position], [m.position, m.log_jacobian]) for m in maps
+        )
+        return entering, leaving
+
+    def mapped(
+        self, rows: Array, pseudo: PseudoLikelihood, *, to_model: bool
+    ) -> tuple[Array, Array]:
+        """Points into non-centred coordinates or out of them, with that log Jacobian."""
+        if not self.noncentring.levels:
+            return rows, np.zeros(rows.shape[:-1])
+        stage = self.noncentring_stages[to_model]
+        columns, log_jacobian = self.backend.compile(stage.inputs, stage.outputs)(
+            rows.reshape(-1, rows.shape[-1]).T, shared=self.noncentring.shared(pseudo)
+        )
+        return columns.T.reshape(rows.shape), log_jacobian.reshape(rows.shape[:-1])
 
     def parts(self, points: Array) -> Array:
         """The log prior, likelihood and Jacobian, along a new first axis."""

@@ -10,6 +10,7 @@ from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.model.hierarchy import levels_of
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
+from tilewalk_engine.samplers.hmc.noncentring import PseudoLikelihood
 from tilewalk_engine.samplers.metric import Dense, Diagonal, LowRank
 from tilewalk_engine.samplers.mode import REAL_SHARE, Mode, Modes
 from tilewalk_engine.samplers.posterior import Posterior
@@ -94,16 +95,22 @@ def _is_apart(posterior: Posterior, modes: Modes, extent: Ellipsoid) -> bool:
 
 
 def _is_passable(posterior: Posterior, start: Ellipsoid, mode: Mode, floor: float) -> bool:
-    """Whether the log density stays above `floor`, on the straight way or along the ridgeline.
+    """Whether the log density stays above `floor`, on the straight way or along a funnel.
 
     On the ridgeline of two Gaussians (Ray and Lindsay 2005), a coordinate leaves the narrower one
-    last. So it follows a funnel, whose side the straight way would cut through.
+    last. So it follows a funnel, whose side the straight way would cut through. Where the
+    funnel's effects are correlated, the way that follows it is straight in non-centred coordinates.
     """
     if _way(posterior, start.centre, mode).min() > floor:
         return True
     lags = 2 * np.log(mode.extent.metric.conditional_sds / start.metric.conditional_sds)
     times = np.linspace(lags.min() - 4, lags.max() + 4, batch_size(posterior.model, 128))
     points = start.centre + expit(times[:, None] - lags) * (mode.extent.centre - start.centre)
+    if (is_high := posterior.log_density(points).min() > floor) or not levels_of(posterior.model):
+        return bool(is_high)
+    flat, ends = PseudoLikelihood.flat(len(lags)), np.array([start.centre, mode.extent.centre])
+    first, last = posterior.mapped(ends, flat, to_model=False)[0]
+    points = posterior.mapped(np.linspace(first, last, 32), flat, to_model=True)[0]
     return bool(posterior.log_density(points).min() > floor)
 
 

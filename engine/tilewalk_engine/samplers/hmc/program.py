@@ -20,7 +20,6 @@ from tilewalk_engine.graph.maths import isnan, where
 from tilewalk_engine.graph.node import building
 from tilewalk_engine.graph.work import work_of
 from tilewalk_engine.samplers.hmc import dynamics
-from tilewalk_engine.samplers.hmc.noncentring import Noncentring
 from tilewalk_engine.samplers.hmc.tuning import RungTuning
 from tilewalk_engine.samplers.posterior import Posterior
 
@@ -37,7 +36,7 @@ class ModelStages:
 
     def __init__(self, posterior: Posterior, is_tempered: bool) -> None:
         self._posterior, self._is_tempered = posterior, is_tempered
-        self.noncentring, position = Noncentring(posterior.model), posterior.model.position
+        self.noncentring, position = posterior.noncentring, posterior.model.position
         self.density = Stage([position], [posterior.density])
         self.to_model = self.from_model = None
         with building(posterior.limits.for_passes()):
@@ -49,10 +48,8 @@ class ModelStages:
                 # what it is, and not as a divergence. Any field of force keeps the chain exact.
                 gradient = [where(isnan(each), 0, each) for each in gradient]
             self.gradient = Stage([position], gradient)
-            if self.noncentring.levels:
-                inverse = self.noncentring.from_model()
-                self.to_model = Stage([position], [mapped.position, mapped.log_jacobian])
-                self.from_model = Stage([position], [inverse.position, inverse.log_jacobian])
+        if self.noncentring.levels:
+            self.from_model, self.to_model = posterior.noncentring_stages
 
     @cached_property
     def gradient_work(self) -> int:
