@@ -123,7 +123,10 @@ class Catalogue:
             stats={},
             run_timings={},
             service_timings={},
-            value_names=[[q.name, q.shape, q.labels] for q in (*model.parameters, *model.derived)],
+            value_names=[
+                [q.name, q.shape, q.labels, q.first_index]
+                for q in (*model.parameters, *model.derived)
+            ],
         )
         return job, plan
 
@@ -187,7 +190,7 @@ class Catalogue:
         labels = {e[0]: e[2] for e in entries if isinstance(e, list) and len(e) > 2 and any(e[2])}
         names = ValueNames([], labels)
         for entry in entries:
-            names += [entry] if isinstance(entry, str) else element_names(*entry[:2])
+            names += [entry] if isinstance(entry, str) else element_names(*entry[:2], *entry[3:])
         storage = Storage.of(names, job.sampler.get("keep"), job.ensembles, job.walkers)
         return names, JobDraws(JobFolder(self.settings, job_id), storage, segments)
 

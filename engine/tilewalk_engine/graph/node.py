@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
@@ -132,6 +132,20 @@ def building(limits: Limits = _NO_LIMITS) -> Iterator[None]:
         yield
     finally:
         _graph.reset(token)
+
+
+@contextmanager
+def tentatively() -> Iterator[None]:
+    """If this context raises, the nodes that it made are forgotten, and count against no limit."""
+    graph = _graph.get()
+    before, known = replace(graph), len(graph.nodes)
+    try:
+        yield
+    except Exception:
+        while len(graph.nodes) > known:
+            graph.nodes.popitem()
+        vars(graph).update(vars(before))
+        raise
 
 
 def check_shape(shape: Shape) -> None:

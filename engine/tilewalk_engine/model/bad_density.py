@@ -22,7 +22,8 @@ def culprit(model: Model, point: Array) -> str:
     for name, value in {"+inf": np.inf, "NaN": np.nan, "-inf": -np.inf}.items():
         for term, total in zip(model.terms, totals, strict=True):
             if np.array_equal(total, [value], equal_nan=True):
-                return f"line {term.line} gives {name} at {where}"
+                outcome = f"fails ({term.rejects})" if term.rejects else f"gives {name}"
+                return f"line {term.line} {outcome} at {where}"
     return f"the density is not finite at {where}"
 
 

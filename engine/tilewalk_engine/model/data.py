@@ -30,11 +30,12 @@ class Variable:
 Data = dict[str, Variable]
 
 
-def element_name(name: str, shape: Shape, flat_index: int) -> str:
+def element_name(name: str, shape: Shape, flat_index: int, first_index: int = 0) -> str:
     """`b`, `b[0]` or `b[0,1]`."""
     if not shape:
         return name
-    return f"{name}[{','.join(map(str, np.unravel_index(flat_index, shape)))}]"
+    place = (str(index + first_index) for index in np.unravel_index(flat_index, shape))
+    return f"{name}[{','.join(place)}]"
 
 
 def read_data(values: Mapping[str, Any], limits: Limits) -> Data:

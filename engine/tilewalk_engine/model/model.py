@@ -30,13 +30,14 @@ class Quantity:
     line: int
     value: Node
     labels: tuple[tuple[str, ...] | None, ...]  # for each axis that `levels` sized
+    first_index: int = field(default=0, kw_only=True)  # from which its language counts elements
 
     @property
     def shape(self) -> Shape:
         return self.value.shape
 
     def element_names(self) -> list[str]:
-        return element_names(self.name, self.shape)
+        return element_names(self.name, self.shape, self.first_index)
 
     def element_labels(self) -> list[str | None]:
         if not any(self.labels) or not self.value.size:
@@ -79,6 +80,7 @@ class Term:
     left: Node | None = None
     distribution: Distribution | None = None
     elements: Node | None = None  # what `total` is the sum of
+    rejects: str = ""  # what it asks of a point, if it is only a test, and NaN where that fails
 
     @property
     def line(self) -> int:
@@ -102,6 +104,7 @@ class Model:
     totals: tuple[Node, Node, Node] = field(repr=False)  # from which those two are made
     angles: Angles
     has_jumps: bool  # a parameter is compared, is rounded, or bounds a support
+    unclear_line: int | None = None  # of a term that may be prior or likelihood, if any is
 
     def cut_at(self, cut: Array | None) -> "Model":
         """The same model, with its angles kept to one turn from `cut`."""

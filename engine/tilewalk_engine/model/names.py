@@ -22,10 +22,10 @@ class ValueNames(list[str]):
         self.labels = labels
 
 
-def element_names(name: str, shape: Sequence[int]) -> list[str]:
+def element_names(name: str, shape: Sequence[int], first_index: int = 0) -> list[str]:
     if 0 in shape:  # another axis may be very long
         return []
-    places = product(*(map(str, range(size)) for size in shape))
+    places = product(*(map(str, range(first_index, first_index + size)) for size in shape))
     return [f"{name}[{','.join(place)}]" if place else name for place in places]
 
 

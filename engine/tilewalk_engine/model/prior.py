@@ -24,6 +24,13 @@ def improper_parameters(model: Model) -> list[str]:
     return [parameter.name for parameter in model.parameters if parameter.name in improper]
 
 
+def why_unclear(model: Model) -> str:
+    return (
+        f"line {model.unclear_line} may belong to the prior or to the likelihood. Only a "
+        "distribution of a parameter, or of data, is known to be one or the other."
+    )
+
+
 @np.errstate(all="ignore")
 def draw_positions(
     model: Model,

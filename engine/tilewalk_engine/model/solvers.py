@@ -16,8 +16,13 @@ from tilewalk_engine.model.values import Value
 _TIGHTEST = 1e-14  # below this, rounding errors are taken for the method's
 
 
-def _settings(
-    name: str, f: Value, rtol: Node | None, atol: Node | None, max_steps: Node | None, size: int = 1
+def settings_for(
+    name: str,
+    line: int,
+    rtol: Node | None,
+    atol: Node | None,
+    max_steps: Node | None,
+    size: int = 1,
 ) -> Settings:
     """`atol` may have `size` elements."""
     usual_rtol, usual_atol, usual_steps = policy.SOLVER_DEFAULTS[name]
@@ -32,7 +37,7 @@ def _settings(
     if not 1 <= steps <= policy.MOST_SOLVER_STEPS:
         raise Fault("argument", f"`max_steps` must be from 1 to {policy.MOST_SOLVER_STEPS:,}.")
     own = absolute.item() if absolute.size == 1 else absolute.ravel()
-    return Settings(max(relative.item(), _TIGHTEST), own, steps, line=values.function(f).line)
+    return Settings(max(relative.item(), _TIGHTEST), own, steps, line=line)
 
 
 def _bound(f: Value, args: tuple[Value, ...]) -> Callable[..., Node]:
@@ -51,7 +56,7 @@ def _ode(
     stiff: Node | None = None,
     max_steps: Node | None = None,
 ) -> Node:
-    settings = _settings("ode", f, rtol, atol, max_steps, y0.size)
+    settings = settings_for("ode", values.function(f).line, rtol, atol, max_steps, y0.size)
     is_stiff = stiff is not None and bool(values.integer(stiff, "`stiff`"))
     for name, node in {"t0": t0, "times": times}.items():
         if node.value is not None and node.missing is None and not np.isfinite(node.value).all():
@@ -72,7 +77,8 @@ def _between_limits(name: str, solver: Callable[..., Node]) -> Callable[..., Nod
         limits = (x.value for x in (low, high) if x.value is not None)
         if name == "root" and any(np.isinf(limit).any() for limit in limits):
             raise Fault("argument", "`root` needs finite limits, at which `f` has opposite signs.")
-        return solver(_bound(f, args), low, high, _settings(name, f, rtol, atol, max_steps))
+        settings = settings_for(name, values.function(f).line, rtol, atol, max_steps)
+        return solver(_bound(f, args), low, high, settings)
 
     return function
 

@@ -1,6 +1,6 @@
 """A model as statements and expressions: what every language is read into, and the builder reads.
 
-Nothing here depends on the data. Parts are compared by identity, so that each can be a key.
+Only `Built` depends on the data. Parts are compared by identity, so that each can be a key.
 Text that cannot be read has its place in the tree too, so that faults are found in their order.
 """
 
@@ -13,6 +13,8 @@ from types import EllipsisType
 from typing import NamedTuple
 
 from tilewalk_engine.common.faults import Fault
+from tilewalk_engine.graph.node import Node
+from tilewalk_engine.model.distributions.distribution import Distribution
 
 
 class Span(NamedTuple):
@@ -62,6 +64,14 @@ RESULT = Local("return")
 class Literal:
     span: Span
     value: bool | float | str | None
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Built:
+    """A value that a language has worked out itself, in the graph of the model being built."""
+
+    span: Span
+    value: Node | Distribution
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -146,7 +156,17 @@ class Invalid:
 
 
 Expression = (
-    Literal | Name | ListOf | Unary | Binary | Comparison | Indexed | Call | Choice | Invalid
+    Literal
+    | Built
+    | Name
+    | ListOf
+    | Unary
+    | Binary
+    | Comparison
+    | Indexed
+    | Call
+    | Choice
+    | Invalid
 )
 
 
@@ -296,7 +316,7 @@ def parts(whole: Expression | Statement) -> list[Expression]:
     """The expressions directly within an expression or a statement, bodies aside."""
     found: Iterable[Expression | EllipsisType | None]
     match whole:
-        case Literal() | Name() | Break() | Continue() | Unreadable():
+        case Literal() | Built() | Name() | Break() | Continue() | Unreadable():
             found = ()
         case ListOf():
             found = whole.items

@@ -21,7 +21,7 @@ def first_ladder(posterior: Posterior, plan: Plan, best: Mode) -> Array:
     if asked == 1:
         return np.ones(1)
     spacing = policy.RUNG_SPACING / math.sqrt(model.dimensions)  # in the logarithm
-    proper = not improper_parameters(model)
+    proper = not improper_parameters(model) and not model.unclear_line
     span = _span(posterior, plan, best) if proper else -math.log(policy.HOTTEST_WITHOUT_A_PRIOR)
     if asked == "auto":
         room = plan.limits.max_walkers // (plan.ensembles * plan.walkers)

@@ -11,7 +11,7 @@ from tilewalk_engine.common.faults import Fault, Notice, Refusal, listing
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.fusion import stored_elements
 from tilewalk_engine.model.model import Model
-from tilewalk_engine.model.prior import improper_parameters
+from tilewalk_engine.model.prior import improper_parameters, why_unclear
 from tilewalk_engine.run.choice import Choice, choose
 from tilewalk_engine.run.given_start import GivenStart, read_start
 from tilewalk_engine.run.settings import SamplerSettings
@@ -114,6 +114,8 @@ def _fault(field: str, message: str) -> Fault:
 def _check_prior_only(model: Model, settings: SamplerSettings) -> None:
     if not settings.prior_only:
         return
+    if model.unclear_line:
+        raise _fault("prior_only", f"The prior cannot be sampled alone, since {why_unclear(model)}")
     if names := improper_parameters(model):
         raise _fault(
             "prior_only",

@@ -119,15 +119,16 @@ def _build(
             scope.defined_on.setdefault(statement.name, statement.span.line)
     with building(limits):
         evaluator = WatchingSlips(scope, program.hints)
-        assembly = _Assembly(evaluator, limits, prior_only, shifts_bounds)
+        assembly = Assembly(evaluator, limits, prior_only, shifts_bounds)
         Builder(evaluator, assembly).read(program.statements)
         if assembly.faults:
             raise Refusal(*assembly.faults)
         return assembly.model(program)
 
 
-class _Assembly:
+class Assembly:
     checks_indices = True
+    first_index = 0
 
     def __init__(
         self, evaluator: WatchingSlips, limits: Limits, prior_only: bool, shifts_bounds: bool
@@ -252,7 +253,8 @@ class _Assembly:
         if not statement.derived:
             return
         value = values.array(value)
-        quantity = Quantity(statement.name, self.scope.line, value, self._inherited_labels(value))
+        labels, first = self._inherited_labels(value), self.first_index
+        quantity = Quantity(statement.name, self.scope.line, value, labels, first_index=first)
         self._store(quantity)
         self.derived.append(quantity)
 
@@ -288,7 +290,8 @@ class _Assembly:
         first = self.parameters[-1].columns.stop if self.parameters else 0
         columns = slice(first, first + value.size)
         parameter = Parameter(
-            name, self.scope.line, value, labels, rows, columns, transform, low, high, free
+            *(name, self.scope.line, value, labels, rows, columns, transform, low, high, free),
+            first_index=self.first_index,
         )
         self.scope.bind(name, value)
         self._store(parameter)

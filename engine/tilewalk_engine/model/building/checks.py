@@ -68,7 +68,7 @@ def not_enlarged(text: str, left: Node, distribution: Distribution) -> None:
         )
 
 
-def within_support(text: str, left: Node, distribution: Distribution) -> None:
+def within_support(text: str, left: Node, distribution: Distribution, first_index: int = 0) -> None:
     """Refuse data that makes the density zero, or NaN, wherever the parameters are."""
     named = zip(distribution.family.arguments.items(), distribution.arguments, strict=True)
     subjects = [
@@ -99,7 +99,7 @@ def within_support(text: str, left: Node, distribution: Distribution) -> None:
             place = int(np.argmax(breached))
             number = np.broadcast_to(numbers, breached.shape).flat[place]
             subject = text[:60] if re.fullmatch(r"\w+([(\[].*[)\]])?", text) else f"({text[:60]})"
-            element = element_name(argument or subject, breached.shape, place)
+            element = element_name(argument or subject, breached.shape, place, first_index)
             role = f"`{distribution.name}`'s `{argument}`" if argument else "an observation"
             family = "" if argument else f" of `{distribution.name}`"
             raise Fault(

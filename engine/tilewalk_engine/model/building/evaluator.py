@@ -22,6 +22,7 @@ from tilewalk_engine.model.distributions.table import FAMILIES
 from tilewalk_engine.model.functions import AS_WRITTEN
 from tilewalk_engine.model.tree import (
     Binary,
+    Built,
     Call,
     Choice,
     Comparison,
@@ -191,6 +192,8 @@ class Evaluator:
                 return found.mentioned(expression) if isinstance(found, Defined) else found
             case Literal(value=value):
                 return value if value is None or isinstance(value, str) else as_node(value)
+            case Built():
+                return expression.value
             case Binary():
                 return self._chain(expression)
             case Call():

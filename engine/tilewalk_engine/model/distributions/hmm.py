@@ -39,21 +39,17 @@ class _Markov(Family):
     emission: Distribution
 
 
-class _Series:
-    """An `hmm` with its observations. Arrays have the axes (..., times, states)."""
+class Weighted:
+    """A Markov chain with the log density of each time's observation in each state.
 
-    def __init__(self, emission: Distribution, x: Node, *arguments: Node) -> None:
-        if not x.ndim or not x.shape[-1]:
-            message = f"`hmm` is of a series along the last axis, not of the shape {x.shape}."
-            raise Fault("shapes", message)
-        *own, initial, transition = arguments
+    Arrays have the axes (..., times, states).
+    """
+
+    def __init__(self, log_emissions: Node, initial: Node, transition: Node) -> None:
         self.transition = transition if transition.ndim > 2 else arrays.index(transition, None)
-        self.emission, each = emission.given(own), arrays.index(as_number(x), ..., None)
-        self.log_emissions = self.emission.log_density_at(each)
-        if each.value is not None and np.isnan(each.value).any():
-            self.log_emissions = where(isnan(each), 0, self.log_emissions)
-        self.log_start = where(_is_first(x.shape[-1]), log_of(initial), 0)
-        self.log_weights = self.log_emissions + self.log_start
+        self.log_emissions = log_emissions
+        self.log_start = where(_is_first(log_emissions.shape[-2]), log_of(initial), 0)
+        self.log_weights = log_emissions + self.log_start
 
     def log_density(self) -> Node:
         return Sweep(self.log_weights, self.transition).log_total()
@@ -72,6 +68,26 @@ class _Series:
 
     def probabilities(self) -> Node:
         return exp(log_softmax(self.log_from_others() + self.log_emissions))
+
+    def paths(self) -> Distribution:
+        """Given the series, the states are a Markov chain whose weights allow for the future."""
+        arguments = self.log_weights + self.log_future(), log_of(self.transition)
+        return Distribution("hidden_states", _PATHS, arguments)
+
+
+class _Series(Weighted):
+    """An `hmm` with its observations."""
+
+    def __init__(self, emission: Distribution, x: Node, *arguments: Node) -> None:
+        if not x.ndim or not x.shape[-1]:
+            message = f"`hmm` is of a series along the last axis, not of the shape {x.shape}."
+            raise Fault("shapes", message)
+        *own, initial, transition = arguments
+        self.emission, each = emission.given(own), arrays.index(as_number(x), ..., None)
+        log_emissions = self.emission.log_density_at(each)
+        if each.value is not None and np.isnan(each.value).any():
+            log_emissions = where(isnan(each), 0, log_emissions)
+        super().__init__(log_emissions, initial, transition)
 
 
 def _is_first(times: int) -> Node:
@@ -212,10 +228,7 @@ def state_probabilities(distribution: Distribution, x: Node) -> Node:
 
 
 def hidden_states(distribution: Distribution, x: Node) -> Distribution:
-    """Given the series, the states are a Markov chain again, whose weights allow for the future."""
-    series = _series("hidden_states", distribution, x)
-    arguments = series.log_weights + series.log_future(), log_of(series.transition)
-    return Distribution("hidden_states", _PATHS, arguments)
+    return _series("hidden_states", distribution, x).paths()
 
 
 def given_others(distribution: Distribution, x: Node) -> Distribution:
