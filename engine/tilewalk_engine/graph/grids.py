@@ -19,20 +19,24 @@ MOST_AXES = 6  # each doubles the corners of a cell
 
 @composite(lambda *_: 1, None, None, strict=(0,))
 def _on_grid(x: Node, low: Node, high: Node) -> Node:
-    """A coordinate, or NaN beyond its axis. It is one node, so that `with_edges` can find it."""
+    """A coordinate, or NaN beyond its axis. It is one node, so that `is_outside` can find it."""
     return where((x < low) | (x > high), math.nan, x)
+
+
+def is_outside(output: Node) -> Node | None:
+    """Whether any lookup that the output needs is outside its grid. Scans keep theirs hidden."""
+    tests = [
+        arrays.reduce("add", isnan(node) & ~isnan(node.arguments[0])) > 0
+        for node in in_order([output])
+        if node.operation == "on_grid"
+    ]
+    return reduce(operator.or_, tests) if tests else None
 
 
 def with_edges(log_density: Node) -> Node:
     """-inf in place of the NaN that a point outside a grid gives, since that is no mistake."""
-    outside = [
-        arrays.reduce("add", isnan(node) & ~isnan(node.arguments[0])) > 0
-        for node in in_order([log_density])
-        if node.operation == "on_grid"
-    ]
-    if not outside:
-        return log_density
-    return where(isnan(log_density) & reduce(operator.or_, outside), -math.inf, log_density)
+    outside = is_outside(log_density)
+    return where(isnan(log_density) & outside, -math.inf, log_density) if outside else log_density
 
 
 def interpn(axes: Sequence[Node], values: Node, coordinates: Sequence[Node]) -> Node:

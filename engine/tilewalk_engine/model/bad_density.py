@@ -4,6 +4,8 @@ import numpy as np
 
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.common.faults import Notice, RunFailure, listing
+from tilewalk_engine.graph.grids import is_outside
+from tilewalk_engine.graph.node import building
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.graph.solvers.solve import Solve
 from tilewalk_engine.model.model import Model
@@ -23,6 +25,10 @@ def culprit(model: Model, point: Array) -> str:
         for term, total in zip(model.terms, totals, strict=True):
             if np.array_equal(total, [value], equal_nan=True):
                 outcome = f"fails ({term.rejects})" if term.rejects else f"gives {name}"
+                with building():
+                    outside = is_outside(term.total)
+                if outside and evaluate([outside], {model.position: point[:, None]})[0].any():
+                    outcome = "looks outside its grid, to which bounds could keep the parameters,"
                 return f"line {term.line} {outcome} at {where}"
     return f"the density is not finite at {where}"
 

@@ -7,6 +7,7 @@ from tilewalk_engine.graph.fusion import stored_elements
 from tilewalk_engine.graph.gradient.reverse import value_and_gradient
 from tilewalk_engine.graph.node import building
 from tilewalk_engine.graph.work import work_of
+from tilewalk_engine.model.bad_density import culprit
 
 from tests.engine.language.models import build, fault
 from tests.engine.language.references import assert_agrees
@@ -75,6 +76,21 @@ def test_a_lookup_and_its_gradient_do_not_cost_the_size_of_the_grid(lookup):
         return work_of(value, gradient), stored_elements(value, gradient)
 
     assert costs(300) == costs(3)
+
+
+def test_nor_does_each_pass_of_a_recurrence_cost_a_table_of_parameters():
+    def work(size, passes):
+        loop = f"z = 0.5\nfor t in range({passes}):\n  z = expit(interp(z, u, v))\ntarget += z"
+        model = build(f"param v[{size}] ~ normal(0, 1)\n{loop}", u=np.linspace(0, 1, size))
+        with building():
+            return work_of(*value_and_gradient(model.totals[1], [model.position])[1])
+
+    assert work(3000, 20) - work(3000, 10) == work(3, 20) - work(3, 10)
+
+
+def test_a_search_that_finds_no_start_is_told_of_the_grid():
+    model = build("param a\ntarget += interpn([[0, 1]], [0, 1], [a])")
+    assert "line 2 looks outside its grid" in culprit(model, np.array([2.0]))
 
 
 @pytest.mark.parametrize(

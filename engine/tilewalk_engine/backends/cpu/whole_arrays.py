@@ -55,8 +55,7 @@ def _cholesky_adjoint(emitter: Emitter, node: Node, rows: Rows) -> None:
 
 def _scatter(emitter: Emitter, node: Node, rows: Rows) -> None:
     """Each lane has a column of its own in memory, so none can disturb another."""
-    (places, values), code = node.arguments, emitter.code
-    emitter.fill(node, rows, 0)
+    (_, places, values), code = node.arguments, emitter.code
     with emitter.every_index(values) as index:
         words = rows.lane_places(emitter.place_in(node, places, index))
         sums = code.gather(rows.start, words) + emitter.number(values, index)
@@ -64,7 +63,11 @@ def _scatter(emitter: Emitter, node: Node, rows: Rows) -> None:
 
 
 def update(emitter: Emitter, node: Node, memory: Memory) -> None:
-    """`put` or `add_at`, where `memory` holds the array as it was."""
+    """`put`, `add_at` or `scatter`, where `memory` holds the array as it was."""
+    if node.operation == "scatter":
+        assert isinstance(memory, Rows)
+        _scatter(emitter, node, memory)
+        return
     _, places, values = node.arguments
     with emitter.every_index(places) as index:
         place, value = emitter.place(places, index), emitter.number(values, index)
@@ -85,7 +88,7 @@ WHOLE_ARRAYS: dict[str, Callable[[Emitter, Node, Rows], None]] = {
     "logdet": linear_algebra.logdet,
     "expm": linear_algebra.expm,
     "expm_slope": linear_algebra.expm,
-    "scatter": _scatter,
+    "scatter": _updated_copy,
     "add_at": _updated_copy,
 }
 

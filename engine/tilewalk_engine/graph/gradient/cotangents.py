@@ -9,7 +9,7 @@ from collections import defaultdict
 
 from tilewalk_engine.common.array_types import Shape
 from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.node import Node, as_node, is_literal
+from tilewalk_engine.graph.node import Node, as_node, is_literal, remade
 
 
 def factors(x: Node) -> tuple[Node, Node | None]:
@@ -76,16 +76,18 @@ class Cotangents:
     def pop(self, node: Node) -> Node | None:
         if not (parts := self._parts.pop(node, None)):
             return None
-        # From a `take` comes an array that is 0 but in a few places. Adding each up whole would
+        # From a lookup comes an array that is 0 but in a few places. Adding each up whole would
         # make the gradient's cost the square of the array's size.
         sparse = [part for part in parts if part.shape == node.shape and _is_sparse(part)]
         if any(part.loop for part in parts):
             total = _total([part for part in parts if part not in sparse])
             for part in sparse:
                 _, places, values = part.arguments
-                total = arrays.added_at(total, places, values, node.shape)
+                total = remade(part, [total, places, values])
             return total
-        singles = [part for part in sparse if part.arguments[2].size == 1]
+        singles = [
+            part for part in sparse if part.operation == "add_at" and part.arguments[2].size == 1
+        ]
         if len(singles) > 1:
             places, values = (
                 arrays.concatenate([arrays.flatten(part.arguments[k]) for part in singles])
@@ -101,7 +103,7 @@ class Cotangents:
 
 
 def _is_sparse(part: Node) -> bool:
-    return part.operation == "add_at" and is_literal(part.arguments[0], 0)
+    return part.operation in ("add_at", "scatter") and is_literal(part.arguments[0], 0)
 
 
 def _total(parts: list[Node]) -> Node:

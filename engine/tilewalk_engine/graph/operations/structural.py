@@ -146,14 +146,13 @@ def _gather(_: None, table: AnyArray, places: AnyArray) -> AnyArray:
 
 def _gather_adjoint(back: Backward) -> Node:
     table, places = back.node.arguments
-    return make("scatter", places, back.whole, detail=table.shape)
+    return make("scatter", as_node(0), places, back.whole, detail=table.shape)
 
 
-def _scatter(shape: Shape, places: AnyArray, values: AnyArray) -> AnyArray:
-    walkers = max(places.shape[-1], values.shape[-1])
-    sums, rows = np.zeros((walkers, *shape)), np.moveaxis(values, -1, places.ndim - 1)
-    np.add.at(sums, (np.arange(walkers), places.astype(np.int64)), rows)
-    return np.moveaxis(sums, 0, -1)
+def _scatter(x: AnyArray, places: AnyArray, values: AnyArray) -> AnyArray:
+    rows = np.moveaxis(values, -1, places.ndim - 1)
+    np.add.at(np.moveaxis(x, -1, 0), (np.arange(x.shape[-1]), places.astype(np.int64)), rows)
+    return x
 
 
 def _by_table(_: None, marks: list[AnyArray], __: Any) -> AnyArray:
@@ -231,7 +230,7 @@ STRUCTURAL |= {
     ),
     # How many elements of a sorted vector are at most x.
     "search": Structural(_search, _shape_of(1), (None,), cost=150, reach=_by_table),
-    # A table's rows at places that may differ between walkers, and the sums at such places.
+    # A table's rows at places that may differ between walkers, and `add_at` for such places.
     "gather": Structural(
         _gather,
         lambda _, table, places: (*places.shape, *table.shape[1:]),
@@ -240,7 +239,11 @@ STRUCTURAL |= {
         reach=_by_table,
     ),
     "scatter": Structural(
-        _scatter, lambda shape, *_: shape, elements=lambda node: node.arguments[1].size, cost=40
+        lambda shape, x, *rest: _scatter(_for_all_walkers(x, shape, *rest).copy(), *rest),
+        lambda shape, *_: shape,
+        elements=lambda node: node.arguments[2].size,
+        cost=40,
+        update=_scatter,
     ),
     # In a loop: this iteration's row of a table, given the loop's counter.
     "row": Structural(
