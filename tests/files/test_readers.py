@@ -176,6 +176,7 @@ def test_reading_options():
         ("id,y\n007,1\n7,2", "merged_labels"),
         ("id,y\n007,1\n07,2\n8,3", "merged_labels"),
         ("t,v\n1,5,0.5\n2,6,1\n3,7,2", "row_names"),
+        ('"t","v"\n"1",5,\n"2",6,', "row_names"),
     ],
 )
 def test_what_may_not_be_meant_draws_a_warning(text, code):

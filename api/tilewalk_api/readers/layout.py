@@ -163,9 +163,12 @@ class Sample:
             if self._fits(last.cells)
             else f"has {counted(_filled(last.cells), 'cell')}"
         )
+        hint = " If the first column holds row names, as R writes them, give it a heading."
         return fault(
             f"{start}, but line {last.line} ({_shown(last)}) {cause}. "
             f"{fix}, and set `skip_rows` to {first.line - 1}; or mend that line."
+            + hint
+            * (_filled(last.cells) == self.width - 1 > 0)
         )
 
     def _without_header(self, options: ReadOptions, start: int | None) -> Layout:

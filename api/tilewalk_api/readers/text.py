@@ -43,12 +43,7 @@ def read(file: IO[bytes], reading: Reading) -> None:
     with io.TextIOWrapper(file, "utf-8-sig", "surrogateescape") as text:
         lines = partial(_lines, text, reading.options.skip_rows or 0)
         separator, layout = _choose(top := _top(lines()), reading)
-        if layout.has_row_names and not top[-1][1].startswith('"'):
-            reading.warn(
-                "row_names",
-                "The header is one cell short, so the first column is taken for row numbers, as R "
-                "writes them. If the last column lacks its name, add it.",
-            )
+        _warn_of_row_names(top[-1][1], layout, separator, reading)
         left_out = _LeftOut(layout, separator)
 
         def rows() -> Rows:
@@ -57,6 +52,22 @@ def read(file: IO[bytes], reading: Reading) -> None:
         read_table(rows, layout, separator, reading)
     for code, message in left_out.warnings.items():
         reading.warn(code, message)
+
+
+def _warn_of_row_names(row: str, layout: Layout, separator: str, reading: Reading) -> None:
+    """Where a header that is one cell short can be read in two ways."""
+    if layout.has_row_names and not row.startswith('"'):
+        reading.warn(
+            "row_names",
+            "The header is one cell short, so the first column is taken for row numbers, as R "
+            "writes them. If the last column lacks its name, add it.",
+        )
+    elif re.match(r'"\d+".*[,;\t]$', row) and row.count(separator) == len(layout.headings):
+        reading.warn(
+            "row_names",
+            "The rows have one cell more than the header, and the empty last one is left out. If "
+            "the first column holds row numbers, as R writes them, give it a heading.",
+        )
 
 
 def _lines(text: IO[str], skipped: int) -> Lines:

@@ -106,6 +106,32 @@ def test_a_draw_may_use_what_its_loop_carries(written, reference):
         assert np.isnan(values(f"param a in (-9, 9)\n{loop}", -1)["last"]).all()
 
 
+def test_a_draw_may_be_an_index_and_is_no_jump():
+    text = """
+param a ~ normal(0, 1)
+table = [[a, 1], [10, 11], [20, 21]]
+derived k = draw(categorical([0.2, 0.3, 0.3, 0.2]))
+derived row = table[k]
+derived rows = table[[k, 0 * k]]
+each = zeros(2)
+for i in range(2):
+    each[i] = table[draw(bernoulli(0.5)), i] * (draw(normal(0, 1)) < 99)
+derived cells = each
+"""
+    result = fit(text, steps=20, walkers=8, warmup=0)
+    a, k, *rest = result.samples.T
+    expected = np.choose(k.astype(int), [a, 10, 20, np.nan])
+    assert set(k) == {0, 1, 2, 3}
+    assert np.array_equal([rest[0], rest[2], rest[4]], [expected, expected, a], equal_nan=True)
+    assert set(rest[7]) == {1, 11}
+    assert not result.model.has_jumps
+
+
+def test_a_solvers_function_cannot_draw():
+    text = "param a in (0, 1)\ndef f(x): return draw(normal(x, 1))\nderived z = quad(f, 0, a)"
+    assert "cannot `draw`" in fault(text).message
+
+
 def test_vectors_are_drawn_in_nested_loops():
     text = """
 param a in (0, 1)

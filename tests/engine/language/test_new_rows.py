@@ -77,6 +77,21 @@ def test_a_new_groups_effects_are_correlated_as_the_prior_has_them():
 
 
 @pytest.mark.parametrize(
+    "lines",
+    [
+        "param a[levels(site), 2] ~ multi_normal_cholesky([0, 5], L)",
+        "param a[levels(site), 2] ~ multi_student_t(1e9, [0, 5], L @ transpose(L))",
+        "param z[2, levels(site)] ~ normal(0, 1)\na = [0, 5] + transpose(L @ z)",
+    ],
+)
+def test_a_new_group_follows_an_lkj_hierarchy(lines):
+    prior = f"param L[2, 2] ~ lkj_corr_cholesky(2)\n{lines}"
+    model = build(f"{prior}\nfit = a[site]\ny ~ normal(fit[:, 0], 1)", **SITES)
+    found, _ = fits(model, at(1, 0, 0.8, 0.6, 1, 2, 3, 4), site=["e"])
+    assert follows(found[:, 0] @ [1, -1], stats.norm(-5, 0.4**0.5).cdf)
+
+
+@pytest.mark.parametrize(
     ("lines", "reason"),
     [
         ("param a[levels(site)]", "no proper prior"),
@@ -88,6 +103,7 @@ def test_a_new_groups_effects_are_correlated_as_the_prior_has_them():
         ("param a[levels(site)] in ordered ~ normal(0, 1)", "`in ordered`"),
         ("param a[levels(site)] ~ dirichlet(ones(levels(site)))", "all the groups together"),
         ("param a[levels(site)] ~ normal([1, 2], 1)", "do not broadcast"),
+        ("param a[levels(site)] in sum_to_zero ~ normal(0, 1)", "`in sum_to_zero`"),
         ("param a[2] ~ normal(0, 1)", "Use its labels: 'b' and 'd'"),
     ],
 )

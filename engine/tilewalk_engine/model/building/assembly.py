@@ -390,7 +390,8 @@ class Assembly:
         )
         jacobian = arrays.add_all(self.jacobians)
         position = input_node("position", (self.dimensions,))
-        used = set(in_order([prior, likelihood])) if self.scope.jumps else set()
+        jumps = set(self.scope.jumps) - random_among(self.scope.jumps)
+        used = set(in_order([prior, likelihood])) if jumps else set()
         angles = find_angles(self.parameters)
         density, prior_density = densities(prior, likelihood, jacobian, position, angles)
         random = random_among([q.value for q in self.derived])
@@ -417,5 +418,5 @@ class Assembly:
             prior_density=prior_density,
             totals=(prior, likelihood, jacobian),
             angles=angles,
-            has_jumps=self.has_walls or any(jump.loop or jump in used for jump in self.scope.jumps),
+            has_jumps=self.has_walls or any(jump.loop or jump in used for jump in jumps),
         )

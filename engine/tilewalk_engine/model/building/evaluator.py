@@ -289,6 +289,9 @@ class Evaluator:
                 fix = " To multiply by it, write `*`; to index it, `[...]`."
             message = f"`{name[:60]}` is not a function or distribution.{fix}"
             raise Fault("unknown_function", message)
+        if name == "draw" and self.scope.isolated:
+            message = "A function that is given to a solver cannot `draw`."
+            raise Fault("draw", f"{message} Draw the value before, and pass it in.")
         bound = bound_call(call, signature(name))
         as_written = set() if name in FAMILIES else AS_WRITTEN | _FOR_A_FUNCTION
         given = bound.arguments

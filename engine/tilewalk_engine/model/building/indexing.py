@@ -10,6 +10,7 @@ import numpy as np
 from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays, known, maths
+from tilewalk_engine.graph.drawing import random_among
 from tilewalk_engine.graph.node import (
     MAX_AXES,
     Node,
@@ -41,6 +42,11 @@ def subscript(target: Value, written: list[Written], scope: Scope) -> Value:
     if isinstance(target, Items) and (item := _item(target, written, scope)) is not None:
         return item
     x = values.array(target)
+    match [values.array(w) if isinstance(w, Items) else w for w in written]:
+        case [Node(value=None, boolean=False) as index, *rest] if x.size and x.ndim:
+            if (not rest or not index.ndim) and random_among([index]):
+                row = _drawn_rows(x, index)
+                return subscript(row, rest, scope) if rest else row
     picked = _pick(x, written, scope)
     is_part = x.operation == "take" and x.loop
     if not picked.moving and not is_part:
@@ -61,6 +67,17 @@ def _item(items: Items, written: list[Written], scope: Scope) -> Value:
             is_mixed = len({isinstance(each, Node) and each.boolean for each in items}) > 1
             return as_number(item) if is_mixed and isinstance(item, Node) else item
     return None
+
+
+def _drawn_rows(x: Node, index: Node) -> Node:
+    """`x[index]`, where the index is from `draw`, and NaN where it is none of x's."""
+    index = arrays.reshape(index, (*index.shape, *[1] * (x.ndim - 1)))
+    fits = (
+        (index >= 0) & (index < arrays.count(x.shape[0])) & maths.equal(maths.floor(index), index)
+    )
+    within = constant(np.arange(x.size // x.shape[0], dtype=float).reshape(x.shape[1:]))
+    places = maths.where(fits, index, 0) * arrays.count(within.size) + within
+    return maths.where(fits, make("gather", arrays.flatten(as_number(x)), places), math.nan)
 
 
 def _within(outer: Node, inner: Node) -> Node:
