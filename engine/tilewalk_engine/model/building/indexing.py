@@ -46,7 +46,7 @@ def subscript(target: Value, written: list[Written], scope: Scope) -> Value:
         case [Node(value=None, boolean=False) as index, *rest] if x.size and x.ndim:
             if (not rest or not index.ndim) and random_among([index]):
                 row = _drawn_rows(x, index)
-                return subscript(row, rest, scope) if rest else row
+                return subscript(row, written[1:], scope) if rest else row
     picked = _pick(x, written, scope)
     is_part = x.operation == "take" and x.loop
     if not picked.moving and not is_part:

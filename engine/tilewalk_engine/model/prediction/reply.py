@@ -209,7 +209,7 @@ def _element(model: Model, prediction: Prediction, asked: str) -> Node | str | N
     name = asked.partition("[")[0]
     fitted = next((q for q in (*model.parameters, *model.derived) if q.name == name), None)
     if not fitted or not isinstance(whole := prediction.values.get(name), Node):
-        return fitted and prediction.values.get(name)
+        return prediction.values.get(name) if fitted else None
     try:
         place = places_of(model.value_names, [asked])[0] - places_of(model.value_names, [name])[0]
     except UnknownName as unknown:
