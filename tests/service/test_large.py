@@ -34,6 +34,12 @@ def test_single_numbers_are_shown_before_long_arrays(server, job_id):
     assert foremost(["a[0]", "b", "c"], 2) == [1, 2]
 
 
+def test_a_matrix_is_shown_without_its_constant_and_repeated_elements(server):
+    job = server.run({"model": "param R[3, 3] ~ lkj_corr(2)", "sampler": {"steps": 20}})
+    values = server.get(f"/ui/jobs/{job}/corner").json()["values"]
+    assert [value["name"] for value in values] == ["R[0,1]", "R[0,2]", "R[1,2]"]
+
+
 def test_a_long_table_is_cut_and_says_so(server, job_id):
     summary = Summary(server.summary(job_id))
     assert len(summary["parameters"]) == 2010

@@ -38,7 +38,11 @@ class Stored:
     def columns(self, asked: list[str], first: int) -> list[int]:
         """The places of the values to plot. With none asked for, so many of the foremost."""
         chosen = choose_values(self.names, asked)[:MOST_PLOTTED]
-        return (chosen or default_values(self.names, self.draws, first)) if len(self.draws) else []
+        if not len(self.draws):
+            return []
+        return chosen or default_values(
+            self.names, self.draws, self.summary.get("parameters", {}), first
+        )
 
     def titled(self, columns: list[int], plots: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
         """Each value's numbers, with its name and label."""

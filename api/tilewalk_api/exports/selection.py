@@ -1,7 +1,8 @@
 """The part of a chain that a download asks for, in the shapes that users get."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from tilewalk_engine.graph.node import Node
@@ -23,9 +24,26 @@ def choose_values(names: list[str], asked: list[str]) -> list[int]:
         raise http_error(422, "unknown_name", message, "query", "names") from None
 
 
-def default_values(names: list[str], draws: JobDraws, count: int) -> list[int]:
+def worth_plotting(names: Iterable[str], summary: Mapping[str, Any]) -> set[str]:
+    """All but an array's elements that are constant, or repeat another, as in a correlation."""
+    worthwhile, seen = set(), set()
+    for name in names:
+        mean, sd = (summary.get(name, {}).get(column) for column in ("mean", "sd"))
+        key = name.partition("[")[0], mean, sd
+        is_judged = "[" in name and mean is not None and sd is not None
+        if not is_judged or (sd > 0 and key not in seen):
+            worthwhile.add(name)
+        seen.add(key)
+    return worthwhile
+
+
+def default_values(
+    names: list[str], draws: JobDraws, summary: Mapping[str, Any], count: int
+) -> list[int]:
     """The places of so many values to plot, from among those kept if there are any."""
-    places = draws.kept or range(len(names))
+    offered = draws.kept or range(len(names))
+    worthwhile = worth_plotting((names[place] for place in offered), summary)
+    places = [place for place in offered if names[place] in worthwhile] or offered
     return [places[index] for index in foremost([names[place] for place in places], count)]
 
 

@@ -18,8 +18,9 @@ _LEVELS = (1 - math.exp(-0.5), 1 - math.exp(-2))  # the mass within 1 and 2 sigm
 def draw(subject: Subject) -> Figure:
     places, chain = subject.values(_BY_DEFAULT, _AT_MOST)
     points = subject.centred(sample_points(chain, places, _POINTS), places)
+    constant = {p for p in places if subject.summary.get(subject.value_names[p], {}).get("sd") == 0}
     ranges = dict(zip(places, map(shown_range, points.T), strict=True))
-    shown = {place: span for place, span in ranges.items() if span}
+    shown = {place: span for place, span in ranges.items() if span and place not in constant}
     if not shown:
         raise nothing_to_draw("These values never vary. Choose others with `names`.")
     if fixed := listing(subject.label(place) for place in places if place not in shown):

@@ -68,7 +68,9 @@ class Subject:
     def values(self, by_default: int, at_most: int) -> tuple[list[int], StoredChain]:
         """The places of the values to show, and their draws."""
         asked = choose_values(self.value_names, self.names)
-        places = asked[:at_most] or default_values(self.value_names, self.draws, by_default)
+        places = asked[:at_most] or default_values(
+            self.value_names, self.draws, self.summary, by_default
+        )
         if len(places) < (offered := len(asked or self.value_names)):
             self.notes.append(
                 f"{len(places)} of {offered:,} values are shown. Choose others with `names`."

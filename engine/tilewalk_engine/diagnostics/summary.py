@@ -65,6 +65,12 @@ def summary(observed: Observed, final: bool) -> dict[str, Any]:
         "rhat": ranks.rhat,
         "tau": _tau(observed, ess),
     }
+    # A derived value may differ by rounding alone, as the diagonal of `L @ transpose(L)` does.
+    is_constant = moments.sd < policy.LAST_ULPS * np.spacing(np.abs(moments.mean))
+    is_constant[: model.parameter_values] = False
+    constants = {"sd": 0} | dict.fromkeys(["mean", *QUANTILES], columns["q50"])
+    for name, column in columns.items():
+        columns[name] = np.where(is_constant, constants.get(name, np.nan), column)
     assert record.best is not None
     table = _numbers(np.column_stack(list(columns.values())))
     rows = [dict(zip(columns, row, strict=True)) for row in table]

@@ -42,6 +42,8 @@ def probe_tails(posterior: Posterior, points: Array, marginal: bool) -> Tails:
     improper = improper_parameters(model)
     for parameter in model.parameters:
         tails.endless[parameter.columns] &= parameter.name in improper
+        if parameter.transform.redundant(parameter.shape).any():  # a matrix's elements share tails
+            tails.heavy[parameter.columns] = tails.heavy[parameter.columns].any()
     return tails
 
 

@@ -19,6 +19,7 @@ from tilewalk_api.dashboard.reduction.densities import marginal
 from tilewalk_api.dashboard.routes.results import Names
 from tilewalk_api.dashboard.stored import PLOTTED_AT_FIRST, Stored
 from tilewalk_api.errors import describe
+from tilewalk_api.exports.selection import worth_plotting
 from tilewalk_api.routes.comparison import compared
 from tilewalk_api.service import ServiceDependency
 from tilewalk_api.views import view
@@ -54,6 +55,8 @@ def _most_shared_first(names_of_jobs: list[list[str]]) -> list[str]:
 def _foremost(known: list[str], jobs: list[Stored]) -> list[str]:
     shared = set(known).intersection(*(stored.names for stored in jobs))
     names = known[: max(len(shared), PLOTTED_AT_FIRST)]
+    worthwhile = worth_plotting(names, jobs[0].summary.get("parameters", {}) if jobs else {})
+    names = [name for name in names if name in worthwhile]
     return [names[place] for place in foremost(names, PLOTTED_AT_FIRST)]
 
 
