@@ -177,6 +177,11 @@ def test_a_long_computation_is_thinned_and_a_longer_one_refused(monkeypatch):
         ),
         ("y ~ normal(a * x, 1)", "for i in range(12):\n  y[i] ~ normal(a * x[i], 1)", {}),
         ("y ~ normal(a * x, 1)", "y ~ normal(a * x, 1)", {"y": DATA["y"][::-1], "x": X[::-1]}),
+        (
+            "y[g == 1] ~ normal(a, 1)\ny[g == 0] ~ normal(a, 1)",
+            "log_lik = logpdf(normal(a, 1), y)\ntarget += log_lik",
+            {},
+        ),
         ("table ~ normal(a, 1)", "table ~ multi_normal(a, eye(2))", {}),
     ],
 )

@@ -309,7 +309,7 @@ SOLVER_PROBE, CUT_SHARE = 0.25, 0.002
 # --- Leave-one-out ---
 
 LOO_BLOCK_NUMBERS = 2**22  # log densities held at once; smoothing them takes three times as much
-LOO_SECONDS = 10  # past this, the draws are thinned
+LOO_SECONDS = 10.0  # past this, the draws are thinned
 LEAST_LOO_DRAWS = 1000  # that thinning leaves; a k up to 0.67 is then reliable
 MOST_LOO_SECONDS = 300  # with that many, or it is refused; clients wait twice as long
 FEWEST_LOO_DRAWS = 100  # of a job; fewer have no tail to fit

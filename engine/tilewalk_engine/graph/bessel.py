@@ -26,7 +26,7 @@ from tilewalk_engine.graph.maths import (
     square,
     where,
 )
-from tilewalk_engine.graph.node import Node
+from tilewalk_engine.graph.node import Node, elementwise
 
 # Where each series ends, and its terms. Further out, those of J would cancel.
 _J_SERIES, _I_SERIES = (4, 17), (8, 23)
@@ -94,7 +94,7 @@ def _over_x(first_order: Node, x: Node) -> Node:
     return where(abs(x) < 1e-8, 0.5, first_order / x)  # the next term is x² / 16
 
 
-@composite(lambda _, x: -j1(x))
+@composite(lambda _, x: -elementwise("j1", x))
 def j0(x: Node) -> Node:
     return _ordinary(0, x)
 
@@ -104,7 +104,7 @@ def j1(x: Node) -> Node:
     return _ordinary(1, x)
 
 
-@composite(lambda _, x: i1(x), strict=(0,))
+@composite(lambda _, x: elementwise("i1", x), strict=(0,))
 def i0(x: Node) -> Node:
     return _modified(0, x)
 

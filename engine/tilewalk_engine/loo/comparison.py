@@ -60,7 +60,9 @@ def _pairing(names: tuple[str, str], first: _Scored, other: _Scored) -> AnyArray
     problem = "their numbers differ"
     if first.count == other.count:
         if first.values is None or other.values is None:
-            return np.arange(first.count)
+            # Units that cannot be seen are taken to be in the order of the data.
+            places = np.zeros(first.count) if first.places is None else first.places
+            return np.argsort(np.argsort(places, kind="stable"))
         for ours, theirs in zip(first.orders(), other.orders(), strict=True):
             if ours is None or theirs is None:
                 continue

@@ -102,7 +102,7 @@ def _named(units: Units, place: int) -> str:
         if place < part.present.size:
             break
         place -= part.present.size
-    index = element_name("", part.shape, part.present[place])
+    index = element_name("", part.shape, part.present[place], units.first_index)
     is_plain = part.name.isidentifier() or not index
     return f"`{part.name[:60]}{index}`" if is_plain else f"element {index} of `{part.name[:60]}`"
 

@@ -38,7 +38,7 @@ class Pointwise:
         if random_among(self._nodes):
             raise Fault("argument", "A value that uses `draw` must be `derived` to be scored.")
         ensembles, _, walkers = chain.read(range(1), slice(0, 1))[0].shape
-        self._walkers = ensembles * walkers
+        self._walkers: int = ensembles * walkers
         self.rows = self._affordable_rows()
         self.draws = len(self.rows) * self._walkers
 
@@ -51,7 +51,7 @@ class Pointwise:
         def seconds(rows: int) -> float:
             draws = rows * self._walkers
             each = sum(once + again * -(-size // _block(draws)) for size, once, again in costs)
-            return draws * each / PER_SECOND
+            return float(draws * each / PER_SECOND)
 
         stored = len(self._chain)
         least = min(stored, -(-policy.LEAST_LOO_DRAWS // self._walkers))

@@ -11,12 +11,17 @@ from tilewalk_engine.common.faults import Fault, Notice, listing, suggestion
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.node import Node, as_number, building
-from tilewalk_engine.loo.dependence import Provenance
+from tilewalk_engine.loo.dependence import Provenance, can_follow
 from tilewalk_engine.model.model import Model, Term
 
 _POINTWISE = "log_lik"  # Stan's custom
 _INCREMENTS = "target"
 _DESCRIBED = 4  # kinds of unit
+_UNFOLLOWED = Notice(
+    "unchecked_units",
+    "The observations are taken to be independent given the parameters, which cannot be checked in "
+    "this language. If one enters another's density, as in an autoregression, this is not LOO.",
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class Part:
 class Units:
     parts: list[Part]
     warnings: list[Notice]
+    first_index: int  # from which the model's language counts elements
 
     @property
     def count(self) -> int:
@@ -59,12 +65,17 @@ def units_of(model: Model, names: Sequence[str], limits: Limits, by_element: boo
     """Of all observations, or of what `names` picks. `by_element` splits vectors where it can."""
     likelihood = [t for t in model.terms if not t.is_prior and t.elements and t.elements.size]
     terms, values = _picked(model, likelihood, names) if names else _by_default(model, likelihood)
-    parts, warnings = [], []
+    parts: list[Part] = []
+    warnings: list[Notice] = []
     with building(limits.for_passes()):
-        if observations := [term for term in terms if _is_observation(term)]:
+        observations = [term for term in terms if _is_observation(term)]
+        if observations and can_follow(model):
             provenance = Provenance(model, observations, limits)
             warnings = provenance.check()
             parts = [_observation(t, provenance.places(t), by_element) for t in observations]
+        elif observations:
+            warnings = [_UNFOLLOWED]
+            parts = [_observation(t, np.zeros(()), by_element) for t in observations]
         parts += [_as_given(_name(t), t.elements) for t in terms if not _is_observation(t)]
         parts += [_as_given(name, model.named[name]) for name in values]
     if given := [f"`{part.name[:60]}`" for part in parts if not part.observed]:
@@ -80,7 +91,7 @@ def units_of(model: Model, names: Sequence[str], limits: Limits, by_element: boo
             "with data alone on its left is an observation."
         )
         warnings.append(Notice("unscored_terms", message))
-    return Units(parts, warnings)
+    return Units(parts, warnings, model.parameters[0].first_index)
 
 
 def _is_observation(term: Term) -> bool:
@@ -96,10 +107,11 @@ def _name(term: Term) -> str:
 
 
 def _by_default(model: Model, likelihood: list[Term]) -> tuple[list[Term], list[str]]:
-    if observations := [term for term in likelihood if _is_observation(term)]:
-        return observations, []
-    if _POINTWISE in model.named:
+    observations = [term for term in likelihood if _is_observation(term)]
+    if _POINTWISE in model.named and not (observations and can_follow(model)):
         return [], [_POINTWISE]
+    if observations:
+        return observations, []
     if not likelihood:
         raise Fault("no_observations", "The model has no likelihood, so nothing can be left out.")
     raise Fault(
