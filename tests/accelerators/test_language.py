@@ -35,6 +35,29 @@ MODELS = {
         t[:8] ~ gamma(shape, rate)
         target += logsf(gamma(shape, rate), t[8:]) + logcdf(normal(shape, 1), 2)
     """,
+    "categories": """
+        param cuts[2] in ordered ~ normal([-1, 1], 1)
+        param b[3] ~ normal(0, 1)
+        grade = (y > -0.5) + (y > 0.5)
+        grade ~ ordered_logistic(b[0] * sin(t), cuts)
+        2 - grade ~ ordered_probit(b[1] * sin(t), cuts)
+        grade[::-1] ~ categorical(softmax(b * cos(t)[:, None]))
+        [3, 0, 2] ~ multinomial_logit(sort(b) / 4)
+    """,
+    "atoms": """
+        param shape ~ lognormal(0, 0.5)
+        param rate ~ lognormal(-2, 0.5)
+        param empty ~ beta(2, 2)
+        clip(t, 3, 15) ~ censored(weibull(shape, 1 / rate), 3, 15)
+        floor(t / 5) ~ hurdle(empty, neg_binomial_2_log(log(shape), 3))
+        clip(y, -1, 1) ~ censored(skew_normal(rate, 1, shape), -1, 1)
+    """,
+    "states": """
+        param stay[2] ~ beta(5, 2)
+        param mu[2] in ordered ~ normal([-1, 1], 0.3)
+        y ~ hmm([0.5, 0.5], [[stay[0], 1 - stay[0]], [1 - stay[1], stay[1]]], normal(mu, 0.5))
+        sin(t) ~ hmm([1, 0], [[stay[0], 1 - stay[0]], [0, 1]], logistic(mu, 1))
+    """,
     "process": """
         param scale in (0.2, 3)
         param shift in (-1, 1)
@@ -59,6 +82,8 @@ def test_float32_gives_the_cpus_posterior(name, link):
 def test_what_is_too_long_to_write_out_is_known_at_submission():
     long = {"y": np.ones(5000)}
     assert "loops take" in obstacle(*prepare(RECURRENCE, long))
+    chain = "param a\ny ~ hmm([1, 0], ones((2, 2)) / 2, normal([a, 0], 1))"
+    assert "loops take" in obstacle(*prepare(chain, long))
     assert not obstacle(*prepare("param a\nfor i in range(len(y)):\n  y[i] ~ normal(a, 1)", long))
     process = "param a in (0, 1)\ny[:600] ~ multi_normal(0, a * eye(600))"
     assert "600 rows" in obstacle(*prepare(process, long))

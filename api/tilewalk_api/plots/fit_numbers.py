@@ -127,7 +127,7 @@ class _Panels:
             panel = replace(panel, censored=sides)
         for other in filter(_ERROR_NAME.match, others):
             if (column := self._fit.column(other, item)) is not None and (column >= 0).all():
-                panel = replace(panel, errors=column[rows], error_name=other)
+                panel = replace(panel, errors=np.where(sides, 0, column[rows]), error_name=other)
                 break
         if x_name and is_single:
             panel = replace(panel, curve=self._curve(name, item, x_name, others, kept))

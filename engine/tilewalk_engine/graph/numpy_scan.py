@@ -23,7 +23,8 @@ def run_scan(scan: Scan, given: dict[Node, AnyArray]) -> Results:
 
 class _Run:
     def __init__(self, outermost: Scan, given: dict[Node, AnyArray]) -> None:
-        self.values: dict[Node, Any] = dict(given)
+        # `take` flattens its array, which would copy one that is not contiguous in every iteration.
+        self.values: dict[Node, Any] = {n: np.ascontiguousarray(a) for n, a in given.items()}
         self.walkers = max((array.shape[-1] for array in given.values()), default=1)
         self.records: Results = {
             node: np.empty(

@@ -46,6 +46,12 @@ def _mixture(weights: Node, components: Value) -> Distribution:
     return mixture(weights, along_last_axis(components))
 
 
+def _hmm(initial: Value, transition: Node, dist: Value) -> Distribution:
+    if isinstance(dist, Items) and dist:
+        dist = hmm.side_by_side([distribution(item) for item in dist])
+    return hmm.hmm(values.array(initial), transition, distribution(dist))
+
+
 DISTRIBUTIONS: dict[str, Callable[..., Distribution]] = {
     **{name: _member_of(name) for name in FAMILIES},
     **VECTOR_DISTRIBUTIONS,
@@ -57,9 +63,7 @@ DISTRIBUTIONS: dict[str, Callable[..., Distribution]] = {
     "censored": lambda dist, low=None, high=None: atoms.censored(distribution(dist), low, high),
     "zero_inflated": lambda p_zero, dist: atoms.zero_inflated(p_zero, distribution(dist)),
     "hurdle": lambda p_zero, dist: atoms.hurdle(p_zero, distribution(dist)),
-    "hmm": lambda initial, transition, dist: hmm.hmm(
-        values.array(initial), transition, distribution(dist)
-    ),
+    "hmm": _hmm,
     "hidden_states": lambda dist, observed: hmm.hidden_states(
         *values.with_outcomes(dist, observed)
     ),

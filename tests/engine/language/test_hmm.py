@@ -99,6 +99,12 @@ def test_an_ordinary_chain_needs_no_logarithm_in_its_recursion():
     assert {node.operation for node in scan.nodes}.isdisjoint({"log", "exp"})
 
 
+def test_states_may_be_listed():
+    written = "logpdf(hmm([0.4, 0.6], [[0.9, 0.1], [0.3, 0.7]], {}), [0, 3, 0])"
+    listed = known(written.format("[poisson(0), poisson([1, 2, 3])]"))
+    assert_agrees(listed, known(written.format("poisson([[0, 1], [0, 2], [0, 3]])")))
+
+
 def test_one_time_impossible_series_text_and_loops():
     chain = "hmm([0.4, 0.6], {}, uniform([0, 2], [1, 4]))"
     for transition in ("eye(2)", "ones((2, 2)) / 2"):

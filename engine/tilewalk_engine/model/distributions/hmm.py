@@ -142,6 +142,18 @@ def hmm(initial: Node, transition: Node, emission: Distribution) -> Distribution
     return Distribution("hmm", family, (*own, start, as_number(transition)))
 
 
+def side_by_side(parts: list[Distribution]) -> Distribution:
+    """One distribution whose last axis runs over these: a mixture that is sure of its part."""
+    widened = []
+    for part in parts:
+        part.needs_one_variable("hmm")
+        pairs = zip(part.arguments, part.extra_axes, strict=True)
+        own = [arrays.index(a, ..., None, *[slice(None)] * n) if a.ndim else a for a, n in pairs]
+        widened.append(part.given(own))
+    states = numbers(len(parts))
+    return mixture(as_number(equal(arrays.index(states, ..., None), states)), widened)
+
+
 def _states(initial: Node, transition: Node, emission: Distribution) -> int:
     states = transition.shape[-1] if transition.ndim else 0
     if not states or transition.shape[-2:] != (states, states):
