@@ -51,7 +51,8 @@ def fit_panels(
         raise Refusal(Fault("unknown_name", message, ("x",)))
     panels = _Panels(model, fit, limits, Replicator(model, chain))
     chosen = list(dict.fromkeys(wanted or found))
-    shown, room = [], MAX_PANELS - len(chosen)
+    shown: list[Panel] = []
+    room = MAX_PANELS - len(chosen)
     with np.errstate(all="ignore"):
         for name in chosen[:MAX_PANELS]:
             own = list(islice(panels.of(name, found[name], x), 1 + max(room, 0)))

@@ -48,7 +48,7 @@ def histogram(source: Replicator, name: str, item: Observation, observed: Array)
 
 def labels(item: Observation, observed: Array, texts: Sequence[str | None] | None) -> list[str]:
     """Of each category. One that the text never names has its number."""
-    count = 1 + int(np.max(np.asarray(getattr(item.distribution.support.high, "value", None))))
+    count = item.distribution.categories
     pairs = set(zip(observed.tolist(), texts or (), strict=False))
     names = [[text for code, text in pairs if code == k] for k in range(min(count, _MOST_TICKS))]
     names += [[]] * (count - len(names))
@@ -106,13 +106,14 @@ def censoring(item: Observation, values: Array) -> AnyArray:
 
 def survival(source: Replicator, name: str, item: Observation, observed: Array) -> Panel:
     """The estimate of Kaplan and Meier, which holds even if only censored rows have limits."""
-    times = np.linspace(*np.quantile(observed, [0, 0.99]), _SURVIVAL_TIMES, endpoint=False)
+    first, last = np.quantile(observed, [0, 0.99])
+    times = np.linspace(first, last, _SURVIVAL_TIMES, endpoint=False)
 
     def tally(y: Array) -> Array:
         ended = censoring(item, y) <= 0
         order = np.lexsort((ended, y))  # a row that is censored at a time is not at risk then
         steps = np.cumprod(1 - ended[order] / np.arange(len(y), 0, -1))
-        return np.append(1, steps)[np.searchsorted(y[order], times, "right")]
+        return np.asarray(np.append(1, steps)[np.searchsorted(y[order], times, "right")])
 
     panel = _compared(source, name, item, observed, times, tally)
     return replace(panel, y_label="share above (Kaplan\u2013Meier)", curve=panel.points)

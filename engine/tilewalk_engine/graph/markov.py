@@ -43,7 +43,7 @@ class Sweep:
         self._in_logs = _has_gaps(transition)
         largest = arrays.reduce("maximum", log_weights, -1, keepdims=True)
         self._shift = stop_gradient(largest)
-        shifted = where(largest > -math.inf, log_weights - self._shift, 0)
+        shifted = where(largest <= -math.inf, 0, log_weights - self._shift)
         table = log_of(transition) if self._in_logs else transition
         first = arrays.filled((*shape[:-2], shape[-1]), not self._in_logs)
         self._message = self._loop.state_like(first)
@@ -74,7 +74,7 @@ class Sweep:
         joint = self._message + weights
         total = logsumexp(joint, -1, keepdims=True)
         moved = logsumexp(arrays.index(joint, ..., None) + matrix, -2)
-        return total, where(total > -math.inf, moved - total, 0)
+        return total, where(total <= -math.inf, 0, moved - total)
 
     def _matrix(self, table: Node, backward: bool) -> Node:
         if backward:

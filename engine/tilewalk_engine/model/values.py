@@ -11,7 +11,7 @@ from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.common.faults import Fault, listing
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph import known as known_nodes
-from tilewalk_engine.graph.node import Node, as_node, constant
+from tilewalk_engine.graph.node import Node, constant
 from tilewalk_engine.model.distributions.distribution import Distribution
 
 
@@ -150,8 +150,7 @@ def outcomes(value: Value, source: Distribution) -> Node:
     fix = f"list them all in order: `codes({value.name}, [...])`. It has {labels}."
     if source.family.categories == "ordered":
         raise Fault("text", f"`{value.name}` is text, and `{source.name}` needs an order, so {fix}")
-    count = 1 + int(np.max(known(as_node(source.support.high), "The number of categories")))
-    if count != len(value.labels):
+    if (count := source.categories) != len(value.labels):
         message = f"`{source.name}` has {count} categories, but `{value.name}` has"
         sized = f"Use `levels({value.name})` for their number, or"
         raise Fault("text", f"{message} {len(value.labels)} labels. {sized} {fix}")

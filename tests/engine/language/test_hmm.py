@@ -8,6 +8,7 @@ from scipy import special, stats
 from tilewalk_engine.graph.node import building, in_order
 from tilewalk_engine.graph.scan import scans_in
 
+from tests.engine.fitting import fit
 from tests.engine.language.models import build, fault
 from tests.engine.language.references import assert_agrees
 from tests.engine.language.test_outcomes import has_shares, known, replicates
@@ -34,6 +35,9 @@ def path_weights(transition, y):
 
 
 @pytest.mark.parametrize("kind", TRANSITIONS)
+@pytest.mark.parametrize(
+    "read", ["numpy", pytest.param("kernel", marks=pytest.mark.long)], indirect=True
+)
 def test_density_conditionals_states_and_paths(kind, read):
     transition = TRANSITIONS[kind]
     model = build(
@@ -97,6 +101,22 @@ def test_an_ordinary_chain_needs_no_logarithm_in_its_recursion():
     )
     (scan,) = [scan for node in in_order([model.density]) for scan in scans_in(node)]
     assert {node.operation for node in scan.nodes}.isdisjoint({"log", "exp"})
+
+
+def test_a_chain_that_is_not_valid_has_no_states():
+    chain = "hmm([0.5, 0.5], [[0.9, 0.3], [0.1, 0.7]], normal([0, 1], 1))"
+    assert np.isnan(known(f"state_probabilities({chain}, [0, 1])")).all()
+
+
+@pytest.mark.long
+def test_derived_paths_visit_states_as_often_as_their_probabilities_say():
+    text = (
+        "param mu ~ normal(2, 0.3)\ny ~ chain\nderived chance = state_probabilities(chain, y)[:, 1]"
+        "\nderived path = draw(hidden_states(chain, y))"
+    ).replace("chain", "hmm([0.5, 0.5], [[0.9, 0.1], [0.3, 0.7]], normal([0, mu], 1))")
+    chance, path = np.split(fit(text, {"y": [0, 1.5, None, 2]}).samples[:, 1:], 2, axis=1)
+    errors = np.sqrt((chance * (1 - chance)).sum(0))
+    assert (abs((path - chance).sum(0)) < 5 * errors).all()
 
 
 def test_states_may_be_listed():

@@ -117,6 +117,18 @@ def test_counts_of_categories_keep_their_totals():
         assert has_shares(drawn[:, 0, 3], last.pmf(np.arange(11)))
 
 
+def test_many_categories_are_drawn_in_batches_and_within_the_limit():
+    model = build("param a in (0, 1)\ny ~ categorical(eye(300)[y])", y=np.arange(300))
+    assert np.all(ask(model, at(0.5), draws=50)["variables"]["y"]["replicates"] == np.arange(300))
+    model = build("param a in (0, 1)\ny ~ categorical_logit(zeros(10**5))", y=np.arange(300))
+    with pytest.raises(Refusal, match="fewer `draws`"):
+        ask(model, at(0.5), draws=1000)
+
+
+def test_argmax_is_known_to_jump():
+    assert build("param a[2] ~ normal(0, 1)\ntarget += argmax(a)").has_jumps
+
+
 def test_new_rows_of_counts_need_their_totals():
     text = "param a in (0, 1)\ny ~ multinomial_logit(x[:, None] * [0, a]{})"
     data, new = {"x": [1, 2], "y": [[1, 2], [0, 4]], "n": [3, 4]}, {"x": [1, 2, 3], "n": [5, 6, 7]}
@@ -187,6 +199,7 @@ def test_a_continuous_distribution_gains_a_mass_at_zero(name):
         ("gap ~ categorical([a, 1 - a])", "`gap[1]` is missing"),
         ("y ~ censored(normal(a, 1), high=gap + 5)", "`gap[1]` is missing"),
         ("y ~ multinomial([a, 1 - a], 4)", "`n` in sum"),
+        ("derived b = draw(multinomial([a, 1 - a]))", "give it a total `n`"),
         ("y ~ multinomial_logit([a, 0, 0])", "do not broadcast"),
         ("y ~ censored(normal(a, 1), high=1.5)", "`y[1]` is 2, but an observation of `censored`"),
         ("y ~ censored(normal(0, 1), high=a)", "cannot depend on parameters"),

@@ -59,13 +59,13 @@ def censored(inner: Distribution, low: Node | None, high: Node | None) -> Distri
         *rest, low, high = arguments
         own = inner.given(rest).extent
         kind = "a whole number" if own.whole else "a number"
-        ends = [
+        least, most = [
             tighter(tighter(as_node(end), low, "maximum"), high, "minimum")
             for end in (own.low, own.high)
         ]
         description = f"{kind} from `low` to `high` that `{inner.name}` can give, or a limit"
         open_low = own.open_low and is_literal(low, -math.inf)
-        return Domain(description, *ends, open_low, whole=own.whole, atoms=True)
+        return Domain(description, least, most, open_low, whole=own.whole, atoms=True)
 
     def log_density(x: Node, *arguments: Node) -> Node:
         *rest, low, high = arguments

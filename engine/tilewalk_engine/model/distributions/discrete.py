@@ -146,7 +146,7 @@ FAMILIES: dict[str, Family] = {
             whole=True,
         ),
         _hypergeometric,
-        lambda generator, n, a, b: generator.hypergeometric(*np.int64([a, b, n])),
+        lambda generator, n, a, b: generator.hypergeometric(*np.array([a, b, n], np.int64)),
         lambda k, n, *rest: summed_tails(k, _log_masses(_hypergeometric, n, "`n`", n, *rest)),
         rules=lambda n, a, b: [Breach(n > a + b, n, "n", "at most `a + b`")],
         location=None,

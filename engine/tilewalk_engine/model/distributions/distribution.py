@@ -159,6 +159,13 @@ class Distribution:
         return broadcast_shape(*((*a.shape, 1, 1)[: a.ndim - extra] for a, extra in pairs))
 
     @property
+    def categories(self) -> int:
+        """Their number, if its values are categories."""
+        last = self.support.high
+        assert isinstance(last, Node)
+        return 1 + int(np.max(np.asarray(last.value)))
+
+    @property
     def width(self) -> int:
         """The most elements of an argument that one element of a draw rests on."""
         return max(map(math.prod, self._own_shapes), default=1)
@@ -215,6 +222,9 @@ class Distribution:
 
     def logpdf(self, x: Node) -> Node:
         return _ruled_out(self.log_density_at(x), self.argument_breaches())
+
+    def has_valid_arguments(self) -> Node:
+        return equal(_ruled_out(as_node(0), self.argument_breaches()), 0)
 
     def log_density_at(self, x: Node) -> Node:
         """Where the arguments are valid."""

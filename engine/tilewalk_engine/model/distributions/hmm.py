@@ -120,7 +120,7 @@ def hmm(initial: Node, transition: Node, emission: Distribution) -> Distribution
             _in_state(value, places, states, extra)
             for value, extra in zip(own, emission.extra_axes, strict=True)
         ]
-        return emission.draw(generator, shape, *chosen) + 0 * path
+        return np.where(np.isnan(path), np.nan, emission.draw(generator, shape, *chosen))
 
     domains = [*emission.family.arguments.items(), ("initial", SHARES), ("transition", SHARES)]
     family = _Markov(
@@ -232,7 +232,10 @@ def _series(user: str, distribution: Distribution, x: Node) -> _Series:
     if not isinstance(distribution.family, _Markov):
         raise Fault("argument", f"`{user}` needs an `hmm(...)`, not `{distribution.name}(...)`.")
     broadcast_shape(x.shape, distribution.shape)
-    return _Series(distribution.family.emission, x, *distribution.arguments)
+    *own, initial, transition = distribution.arguments
+    is_valid = arrays.index(distribution.has_valid_arguments(), ..., None, None)
+    initial = where(is_valid, initial, math.nan)
+    return _Series(distribution.family.emission, x, *own, initial, transition)
 
 
 def state_probabilities(distribution: Distribution, x: Node) -> Node:
