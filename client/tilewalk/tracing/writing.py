@@ -166,6 +166,8 @@ class Writer:
         if operation == "constant" and node.value is not None:
             if node.shape:
                 name = self._names.get(node)
+                if name is None and node.shape[1:] == (1,):  # made on purpose, so no slip
+                    return f"{self._constant(node.value[:, 0], None, False)}[:, None]", _ATOM
                 return self._constant(node.value, name, inline=name is None), _ATOM
             text = _number(node.value[()])
             return text, _PRECEDENCE["negative"] if text.startswith("-") else _ATOM

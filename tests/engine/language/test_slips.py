@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tilewalk
 from scipy import stats
 from tilewalk_engine.common.faults import suggestion
 from tilewalk_engine.graph.numpy_reader import evaluate
@@ -73,6 +74,17 @@ def test_an_outer_form_that_was_asked_for_is_quiet(expression):
     text = "param a in (0, 1)\nderived stored = a * x[:, None]\ndef upright(u): return u[:, None]"
     text += "\ndef pairs(u, v): return upright(u[:, 0]) - v"
     assert told(f"{text}\ntarget += a * ({expression}) * y[0]", **ROWS) == {}
+
+
+def test_a_traced_function_is_told_only_of_a_column_that_it_was_given():
+    def told_of(function, *arguments):
+        traced = tilewalk.trace(function, [1.0], args=arguments)
+        return list(told(traced.model, **traced.data))
+
+    x = np.array(Y)
+    assert told_of(lambda p, x: -np.sum((x[:, None] - p[0] * x) ** 2), x) == []
+    found = told_of(lambda p, x, y: -np.sum((y - p[0] * x) ** 2), x[:, None], x + 1)
+    assert found == ["outer_broadcast"]
 
 
 @pytest.mark.parametrize("gap", [None, "NA", "", float("nan")])
