@@ -239,6 +239,13 @@ WALKER_NOISE = 1.5
 THINNEST = 1e-11  # of the widest direction; rounding takes over a few digits further on
 FARTHEST, WIDEST = 1e100, 1e15  # a size, and a ratio of sizes, that only runaway walkers reach
 LAST_ULPS, NEAR_UNDERFLOW = 16, 1e-290  # so near a bound, draws pile up by rounding
+# Rounding is measured at some draws. An error of this size in the log density is one of 10% in the
+# density, and where this share of the draws have it, a wall may hide far more. Off: inf.
+ROUNDING_NOISE, SPOILT_SHARE = 0.1, 0.01
+JOSTLED_DRAWS = (8, 256)  # the least, unless the job has never summed those rows, and the most
+JOSTLED_NUMBERS, JOSTLED_STEPS = 200_000, 5_000  # of NumPy's, which take a few milliseconds
+EVALUATIONS_PER_JOSTLE = 4000  # NumPy is far slower, so that is about 2% of the job
+JITTER = 1e-8  # of the largest variance: it leaves half of the digits
 DIVERGENT_SHARE = 0.002  # of the steps; more withhold `converged`, and any get a warning. Off: 1.
 POOR_ENERGY_MIXING, LEAST_ENERGY_MIXING = 0.3, 0.15  # E-BFMI that warns (as in Stan), and fails
 DIVERGENT_POINTS, DIVERGENT_NUMBERS = 64, 2**20  # kept at most, to say where divergences begin

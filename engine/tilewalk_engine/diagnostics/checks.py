@@ -10,7 +10,7 @@ import numpy as np
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.common.faults import Notice
-from tilewalk_engine.diagnostics import advice, trajectory_checks
+from tilewalk_engine.diagnostics import advice, rounding, trajectory_checks
 from tilewalk_engine.diagnostics.causes import likely_cause
 from tilewalk_engine.diagnostics.failed_solves import cut_by_solver, cut_warning
 from tilewalk_engine.diagnostics.observed import Observed
@@ -93,6 +93,11 @@ CHECKS: list[Check[Any]] = [
         lambda observed, columns, _: [advice.lost_mass(observed.model, columns)],
     ),
     Check("cut_posterior", cut_by_solver, lambda observed, cut, _: [cut_warning(observed, cut)]),
+    Check(
+        "rounding",
+        rounding.spoilt_term,
+        lambda observed, found, _: [rounding.warning(observed.model, found)],
+    ),
     Check("separate_modes", _too_few_entries, _separate_modes, factor=_entries_factor),
     Check(
         "unfound_modes",

@@ -41,6 +41,8 @@ class Observed:
     threads: int
     moves_are_given: bool = False  # by the user, in place of `auto`
     solving: Posterior | None = None  # only if its density has a solver
+    prior_only: bool = False
+    folded: bool = False
 
     @property
     def shape(self) -> Shape:

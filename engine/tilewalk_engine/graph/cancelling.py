@@ -14,6 +14,7 @@ import numpy as np
 from tilewalk_engine.graph.arrays import broadcast_to
 from tilewalk_engine.graph.maths import exp, expit, expm1, where
 from tilewalk_engine.graph.node import Node, as_node, elementwise, is_literal, remade
+from tilewalk_engine.graph.ranges import value_range
 
 SUMS = ("add", "subtract")
 MOVES = ("take", "reshape", "concatenate")
@@ -126,6 +127,8 @@ class Algebra:
             case "negative", (inner,):
                 number, found = self.factors(inner)
                 return -number, found
+            case "minimum" | "maximum", (inner, _) if _never_reaches(x):
+                return self.factors(inner)
             case "multiply", (left, right):
                 (first, found), (second, more) = self.factors(left), self.factors(right)
                 return first * second, found + more
@@ -232,3 +235,9 @@ def _other_share(part: Node, whole: Node) -> Node | None:
     if whole.operation == "add" and part in whole.arguments:
         return whole.arguments[1 - whole.arguments.index(part)] / whole
     return None
+
+
+def _never_reaches(clipped: Node) -> bool:
+    """As in `clip(expit(x), 0, 1)`, whose limits change nothing."""
+    (low, high), (least, most) = map(value_range, clipped.arguments)
+    return high <= least if clipped.operation == "minimum" else most <= low

@@ -44,6 +44,7 @@ from tilewalk_engine.graph.maths import (
 from tilewalk_engine.graph.node import Node, as_node, as_number, in_order, is_literal
 
 _SEEN_THROUGH = {*SUMS, *MOVES, "negative", "multiply", "divide", "sqrt", "where", "reduce"}
+_SEEN_THROUGH |= {"minimum", "maximum"}
 _MOST_NODES = 120  # in an expression that is rewritten; it also bounds the recursion
 _LINEAR = 1e-17  # below this, expm1(x) is x
 

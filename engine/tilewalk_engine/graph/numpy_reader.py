@@ -1,7 +1,7 @@
 """Runs a graph with NumPy: for checks at submission, for predictions, and as the reference."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,16 @@ from tilewalk_engine.graph.operation import compute
 _BATCH_ELEMENTS = 2_000_000
 
 
-def evaluate(outputs: Sequence[Node], given: Mapping[Node, AnyArray]) -> list[AnyArray]:
-    """Return each output, for walkers along a last axis. Any node may be given, not inputs only."""
+Change = Callable[[Node, AnyArray], AnyArray]
+
+
+def evaluate(
+    outputs: Sequence[Node], given: Mapping[Node, AnyArray], change: Change | None = None
+) -> list[AnyArray]:
+    """Return each output, for walkers along a last axis. Any node may be given, not inputs only.
+
+    `change` may alter the result of each operation outside the scans.
+    """
     walkers = next(iter(given.values())).shape[-1]
     order = [node for node in in_order(outputs, given) if node not in given]
     largest = max((node.size for node in order if node.value is None), default=1)
@@ -24,7 +32,7 @@ def evaluate(outputs: Sequence[Node], given: Mapping[Node, AnyArray]) -> list[An
     for first in range(0, walkers, batch):
         some = slice(first, first + batch)
         values = run_nodes(
-            order, outputs, {node: array[..., some] for node, array in given.items()}
+            order, outputs, {node: array[..., some] for node, array in given.items()}, change
         )
         for result, output in zip(results, outputs, strict=True):
             result[..., some] = values[output]
@@ -32,7 +40,10 @@ def evaluate(outputs: Sequence[Node], given: Mapping[Node, AnyArray]) -> list[An
 
 
 def run_nodes(
-    order: list[Node], outputs: Sequence[Node], values: dict[Node, Any]
+    order: list[Node],
+    outputs: Sequence[Node],
+    values: dict[Node, Any],
+    change: Change | None = None,
 ) -> dict[Node, AnyArray]:
     uses = Counter([*outputs, *(argument for node in order for argument in node.arguments)])
     inputs = {node.detail: array for node, array in values.items() if node.operation == "input"}
@@ -50,6 +61,7 @@ def run_nodes(
             values[node] = operands[0][node.detail]
         else:
             values[node] = compute(node.operation, node.detail, operands)
+            values[node] = change(node, values[node]) if change else values[node]
         for argument in node.arguments:
             uses[argument] -= 1
             if not uses[argument]:

@@ -20,7 +20,7 @@ def value_range(x: Node, depth: int = 6) -> tuple[float, float]:
         case "take" | "reshape" | "negative", (inner, *_):
             low, high = value_range(inner, depth - 1)
             return (-high, -low) if x.operation == "negative" else (low, high)
-        case "add" | "subtract" | "multiply" | "divide", (left, right):
+        case "minimum" | "maximum" | "add" | "subtract" | "multiply" | "divide", (left, right):
             first, second = value_range(left, depth - 1), value_range(right, depth - 1)
             if x.operation == "divide" and second[0] <= 0:
                 return _ANY

@@ -247,6 +247,8 @@ class Run:
                 search_incomplete=search.incomplete,
                 warmup_too_short=settings.warmup is not None and not phase.sampler.mixing.settled,
                 target_ess=settings.target_ess,
+                prior_only=settings.prior_only,
+                folded=self._state.folded,
                 threads=self._threads,
                 solving=self._solving(),
                 moves_are_given=settings.moves != "auto",

@@ -21,6 +21,7 @@ WIDE, POSITIVE, NARROW = (
 C, GUESS = 0.3, np.array([0.25, 1 / 3])
 FORMS = {
     "expit(x)": WIDE,
+    "clip(expit(x), 0, 1)": WIDE,
     "1 - expit(2 * x)": WIDE,
     "1 / (1 + exp(-x))": WIDE,
     "exp(x) / (1 + exp(x))": WIDE,
