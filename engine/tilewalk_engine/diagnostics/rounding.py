@@ -161,8 +161,7 @@ def warning(model: Model, found: Spoilt) -> Notice:
 def _about_matrix(model: Model, found: Spoilt, where: str) -> str:
     assert found.matrix is not None
     size, line = found.matrix.shape[-1], found.term.line
-    known = model.named.items()
-    name = next((name for name, node in known if node is found.matrix), None)
+    name = _name_of(model, found.matrix)
     subject = f"`{name}`" if name else f"The {size} by {size} matrix"
     (matrix,) = evaluate([found.matrix], _given(model, found.draws[:, :1]))
     largest = np.abs(np.diagonal(matrix[..., 0], 0, -2, -1)).max()
@@ -172,3 +171,14 @@ def _about_matrix(model: Model, found: Spoilt, where: str) -> str:
         f"{where}. Do not trust these draws. Add jitter "
         f"to its diagonal, as in `{name or '...'} + {jitter:.0e} * eye({size})`, or a noise term."
     )
+
+
+def _name_of(model: Model, matrix: Node) -> str | None:
+    """It may have been checked, transposed or flipped on its way to the factorisation."""
+    names = {node: name for name, node in model.named.items() if node.shape == matrix.shape}
+
+    def sources(node: Node) -> tuple[Node, ...]:
+        is_copy = node.operation in ("take", "reshape", "where") and node not in names
+        return node.arguments if is_copy else ()
+
+    return next((names[n] for n in in_order([matrix], needs=sources) if n in names), None)

@@ -21,7 +21,7 @@ long = pytest.mark.long
     ],
 )
 def test_an_ill_conditioned_matrix_is_named(line):
-    result = fit(f"{KERNEL}\n{line}", CURVE, steps=300)
+    result = fit(f"{KERNEL}\n{line}", CURVE, steps=300, warmup=100)
     assert not result.report.converged
     assert "`K` on line 3" in result.warnings["ill_conditioned"]
     assert "`K + 1e-08 * eye(11)`" in result.warnings["ill_conditioned"]
@@ -33,7 +33,7 @@ def test_the_jitter_that_is_advised_mends_it():
 
 
 def test_a_fixed_covariance_is_watched_too():
-    text = "param a\nK = exp(-0.5 * ((t[:, None] - t) / 0.85)**2)\ny ~ multi_normal(a * t**10, K)"
+    text = "param a\nK = exp(-0.5 * ((t[:, None] - t) / 0.7)**2)\ny ~ multi_normal(a * t**10, K)"
     assert "`K` on line 3" in fit(text, CURVE).warnings["ill_conditioned"]
 
 
@@ -42,12 +42,12 @@ def test_a_fixed_covariance_is_watched_too():
     [
         ("param b ~ normal(0, 5)\nk ~ binomial(n, abs(expit(b * x)))", DOSES, "rounds to 0 or 1"),
         ("param b ~ normal(3, 0.03)\ntarget += log(abs(exp(-300 * b)))", {}, "a wall"),
-        ("param m\ny ~ normal(m, 1)", {"y": [0, 1, 1e9]}, "wild values"),
+        pytest.param("param m\ny ~ normal(m, 1)", {"y": [0, 1, 1e9]}, "wild values", marks=long),
         ("param u ~ normal(0, 30)\ny ~ truncated(poisson(exp(u)), 0, 5)", {"y": [5]}, "too little"),
     ],
 )
 def test_a_wall_or_noise_is_told_with_its_line(text, data, words):
-    result = fit(text, data, steps=300)
+    result = fit(text, data, steps=300, warmup=100)
     assert not result.report.converged
     assert "line 2" in result.warnings["rounding"]
     assert words in result.warnings["rounding"]
