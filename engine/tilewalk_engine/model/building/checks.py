@@ -139,6 +139,16 @@ def can_be_met(distribution: Distribution, parameters: Sequence[Parameter]) -> N
         )
 
 
+def unordered_cuts(distribution: Distribution, parameters: Sequence[Parameter]) -> list[str]:
+    """The parameters that are an ordinal distribution's cuts, with nothing to keep their order."""
+    given = dict(zip(distribution.family.arguments, distribution.arguments, strict=True))
+    if "cuts" not in given or given["cuts"].shape[-1] < 2:
+        return []
+    owner = _owner(given["cuts"], parameters)
+    is_free = owner and owner.transform is BOUNDS and owner.low.size == owner.high.size == 1
+    return [owner.name] if owner and is_free else []
+
+
 def _owner(node: Node, parameters: Sequence[Parameter]) -> Parameter | None:
     """The parameter of which the node is the whole, or some elements."""
     while not (owners := [parameter for parameter in parameters if parameter.value is node]):
