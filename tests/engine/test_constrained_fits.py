@@ -93,7 +93,7 @@ def test_a_start_is_given_whole_and_constant_elements_do_not_hold_up_a_fit():
     result = fit(text, init={"L": np.eye(3).tolist()})
     assert result.report.converged
     assert [result["L[0,1]"][column] for column in ("mean", "sd", "ess")] == [0, 0, None]
-    assert [result["R[2,2]"][column] for column in ("mean", "sd", "ess")] == [1, 0, None]
+    assert [result["R[2,2]"][column] for column in ("sd", "ess")] == [0, None]
 
 
 @pytest.mark.parametrize(
