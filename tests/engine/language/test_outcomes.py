@@ -125,6 +125,13 @@ def test_many_categories_are_drawn_in_batches_and_within_the_limit():
         ask(model, at(0.5), draws=1000)
 
 
+def test_cuts_that_nothing_orders_draw_a_warning():
+    text = "param c[2] {} ~ normal(0, 1)\n1 ~ ordered_logistic(0, c)"
+    assert [each.code for each in build(text.format("")).warnings] == ["unordered_cuts"]
+    assert not build(text.format("in ordered")).warnings
+    assert not build(text.format("in ([-1, 0], [0, 1])")).warnings
+
+
 def test_argmax_is_known_to_jump():
     assert build("param a[2] ~ normal(0, 1)\ntarget += argmax(a)").has_jumps
 

@@ -232,6 +232,12 @@ class Assembly:
         if self.prior_only and left.value is not None and np.isnan(left.value).any():
             self.terms.append(Term(statement, as_node(0), False, text, left, distribution))
             return
+        for name in checks.unordered_cuts(distribution, self.parameters):
+            self.scope.warn(
+                "unordered_cuts",
+                f"cuts must increase, so most values of `{name}` are ruled out, and a start may "
+                "not be found. Declare it as `ordered`.",
+            )
         density = distribution.logpdf(left)
         self.scope.refuse_missing(density.missing)
         checks.within_support(text, left, distribution)
