@@ -10,8 +10,8 @@ from typing import Any, Self
 from tilewalk.connection import Connection, job_path
 from tilewalk.data import Datasets, sent, upload_any
 from tilewalk.errors import Json, Refused, refusal
-from tilewalk.files import read_text
 from tilewalk.job import Job
+from tilewalk.models import read_model
 from tilewalk.result import Result
 from tilewalk.tracing.traced import Traced
 
@@ -38,6 +38,7 @@ class Client:
         data: Any = None,
         *,
         datasets: Datasets = (),
+        language: str | None = None,
         drop_missing: bool = False,
         name: str | None = None,
         group: str | None = None,
@@ -46,9 +47,10 @@ class Client:
     ) -> Job:
         """Check and queue a job, or raise `Refused`.
 
-        `model` is its text, the path of a `.tw` file, or what `tilewalk.trace` gave. `data` is a
-        dict of arrays, a data frame, a file's path, or a list of those. Other keywords are the
-        spec's `sampler` fields, such as `seed`, `target_ess` and `keep`.
+        `model` is its text, the path of a `.tw` or `.stan` file, or what `tilewalk.trace` gave.
+        Stan's text needs `language="stan"`. `data` is a dict of arrays, a data frame, a file's
+        path, or a list of those. Other keywords are the spec's
+        `sampler` fields, such as `seed`, `target_ess` and `keep`.
         """
         traced = None
         if isinstance(model, Traced):
@@ -62,7 +64,7 @@ class Client:
             "drop_missing": drop_missing,
             "sampler": {field: value for field, value in sampler.items() if value is not None},
         }
-        return self._job(self._post("v1/jobs", model, data, datasets, spec), traced)
+        return self._job(self._post("v1/jobs", model, data, datasets, spec, language), traced)
 
     def check(
         self,
@@ -70,6 +72,7 @@ class Client:
         data: Any = None,
         *,
         datasets: Datasets = (),
+        language: str | None = None,
         drop_missing: bool = False,
     ) -> dict[str, Any]:
         """Return a model's parameters and their shapes, or raise `Refused`. No job is made."""
@@ -80,7 +83,8 @@ class Client:
             reply = self._post("v1/models/check", model.model, model.data, (), points)
             model._check_server(reply.pop("log_prob"))
             return reply
-        return self._post("v1/models/check", model, data, datasets, {"drop_missing": drop_missing})
+        fields = {"drop_missing": drop_missing}
+        return self._post("v1/models/check", model, data, datasets, fields, language)
 
     def upload(
         self,
@@ -133,13 +137,22 @@ class Client:
         return Job(self._connection, info, self._results, traced)
 
     def _post(
-        self, path: str, model: str | os.PathLike[str], data: Any, datasets: Datasets, rest: Json
+        self,
+        path: str,
+        model: str | os.PathLike[str],
+        data: Any,
+        datasets: Datasets,
+        rest: Json,
+        language: str | None = None,
     ) -> Json:
-        is_path = isinstance(model, os.PathLike) or re.fullmatch(r"[^\n#=]*\.tw", model)
-        text = read_text(Path(model).expanduser()) if is_path else str(model)
+        is_path = isinstance(model, os.PathLike) or re.fullmatch(r"[^\n#=]*\.(tw|stan)", model)
+        if is_path:
+            own = read_model(Path(model).expanduser(), language)
+        else:
+            own = {"model": str(model)} | ({"language": language} if language else {})
         with sent(self._connection, data, datasets) as fields:
             try:
-                reply: Json = self._connection.json("POST", path, {"model": text} | fields | rest)
+                reply: Json = self._connection.json("POST", path, own | fields | rest)
             except Refused as refused:
-                raise Refused(refused.problems, text) from None
+                raise Refused(refused.problems, own["model"]) from None
         return reply

@@ -17,6 +17,7 @@ CHAIN_FORMATS = {
     ".nc": "netcdf",
     ".h5": "emcee",
     ".hdf5": "emcee",
+    ".zip": "stan_csv",
 }
 PLOTS = ("corner", "trace", "fit")
 PLOT_FORMATS = (".png", ".pdf")

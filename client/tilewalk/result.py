@@ -125,7 +125,7 @@ class Result:
         thin: int = 1,
         log_likelihood: bool = False,
     ) -> None:
-        """Save the chain as `.npz`, `.csv`, `.json`, `.nc` for ArviZ, or `.h5` for emcee."""
+        """Save as `.npz`, `.csv`, `.json`, `.nc` (ArviZ), `.h5` (emcee) or `.zip` (Stan)."""
         query = {"names": names, "discard": discard, "thin": thin, "log_likelihood": log_likelihood}
         files.save_chain(self._connection, self._id, Path(path).expanduser(), **query)
 
@@ -223,8 +223,11 @@ class _Draws(Mapping[str, Array]):
                 "or get a sample from `predict(names=...)`."
             )
         places = self._places[name]
-        last = self._names[places[-1]].partition("[")[2].removesuffix("]")
-        return self._flat[:, places].reshape(-1, *(int(index) + 1 for index in last.split(",")))
+        first, last = (  # Stan's elements count from 1
+            np.array(self._names[place].partition("[")[2].removesuffix("]").split(","), int)
+            for place in (places[0], places[-1])
+        )
+        return self._flat[:, places].reshape(-1, *(last - first + 1))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._places)

@@ -1,5 +1,6 @@
 """What a user asks for, and the way from there to the engine's model."""
 
+import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
@@ -7,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 from pydantic_core import PydanticCustomError
 from tilewalk_engine.common.faults import Fault, Refusal
 from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.languages.stan.compiler import compile_stan
 from tilewalk_engine.languages.tw.compiler import compile_model
 from tilewalk_engine.model.data import read_data
 from tilewalk_engine.model.model import Model
@@ -14,6 +16,8 @@ from tilewalk_engine.run.settings import Count, SamplerSettings
 
 from tilewalk_jobs.datasets.archive import Contents, as_cells
 from tilewalk_jobs.datasets.joining import CONSTANTS, explain_clashes, joined, mentioned_in
+
+_STAN_BLOCK = re.compile(r"^(data|parameters|model)\s{0,3}\{", re.MULTILINE)
 
 # Not every database can hold a NUL in text.
 Label = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
@@ -59,7 +63,8 @@ class WithData(BaseModel):
 class ModelSpec(WithData):
     """A model and its data."""
 
-    model: str = Field(description="The model, in the `.tw` language.")
+    model: str = Field(description="The model's text.")
+    language: Literal["tw", "stan"] = Field("tw", description="That of `model`.")
     drop_missing: bool = Field(False, description="Drop rows in which a used column is missing.")
 
     def may_use(self) -> Callable[[str], bool]:
@@ -87,6 +92,10 @@ class ModelSpec(WithData):
             if self.may_use()(name):
                 raise Refusal(Fault("clashing_name", contents.clashes[name], ("datasets",)))
         try:
+            if self.language == "stan":
+                return compile_stan(
+                    self.model, contents.variables, limits, drop_missing=self.drop_missing
+                )
             return compile_model(
                 self.model,
                 contents.variables,
@@ -95,6 +104,9 @@ class ModelSpec(WithData):
                 prior_only=self.is_prior_only(),
             )
         except Refusal as refusal:
+            if self.language == "tw" and _STAN_BLOCK.search(self.model):
+                message = 'This looks like Stan. Set `language` to "stan", or use a `.stan` file.'
+                raise Refusal(Fault("language", message, ("language",))) from None
             raise explain_clashes(refusal, contents.clashes) from None
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tilewalk_api.exports.as_csv import write_csv
 from tilewalk_api.exports.as_json import write_json
 from tilewalk_api.exports.as_npz import write_npz
+from tilewalk_api.exports.as_stan_csv import write_stan_csv
 from tilewalk_api.exports.selection import Selection
 
 
@@ -21,6 +22,7 @@ FORMATS = {
     "json": Format("application/json", "json", write_json),
     "npz": Format("application/octet-stream", "npz", write_npz),
     "csv": Format("text/csv", "csv", write_csv),
+    "stan_csv": Format("application/zip", "zip", write_stan_csv),
     "netcdf": Format("application/x-netcdf", "nc", f"{__name__}.as_netcdf"),
     "emcee": Format("application/x-hdf5", "h5", f"{__name__}.as_emcee"),
 }

@@ -51,7 +51,8 @@ def build(
                 assert node is not None
                 assert node.value is not None
                 values = np.atleast_1d(node.value).astype(float)
-                group.create_variable(name, _axes(group, name, values.shape, ()), data=values)
+                axes = _axes(group, name, values.shape, (), selection.first_index)
+                group.create_variable(name, axes, data=values)
         if pointwise:
             group = _sampled_group(file, "log_likelihood", selection, job)
             for name, node in pointwise.items():
@@ -122,7 +123,7 @@ def _sampled_group(file: Any, name: str, selection: Selection, job: Job) -> Any:
     return group
 
 
-def _axes(group: Any, name: str, shape: Shape, labels: Labels) -> tuple[str, ...]:
+def _axes(group: Any, name: str, shape: Shape, labels: Labels, first: int) -> tuple[str, ...]:
     axes = tuple(f"{name}_dim_{place}" for place in range(len(shape)))
     for place, (axis, length) in enumerate(zip(axes, shape, strict=True)):
         group.dimensions[axis] = length
@@ -130,7 +131,7 @@ def _axes(group: Any, name: str, shape: Shape, labels: Labels) -> tuple[str, ...
             cells = np.array([label.replace("\0", " ") for label in text], object)
             group.create_variable(axis, (axis,), h5py.string_dtype(), data=cells)
         else:
-            group.create_variable(axis, (axis,), data=np.arange(length))
+            group.create_variable(axis, (axis,), data=first + np.arange(length))
     return axes
 
 
@@ -142,7 +143,7 @@ def _write_draws(
     selection: Selection,
     blocks: Iterable[AnyArray],
 ) -> None:
-    axes = (*_SAMPLE_AXES, *_axes(group, name, shape, labels))
+    axes = (*_SAMPLE_AXES, *_axes(group, name, shape, labels, selection.first_index))
     draws = selection.block_draws(math.prod(shape))
     chunks = (selection.walkers, draws, *shape) if draws < len(selection.rows) else None
     stored, start = group.create_variable(name, axes, "f8", chunks=chunks), 0
@@ -157,7 +158,7 @@ def _write_log_likelihood(
 ) -> None:
     """One draw of all walkers may be too much to hold, so a piece may have only some of them."""
     shape = node.shape or (1,)
-    axes = (*_SAMPLE_AXES, *_axes(group, name, shape, ()))
+    axes = (*_SAMPLE_AXES, *_axes(group, name, shape, (), selection.first_index))
     walkers = min(selection.walkers, max(1, _BLOCK_NUMBERS // node.size))
     draws = max(1, _BLOCK_NUMBERS // (node.size * walkers))
     stored, start = group.create_variable(name, axes, "f8"), 0

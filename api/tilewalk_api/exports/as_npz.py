@@ -11,7 +11,7 @@ from numpy.lib.format import write_array, write_array_header_1_0
 from tilewalk_api.exports.selection import Selection
 
 
-class _Outbox(io.RawIOBase):
+class Outbox(io.RawIOBase):
     """A file that cannot seek, and holds what was written only until it is taken."""
 
     def __init__(self) -> None:
@@ -32,7 +32,7 @@ def write_npz(selection: Selection) -> Iterator[bytes]:
         ("chain.npy", (*shape, len(selection.values)), selection.values),
         ("log_prob.npy", shape, [selection.log_prob]),
     ]
-    outbox = _Outbox()
+    outbox = Outbox()
     with ZipFile(outbox, "w") as archive:
         # A bare ZipInfo has a fixed date, so the same chain gives the same bytes.
         with archive.open(ZipInfo("names.npy"), "w") as member:

@@ -53,6 +53,7 @@ class Selection:
     rows: range
     values: list[int]
     names: list[str]
+    first_index: int = 0  # from which the names count elements
 
     @property
     def walkers(self) -> int:
@@ -92,7 +93,8 @@ def select(
         )
         raise http_error(422, "not_kept", message, "query", "names")
     rows = range(discard + thin - 1, len(chain), thin)  # as emcee counts
-    return Selection(chain, rows, values, [names[value] for value in values])
+    first = next((int(name.partition("[")[2][0]) for name in names if "[" in name), 0)
+    return Selection(chain, rows, values, [names[value] for value in values], first)
 
 
 def parameter_places(model: Model) -> list[int]:

@@ -21,11 +21,12 @@ from tilewalk.commands.outputs import Outputs, output_flags
 from tilewalk.commands.sampler_flags import sampler_fields, sampler_flags
 from tilewalk.connection import ACTIVE, Connection, job_path
 from tilewalk.errors import Error, Json, refusal
+from tilewalk.models import read_model
 from tilewalk.progress import REFRESH_SECONDS, progress_bar
 
 
 @click.command()
-@click.argument("model_path", metavar="MODEL.tw", type=Input)
+@click.argument("model_path", metavar="MODEL", type=Input)
 @click.argument("each_paths", metavar="[--each FILE...]", nargs=-1, type=click.Path(path_type=Path))
 @click.option(
     "--data",
@@ -54,16 +55,17 @@ def run(
     server: str | None,
     **flags: Any,
 ) -> None:
-    """Fit a model, and print its posterior.
+    """Fit a .tw model or a .stan program, and print its posterior.
 
     The exit status is 0 on success, 1 on failure, 2 for refused input, and 3 when a job without
     --steps ends unconverged.
     """
     outputs, options = Outputs.taken_from(flags), reading_options(flags)
     with reporting(as_json) as model:
-        model.path, model.text = model_path, files.read_text(model_path)
+        own = read_model(model_path)
+        model.path, model.text = model_path, own["model"]
         spec = {field: flags.pop(field) for field in ("name", "group", "device", "drop_missing")}
-        spec |= {"model": model.text, "sampler": sampler_fields(flags)}
+        spec |= own | {"sampler": sampler_fields(flags)}
         if each != bool(each_paths) or (restart and not each):
             raise refusal("Write --data FILE for one job, or --each FILE... for a job of each.")
         given = data_files(data, {} if each else options)

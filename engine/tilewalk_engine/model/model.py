@@ -1,6 +1,7 @@
 """A compiled model: its parameters, the terms of its density, and the graphs that devices run."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
@@ -105,6 +106,8 @@ class Model:
     angles: Angles
     has_jumps: bool  # a parameter is compared, is rounded, or bounds a support
     unclear_line: int | None = None  # of a term that may be prior or likelihood, if any is
+    # If its statements hold built values, which no other data would change: it at other data.
+    rerun: "Callable[[Data], Model] | None" = None
 
     def cut_at(self, cut: Array | None) -> "Model":
         """The same model, with its angles kept to one turn from `cut`."""

@@ -72,6 +72,8 @@ class Built:
 
     span: Span
     value: Node | Distribution
+    reads: frozenset[str] = frozenset()  # the data that it may rest on
+    moved_by: frozenset[str] = frozenset()  # and of that, what sets a distribution's location
 
 
 @dataclass(frozen=True, eq=False, slots=True)

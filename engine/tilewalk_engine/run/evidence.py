@@ -15,7 +15,7 @@ from tilewalk_engine.diagnostics.bridge import bridged
 from tilewalk_engine.diagnostics.ranks import spaced_rows
 from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.model.coordinates import to_points
-from tilewalk_engine.model.prior import improper_parameters
+from tilewalk_engine.model.prior import improper_parameters, why_unclear
 from tilewalk_engine.model.prior_mass import prior_mass
 from tilewalk_engine.run.state import Sampling
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
@@ -30,6 +30,8 @@ def log_evidence(
 ) -> Estimate | Notice:
     """Or why there is none."""
     model, tempered = posterior.model, phase.ensembles[0].rungs > 1
+    if model.unclear_line:
+        return _withheld(why_unclear(model))
     if names := improper_parameters(model):
         return _withheld(
             f"the prior of {listing(f'`{name}`' for name in names)} is improper, or not known to "

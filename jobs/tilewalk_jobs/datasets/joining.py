@@ -24,6 +24,7 @@ def mentioned_in(model: str) -> Callable[[str], bool]:
     """A test that is true of every name that the model might read."""
     text = unicodedata.normalize("NFKC", model)
     words = set(re.findall(r"\w+", text))
+    words |= {f"{word}_" for word in words if keyword.iskeyword(word)}  # Stan may read `lambda`
     # A few characters of identifiers, such as combining marks, are not those of words.
     return lambda name: name in words or (not re.fullmatch(r"\w+", name) and name in text)
 

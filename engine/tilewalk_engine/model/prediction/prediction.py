@@ -27,6 +27,7 @@ from tilewalk_engine.model.prediction.selection import selection_caveat
 from tilewalk_engine.model.prediction.summaries import KeepingSummaries
 from tilewalk_engine.model.tree import (
     Assignment,
+    Built,
     Conditional,
     Declaration,
     Distributed,
@@ -82,7 +83,7 @@ class Prediction:
 
     @property
     def data_read(self) -> list[str]:
-        return self._scope.data_read
+        return [*self._model.data] if self._model.rerun else self._scope.data_read
 
     @property
     def notes(self) -> list[str]:
@@ -102,6 +103,8 @@ class Prediction:
     def data_behind(self, observation: Observation) -> tuple[frozenset[str], frozenset[str]]:
         """The data that moves an observation's distribution, and the rest that it reads."""
         written = observation.statement.distribution
+        if isinstance(written, Built):
+            return written.moved_by, written.reads - written.moved_by
         location = self._evaluator.reads(self._evaluator.location(written))
         return location, self._evaluator.reads(written) - location
 

@@ -45,7 +45,11 @@ def predict(
     first axis, and draw i of every array comes from the same point of the chain.
     """
     try:
-        prediction, notes = _prediction(model, new_data or {}, limits)
+        if new_data and model.rerun:
+            model, notes = _rerun(model, new_data)
+            prediction = Prediction(model, {}, limits)
+        else:
+            prediction, notes = _prediction(model, new_data or {}, limits)
         selection = _Selection(model, prediction, draws, names, limits)
         generator = np.random.default_rng(seed)
         given = _read_parameters(model, chain, draws, generator)
@@ -102,6 +106,24 @@ def _prediction(model: Model, new_data: Data, limits: Limits) -> tuple[Predictio
     for name in sorted(changed.keys() - fit.converted):
         _check_labels(name, model.data[name].labels, changed[name].labels, prediction.groups)
     return prediction, notes + prediction.notes
+
+
+def _rerun(model: Model, new_data: Data) -> tuple[Model, list[str]]:
+    """As Stan generates quantities for a fit: the whole program runs again, at the new data."""
+    assert model.rerun is not None
+    if spare := [name for name in new_data if name not in model.data]:
+        message = (
+            f"The program declares no data `{spare[0][:40]}`.{suggestion(spare[0], model.data)}"
+        )
+        raise Fault("unknown_name", message, ("data", spare[0]))
+    again = model.rerun(model.data | new_data)
+    fitted, wanted = ({p.name: p.shape for p in each.parameters} for each in (model, again))
+    if changed := [name for name in fitted | wanted if fitted.get(name) != wanted.get(name)]:
+        message = (
+            f"The new data changes the size of the parameter `{changed[0]}`, which was fitted."
+        )
+        raise Fault("shapes", message, ("data",))
+    return again, ["`transformed data` is computed anew, with any means and scales that it takes."]
 
 
 def _check_labels(

@@ -22,6 +22,7 @@ from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.prediction.origins import Origins
 from tilewalk_engine.model.prediction.restarts import Restarts
 from tilewalk_engine.model.tree import (
+    Built,
     Call,
     Declaration,
     Definition,
@@ -84,6 +85,8 @@ class KeepingSummaries(Evaluator):
                     if function.definition not in entered:
                         entered.add(function.definition)
                         waiting += _from_outside(function.definition)
+                case Built():
+                    found |= part.reads
                 case Name(name=name):
                     found.update(self.sources.get(name, [name] if name in self.scope.data else []))
                 case Call(function=name) if name in _READ_SIZES_ONLY:

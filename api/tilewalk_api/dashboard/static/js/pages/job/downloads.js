@@ -21,6 +21,7 @@ const DOWNLOADS = {
       "chain-log-likelihood.nc",
     ],
     ["emcee", "chain?format=emcee", "chain.h5"],
+    ["CmdStan", "chain?format=stan_csv", "chain.zip"],
   ],
   "Corner plot": figure("corner"),
   Traces: figure("trace"),

@@ -1,5 +1,7 @@
 // The job being written. It outlasts a reload, a sign-in and a visit to another page.
 
+import { languageOf } from "../../widgets/code.js";
+
 const KEY = "tilewalk.draft";
 
 export const blankDraft = () => ({
@@ -32,6 +34,7 @@ export function requestBody(draft, fields = {}) {
   const datasets = draft.datasets.map(({ id, prefix }) => (prefix ? { id, prefix } : id));
   const rest = JSON.stringify({
     model: draft.model,
+    language: languageOf(draft.model),
     drop_missing: draft.drop_missing,
     datasets,
     ...fields,

@@ -12,6 +12,7 @@ const STATEMENTS = {
   "derived root = -b / m": "A value that is stored with each draw.",
   "target += -0.5 * r**2": "Adds to the log density.",
   "def line(x): return m * x + b": "A function of your own. if and for are Python's too.",
+  "parameters { real mu; }": "A Stan program is known by its blocks, and runs as it is.",
 };
 
 export function reference() {

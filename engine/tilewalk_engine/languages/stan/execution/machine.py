@@ -1,0 +1,416 @@
+"""Runs statements and evaluates expressions."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial, reduce
+from operator import or_
+from typing import Any
+
+import numpy as np
+
+from tilewalk_engine.common.array_types import Shape
+from tilewalk_engine.common.faults import Fault
+from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.graph import arrays
+from tilewalk_engine.graph.maths import where
+from tilewalk_engine.graph.node import Node, as_node, building, check_shape
+from tilewalk_engine.languages.stan import syntax
+from tilewalk_engine.languages.stan.execution.control import Control, anywhere
+from tilewalk_engine.languages.stan.execution.effects import Added, Observed, Rejection
+from tilewalk_engine.languages.stan.execution.indexing import (
+    Selection,
+    gathered,
+    scattered,
+    select,
+)
+from tilewalk_engine.languages.stan.execution.randomness import Randomness
+from tilewalk_engine.languages.stan.execution.values import Value, node_of, settled, shape_of
+from tilewalk_engine.languages.stan.execution.variables import Recurrent, Variable
+from tilewalk_engine.languages.stan.library.requirements import Failure, collecting, size_fault
+from tilewalk_engine.languages.stan.library.table import Callback, Scored
+from tilewalk_engine.languages.stan.syntax import Expression, Index, Statement, Symbol
+from tilewalk_engine.model.tree import Span
+
+_STEPS_FOR_A_CALL = 10  # that works on nodes
+_ELEMENTS_FOR_A_STEP = 1_000
+_DEEPEST_CALLS = 40
+
+
+class Machine(Control):
+    def __init__(self, limits: Limits, intact: set[Node]) -> None:
+        super().__init__(limits, intact)
+        self.randomness = Randomness()
+        self._densities: dict[Node, Observed] = {}  # by their totals
+        self._results: dict[Expression, Symbol] = {}
+        self._depth = 0
+
+    # Statements.
+
+    def run(self, statement: Statement) -> None:
+        self.spend(1)
+        try:
+            _STATEMENTS[type(statement)](self, statement)
+        except Fault as fault:
+            raise statement.span.locate(fault) from None
+
+    def shape(self, declaration: syntax.Declare) -> Shape | None:
+        if declaration.sizes is None:
+            return self.nest.carried.get(declaration.symbol) if self.loop else None
+        shape = tuple(self.size(self.value(size), "A size") for size in declaration.sizes)
+        if min(shape, default=0) < 0:
+            raise size_fault(f"A size of `{declaration.symbol.name}` is {min(shape)}, below 0.")
+        check_shape(shape)
+        return shape
+
+    def bind(self, symbol: Symbol, shape: Shape | None, value: Value | None = None) -> Variable:
+        carried = bool(self.loop) and symbol in self.nest.carried
+        if carried and shape is None:
+            shape = self.nest.carried[symbol]
+        variable = Variable(symbol, shape, self.loop, len(self.masks), carried=carried)
+        if value is not None:
+            variable.hold(value)
+        self.frame[symbol] = variable
+        return variable
+
+    def _declare(self, statement: syntax.Declare) -> None:
+        self.bind(statement.symbol, self.shape(statement))
+
+    def _block(self, block: syntax.Block) -> None:
+        for statement in block.body:
+            self.run(statement)
+
+    def _if(self, statement: syntax.If) -> None:
+        test = self.value(statement.test)
+        if isinstance(test, Node):
+            sides = [s and partial(self.run, s) for s in (statement.then, statement.otherwise)]
+            self.branch(test, statement.assigned, sides)
+        elif side := statement.then if test else statement.otherwise:
+            self.run(side)
+
+    def _for(self, statement: syntax.For) -> None:
+        def body(number: Value) -> bool:
+            self.bind(statement.symbol, (), number)
+            self.run(statement.body)
+            return not self.loop and any(self.frame[f].whole == 1 for f in statement.ends)
+
+        self.repeat(statement, self.value(statement.start), self.value(statement.stop), body)
+
+    def _while(self, statement: syntax.While) -> None:
+        while isinstance(test := self.value(statement.test), Node) or test:
+            if not isinstance(test, Node):
+                self.run(statement.body)
+            elif self.stacking.table(test, self.loop) is None:
+                message = "A `while` whose test depends on parameters or random numbers is not"
+                fix = "Write `for (i in 1:most)`, with `if (...) break;`."
+                raise Fault("unsupported", f"{message} supported. {fix}")
+            elif not self.branch(
+                test, statement.assigned, [partial(self.run, statement.body), None]
+            ):
+                return
+
+    def _reject(self, statement: syntax.Reject) -> None:
+        pieces = (p if isinstance(p, str) else _shown(self.value(p)) for p in statement.pieces)
+        message = f'The program rejects: "{"".join(pieces)[:300]}"'
+        self.reject(statement.span, Failure(as_node(True), message))
+
+    def _evaluate(self, statement: syntax.Evaluate) -> None:
+        self.value(statement.call)
+
+    def _increment(self, statement: syntax.Increment) -> None:
+        value, span = node_of(self.value(statement.value)), statement.span
+        if self.masks or statement.is_jacobian:
+            value = where(self.masks[-1], value, 0) if self.masks else value
+            self.leave(Added(span, self.loop, value, statement.is_jacobian))
+            return
+        densities, rest = self._densities_in(value)
+        for each in densities:
+            self.leave(replace(each, loop=self.loop))
+        for each_value in rest:
+            self.leave(Added(span, self.loop, each_value))
+
+    def _densities_in(self, value: Node) -> tuple[list[Observed], list[Node]]:
+        """The distributions' log densities that a sum adds, and its other terms."""
+        densities, rest, waiting = [], [], [value]
+        while waiting and len(densities) + len(rest) < self.limits.max_graph_nodes:
+            if (node := waiting.pop()) in self._densities:
+                densities.append(self._densities[node])
+            elif (
+                node.operation in ("add", "subtract") and not node.ndim and node not in self.intact
+            ):
+                first, second = node.arguments
+                waiting += [second if node.operation == "add" else -second, first]
+            else:
+                rest.append(node)
+        return (densities, rest) if densities and not waiting else ([], [value])
+
+    def _assign(self, statement: syntax.Assign) -> None:
+        variable, value = self.frame[statement.symbol], self.value(statement.value)
+        indices = self._indices(variable.shape or (), statement.indices)
+        if isinstance(value, float) and self._is_at_hand(variable):
+            if not variable.shape and (not statement.adds or isinstance(variable.whole, float)):
+                variable.shape = ()
+                variable.hold(variable.whole + value if statement.adds else value)
+                return
+            place = _known_place(variable.shape or (), indices)
+            if place and (numbers := variable.numbers()) is not None:
+                numbers[place] = numbers[place] + value if statement.adds else value
+                return
+        self.spend(_STEPS_FOR_A_CALL)
+        with building(self.limits) if self.on_data and not self.loop else nullcontext():
+            self._store(statement.span, variable, indices, value, adds=statement.adds)
+
+    def _is_at_hand(self, variable: Variable) -> bool:
+        return variable.home is self.loop and variable.masks == len(self.masks)
+
+    def _store(
+        self,
+        span: Span,
+        variable: Variable,
+        indices: list[Value | None],
+        value: Value,
+        *,
+        adds: bool,
+    ) -> None:
+        name, own = f"`{variable.symbol.name}`", shape_of(value)
+        is_empty = not variable.size and not indices and not adds and self._is_at_hand(variable)
+        if variable.shape is None or is_empty:  # Stan lets an empty variable grow
+            variable.take_shape(own)
+        shape = variable.shape or ()
+        chosen = select(self, span, name, shape, indices) if indices else None
+        places, moving, wanted = chosen or (None, None, shape)
+        if own != wanted:
+            if own or not adds:
+                sizes = (" by ".join(map(str, each)) for each in (own, wanted))
+                raise size_fault(
+                    "A value of size {} cannot be assigned to {} of {}.".format(*sizes, name)
+                )
+            value = settled(arrays.broadcast_to(node_of(value), wanted))
+        mask = self.masks[-1] if len(self.masks) > variable.masks else None
+        if variable.addends is not None and self.loop:
+            if moving:
+                raise Recurrent(variable)
+            variable.add_later(places, where(mask, node_of(value), 0) if mask else value, self.loop)
+            return
+        if adds or mask or moving:
+            block = node_of(variable.read(places, self.loop, self.stacking))
+            old, new = gathered(block, moving) if moving else block, node_of(value)
+            if adds:
+                new = old + (where(mask, new, 0) if mask else new)
+            elif mask:
+                new = where(mask, new, old)
+            value = settled(scattered(block, moving, new) if moving else new)
+        variable.write(places, value, self.loop)
+
+    # Expressions.
+
+    def value(self, expression: Expression) -> Value:
+        try:
+            return _EXPRESSIONS[type(expression)](self, expression)
+        except Fault as fault:
+            raise expression.span.locate(fault) from None
+
+    def _number(self, number: syntax.Number) -> Value:
+        return number.value
+
+    def _read(self, read: syntax.Read) -> Value:
+        return self.frame[read.symbol].read(None, self.loop, self.stacking)
+
+    def _apply(self, whole: syntax.Apply) -> Value:
+        links = [whole]  # a long sum leans left without end
+        while links[-1].arguments and isinstance(first := links[-1].arguments[0], syntax.Apply):
+            links.append(first)
+        given: list[Any] = []
+        for link in reversed(links):
+            for argument in link.arguments[len(given) :]:
+                given.append(self.value(argument))
+            quick = link.function.on_numbers
+            if quick and all(isinstance(each, float) for each in given):
+                number = quick(*given)
+                is_literal = all(type(each) is float for each in given)
+                given = [float(number) if is_literal else np.float64(number)]
+                continue
+            with link.span.located():
+                given = [self._build(link, given)]
+        result: Value = given[0]
+        return result
+
+    def _build(self, call: syntax.Apply, given: list[Any]) -> Value:
+        function = call.function
+        for place, pattern in enumerate(function.patterns):
+            if pattern == "size":
+                given[place] = self.size(given[place], f"A size for `{function.name}`")
+        is_random = function.name.endswith("_rng")
+        is_known = not any(isinstance(each, Node) or callable(each) for each in given)
+        is_apart = is_known and not (is_random and (self.loop or not self.on_data))
+        drawing = self.randomness.drawing(self) if is_random else nullcontext()
+        with (
+            building(self.limits) if is_apart else nullcontext(),
+            collecting() as failures,
+            drawing,
+        ):
+            nodes = [x if isinstance(x, int) or callable(x) else node_of(x) for x in given]
+            built = function.build(*nodes)
+            if isinstance(built, Scored):
+                built = self._scored(call, built)
+        for failure in failures:
+            self.reject(call.span, failure)
+        result = settled(built)
+        self.spend(
+            _STEPS_FOR_A_CALL + is_apart * math.prod(shape_of(result)) // _ELEMENTS_FOR_A_STEP
+        )
+        return result
+
+    def _scored(self, call: syntax.Apply, scored: Scored) -> Node:
+        left, distribution, suffix = scored
+        elements = distribution.logpdf(left)
+        total = arrays.total(elements, self.intact)
+        if total.value is None:
+            label = call.arguments[0].span.text + suffix
+            self._densities[total] = Observed(call, None, label, left, distribution)
+        return total
+
+    def _indices(self, shape: Shape, indices: Sequence[Index]) -> list[Value | None]:
+        return [
+            self._range(size, index) if isinstance(index, tuple) else self.value(index)
+            for size, index in zip(shape, indices, strict=False)
+        ]
+
+    def _range(self, size: int, index: syntax.Range) -> Value | None:
+        if not any(index):
+            return None
+        start, stop, count = (part and self.value(part) for part in index)
+        if count is None:
+            start, stop = 1.0 if start is None else start, float(size) if stop is None else stop
+            if isinstance(start, Node) or isinstance(stop, Node):
+                start, stop = node_of(start), node_of(stop)
+            length = max(self.size(stop - start + 1, "A range's length"), 0)  # type: ignore[operator]
+            start = settled(start) if isinstance(start, Node) else start
+        elif (length := self.size(count, "A range's length")) < 0:
+            raise size_fault(f"A number of elements cannot be {length}.")
+        check_shape((length,))
+        steps = np.arange(length, dtype=float)
+        start = float(size - length + 1) if start is None else start
+        return settled(start + node_of(steps)) if isinstance(start, Node) else start + steps
+
+    def _indexed(self, indexed: syntax.Indexed) -> Value:
+        target = indexed.target
+        if isinstance(target, syntax.Read):
+            variable, name = self.frame[target.symbol], f"`{target.symbol.name}`"
+        else:
+            value, name = self.value(target), "this"
+            variable = Variable(
+                Symbol("", target.type), shape_of(value), self.loop, 0, carried=False
+            )
+            variable.hold(value)
+        indices = self._indices(variable.shape or (), indexed.indices)
+        numbers = None if variable.is_open else variable.whole
+        if isinstance(numbers, np.ndarray) and (place := _known_place(numbers.shape, indices)):
+            return np.float64(numbers[place])
+        self.spend(_STEPS_FOR_A_CALL)
+        chosen: Selection = select(self, indexed.span, name, variable.shape or (), indices)
+        block = variable.read(chosen.places, self.loop, self.stacking)
+        return settled(gathered(node_of(block), chosen.moving)) if chosen.moving else block
+
+    def _conditional(self, conditional: syntax.Conditional) -> Value:
+        test, sides = self.value(conditional.test), (conditional.if_true, conditional.if_false)
+        if not isinstance(test, Node):
+            return self.value(sides[not test])
+        symbol = self._results.setdefault(conditional, Symbol("?:", conditional.type))
+        variable = self.bind(symbol, None)
+
+        def side(expression: Expression) -> None:
+            self._store(expression.span, variable, [], self.value(expression), adds=False)
+
+        self.branch(test, [symbol], [partial(side, each) for each in sides])
+        return variable.read(None, self.loop, self.stacking)
+
+    def _call(self, call: syntax.Call) -> Value:
+        return self._invoke(call.definition, [self.value(each) for each in call.arguments])
+
+    def _invoke(self, definition: syntax.Definition, given: Sequence[Value]) -> Value:
+        if self._depth == _DEEPEST_CALLS:
+            message = (
+                f"Functions are called over {_DEEPEST_CALLS} deep. Write the recursion as a loop."
+            )
+            raise Fault("limit", message)
+        assert definition.body is not None
+        before = self.frame, self.on_data
+        is_known = not any(isinstance(each, Node) for each in given)
+        is_plain = not (self.loop or self.masks or self.tolerates_domain)
+        self.frame, self._depth = {}, self._depth + 1
+        self.on_data |= is_known and is_plain and definition.is_pure
+        try:
+            for symbol, value in zip(definition.formals, given, strict=True):
+                self.bind(symbol, shape_of(value), value)
+            result = self.bind(definition.result, None)
+            self.run(definition.body)
+            if result.shape is None and result.symbol.type.base != "void":
+                return self._unreturned(definition)
+            return result.read(None, self.loop, self.stacking)
+        finally:
+            (self.frame, self.on_data), self._depth = before, self._depth - 1
+
+    def _unreturned(self, definition: syntax.Definition) -> Value:
+        """As it may be in a branch that only rejects."""
+        message = f"`{definition.name}` ends without returning a value"
+        if definition.result.type.axes or not definition.body:
+            raise Fault("type", f"{message}.")
+        self.reject(definition.body.span, Failure(as_node(True), message))
+        return math.nan
+
+    def _reference(self, reference: syntax.Reference) -> Any:
+        return Callback(partial(self._called_back, reference.definition), reference.span.line)
+
+    def _called_back(self, definition: syntax.Definition, *given: Node) -> Node:
+        """A solver's function stands apart from the loops round the solver. Where it fails, NaN."""
+        before = self.loop, self.masks, self.effects, self.in_solver, self.on_data
+        self.loop, self.masks, self.effects, self.in_solver, self.on_data = (
+            None,
+            [],
+            [],
+            True,
+            False,
+        )
+        try:
+            result = node_of(self._invoke(definition, [settled(node) for node in given]))
+            tests = [anywhere(e.failure.test) for e in self.effects if isinstance(e, Rejection)]
+            return where(reduce(or_, tests), math.nan, result) if tests else result
+        finally:
+            self.loop, self.masks, self.effects, self.in_solver, self.on_data = before
+
+
+def _known_place(shape: Shape, indices: Sequence[Value | None]) -> tuple[int, ...]:
+    """One element's index, from 0, or nothing if it is anything less simple."""
+    pairs = zip(indices, shape, strict=False)
+    place = tuple(int(i) - 1 for i, size in pairs if isinstance(i, float) and 1 <= i <= size)
+    return place if len(place) == len(shape) else ()
+
+
+def _shown(value: Value) -> str:
+    if isinstance(value, Node):
+        return "..."
+    return f"{value:g}" if isinstance(value, float) else np.array2string(value, threshold=10)
+
+
+_STATEMENTS: dict[type, Callable[[Machine, Any], None]] = {
+    syntax.Declare: Machine._declare,
+    syntax.Assign: Machine._assign,
+    syntax.Increment: Machine._increment,
+    syntax.Evaluate: Machine._evaluate,
+    syntax.Reject: Machine._reject,
+    syntax.Block: Machine._block,
+    syntax.If: Machine._if,
+    syntax.For: Machine._for,
+    syntax.While: Machine._while,
+}
+_EXPRESSIONS: dict[type, Callable[[Machine, Any], Value]] = {
+    syntax.Number: Machine._number,
+    syntax.Read: Machine._read,
+    syntax.Apply: Machine._apply,
+    syntax.Indexed: Machine._indexed,
+    syntax.Conditional: Machine._conditional,
+    syntax.Call: Machine._call,
+    syntax.Reference: Machine._reference,
+}

@@ -1,0 +1,51 @@
+"""Where `_rng` functions get their numbers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+
+import numpy as np
+
+from tilewalk_engine.common import streams
+from tilewalk_engine.common.array_types import Shape
+from tilewalk_engine.graph.drawing import drawing_in, random_node
+from tilewalk_engine.graph.node import Node, check_shape, constant
+from tilewalk_engine.languages.stan.execution.control import Control
+from tilewalk_engine.languages.stan.library import probability
+from tilewalk_engine.model.distributions.distribution import Distribution
+
+
+class Randomness:
+    """Generated quantities get random nodes. Transformed data is drawn at once, and the same
+    each time that the job is compiled, so that all its workers have one model.
+    """
+
+    def __init__(self) -> None:
+        self._generator = streams.generator(0, streams.Purpose.DRAWS)
+        self.drew_data = False
+
+    @contextmanager
+    def drawing(self, control: Control) -> Iterator[None]:
+        token = probability.draw.set(partial(self._now, control) if control.on_data else _later)
+        try:
+            with drawing_in(control.stacking, control.loop) if control.loop else nullcontext():
+                yield
+        finally:
+            probability.draw.reset(token)
+
+    def _now(self, control: Control, distribution: Distribution, shape: Shape) -> Node:
+        self.drew_data, loop, arguments = True, control.loop, distribution.arguments
+        if loop:
+            pairs = zip(arguments, distribution.extra_axes, strict=True)
+            arguments = tuple(control.stacking.aligned(a, loop, len(shape) + n) for a, n in pairs)
+            shape = (loop.iterations, *shape)
+        check_shape(shape)
+        control.spend(30)
+        values = (np.asarray(argument.value)[..., None] for argument in arguments)
+        drawn = np.asarray(distribution.draw(self._generator, (*shape, 1), *values), float)
+        node = constant(drawn[..., 0], uses_data=True)
+        return loop.row(node) if loop else node
+
+
+def _later(distribution: Distribution, shape: Shape) -> Node:
+    return random_node(distribution.draw, shape, distribution.arguments, distribution.extra_axes)

@@ -1,0 +1,1 @@
+"""From Stan's text to a typed tree. Nothing here depends on the data."""

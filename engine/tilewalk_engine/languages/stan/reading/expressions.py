@@ -1,0 +1,277 @@
+"""Gives each expression its type, and each name and call its meaning."""
+
+from collections import ChainMap
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lark import Token
+
+from tilewalk_engine.common.faults import Fault, listing, suggestion
+from tilewalk_engine.languages.stan.library import LIBRARY, current_name, why_refused
+from tilewalk_engine.languages.stan.library.table import find
+from tilewalk_engine.languages.stan.reading.parser import Parsed, span_of
+from tilewalk_engine.languages.stan.syntax import (
+    Apply,
+    Call,
+    Conditional,
+    Definition,
+    Expression,
+    Index,
+    Indexed,
+    Number,
+    Range,
+    Read,
+    Reference,
+    Symbol,
+)
+from tilewalk_engine.languages.stan.types import FUNCTION, INT, MATRIX, REAL, VOID, Type, common
+from tilewalk_engine.model.tree import Span
+
+_LARGEST_INTEGER = 2**31  # that a minus sign can still make valid
+_ALL = Range()
+# Where the functions with each suffix may be called, besides in others of their kind.
+_PLACES = {
+    "_rng": ("transformed data", "generated quantities"),
+    "_lp": ("transformed parameters", "model"),
+    "_jacobian": ("transformed parameters",),
+}
+# Functions that are indexing by another name: the type that they take, and the indices.
+_SLICES: dict[str, tuple[bool, Callable[..., tuple[Index, ...]]]] = {
+    "head": (False, lambda one, n: (Range(one, None, n),)),
+    "tail": (False, lambda _, n: (Range(None, None, n),)),
+    "segment": (False, lambda _, i, n: (Range(i, None, n),)),
+    "row": (True, lambda _, i: (i,)),
+    "col": (True, lambda _, j: (_ALL, j)),
+    "sub_row": (True, lambda _, i, j, n: (i, Range(j, None, n))),
+    "sub_col": (True, lambda _, i, j, n: (Range(i, None, n), j)),
+    "block": (True, lambda _, i, j, m, n: (Range(i, None, m), Range(j, None, n))),
+}
+
+
+def unsupported(span: Span, what: str, fix: str = "") -> Fault:
+    return span.fault("unsupported", f"Tilewalk does not have Stan's {what}. {fix}".strip())
+
+
+def applied(span: Span, name: str, *arguments: Expression) -> Apply:
+    """A call of the library."""
+    types = [argument.type for argument in arguments]
+    if found := find(name, types):
+        return Apply(span, found[1], found[0], arguments)
+    forms = listing(dict.fromkeys(map(str, LIBRARY[name])))
+    fix = f" It takes {forms}." if name[0].isalpha() else ""
+    if name in "*/^" and all(each.axes for each in types):
+        fix = f" To work element by element, write `.{name}`."
+    raise span.fault("type", f"`{name}` does not take ({', '.join(map(str, types))}).{fix}")
+
+
+def indexed(span: Span, target: Expression, indices: Sequence[Index]) -> Indexed:
+    if len(indices) > target.type.axes:
+        raise span.fault("index", f"There are too many indices for the type `{target.type}`.")
+    result = target.type.indexed([not is_single(index) for index in indices])
+    if isinstance(target, Indexed) and all(map(is_single, target.indices)):
+        target, indices = target.target, (*target.indices, *indices)
+    return Indexed(span, result, target, tuple(indices))
+
+
+def is_single(index: Index) -> bool:
+    return isinstance(index, Expression) and index.type == INT
+
+
+class Expressions:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.symbols = ChainMap[str, Symbol]()
+        self.definitions: dict[str, list[Definition]] = {}
+        self.place = ""  # the block, or the function's name
+        self.in_function = False
+
+    def span(self, part: Parsed | Token) -> Span:
+        return span_of(part, self.source)
+
+    def read(self, tree: Any, wanted: Type | None = None, what: str = "") -> Expression:
+        found: Expression = getattr(self, f"_{tree.data}")(self.span(tree), *tree.children)
+        if wanted and not wanted.takes(found.type):
+            raise found.span.fault("type", f"{what} must be `{wanted}`, not `{found.type}`.")
+        if found.type == VOID:
+            raise found.span.fault("type", "This function returns nothing, so it has no value.")
+        return found
+
+    def test(self, tree: Parsed) -> Expression:
+        return self.read(tree, REAL, "A condition")
+
+    def check_place(self, span: Span, what: str, suffix: str) -> None:
+        places = _PLACES[suffix]
+        if not (self.place.endswith(suffix) if self.in_function else self.place in places):
+            blocks = ", ".join(f"`{place}`" for place in places)
+            message = f"{what} can be used only in {blocks} and functions named `...{suffix}`."
+            raise span.fault("misplaced", message)
+
+    def _number(self, span: Span, text: str) -> Expression:
+        if text.endswith("i"):
+            raise unsupported(span, "complex numbers")
+        is_whole = text.replace("_", "").isdigit()
+        if is_whole and float(text) > _LARGEST_INTEGER:
+            raise span.fault("type", f"This is too large for an integer. Write `{text[:30]}.0`.")
+        return Number(span, INT if is_whole else REAL, float(text))
+
+    def _string(self, span: Span, _: str) -> Expression:
+        raise span.fault("type", "A string can be only in `print`, `reject` and `fatal_error`.")
+
+    def _tuple(self, span: Span, *_: Any) -> Expression:
+        raise unsupported(span, "tuples", "Use a variable for each part.")
+
+    def _member(self, span: Span, _: Parsed, number: Token) -> Expression:
+        if number.startswith("."):
+            return self._tuple(span)
+        raise self.span(number).fault("syntax", f"An operator is missing before `{number[:40]}`.")
+
+    def _target(self, span: Span) -> Expression:
+        raise unsupported(span, "`target()`", "Its value rests on the constants that Stan drops.")
+
+    def _bracketed(self, _: Span, inner: Parsed) -> Expression:
+        return self.read(inner)
+
+    def _name(self, span: Span, name: str) -> Expression:
+        if symbol := self.symbols.get(name):
+            return Read(span, symbol.type, symbol)
+        if definitions := self.definitions.get(current_name(name)):
+            return Reference(span, FUNCTION, definitions[0])
+        fix = suggestion(name, self.symbols) or " Declare it above."
+        raise span.fault("unknown_name", f"`{name[:60]}` is not declared here.{fix}")
+
+    def _unary(self, span: Span, operator: str, operand: Parsed) -> Expression:
+        return applied(span, str(operator), self.read(operand))
+
+    def _transposed(self, span: Span, operand: Parsed) -> Expression:
+        return applied(span, "transpose", self.read(operand))
+
+    def _binary(self, span: Span, first: Any, operator: Token, second: Parsed) -> Expression:
+        links = [(span, operator, second)]
+        while first.data == "binary":  # a long sum leans left without end
+            links.append((self.span(first), *first.children[1:]))
+            first = first.children[0]
+        left = self.read(first)
+        for whole, mark, right in reversed(links):
+            place = whole._replace(line=mark.line or 1, column=mark.column or 1)
+            left = self._joined(place, str(mark), left, self.read(right))
+        return left
+
+    def _joined(self, span: Span, operator: str, left: Expression, right: Expression) -> Expression:
+        if operator not in ("&&", "||"):
+            return applied(span, operator, left, right)
+        if left.type.axes or right.type.axes:
+            raise span.fault("type", f"`{operator}` takes single numbers.")
+        rest = applied(span, "!=", right, Number(span, INT, 0.0))
+        if operator == "&&":
+            return Conditional(span, INT, left, rest, Number(span, INT, 0.0))
+        return Conditional(span, INT, left, Number(span, INT, 1.0), rest)
+
+    def _conditional(self, span: Span, test: Parsed, first: Parsed, second: Parsed) -> Expression:
+        condition, if_true, if_false = self.test(test), self.read(first), self.read(second)
+        if not (result := common([if_true.type, if_false.type])):
+            message = f"The two sides of `:` are `{if_true.type}` and `{if_false.type}`."
+            raise span.fault("type", f"{message} Give them one type.")
+        return Conditional(span, result, condition, if_true, if_false)
+
+    def _array(self, span: Span, *items: Parsed) -> Expression:
+        return applied(span, "{}", *map(self.read, items))
+
+    def _row(self, span: Span, items: Parsed) -> Expression:
+        return applied(span, "[]", *map(self.read, items.children))
+
+    def _indexed(self, span: Span, target: Parsed, *indices: Parsed) -> Expression:
+        return indexed(span, self.read(target), [self._index(index) for index in indices])
+
+    def _index(self, tree: Any) -> Index:
+        if tree.data == "range" or not tree.children:
+            return Range(*(end and self.read(end, INT, "A range's end") for end in tree.children))
+        index = self.read(tree.children[0])
+        if index.type not in (INT, Type("int", 1)):
+            message = f"An index must be `int` or `array[] int`, not `{index.type}`."
+            raise index.span.fault("type", message)
+        return index
+
+    def _call(self, span: Span, name: str, arguments: Parsed) -> Expression:
+        return self.called(span, str(name), [self.read(each) for each in arguments.children])
+
+    def _conditional_call(self, span: Span, name: str, left: Parsed, rest: Parsed) -> Expression:
+        return self.called(span, str(name), [self.read(each) for each in (left, *rest.children)])
+
+    def is_function(self, name: str) -> bool:
+        return name in self.definitions or name in LIBRARY
+
+    def called(self, span: Span, written: str, arguments: Sequence[Expression]) -> Expression:
+        name = written if written in self.definitions else current_name(written)
+        for suffix in filter(name.endswith, _PLACES):
+            if self.is_function(name):
+                self.check_place(span, f"`{name}`", suffix)
+        types = [argument.type for argument in arguments]
+        if definition := self._definition(span, name, types, must_fit=name not in LIBRARY):
+            return Call(span, definition.result.type, definition, tuple(arguments))
+        if name in _SLICES:
+            return self._slice(span, name, arguments)
+        if name in ("reduce_sum", "reduce_sum_static"):
+            return self._whole_sum(span, arguments)
+        if name == "if_else" and len(types) == 3 and all(map(REAL.takes, types)):
+            return Conditional(span, REAL, *arguments)
+        if name not in LIBRARY:
+            if reason := why_refused(name):
+                raise unsupported(span, f"`{written}`", reason)
+            fix = suggestion(name, [*self.definitions, *LIBRARY])
+            raise span.fault("unknown_function", f"There is no function `{written[:60]}`.{fix}")
+        call = applied(span, name, *arguments)
+        if (passes := call.function.passes) is None:
+            return call
+        *passed, returned = passes(*types[1:])
+        callback = self._callback(arguments[0], passed, returned)
+        return Apply(span, call.type, call.function, (callback, *arguments[1:]))
+
+    def _definition(
+        self, span: Span, name: str, types: Sequence[Type], *, must_fit: bool = True
+    ) -> Definition | None:
+        """Of the overloads, the one that needs the fewest promotions."""
+        promotions = {
+            each: sum(map(Type.__ne__, own, types))
+            for each in self.definitions.get(name, ())
+            if len(own := [formal.type for formal in each.formals]) == len(types)
+            and all(map(Type.takes, own, types))
+        }
+        best = [each for each, count in promotions.items() if count == min(promotions.values())]
+        given = ", ".join(map(str, types))
+        if len(best) > 1:
+            raise span.fault("type", f"Two definitions of `{name}` fit ({given}) equally well.")
+        if not best and must_fit and name in self.definitions:
+            forms = (", ".join(str(f.type) for f in d.formals) for d in self.definitions[name])
+            message = f"`{name}` does not take ({given}). It takes ({'), ('.join(forms)})."
+            raise span.fault("type", message)
+        return best[0] if best else None
+
+    def _callback(self, named: Expression, types: Sequence[Type], returned: Type) -> Reference:
+        assert isinstance(named, Reference)
+        definition = self._definition(named.span, named.definition.name, types)
+        if not definition or not definition.is_pure or definition.result.type != returned:
+            message = f"This function must return `{returned}`, and be no `_lp` or `_rng`."
+            raise named.span.fault("type", message)
+        return Reference(named.span, FUNCTION, definition)
+
+    def _slice(self, span: Span, name: str, arguments: Sequence[Expression]) -> Expression:
+        of_matrix, indices = _SLICES[name]
+        count = indices.__code__.co_argcount
+        if len(arguments) == count:
+            target, *numbers = arguments
+            fits = target.type == MATRIX if of_matrix else target.type != MATRIX
+            if fits and all(map(is_single, numbers)):
+                return indexed(span, target, indices(Number(span, INT, 1.0), *numbers))
+        kind = "matrix" if of_matrix else "vector or array"
+        raise span.fault("type", f"`{name}` takes ({kind}{', int' * (count - 1)}).")
+
+    def _whole_sum(self, span: Span, arguments: Sequence[Expression]) -> Expression:
+        """Stan may cut the array anywhere, and so may leave it whole."""
+        if len(arguments) < 3 or arguments[0].type != FUNCTION or not arguments[1].type.depth:
+            raise span.fault("type", "`reduce_sum` takes (function, array, int, ...).")
+        named, sliced, _, *shared = arguments
+        size = applied(span, "size", sliced)
+        passed = (sliced, Number(span, INT, 1.0), size, *shared)
+        callback = self._callback(named, [each.type for each in passed], REAL)
+        whole = Call(span, REAL, callback.definition, passed)
+        return Conditional(span, REAL, size, whole, Number(span, REAL, 0.0))
