@@ -201,6 +201,17 @@ def test_a_difference_has_the_error_of_its_pairs():
     assert (best["elpd_diff"], warnings[0]["code"]) == (0, "mixed_measures")
 
 
+def test_censored_values_beside_densities_are_told():
+    _, warnings = compared("k ~ normal(a, 1)", "k ~ censored(normal(a, 1), 0, inf)")
+    assert "Probabilities in B" in warnings[0]["message"]
+
+
+def test_too_many_variables_to_follow_are_refused():
+    lines = [f"y{n} ~ normal(a, y{n})" for n in range(policy.MOST_TRACED_VARIABLES + 1)]
+    with pytest.raises(Fault, match="can follow"):
+        loo("\n".join(lines), **{line.split()[0]: 1 for line in lines})
+
+
 @pytest.mark.parametrize(
     ("second", "data", "words"),
     [

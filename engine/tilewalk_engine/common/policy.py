@@ -319,4 +319,5 @@ LOO_BLOCK_NUMBERS = 2**22  # log densities held at once; smoothing them takes th
 LOO_SECONDS = 10.0  # past this, the draws are thinned
 LEAST_LOO_DRAWS = 1000  # that thinning leaves; a k up to 0.67 is then reliable
 MOST_LOO_SECONDS = 300  # with that many, or it is refused; clients wait twice as long
+MOST_TRACED_VARIABLES = 30  # for each, the model may be built four more times
 FEWEST_LOO_DRAWS = 100  # of a job; fewer have no tail to fit

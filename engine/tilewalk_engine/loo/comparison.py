@@ -25,7 +25,7 @@ class _Scored:
     splits: bool  # some unit is a vector
     values: Array | None = None  # a number that stands for each unit's data, if that is known
     places: AnyArray | None = None  # which rise with its place in the data
-    is_discrete: AnyArray | None = None
+    measures: AnyArray | None = None
 
     def orders(self) -> Iterator[AnyArray | None]:
         """Ways to line the units up with another job's: by line, by place, and by value."""
@@ -46,7 +46,7 @@ def _scored(units: Units) -> _Scored:
         count, width = each.rows.shape
         weights = np.sqrt(np.arange(width) + width)  # so that vectors with one sum are told apart
         values = np.nan_to_num(each.rows) @ weights
-        columns.append([values, each.places, np.full(count, each.is_discrete)])
+        columns.append([values, each.places, np.full(count, each.measure)])
     splits = any(each.rows.shape[1] > 1 for each in observed)
     return _Scored(units.count, description, splits, *np.hstack(columns))
 
@@ -124,22 +124,18 @@ def compare(
     best = max(elpds, key=np.sum)
     for row, elpd in zip(rows, elpds, strict=True):
         row |= {"elpd_diff": float((elpd - best).sum()), "se_diff": error_of_sum(elpd - best)}
-    return rows, [asdict(warning) for warning in _mixed_measures(labels, each, pairings)]
+    return rows, [asdict(warning) for warning in _mixed_measures(labels, each)]
 
 
-def _mixed_measures(
-    labels: list[str], each: list[_Scored], pairings: list[AnyArray]
-) -> list[Notice]:
-    discrete = {
-        label: own.is_discrete[pairing].sum()
-        for label, own, pairing in zip(labels, each, pairings, strict=True)
-        if own.is_discrete is not None
-    }
-    if len(set(discrete.values())) < 2:
+def _mixed_measures(labels: list[str], each: list[_Scored]) -> list[Notice]:
+    pairs = zip(labels, each, strict=True)
+    totals = {label: own.measures.sum() for label, own in pairs if own.measures is not None}
+    if len(set(totals.values())) < 2:
         return []
-    counting = [label for label, count in discrete.items() if count > min(discrete.values())]
+    counting = [label for label, total in totals.items() if total > min(totals.values())]
     message = (
-        f"Probabilities of whole numbers, in {listing(counting)}, are set beside densities. That "
-        "is fair only if those densities change little from one whole number to the next."
+        f"Probabilities in {listing(counting)}, of counts or of censored or zero values, are set "
+        "beside densities, which change with the data's unit. That is fair only for counts, and "
+        "only if the densities change little from one count to the next."
     )
     return [Notice("mixed_measures", message)]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.common.faults import Fault, Notice, listing
 from tilewalk_engine.common.limits import Limits
@@ -168,6 +169,12 @@ class Provenance:
         elsewhere += [marks for statement, marks in marked.left.items() if statement not in own]
         warnings = [warning for warning in model.warnings if warning.code == "counted_again"]
         is_used_again = bool(marked.picking) or any(marks.any() for marks in elsewhere)
+        if is_used_again and len(self._variables) > policy.MOST_TRACED_VARIABLES:
+            raise Fault(
+                "limit",
+                f"LOO can follow {policy.MOST_TRACED_VARIABLES} observed variables through a model "
+                f"that uses them again, not {len(self._variables):,}. Pick fewer with `names`.",
+            )
         for name in self._variables:
             lines = marked.declared_with(model, name)
             if is_used_again:

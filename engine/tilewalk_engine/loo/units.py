@@ -30,7 +30,7 @@ class Observed:
 
     rows: Array  # one for each unit
     places: AnyArray  # which rise with each one's place in the data
-    is_discrete: bool
+    measure: int  # 0 for densities, 2 for probabilities, and 1 where some values have each
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,8 @@ def _observation(term: Term, places: AnyArray, by_element: bool) -> Part:
         for cells in (np.asarray(left.value, float), places if places.shape == left.shape else 0)
     )
     present = np.flatnonzero(~np.isnan(rows).all(axis=1))
-    observed = Observed(rows[present], places[present, 0], distribution.support.whole)
+    measure = 2 if distribution.support.whole else int(bool(distribution.support.atoms))
+    observed = Observed(rows[present], places[present, 0], measure)
     taken = density if present.size == density.size else arrays.take(density, present)
     return Part(term.text, unit, density.shape, present, taken, observed)
 
