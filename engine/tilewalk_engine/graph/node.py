@@ -274,6 +274,8 @@ def as_node(operand: Operand) -> Node:
 
 def as_number(operand: Operand) -> Node:
     node = as_node(operand)
+    if node.operation == "constant" and isinstance(node.detail, Node):
+        return node.detail  # flags with gaps, which are NaN as numbers
     return make("number", node) if node.boolean else node
 
 

@@ -5,7 +5,7 @@ import math
 from tilewalk_engine.common.array_types import Shape
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph.drawing import random_node
-from tilewalk_engine.graph.maths import exp, log, where
+from tilewalk_engine.graph.maths import where
 from tilewalk_engine.graph.node import Node, as_node, broadcast_shape, input_node
 from tilewalk_engine.model import values
 from tilewalk_engine.model.distributions.distribution import REAL, Distribution
@@ -31,13 +31,13 @@ def _drawn(distribution: Distribution, shape: Shape) -> Node:
 def _non_centred(distribution: Distribution, shape: Shape) -> Node | None:
     """Standard noise can be drawn before a loop, which may then be compiled: far faster."""
     family, slots = distribution.family, [input_node("", ()) for _ in distribution.arguments]
-    if not family.standard or family.joint or not set(own := family.standard(*slots)) <= {*slots}:
+    if family.support is not REAL or family.joint or family.depth or not family.standard:
+        return None
+    if not set(own := family.standard(*slots)) <= {*slots}:
         return None
     given = dict(zip(slots, distribution.arguments, strict=True))
     location, scale = (given[slot] for slot in own)
     given |= {own[0]: as_node(0), own[1]: as_node(1)}
     noise = _drawn(distribution.given(list(given.values())), shape)
-    value = (
-        location + scale * noise if family.support is REAL else exp(location + scale * log(noise))
-    )
-    return where((scale > 0) & (abs(location) + scale < math.inf), value, math.nan)
+    is_valid = (scale > 0) & (abs(location) + scale < math.inf)
+    return where(is_valid, location + scale * noise, math.nan)

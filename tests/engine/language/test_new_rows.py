@@ -134,6 +134,11 @@ def test_new_dates_keep_the_fits_origin():
     assert ask(model, at(2), d=["2024-03-01"])["values"]["fit"][0] == [6]
 
 
+def test_a_loop_over_old_rows_names_what_kept_its_length():
+    model = build("param a\nfor i in range(len(y)): y[i] ~ normal(a * t[i], 1)", t=[0, 1], y=[1, 2])
+    assert "The old lengths remain in `y`" in refused(model, at(1), t=[5]).message
+
+
 GROWTH = "n = a\nfit = a * ones(len(t))\nfor i in range(1, len(t)):\n  n = {}\n  fit[i] = n"
 
 

@@ -100,6 +100,8 @@ def test_a_gap_among_flags_is_not_false():
     data = {"y": Y, "ok": [False, True, None, True]}
     assert "`ok[2]` is missing" in fault("param a\ny[~ok] ~ normal(a, 1)", **data).message
     assert "`ok[2]` is missing" in fault("param a\ny ~ normal(a * ok, 1)", **data).message
+    doubled = build("param a in (0, 1)\nderived d = 2 * ok", **data).derived[0].value.value
+    assert_agrees(doubled, [0, 2, np.nan, 2])
     assert likelihood("param a\ntarget += a * y[isnan(ok)]", **data) == 2
     looped = "param a\nfor i in range(4): target += a * where(isnan(ok[i]), y[i], 0)"
     assert likelihood(looped, **data) == 2

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.common.faults import Fault, Notice, listing, suggestion
@@ -161,8 +163,11 @@ class Scope:
 
     def _load(self, name: str) -> Value:
         variable = self.data[name]
-        cells = variable.values == 1 if variable.boolean else variable.values
-        node = constant(cells, uses_data=True, missing=self.gaps.marks(name, variable.values))
+        facts = partial(constant, uses_data=True, missing=self.gaps.marks(name, variable.values))
+        if variable.boolean:
+            has_gaps = np.isnan(variable.values).any()
+            return facts(variable.values == 1, detail=facts(variable.values) if has_gaps else None)
+        node = facts(variable.values)
         if variable.labels is None:
             return node
         if twins := differing_in_case(variable.labels):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewalk_engine.common.array_types import AnyArray, Array, Shape
-from tilewalk_engine.common.faults import Fault
+from tilewalk_engine.common.faults import Fault, listing
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.node import Node, as_number, broadcast_shape, building
 from tilewalk_engine.model import values
@@ -225,9 +225,26 @@ class Prediction:
         return ""
 
     def _cause(self, line: int, problem: Problem) -> str:
+        if (
+            isinstance(problem, Fault)
+            and problem.code == "index"
+            and (old := self._left_behind(line))
+        ):
+            message = f"{problem.message.split('. ')[0]}. The old lengths remain in {listing(old)}"
+            return f"Line {line}: {message}: give new values there too."
         if isinstance(problem, Fault):
             return f"Line {line}: {problem.message}"
         return self._causes[problem.name]
+
+    def _left_behind(self, line: int) -> list[str]:
+        """For a fault in a loop: the columns that were as long as one whose length has changed."""
+        loops = (s for s in self._model.program.statements if isinstance(s, Repetition))
+        if all(part.span.line != line for part in flattened(loops)):
+            return []
+        fitted = {name: self._model.data[name].values.shape[:1] for name in self.data_read}
+        changed = self._changed.keys() & fitted.keys()
+        lengths = {fitted[n] for n in changed if self._changed[n].values.shape[:1] != fitted[n]}
+        return [f"`{n}`" for n in fitted if n not in changed and fitted[n] in lengths - {()}]
 
     def _reason(self, name: str, line: int, problem: Problem) -> str:
         return f"`{name[:60]}` cannot be computed at the new values. {self._cause(line, problem)}"
