@@ -41,18 +41,18 @@ def simulated_data(theta):
     return -mock @ mock
 
 
-def quad(theta):
-    distance = integrate.quad(lambda z: 1 / math.sqrt(1 + theta[0] ** 2 * z), 0, 1)[0]  # here
-    return -(distance**2)
+def weighted_integral(theta):
+    return -integrate.quad(lambda z: theta[0] * z, 0, 1, weight="cos", wvar=1)[0]  # here
 
 
-def ode(theta):
-    path = integrate.odeint(lambda y, t, k: -k * y, 1.0, [0, 1], args=(theta[0],))  # here
-    return -path[-1, 0]
+def root_from_a_guess(theta):
+    return -optimize.fsolve(lambda e: e - theta[0], 0)[0]  # here
 
 
-def root(theta):
-    return -optimize.brentq(lambda e: e - theta[0], -9, 9)  # here
+def value_left_by_an_integrand(theta):  # here
+    seen = []
+    integrate.quad(lambda z: seen.append(z) or theta[0] * z, 0, 1)
+    return -seen[-1] * theta[0]
 
 
 def outside_program(theta):
@@ -61,12 +61,12 @@ def outside_program(theta):
 
 
 def function_with_no_rule(theta):
-    return -special.j0(theta[0])  # here
+    return -special.zeta(theta[0])  # here
 
 
 def swallowed_by_a_bare_except(theta):
     try:
-        return -special.j0(theta[0])  # here
+        return -special.zeta(theta[0])  # here
     except:  # noqa: E722
         return -np.inf
 
@@ -120,12 +120,12 @@ REFUSALS = {
     faint_noise_from_a_generator: "Two calls at the same point disagree",
     noise_on_one_path: "Two calls at the same point disagree",
     simulated_data: "Two calls at the same point disagree",
-    quad: "np.trapezoid",
-    ode: "fixed steps",
-    root: "Newton steps",
+    weighted_integral: "`weight`",
+    root_from_a_guess: "use brentq",
+    value_left_by_an_integrand: "leaves a value behind",
     outside_program: "outside program",
-    function_with_no_rule: "`scipy.j0` cannot be traced",
-    swallowed_by_a_bare_except: "`scipy.j0` cannot be traced",
+    function_with_no_rule: "`scipy.zeta` cannot be traced",
+    swallowed_by_a_bare_except: "`scipy.zeta` cannot be traced",
     loop_until_converged: "fixed number of passes",
     index_from_parameters: "np.interp",
     integer_array: "dtype=float",
@@ -199,7 +199,7 @@ def test_nothing_is_patched_during_a_trace_or_left_after_it():
         if repr(theta) == "<traced>" and look.ident is None:
             look.start()
             look.join()
-        return posterior(theta) + special.j0(theta[0])
+        return posterior(theta) + special.zeta(theta[0])
 
     before = everything()
     with pytest.raises(tilewalk.Refused):

@@ -40,6 +40,10 @@ def _ufuncs():
             operands = ["t + 1" if short == "arccosh" else "t", "t[::-1] + 0.2", "0.7"]
             if short == "voigt_profile":  # the language has no negative widths
                 operands[1] = "abs(t)"
+            if short in ("jv", "iv", "ive"):
+                operands[0] = "1"
+            if "inc" in short and package == "scipy":
+                operands[:2] = "abs(t)", "t[::-1] ** 2"
             yield f"{module}.{short}({', '.join(operands[: ufunc.nin])})"
 
 
@@ -98,6 +102,12 @@ scipy.interpolate.CubicSpline(x[::2], t, bc_type=((1, 2), (2, 0)))(x)
 scipy.interpolate.CubicSpline(x[::2], t)(t)
 scipy.interpolate.InterpolatedUnivariateSpline(x, np.sin(x * t[0]))(x**2)
 scipy.interpolate.interp1d(x, np.sin(x * t[0]), "cubic", bounds_error=False, fill_value=3)(x**2)
+scipy.interpolate.interpn((x[::2], x[1::2]), m[:, :3], t[:2], bounds_error=False, fill_value=0)
+scipy.interpolate.interpn([[-99, 99]] * 7, np.sin(np.arange(128)).reshape([2] * 7), [*t, *t, 1])
+scipy.linalg.expm(m[:, :3]); np.linalg.slogdet(m[:, :3] - A); np.linalg.solve(C[::-1], m); np.i0(t)
+scipy.linalg.solve_triangular(C, m, "T"); np.linalg.cholesky(np.tril(C))
+stats.multivariate_t.logpdf(m.T, t, C, 4); stats.multivariate_t([0, 1, 2], A @ A.T, 3).pdf(t)
+stats.multinomial.logpmf([1, 0, 3], 4, special.softmax(t)); stats.poisson.logsf([0, 3], t[0] ** 2)
 np.fromiter((v * t[0] for v in x), float); np.fromiter(t, float, 2)
 np.array_equal(t, t[:2]); np.array_equal(t > 0.4, [False, True, True])
 math.prod(t[0] + v for v in x); all([t[0] > v - 0.7 for v in x])
@@ -124,6 +134,7 @@ def test_smoothing_a_long_spectrum_needs_no_matrix():
 
 SHAPES = {"truncnorm": "t[0] - 2, 4", "binom": "5, t[0]", "nbinom": "1 + t[1], t[0]"}
 SHAPES |= dict.fromkeys(["loguniform", "reciprocal"], "t[0], 9")
+SHAPES |= {"betabinom": "5, 1 + t[0], 2"}
 SHAPES |= dict.fromkeys(["bernoulli", "geom"], "t[0]")
 
 

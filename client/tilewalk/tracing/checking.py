@@ -9,6 +9,7 @@ import numpy as np
 
 from tilewalk.tracing.graph import Array
 from tilewalk.tracing.original import Original
+from tilewalk.tracing.solver_reading import Readings
 
 _ABSOLUTE, _RELATIVE = 1e-6, 1e-8
 _MOST_ROUNDING = 0.01  # that is put down to a badly conditioned function
@@ -43,6 +44,7 @@ class Leeway:
     underflow: float  # below this, and within the bounds, one formula alone may round to -inf
     low: Array
     high: Array
+    solvers: Readings | None = None  # whose tolerances may make a difference too
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,8 @@ class Reference:
         for point, expected, value in zip(self.points, self.values, found, strict=False):
             if value is None:
                 value = math.inf if expected == math.inf else -math.inf
-            if not self._agrees(point, expected, -math.inf if math.isnan(value) else value, slack):
+            given = point, expected, -math.inf if math.isnan(value) else value, slack
+            if not (self._agrees(*given) or self._is_solvers_error(*given)):
                 return Mismatch(point, expected, value)
         return None
 
@@ -101,6 +104,18 @@ class Reference:
             return gap <= 0
         is_steady = is_same(self.original.at(point), expected)
         return is_steady and gap <= 10 * self._rounding(point, expected)
+
+    def _is_solvers_error(self, point: Array, expected: float, found: float, slack: float) -> bool:
+        if not (solvers := self.leeway.solvers):
+            return False
+        if (own := solvers.as_given(point)) is None:  # then the function's value means nothing
+            return True
+        # A solve that fails in the model alone is counted and reported, if a walker gets there.
+        is_far = found == -math.inf or expected < self.leeway.underflow
+        if is_far and math.isfinite(own + expected) and not np.array_equal(point, self.points[0]):
+            return True
+        gap = abs(found - expected) - slack
+        return math.isfinite(gap) and solvers.explain(point, gap)
 
     def _rounding(self, point: Array, expected: float) -> float:
         """How much the function itself moves when the point changes in its last digits."""

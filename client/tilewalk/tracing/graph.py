@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewalk.tracing.meanings import COMPARISONS, ELEMENTWISE, FUNCTIONS, LOGIC
+from tilewalk.tracing.meanings import COMPARISONS, ELEMENTWISE, FUNCTIONS, LOGIC, SOLVERS
 
 Shape = tuple[int, ...]
 Array = NDArray[Any]
@@ -64,6 +64,22 @@ IMPOSSIBLE, UNDEFINED = constant(-math.inf), constant(math.nan)
 
 def parameters(dimensions: int) -> Node:
     return _node("parameters", (), (dimensions,), False)
+
+
+def shaped(
+    operation: str,
+    arguments: Sequence[Node],
+    shape: Shape,
+    detail: Any = None,
+    boolean: bool = False,
+) -> Node:
+    """A node whose shape its maker knows."""
+    return _node(operation, arguments, shape, boolean, detail)
+
+
+def slot(example: Node, place: int) -> Node:
+    """An argument of a function."""
+    return _node("slot", (), example.shape, example.boolean, place)
 
 
 def as_number(node: Node) -> Node:
@@ -213,6 +229,9 @@ def index(node: Node, key: tuple[Any, ...]) -> Node:
     shape = np.broadcast_to(0, node.shape)[key].shape
     if not shape:
         return element(node, int(np.arange(node.size).reshape(node.shape)[key]))
+    is_whole = all(part == slice(None) or not isinstance(part, slice) for part in key)
+    if node.operation == "reshape" and is_whole and math.prod(shape) == node.size:
+        return reshape(node, shape)
     if shape == node.shape and all(part == slice(None) or part is ... for part in key):
         return node
     return _node("index", (node,), shape, node.boolean, key) if all(shape) else _empty(shape)
@@ -259,6 +278,8 @@ def remade(node: Node, arguments: Sequence[Node]) -> Node:
         return apply(node.operation, *arguments)
     if node.operation in ("loop", "result"):
         return replace(node, arguments=tuple(arguments))
+    if node.operation in SOLVERS or node.operation == "interpn":
+        return shaped(node.operation, arguments, node.shape, node.detail)
     if node.operation == "list":
         return listed(arguments)
     if node.operation == "index":
@@ -266,6 +287,17 @@ def remade(node: Node, arguments: Sequence[Node]) -> Node:
     if node.operation == "take":
         return take(arguments[0], np.asarray(arguments[1].value))
     return call(node.operation, *arguments, **node.detail)
+
+
+@dataclass(eq=False)
+class Loop:
+    """The detail of a `loop` node. Its body is built on slots, one for each of its arguments."""
+
+    passes: int
+    slots: list[Node] = field(default_factory=list)
+    rows: set[Node] = field(default_factory=set)  # slots that are one row of their argument
+    carried: dict[Node, Node] = field(default_factory=dict)  # a slot, and its next value
+    kept: list[Node] = field(default_factory=list)  # what its `result` nodes hold, for every pass
 
 
 def in_order(

@@ -10,8 +10,10 @@ import numpy as np
 
 from tilewalk.tracing.errors import TABULATE
 from tilewalk.tracing.paths import RANDOM, doubt, note_frame, refuse
-from tilewalk.tracing.rules import distributions, numerical
+from tilewalk.tracing.rules import distributions, grids, numerical
 from tilewalk.tracing.rules.elementwise import where
+from tilewalk.tracing.rules.solvers import SOLVERS
+from tilewalk.tracing.solving import unless_varying
 from tilewalk.tracing.symbol import RULES, call_as_is, dispatch, lift, rule_name, unwrap, varies
 
 # Their functions are given arrays, never symbols: each has a rule, or takes fixed values only.
@@ -24,10 +26,9 @@ _MOST_HEIGHTS = 100  # each has a spline of its own
 _OUTSIDE_MODULES = {"subprocess", "ctypes", "socket", "multiprocessing", "cffi"}
 _OUTSIDE_FUNCTIONS = {"posix.system", "os.popen", "numpy.savetxt", "numpy.save", "numpy.savez"}
 _SOLVER_HINTS = {
-    "scipy.integrate": "Integrate on a fixed grid: np.trapezoid(f(grid), grid), with a grid from "
-    "np.linspace, whose ends may depend on parameters. For an ODE, take fixed steps in a loop.",
-    "scipy.optimize": "Take a fixed number of Newton steps in a loop, or tabulate the solution "
-    "beforehand and use np.interp.",
+    "scipy.integrate": "Use quad, dblquad, odeint or solve_ivp, or np.trapezoid on a grid.",
+    "scipy.optimize": "For a root, use brentq with limits on both sides of it. Or take a fixed "
+    "number of Newton steps in a loop.",
 }
 
 
@@ -95,30 +96,22 @@ class Proxy:
             return call(*args, **options)
         if rule_name(original) == "scipy.fixed_quad":  # its integrand may hide the parameters
             return RULES["scipy.fixed_quad"](*args, **options)
-        if any(map(callable, args)) and package_of(original) == "scipy":
+        if any(map(callable, (*args, *options.values()))) and package_of(original) == "scipy":
             return self._solve(args, options)
         result = dispatch(original, args, options)
         return self.__adapt(result, "") if needs_proxy(result) else result
 
     def _solve(self, args: Any, options: dict[str, Any]) -> Any:
-        """A solver may run as it is, as long as what it calls does not depend on parameters."""
         original = self.__tilewalk_original__
-        hint = _SOLVER_HINTS.get(".".join(original.__module__.split(".")[:2]), TABULATE)
-
-        def fixed(value: Any) -> Any:
-            if varies(value):
-                refuse(
-                    f"`{original.__name__}` cannot be traced: the steps that it takes depend on "
-                    "the parameters.",
-                    hint,
-                )
-            return value
-
-        def guarded(function: Any) -> Any:
-            return lambda *given, **named: unwrap(fixed(function(*given, **named)))
-
-        fixed((*args, *options.values()))
-        return call_as_is(original, [guarded(a) if callable(a) else a for a in args], options)
+        if (found := unless_varying(original, args, options)) is not None:
+            return found
+        if original.__name__ not in SOLVERS:
+            refuse(
+                f"`{original.__name__}` cannot be traced: the steps that it takes depend on "
+                "the parameters.",
+                _SOLVER_HINTS.get(".".join(original.__module__.split(".")[:2]), TABULATE),
+            )
+        return SOLVERS[original.__name__](*args, **options)
 
 
 def _refuse_outside(function: Any) -> None:
@@ -151,7 +144,10 @@ def _object_call(original: Any) -> Callable[..., Any] | None:
         table = original.x, original.y, original.bounds_error, original.fill_value
         return lambda at: numerical.linear_interpolator(*table, at)
     if kind.__name__ == "RegularGridInterpolator":
-        return lambda at: numerical.grid_interpolator(original, at)
+        options = original.method, original.bounds_error, original.fill_value
+        return grids.interpolator(original.grid, original.values, *options)
+    if getattr(original, "__name__", "") == "RegularGridInterpolator":
+        return grids.interpolator
     if kind.__module__.startswith("scipy.interpolate"):
         return lambda at: _spline(original, lift(at))
     return None
@@ -214,9 +210,13 @@ def _spline(original: Any, at: Any) -> Any:
 
 
 _DENSITY_METHODS = {"logpdf", "pdf", "logpmf", "pmf", "logcdf", "cdf", "logsf", "sf"}
+_FROZEN = {"multivariate_normal": "mean cov", "multivariate_t": "loc shape df"}  # their attributes
+_FROZEN |= {"dirichlet": "alpha", "multinomial": "n p"}
 _JOINT = {
     "multivariate_normal": distributions.multivariate_normal,
+    "multivariate_t": distributions.multivariate_t,
     "dirichlet": distributions.dirichlet,
+    "multinomial": distributions.multinomial,
 }
 
 
@@ -252,13 +252,13 @@ class _Distribution:
         if hasattr(original, "shapes"):
             return distributions.univariate(original, method, x, *args, **options)
         name, _, state = type(original).__name__.rpartition("_")
-        if name not in _JOINT or method not in ("pdf", "logpdf"):
+        if name not in _JOINT or not method.endswith(("pdf", "pmf")):
             label = name if state in ("gen", "frozen") else type(original).__name__
             refuse(
                 f"`scipy.stats.{label}.{method}` cannot be traced.",
                 "Write its formula with NumPy and scipy.special.",
             )
         if state == "frozen":
-            args = (original.alpha,) if name == "dirichlet" else (original.mean, original.cov)
+            args = [getattr(original, word) for word in _FROZEN[name].split()]
         value = _JOINT[name](x, *args, **options)  # type: ignore[operator]
-        return np.exp(value) if method == "pdf" else value
+        return value if method.startswith("log") else np.exp(value)

@@ -34,6 +34,9 @@ NUMPY_ELEMENTWISE = [
     *["logaddexp", "minimum", "maximum"],
 ]
 SCIPY_ELEMENTWISE = ["erf", "erfc", "gammaln", "expit", "logit", "log_ndtr"]
+SCIPY_ELEMENTWISE += ["j0", "j1", "i0", "i1", "i0e", "i1e", "digamma"]
+SCIPY_ELEMENTWISE += ["gammainc", "gammaincc", "betainc"]
+SOLVERS = {"quad": 2, "root": 2, "ode": 3}  # with how many arguments come before their function's
 REDUCTIONS = {"sum", "prod", "min", "max", "mean", "logsumexp"}
 
 
@@ -42,6 +45,39 @@ def _special(name: str) -> Callable[..., Any]:
     return lambda *args, **options: getattr(importlib.import_module("scipy.special"), name)(
         *args, **options
     )
+
+
+def _of_matrices(function: Callable[..., Any]) -> Callable[..., Any]:
+    """NaN where NumPy raises, as in a model."""
+
+    def meaning(a: Any, *others: Any, **options: Any) -> Any:
+        try:
+            return function(a, *others, **options)
+        except np.linalg.LinAlgError:
+            identity = np.broadcast_to(np.eye(a.shape[-1]), a.shape)
+            return np.nan * function(identity, *others, **options)
+
+    return meaning
+
+
+def _solve_triangular(a: Any, b: Any, lower: bool) -> Any:
+    from scipy.linalg import solve_triangular
+
+    return solve_triangular(a, b, lower=lower, check_finite=False)
+
+
+def _expm(a: Any) -> Any:
+    from scipy.linalg import expm
+
+    return expm(a) if np.isfinite(a).all() else np.nan * a
+
+
+def _interpn(axes: Any, values: Any, coordinates: Any) -> Any:
+    from scipy.interpolate import interpn
+
+    points = np.stack(np.broadcast_arrays(*coordinates), axis=-1)
+    found = interpn(axes, values, points.reshape(-1, len(axes)), bounds_error=False)
+    return found.reshape(points.shape[:-1] + values.shape[len(axes) :])
 
 
 def _where(condition: Any, first: Any, second: Any) -> Any:
@@ -64,4 +100,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "concatenate": np.concatenate,
     "convolve": np.convolve,
     "@": np.matmul,
+    **{
+        name: _of_matrices(getattr(np.linalg, name)) for name in ["solve", "inv", "cholesky", "det"]
+    },
+    "logdet": lambda a: np.linalg.slogdet(a)[1],
+    "solve_triangular": _of_matrices(_solve_triangular),
+    "expm": _expm,
+    "interpn": _interpn,
 }

@@ -128,6 +128,7 @@ class Recording:
     refused: Untraceable | None = None  # kept, since a bare `except` may swallow it
     doubts: dict[str, Place | None] = field(default_factory=dict)  # to explain a mismatch
     put_off: Node = FALSE  # where the function in hand would already have returned -inf
+    solvers: int = 0  # those whose functions are being traced, one within another
     before_write: list[Callable[[Any], None]] = field(default_factory=list)
 
 

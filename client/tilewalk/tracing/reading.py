@@ -19,10 +19,18 @@ _CALLS: dict[str, Any] = {
     "ones": np.ones,
     "zeros": np.zeros,
     "range": range,
-    "normal": lambda *_: None,
-    "logcdf": lambda _, x: FUNCTIONS["log_ndtr"](x),
+    # A distribution is the logarithms of its two tails.
+    "normal": lambda *_: (FUNCTIONS["log_ndtr"], None),
+    "gamma": lambda a, _: [_log_of(name, a) for name in ("gammainc", "gammaincc")],
+    "beta": lambda a, b: (_log_of("betainc", a, b), None),
+    "logcdf": lambda tails, x: tails[0](x),
+    "logsf": lambda tails, x: tails[1](x),
     "numbers": lambda items: array if (array := np.array(items)).dtype == bool else array * 1.0,
 }
+
+
+def _log_of(name: str, *shapes: Any) -> Callable[[Any], Any]:
+    return lambda x: np.log(FUNCTIONS[name](*shapes, x))
 
 
 class _AsNumPy(ast.NodeTransformer):
@@ -39,12 +47,17 @@ class _AsNumPy(ast.NodeTransformer):
         tree.func.id = f"_{tree.func.id}"
         if tree.func.id == "_concatenate":
             self.generic_visit(tree.args[0])
+        elif tree.func.id == "_interpn":
+            axes, values, at = tree.args
+            tree.args = [self.generic_visit(axes), self.visit(values), self.generic_visit(at)]
         elif tree.func.id not in ("_ones", "_zeros"):
             self.generic_visit(tree)
         return tree
 
 
-def reader(text: str, data: dict[str, Array]) -> Callable[[Array], float]:
+def reader(
+    text: str, data: dict[str, Array], solvers: dict[str, Any] | None = None
+) -> Callable[[Array], float]:
     """Return the model's log density, as a function of all its parameters."""
     statements, place = [], 0
     for line in text.splitlines():
@@ -60,7 +73,7 @@ def reader(text: str, data: dict[str, Array]) -> Callable[[Array], float]:
             statements.append(line)
     tree = ast.fix_missing_locations(_AsNumPy().visit(ast.parse("\n".join(statements))))
     code = compile(tree, "<traced model>", "exec")
-    fixed = {f"_{name}": function for name, function in _CALLS.items()}
+    fixed = {f"_{name}": function for name, function in (_CALLS | (solvers or {})).items()}
     fixed |= {"inf": np.inf, "pi": np.pi, "target": 0.0, "_inside": True, **data}
 
     def log_density(point: Array) -> float:

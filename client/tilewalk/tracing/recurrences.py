@@ -7,27 +7,15 @@ Passes that do not fit, such as the first few, stay as they are.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 from tilewalk.tracing import graph
-from tilewalk.tracing.graph import Node
+from tilewalk.tracing.graph import Loop, Node
 from tilewalk.tracing.rolling import Roller, rolled
 
 Series = tuple[Node, ...]
 
 _LEAST_DEPTH, _LEAST_PASSES = 60, 12
 _LONGEST_PERIOD, _MOST_PERIODS, _MOST_TRIMS, _MOST_LOOPS = 200, 6, 40, 12
-
-
-@dataclass(eq=False)
-class Loop:
-    """The detail of a `loop` node. Its body is built on slots, one for each of its arguments."""
-
-    passes: int
-    slots: list[Node] = field(default_factory=list)
-    rows: set[Node] = field(default_factory=set)  # slots that are one row of their argument
-    carried: dict[Node, Node] = field(default_factory=dict)  # a slot, and its next value
-    kept: list[Node] = field(default_factory=list)  # what its `result` nodes hold, for every pass
 
 
 class _Misfit(Exception):

@@ -11,14 +11,31 @@ from functools import reduce
 import numpy as np
 
 from tilewalk.tracing import graph
-from tilewalk.tracing.graph import ZERO, Node, apply, constant
-from tilewalk.tracing.meanings import ELEMENTWISE, REDUCTIONS
+from tilewalk.tracing.graph import ZERO, Array, Loop, Node, apply, constant
+from tilewalk.tracing.meanings import ELEMENTWISE, REDUCTIONS, SOLVERS
 
 _LEAST_ALIKE = 5
 _DEEPEST = 100  # of a pattern; a recurrence grows without end, and its terms are not alike
+_ONE_AT_A_TIME = {*SOLVERS, "interpn"}  # these are rolled into a loop
+
+
+def _part_of_a_call(node: Node) -> tuple[Node, Array] | None:
+    """The call of which a node is some elements, and their places."""
+    steps = []
+    while node.operation in ("index", "take", "reshape", "transpose"):
+        steps.append(node)
+        node = node.arguments[0]
+    if not steps or node.operation not in _ONE_AT_A_TIME:
+        return None
+    places = constant(np.arange(node.size).reshape(node.shape))
+    for step in reversed(steps):
+        places = graph.remade(step, [places, *step.arguments[1:]])
+    return node, np.asarray(places.value, int)
 
 
 def _is_rollable(node: Node) -> bool:
+    if node.operation in _ONE_AT_A_TIME or node.operation == "reshape":
+        return True
     if node.operation == "@":
         return not node.shape
     if node.operation == "interp":
@@ -42,13 +59,23 @@ class Roller:
     def _describe(self, node: Node) -> tuple[object, int]:
         if node.value is not None:
             return (node.shape, node.boolean), 0
+        if part := _part_of_a_call(node):
+            pattern, depth = self._patterns[part[0]]
+            return (pattern, node.shape), depth
         if node.operation in ("index", "take"):
             return (node.arguments[0], node.shape), 0
         depth = 1 + max((self._patterns[argument][1] for argument in node.arguments), default=0)
         if not _is_rollable(node) or depth > _DEEPEST:
             return node, 0
-        tables = node.arguments[1:] if node.operation == "interp" else ()
-        return (node.operation, *tables, *(self._patterns[a][0] for a in node.arguments)), depth
+        tables: tuple[object, ...] = node.arguments[1:] if node.operation == "interp" else ()
+        if node.operation in _ONE_AT_A_TIME:
+            tables = (repr(node.detail),)
+        return (
+            node.operation,
+            node.shape,
+            *tables,
+            *(self._patterns[a][0] for a in node.arguments),
+        ), depth
 
     def are_alike(self, nodes: Sequence[Node]) -> bool:
         return len({self._patterns[node][0] for node in nodes}) == 1
@@ -73,6 +100,11 @@ class Roller:
         first = nodes[0]
         if first.value is not None:
             return constant([node.value for node in nodes])
+        if _part_of_a_call(first):
+            found = [part for node in nodes if (part := _part_of_a_call(node))]
+            rows = {call: row for row, call in enumerate(dict(found))}
+            joined = np.array([rows[call] * call.size + own for call, own in found])
+            return graph.take(self._stacked(tuple(rows)), joined)
         if first.operation in ("index", "take"):
             source = first.arguments[0]
             places = np.arange(source.size).reshape(source.shape)
@@ -81,6 +113,10 @@ class Roller:
             ]
             return graph.take(source, np.array(picks))
         parts = [self._stacked(part) for part in zip(*(n.arguments for n in nodes), strict=True)]
+        if first.operation in _ONE_AT_A_TIME:
+            return _repeated(first, parts, len(nodes))
+        if first.operation == "reshape":
+            return graph.reshape(parts[0], (len(nodes), *first.shape))
         if first.operation == "@":
             if len(parts[0].shape) + len(parts[1].shape) == 3:
                 return graph.call("@", *sorted(parts, key=lambda part: -len(part.shape)))
@@ -156,6 +192,23 @@ class Roller:
             self._replacements[node] = new
             self._replacements.setdefault(new, new)
         return self._replacements[node]
+
+
+def _repeated(example: Node, parts: list[Node], count: int) -> Node:
+    """A call for each row of those arguments that have gained an axis."""
+    moving = [k for k, own in enumerate(example.arguments) if own.shape != parts[k].shape]
+    shape = (count, *example.shape)
+    if example.operation in ("quad", "root") and not example.shape and max(moving) < 2:
+        return graph.shaped(example.operation, parts, shape, example.detail)
+    loop, arguments = Loop(count), list(parts)
+    outside = [k for k, part in enumerate(parts) if k in moving or part.value is None]
+    for k in outside:
+        arguments[k] = Node("slot", (), example.arguments[k].shape, parts[k].boolean)
+        loop.slots.append(arguments[k])
+    loop.rows.update(arguments[k] for k in moving)
+    loop.kept.append(graph.remade(example, arguments))
+    whole = Node("loop", tuple(parts[k] for k in outside), (), False, loop)
+    return Node("result", (whole,), shape, False, 0)
 
 
 def _reduced(how: str, stack: Node) -> Node:

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tilewalk.errors import Refused
+from tilewalk.errors import Refused, warn
 from tilewalk.errors import refusal as plain_refusal
 from tilewalk.tracing import graph
 from tilewalk.tracing.bounds import Parts, take_apart
@@ -23,6 +24,7 @@ from tilewalk.tracing.reading import reader
 from tilewalk.tracing.recurrences import looped
 from tilewalk.tracing.rolling import rolled
 from tilewalk.tracing.running import Trace, run
+from tilewalk.tracing.solver_reading import Readings
 from tilewalk.tracing.tidying import tidied
 from tilewalk.tracing.traced import Traced
 from tilewalk.tracing.writing import Writer, identifier
@@ -30,6 +32,8 @@ from tilewalk.tracing.writing import Writer, identifier
 _NOISY = "Two calls at the same point disagree"
 _DRAW_ONCE = "Draw any random numbers once, outside the function, and pass them in as data."
 _UNDERFLOW = 700  # exp(-700) is near the least float
+_POINTS_WITH_SOLVERS = 48  # since each takes several solves in Python
+_HARMLESS_ERROR = 0.1  # in the log density
 
 
 def trace(
@@ -63,13 +67,21 @@ def trace_original(original: Original, p0: ArrayLike, names: Sequence[str] | Non
         run(original, theta, again := Trace())
         if again.density is not found.density:
             raise refusal(f"{_NOISY}. {RANDOM}", _DRAW_ONCE, found.doubts[RANDOM])
+    if any(node.operation == "variable" for node in graph.in_order([found.density])):
+        message = "A function that is given to a solver leaves a value behind, which is used later."
+        raise refusal(message, "Compute that value from the solver's result.", original.place)
     with np.errstate(all="ignore"):
         density, floor = reviewed(found.density, at_start, found.names, original.place)
         parts = take_apart(density, theta, found.names)
-        text, data = _write(original, parts, theta, labels, found.names)
-        leeway = Leeway(floor, at_start - _UNDERFLOW, parts.low, parts.high)
-        reference = Reference.at(original, probes(starts, parts, theta), leeway)
-    if mismatch := reference.mismatch(map(reader(text, data), reference.points)):
+        write = partial(_write, original, parts, theta, labels, found.names)
+        text, data, solvers = write(is_stiff=False)
+        if solvers and solvers.is_stiff(starts[0]):
+            text, data, solvers = write(is_stiff=True)
+        leeway = Leeway(floor, at_start - _UNDERFLOW, parts.low, parts.high, solvers)
+        points = probes(starts, parts, theta)[: _POINTS_WITH_SOLVERS if solvers else None]
+        reference = Reference.at(original, points, leeway)
+    read = solvers.as_given if solvers else reader(text, data)
+    if mismatch := reference.mismatch(map(read, reference.points)):
         _refuse_noise(original, mismatch.point, mismatch.expected, theta)
         if caught := original.caught_at(mismatch.point):
             raise refusal(
@@ -85,7 +97,22 @@ def trace_original(original: Original, p0: ArrayLike, names: Sequence[str] | Non
             "numerical error, a test of types, or compiled code. Use an `if` and plain arrays.",
             place,
         )
+    if solvers:
+        _review_solvers(solvers, starts[0], original)
     return Traced(text, data, labels, start, reference)
+
+
+def _review_solvers(solvers: Readings, start: Array, original: Original) -> None:
+    if solvers.as_given(start) is None:
+        message = (
+            "A solver misses its tolerance at the start, so the model cannot be checked there."
+        )
+        raise refusal(message, "Start where SciPy gives no warning.", original.place)
+    if (error := solvers.own_error(start)) > _HARMLESS_ERROR:
+        warn(
+            f"The function's solver is so loose that its log density is off by {error:.2g} at the "
+            "start. The traced model solves more tightly, so its posterior may differ."
+        )
 
 
 def _read_start(p0: ArrayLike) -> Array:
@@ -135,12 +162,21 @@ def _refuse_noise(original: Original, point: Array, first: float, theta: Node) -
 
 
 def _write(
-    original: Original, parts: Parts, theta: Node, labels: list[str] | None, names: dict[Node, str]
-) -> tuple[str, dict[str, Array]]:
+    original: Original,
+    parts: Parts,
+    theta: Node,
+    labels: list[str] | None,
+    names: dict[Node, str],
+    *,
+    is_stiff: bool,
+) -> tuple[str, dict[str, Array], Readings | None]:
     density = tidied(looped(rolled(parts.density, names), names), names)
-    writer = Writer(names, theta, labels)
+    writer = Writer(names, theta, labels, is_stiff)
     place = original.place
     writer.lines.append(f"# Traced from {identifier(place.function) if place else 'a function'}.")
     writer.declare(parts.low, parts.high)
+    declared = len(writer.lines)
     writer.add_to_target(density)
-    return "\n".join(writer.lines) + "\n", writer.data
+    writer.lines[declared:declared] = writer.definitions
+    text, data = "\n".join(writer.lines) + "\n", writer.data
+    return text, data, Readings(text, data, writer.solvers) if writer.solvers else None

@@ -10,14 +10,27 @@ from typing import Any
 import numpy as np
 
 from tilewalk.tracing import graph
-from tilewalk.tracing.graph import Array, Node
-from tilewalk.tracing.recurrences import Loop
+from tilewalk.tracing.graph import Array, Loop, Node
+from tilewalk.tracing.meanings import SOLVERS
+from tilewalk.tracing.recurrences import looped
+from tilewalk.tracing.rolling import rolled
+from tilewalk.tracing.solving import Solver
+from tilewalk.tracing.tidying import tidied
 
 _ATOM = 9
 _PRECEDENCE = {"|": 2, "&": 3, "+": 4, "-": 4, "negative": 6, "~": 6, "**": 7}
 _PRECEDENCE |= dict.fromkeys(["*", "/", "//", "%", "@"], 5)
 _PRECEDENCE |= dict.fromkeys(["<", "<=", ">", ">=", "==", "!="], 1)
 _RESERVED = {"inf", "pi", "param", "derived", "target"}
+_SPELLINGS = {
+    "log_ndtr": "logcdf(normal(0, 1), {})",
+    "gammainc": "exp(logcdf(gamma({}, 1), {}))",
+    "gammaincc": "exp(logsf(gamma({}, 1), {}))",
+    "betainc": "exp(logcdf(beta({}, {}), {}))",
+}
+_FUNCTIONS = {"quad": ("integrand", "x"), "root": ("equation", "x"), "ode": ("rates", "t", "y")}
+_STIFF_METHODS, _ADAPTING_METHODS = {"Radau", "BDF"}, {"odeint", "LSODA"}
+_LOOSEST_RTOL, _LOOSEST_ATOL, _ODEINT_RTOL = 1e-6, 1e-10, 1.5e-8  # of a differential equation
 _LONGEST_PART = 70  # characters; this also keeps the nesting within the language's limit
 _LONGEST_LIST = 8
 
@@ -45,8 +58,15 @@ def _subscript(part: Any) -> str:
 
 
 class Writer:
-    def __init__(self, names: dict[Node, str], theta: Node, labels: Sequence[str] | None) -> None:
+    def __init__(
+        self, names: dict[Node, str], theta: Node, labels: Sequence[str] | None, is_stiff: bool
+    ) -> None:
+        """`is_stiff` is for the equations whose solver would have found that out by itself."""
         self.lines: list[str] = []
+        self.definitions: list[str] = []  # the lines of the functions
+        self.solvers: dict[str, Solver] = {}  # by the names of those
+        self._defined: dict[str, str] = {}  # the same names, by the solvers' `repr`
+        self._is_stiff = is_stiff
         self.data: dict[str, Array] = {}
         self._names, self._theta, self._labels = dict(names), theta, labels
         self._taken = Counter(labels or ["theta"])
@@ -88,7 +108,7 @@ class Writer:
 
     def _write(self, roots: list[Node], last: Node | None = None) -> None:
         """Give each node a text, and a statement if it has a name, is long, or is used again."""
-        order = graph.in_order(roots, lambda node: () if node in self._texts else node.arguments)
+        order = graph.in_order(roots, self._needs)
         order = [node for node in order if node not in self._texts]
         uses = Counter([*roots, *(argument for node in order for argument in node.arguments)])
         for node in order:
@@ -105,6 +125,45 @@ class Writer:
                 or (uses[node] > 1 and not is_short)
             ):
                 self._name(node, self._names.get(node, "test" if node.boolean else "part"))
+
+    def _needs(self, node: Node) -> Sequence[Node]:
+        if node in self._texts or not (own := SOLVERS.get(node.operation)):
+            return () if node in self._texts else node.arguments
+        return [*node.arguments[:own], *(a for a in node.arguments[own:] if a.value is None)]
+
+    def _solve(self, node: Node) -> str:
+        own = SOLVERS[node.operation]
+        solver, passed = node.detail.with_known(node.arguments[own:])
+        if (key := repr(solver)) not in self._defined:
+            self._defined[key] = self._define(node.operation, solver, passed)
+        texts = [self._texts[argument][0] for argument in (*node.arguments[:own], *passed)]
+        if node.operation == "ode":
+            usual = _ODEINT_RTOL if solver.method == "odeint" else _LOOSEST_RTOL
+            rtol = min(np.min(solver.options.get("rtol", usual)), _LOOSEST_RTOL)
+            atol = np.minimum(solver.options.get("atol", 1), _LOOSEST_ATOL).tolist()
+            texts += [f"rtol={rtol:g}", f"atol={atol}"]
+            if solver.method in _STIFF_METHODS | (_ADAPTING_METHODS if self._is_stiff else set()):
+                texts.append("stiff=True")
+        return f"{node.operation}({', '.join([self._defined[key], *texts])})"
+
+    def _define(self, operation: str, solver: Solver, passed: Sequence[Node]) -> str:
+        name, *words = map(self._fresh, _FUNCTIONS[operation])
+        for text, _ in map(self._texts.__getitem__, passed):
+            is_free = text.isidentifier() and text not in words
+            words.append(text if is_free else self._fresh("given"))
+        outside = self.lines, self._texts
+        self.lines, self._texts = (
+            [],
+            {n: t for n, t in self._texts.items() if n.operation == "constant"},
+        )
+        for slot, word in zip((*solver.variables, *solver.slots), words, strict=True):
+            self._texts[slot] = word, _ATOM
+        result = tidied(looped(rolled(solver.result, self._names), self._names), self._names)
+        self._write([result], last=result)
+        body = [*self.lines, f"return {self._texts[result][0]}"]
+        self.definitions += [f"def {name}({', '.join(words)}):", *(f"    {line}" for line in body)]
+        (self.lines, self._texts), self.solvers[name] = outside, solver
+        return name
 
     def _name(self, node: Node, wanted: str) -> None:
         self.lines.append(f"{(name := self._fresh(wanted))} = {self._texts[node][0]}")
@@ -177,14 +236,23 @@ class Writer:
             return f"[{', '.join(self._labels or ())}]", _ATOM
         if operation in _PRECEDENCE:
             return self._operator(operation, *arguments), _PRECEDENCE[operation]
+        if operation in SOLVERS:
+            return self._solve(node), _ATOM
         texts = [self._texts[argument][0] for argument in arguments]
         if operation in ("index", "take"):
             key = texts[1] if operation == "take" else ", ".join(map(_subscript, node.detail))
             return f"{self._operand(arguments[0], _ATOM)}[{key}]", _ATOM
         if operation == "list":
             return f"[{', '.join(texts)}]", _ATOM
-        if operation == "log_ndtr":
-            return f"logcdf(normal(0, 1), {texts[0]})", _ATOM
+        if operation in _SPELLINGS:
+            return _SPELLINGS[operation].format(*texts), _ATOM
+        if operation == "interpn":
+            axes = len(texts) // 2
+            texts = [
+                f"[{', '.join(texts[:axes])}]",
+                texts[axes],
+                f"[{', '.join(texts[axes + 1 :])}]",
+            ]
         if operation == "concatenate":
             texts = [f"[{', '.join(texts)}]"]
         options = [f"{word}={value}" for word, value in (node.detail or {}).items()]

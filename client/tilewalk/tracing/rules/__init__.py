@@ -2,6 +2,7 @@
 
 from tilewalk.tracing.rules import (
     elementwise,
+    grids,
     linear_algebra,
     numerical,
     ordering,
@@ -9,4 +10,12 @@ from tilewalk.tracing.rules import (
     shapes,
 )
 
-__all__ = ["elementwise", "linear_algebra", "numerical", "ordering", "reductions", "shapes"]
+__all__ = [
+    "elementwise",
+    "grids",
+    "linear_algebra",
+    "numerical",
+    "ordering",
+    "reductions",
+    "shapes",
+]

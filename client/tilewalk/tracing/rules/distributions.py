@@ -12,11 +12,15 @@ from tilewalk.tracing.paths import refuse
 from tilewalk.tracing.rules import linear_algebra
 from tilewalk.tracing.rules.elementwise import (
     INF,
+    betainc,
     betaln,
     erf,
     erfc,
     expit,
+    gammainc,
+    gammaincc,
     gammaln,
+    i0e,
     log_ndtr,
     ndtr,
     where,
@@ -60,6 +64,11 @@ def _normal(z: Any) -> Any:
 def _student(z: Any, df: Any) -> Any:
     height = gammaln(0.5 * df + 0.5) - gammaln(0.5 * df) - 0.5 * np.log(PI * df)
     return height - (0.5 * df + 0.5) * np.log1p(z**2 / df)
+
+
+def _student_below(z: Any, df: Any) -> Any:
+    tail = 0.5 * betainc(0.5 * df, 0.5, df / (df + z**2))
+    return where(z < 0, tail, 1 - tail)
 
 
 def _truncated_normal(z: Any, a: Any, b: Any) -> Any:
@@ -110,7 +119,7 @@ FAMILIES = {
     "uniform": Family(lambda z: 0.0, lambda: (0.0, 1.0), cdf=lambda z: z, sf=lambda z: 1 - z),
     "loguniform": _LOG_UNIFORM,
     "reciprocal": _LOG_UNIFORM,
-    "t": Family(_student),
+    "t": Family(_student, cdf=_student_below, sf=lambda z, df: _student_below(-z, df)),
     "cauchy": Family(
         lambda z: -np.log1p(z**2) - math.log(PI),
         cdf=lambda z: np.arctan2(1, -z) / PI,
@@ -122,11 +131,21 @@ FAMILIES = {
         lambda z: -abs(z) - 2 * np.log1p(np.exp(-abs(z))), cdf=expit, sf=lambda z: expit(-z)
     ),
     "expon": Family(lambda z: -z, _positive, cdf=lambda z: -np.expm1(-z), sf=lambda z: np.exp(-z)),
-    "gamma": Family(_gamma, _positive),
-    "chi2": Family(lambda z, df: _gamma(z / 2, df / 2) - math.log(2), _positive),
+    "gamma": Family(
+        _gamma, _positive, cdf=lambda z, a: gammainc(a, z), sf=lambda z, a: gammaincc(a, z)
+    ),
+    "chi2": Family(
+        lambda z, df: _gamma(z / 2, df / 2) - math.log(2),
+        _positive,
+        cdf=lambda z, df: gammainc(df / 2, z / 2),
+        sf=lambda z, df: gammaincc(df / 2, z / 2),
+    ),
     "invgamma": Family(lambda z, a: -(a + 1) * np.log(z) - 1 / z - gammaln(a), _positive),
     "beta": Family(
-        lambda z, a, b: xlogy(a - 1, z) + xlog1py(b - 1, -z) - betaln(a, b), lambda *_: (0.0, 1.0)
+        lambda z, a, b: xlogy(a - 1, z) + xlog1py(b - 1, -z) - betaln(a, b),
+        lambda *_: (0.0, 1.0),
+        cdf=lambda z, a, b: betainc(a, b, z),
+        sf=lambda z, a, b: betainc(b, a, 1 - z),
     ),
     "weibull_min": Family(
         lambda z, c: np.log(c) + xlogy(c - 1, z) - z**c,
@@ -140,8 +159,43 @@ FAMILIES = {
     "powerlaw": Family(lambda z, a: np.log(a) + xlogy(a - 1, z), lambda a: (0.0, 1.0)),
     "gumbel_r": Family(lambda z: -z - np.exp(-z), cdf=lambda z: np.exp(-np.exp(-z))),
     "gumbel_l": Family(lambda z: z - np.exp(z), sf=lambda z: np.exp(-np.exp(z))),
+    "fisk": Family(
+        lambda z, c: np.log(c) + xlogy(c - 1, z) - 2 * np.log1p(z**c),
+        _positive,
+        cdf=lambda z, c: 1 / (1 + z**-c),
+        sf=lambda z, c: 1 / (1 + z**c),
+    ),
+    "invweibull": Family(
+        lambda z, c: np.log(c) - (c + 1) * np.log(z) - z**-c,
+        _positive,
+        cdf=lambda z, c: np.exp(-(z**-c)),
+    ),
+    "lomax": Family(
+        lambda z, c: np.log(c) - (c + 1) * np.log1p(z),
+        _positive,
+        sf=lambda z, c: np.exp(-c * np.log1p(z)),
+    ),
+    "exponnorm": Family(lambda z, k: (0.5 / k - z) / k + log_ndtr(z - 1 / k) - np.log(k)),
+    "laplace_asymmetric": Family(lambda z, k: where(z < 0, z / k, -z * k) - np.log(k + 1 / k)),
+    "rice": Family(
+        lambda z, b: np.log(z * i0e(z * b)) - 0.5 * (z - b) ** 2, _positive, lambda b: b >= 0
+    ),
+    "vonmises": Family(
+        lambda z, k: k * (np.cos(z) - 1) - np.log(2 * PI * i0e(k)), valid=lambda k: k >= 0
+    ),
+    "betabinom": Family(
+        lambda k, n, a, b: (
+            betaln(k + a, n - k + b) - betaln(a, b) - betaln(k + 1, n - k + 1) - np.log(n + 1)
+        ),
+        lambda n, a, b: (0.0, n),
+        lambda n, a, b: (a > 0) & (b > 0),
+    ),
     "poisson": Family(
-        lambda k, mu: xlogy(k, mu) - mu - gammaln(k + 1), _positive, lambda mu: mu >= 0
+        lambda k, mu: xlogy(k, mu) - mu - gammaln(k + 1),
+        _positive,
+        lambda mu: mu >= 0,
+        cdf=lambda k, mu: gammaincc(np.floor(k) + 1, mu),
+        sf=lambda k, mu: gammainc(np.floor(k) + 1, mu),
     ),
     "bernoulli": Family(
         lambda k, p: xlogy(k, p) + xlog1py(1 - k, -p), lambda p: (0.0, 1.0), _probability
@@ -203,20 +257,38 @@ def univariate(distribution: Any, method: str, x: Any, /, *args: Any, **given: A
     return np.exp(value) if method == kind else value
 
 
-def multivariate_normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: Any = False) -> Any:
+def _distances(x: Any, mean: Any, cov: Any) -> tuple[Any, Any, int]:
+    """Each point's squared Mahalanobis distance, the log determinant, and the dimensions."""
     spread = plain(cov)
     size = len(spread) if spread.ndim else 1 if mean is None else np.size(plain(mean))
     gaps = (plain(x) - (0.0 if mean is None else plain(mean))).reshape(-1, size)
     if spread.ndim < 2:
-        log_determinant, weighted = total(np.log(spread * np.ones(size))), gaps / spread
+        log_determinant, squares = total(np.log(spread * np.ones(size))), gaps * (gaps / spread)
     elif spread.known:
         log_determinant = np.linalg.slogdet(unwrap(spread))[1]
-        weighted = gaps @ np.linalg.inv(unwrap(spread))
+        squares = gaps * (gaps @ np.linalg.inv(unwrap(spread)))
     else:
-        log_determinant = 2 * total(np.log(linear_algebra.cholesky(spread).diagonal()))
-        weighted = linear_algebra.solve(spread, gaps.T).T
-    squares = total(gaps * weighted, None if len(gaps) == 1 else -1)
+        factor = linear_algebra.cholesky(spread)
+        log_determinant = 2 * total(np.log(factor.diagonal()))
+        squares = linear_algebra.solve_triangular(factor, gaps.T, lower=True).T ** 2
+    return total(squares, None if len(gaps) == 1 else -1), log_determinant, size
+
+
+def multivariate_normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: Any = False) -> Any:
+    squares, log_determinant, size = _distances(x, mean, cov)
     return -0.5 * (squares + log_determinant) - size * LOG_ROOT_TWO_PI
+
+
+def multivariate_t(x: Any, loc: Any = None, shape: Any = 1, df: Any = 1) -> Any:
+    squares, log_determinant, size = _distances(x, loc, shape)
+    height = gammaln(0.5 * (df + size)) - gammaln(0.5 * df) - 0.5 * size * np.log(PI * df)
+    return height - 0.5 * (log_determinant + (df + size) * np.log1p(squares / df))
+
+
+def multinomial(x: Any, n: Any, p: Any) -> Any:
+    counts, shares = plain(x), plain(p)
+    value = gammaln(n + 1) + total(xlogy(counts, shares) - gammaln(counts + 1), -1)
+    return _unless(total(counts, -1) == n, value, -INF)
 
 
 def dirichlet(x: Any, alpha: Any) -> Any:

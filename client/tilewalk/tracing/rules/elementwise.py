@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from tilewalk.tracing.errors import TABULATE
 from tilewalk.tracing.graph import apply
 from tilewalk.tracing.meanings import NUMPY_ELEMENTWISE, OPERATORS, SCIPY_ELEMENTWISE
 from tilewalk.tracing.paths import refuse
 from tilewalk.tracing.rules.table import rule
-from tilewalk.tracing.symbol import RULES, USE_WHERE, lift, wrap
+from tilewalk.tracing.symbol import RULES, USE_WHERE, lift, varies, wrap
 
 INF = math.inf
 
@@ -29,6 +30,9 @@ def operate(operation: str, *operands: Any) -> Any:
 
 where, gammaln, erf, erfc, expit, log_ndtr = (
     partial(operate, name) for name in ("where", "gammaln", "erf", "erfc", "expit", "log_ndtr")
+)
+gammainc, gammaincc, betainc, i0e = (
+    partial(operate, name) for name in ("gammainc", "gammaincc", "betainc", "i0e")
 )
 
 for _name, _ufunc in OPERATORS.items():
@@ -98,6 +102,12 @@ def _erfcx(x: Any) -> Any:
     return where(x < 25, np.exp(x**2) * erfc(x), series / x)
 
 
+def _bessel(name: str, order: Any, x: Any) -> Any:
+    if varies(order) or np.ndim(order) or order not in (0, 1):
+        refuse("Bessel functions are traced at the orders 0 and 1.", TABULATE)
+    return operate(name.format(int(order)), x)
+
+
 _FORMULAS: dict[str, Callable[..., Any]] = {
     "bitwise_and": partial(_bitwise, "&"),
     "bitwise_or": partial(_bitwise, "|"),
@@ -144,6 +154,11 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "scipy.beta": lambda a, b: _gamma(a) * _gamma(b) / _gamma(a + b),
     "scipy.binom": lambda n, k: _gamma(n + 1) / (_gamma(k + 1) * _gamma(n - k + 1)),
     "scipy.ndtr": ndtr,
+    "scipy.psi": partial(operate, "digamma"),
+    "i0": partial(operate, "i0"),
+    "scipy.jv": partial(_bessel, "j{}"),
+    "scipy.iv": partial(_bessel, "i{}"),
+    "scipy.ive": partial(_bessel, "i{}e"),
     "scipy.erfcx": _erfcx,
     "scipy.log_expit": lambda x: -np.logaddexp(0.0, -x),
     "scipy.softplus": lambda x: np.logaddexp(0.0, x),

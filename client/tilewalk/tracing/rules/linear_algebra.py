@@ -1,4 +1,4 @@
-"""Products, and linear systems whose matrix is fixed or is a covariance."""
+"""Products, linear systems and factors."""
 
 from functools import reduce
 from typing import Any
@@ -10,9 +10,7 @@ from tilewalk.tracing.paths import refuse
 from tilewalk.tracing.rules.elementwise import sign, where
 from tilewalk.tracing.rules.reductions import total
 from tilewalk.tracing.rules.table import rule
-from tilewalk.tracing.symbol import adopt, lift, node_of, plain, unwrap, varies, wrap
-
-_LARGEST_VARYING = 100  # elimination keeps a matrix for each row
+from tilewalk.tracing.symbol import lift, node_of, plain, unwrap, varies, wrap
 
 
 @rule("matmul")
@@ -91,31 +89,19 @@ def _einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Any:
     return total(product, summed) if summed else product
 
 
-def _rows(matrix: Any) -> int:
-    shape = plain(matrix).full_shape
-    if len(shape) != 2 or shape[0] != shape[1] or shape[0] > _LARGEST_VARYING:
-        refuse(
-            f"A matrix that depends on parameters is factorised only if it is square, with at most "
-            f"{_LARGEST_VARYING} rows. This one has the shape {shape}.",
-            "Write the model in the .tw language, with `y ~ multi_normal(mean, cov)`.",
-        )
-    return shape[0]
-
-
-def _eliminate(matrix: Any, right: Any) -> tuple[Any, Any]:
-    """Return the pivots and the solution. Gauss-Jordan without exchanges suits a covariance."""
-    size, pivots = _rows(matrix), []
-    work = np.concatenate([plain(matrix), plain(right).reshape(size, -1)], axis=1)
-    for row in range(size):
-        pivots.append(work[row, 0])
-        scaled = work[row, 1:] / pivots[-1]
-        work = where((np.arange(size) == row)[:, None], scaled, work[:, 1:] - work[:, :1] * scaled)
-    return lift(pivots), work.reshape(plain(right).full_shape)
+def _of_matrices(name: str, *operands: Any, **options: Any) -> Any:
+    """Where NumPy raises, as for a singular matrix, this gives NaN."""
+    shape = plain(operands[0]).full_shape
+    if len(shape) < 2 or shape[-1] != shape[-2]:
+        raise np.linalg.LinAlgError("the last two axes must be square")
+    return wrap(graph.call(name, *map(node_of, operands), **options))
 
 
 @rule("solve")
 def solve(a: Any, b: Any) -> Any:
-    return _eliminate(a, b)[1] if varies(a) else _matmul(np.linalg.inv(unwrap(a)), b)
+    if varies(a) or np.ndim(a) > 2:
+        return _of_matrices("solve", a, b)
+    return _matmul(np.linalg.inv(unwrap(a)), b)
 
 
 @rule("lstsq")
@@ -143,31 +129,26 @@ def _scipy_solve(a: Any, b: Any, **options: Any) -> Any:
     return _matmul(linalg.solve(unwrap(a), np.eye(len(a)), **options), b)
 
 
-rule("inv scipy.inv")(lambda a, **_: solve(a, np.eye(_rows(a))))
-
-
-def _pivots(a: Any) -> Any:
-    return _eliminate(a, np.zeros(_rows(a)))[0]
-
-
-rule("det scipy.det")(lambda a: np.prod(_pivots(a)))
+rule("inv scipy.inv")(lambda a, **_: _of_matrices("inv", a))
+rule("det scipy.det")(lambda a, **_: _of_matrices("det", a))
+rule("scipy.expm")(lambda a: _of_matrices("expm", a))
 
 
 @rule("slogdet")
-def slogdet(a: Any) -> Any:
-    pivots = _pivots(a)
-    return type(np.linalg.slogdet([[1.0]]))(np.prod(sign(pivots)), total(np.log(abs(pivots))))
+def _slogdet(a: Any) -> Any:
+    logarithm = _of_matrices("logdet", a)
+    unit = np.exp(-lift(logarithm) / np.shape(a)[-1])[..., None, None]  # so that none underflows
+    return type(np.linalg.slogdet([[1.0]]))(sign(_of_matrices("det", unit * a)), logarithm)
 
 
 @rule("cholesky")
 def cholesky(a: Any, *, upper: bool = False) -> Any:
-    """Where the matrix is not positive definite, NumPy raises. This gives NaN."""
-    rest, columns = plain(a), []
-    for row in range(_rows(a)):
-        column = rest[:, 0] / np.sqrt(rest[0, 0])
-        columns.append(np.concatenate([np.zeros(row), column]))
-        rest = rest[1:, 1:] - column[1:, None] * column[1:]
-    return np.stack(columns, axis=0 if upper else 1)
+    """NumPy reads one triangle, where a model needs a symmetric matrix."""
+    matrix: Any = plain(a)
+    pair = matrix, np.swapaxes(matrix, -1, -2)
+    below = np.tri(matrix.shape[-1], dtype=bool)
+    factor = _of_matrices("cholesky", where(below, *pair[:: -1 if upper else 1]))
+    return np.swapaxes(factor, -1, -2) if upper else factor
 
 
 rule("scipy.cholesky")(lambda a, lower=False, **_: cholesky(a, upper=not lower))
@@ -175,16 +156,20 @@ rule("scipy.cho_factor")(lambda a, lower=False, **_: (cholesky(a, upper=not lowe
 
 
 @rule("scipy.solve_triangular")
-def _solve_triangular(a: Any, b: Any, trans: Any = 0, lower: bool = False, **_: Any) -> Any:
-    triangle = lift((np.tril if lower else np.triu)(adopt(a)))
-    return solve(triangle if trans in (0, "N") else triangle.T, b)
+def solve_triangular(a: Any, b: Any, trans: Any = 0, lower: bool = False, **_: Any) -> Any:
+    if trans not in (0, "N"):
+        a, lower = plain(a).T, not lower
+    if varies(a):
+        return _of_matrices("solve_triangular", a, b, lower=bool(lower))
+    return solve((np.tril if lower else np.triu)(unwrap(a)), b)
 
 
 @rule("scipy.cho_solve")
 def _cho_solve(c_and_lower: Any, b: Any, **_: Any) -> Any:
     factor, lower = c_and_lower
-    triangle = np.tril(factor) if lower else np.triu(factor).T
     if varies(factor):
-        return solve(triangle.T, solve(triangle, b))
+        half = solve_triangular(factor, b, int(not lower), lower)
+        return solve_triangular(factor, half, int(lower), lower)
+    triangle = np.tril(factor) if lower else np.triu(factor).T
     inverse = np.linalg.inv(unwrap(triangle))
     return _matmul(inverse.T @ inverse, wrap(node_of(b)))

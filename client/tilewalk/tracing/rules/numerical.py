@@ -177,34 +177,6 @@ def linear_interpolator(x: Any, y: Any, bounds_error: Any, fill_value: Any, at: 
     return interp(at, x, y, *ends)
 
 
-def grid_interpolator(table: Any, at: Any) -> Any:
-    """SciPy's linear `RegularGridInterpolator`. Where that raises, this gives NaN."""
-    if table.method != "linear" or table.values.ndim != len(table.grid):
-        refuse("A grid is traced if it is linear, with one value at each point.", TABULATE)
-    if isinstance(at, tuple):
-        coordinates = list(np.broadcast_arrays(*map(plain, at)))
-    else:
-        points: Any = plain(at).reshape(-1, len(table.grid)) if np.ndim(at) < 2 else plain(at)
-        coordinates = list(np.moveaxis(points, -1, 0))
-    corners: list[tuple[Any, Any]] = [(0.0, 1.0)]  # a place in the flat table, and its weight
-    outside: Any = False
-    for knots, coordinate in zip(table.grid, coordinates, strict=True):
-        numbers = np.arange(len(knots), dtype=float)
-        cell = np.minimum(np.floor(interp(coordinate, knots, numbers)), len(knots) - 2)
-        low = interp(cell, numbers, knots)
-        share = (coordinate - low) / (interp(cell + 1, numbers, knots) - low)
-        corners = [
-            (place * len(knots) + cell + step, weight * part)
-            for place, weight in corners
-            for step, part in enumerate([1 - share, share])
-        ]
-        outside = outside | (coordinate < knots[0]) | (coordinate > knots[-1])
-    flat = np.ravel(table.values)
-    value = sum(weight * interp(place, np.arange(flat.size), flat) for place, weight in corners)
-    fill = np.nan if table.bounds_error else table.fill_value
-    return value if fill is None else where(outside, fill, value)
-
-
 def piecewise_polynomial(knots: Any, coefficients: Any, at: Any) -> Any:
     """A fixed spline. Interpolating a table at whole numbers looks its rows up."""
     if coefficients.ndim != 2:
