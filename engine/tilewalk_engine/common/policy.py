@@ -184,6 +184,7 @@ MOST_RENEWAL = 1.0  # one less the slowest coordinate's autocorrelation, at a la
 SLOWEST_POWER = 4  # weighs the coordinates towards the slowest, and still averages their noise
 HMC_WINDOW = 4  # steps; with 32 walkers that gives the acceptance to 3%
 FIT_SPACING = 1.45  # times the steps so far
+HELD_TERMS, DRAWS_PER_HELD_TERM = 32, 4  # in the fit of a level's centring; each uses up a draw
 LARGEST_BLOCK = 8  # a vector up to this long is non-centred by a matrix of its own, at cubic cost
 LOW_RANK_STEP = 12  # before this, there are too few draws to find directions
 SAMPLE_DRAWS, SAMPLE_NUMBERS = 1024, 2**21  # for a fit; the second bounds the checkpoint

@@ -144,6 +144,26 @@ class Noncentring:
                 )
         return gradient, slopes
 
+    def _held(self, level: Level, points: Array) -> Array:
+        """Orthonormal columns that span the few terms that the level may trade off with.
+
+        In `mu + effect[group]`, effects wander with `mu` however well the data pins their sums.
+        Unless `mu` is held, that would pass for a weak likelihood.
+        """
+        in_levels = np.zeros(len(points), bool)
+        terms = []
+        for other in self.levels:
+            in_levels[other.rows] = True
+            if other is not level:
+                width = other.rows.shape[-1] if other.kind == "vectors" else 1
+                terms += list(points[other.rows.reshape(-1, width)].mean(axis=0))
+        most = min(policy.HELD_TERMS, points.shape[1] // policy.DRAWS_PER_HELD_TERM)
+        for p in sorted(self._model.parameters, key=lambda p: -p.dimensions):
+            if p.dimensions <= most:
+                terms = [*points[p.rows][~in_levels[p.rows]], *terms]
+        columns = np.reshape(terms[:most], (-1, points.shape[1])).T
+        return np.linalg.qr(np.nan_to_num(columns - columns.mean(axis=0))).Q
+
     def fit(self, old: PseudoLikelihood, points: Array, gradients: Array) -> PseudoLikelihood:
         """Regress each element's gradient, less its own prior's, on its value.
 
@@ -156,7 +176,9 @@ class Noncentring:
         for level, rest in zip(self.levels, evaluate(slopes, given), strict=True):
             rows = level.rows
             centre, slope = points[rows].mean(axis=-1), rest.mean(axis=-1)
+            held = self._held(level, points)
             offsets = points[rows] - centre[..., None]
+            offsets -= offsets @ held @ held.T
             if len(_precision_shape(level)) > rows.ndim:
                 new.slope[rows], new.blocks[_key(level)] = _fit_blocks(offsets, rest, slope)
             else:
