@@ -33,7 +33,8 @@ param shape[2, 2] ~ lkj_corr(2)
 param pairs[2, 3]
 for k in range(3):
     pairs[:, k] ~ multi_student_t(5, top, s * shape)
-param long[2, 9] ~ multi_normal_prec(m, eye(9) * s + rates[0])"""
+param long[2, 9] ~ multi_normal_prec(m, eye(9) * s + rates[0])
+target += m * top[0]"""
 
 
 def test_the_change_of_coordinates_has_its_inverse_and_its_jacobian():
@@ -51,6 +52,9 @@ def test_the_change_of_coordinates_has_its_inverse_and_its_jacobian():
     roots = generator.normal(size=(3, 2, 2))
     pseudo.blocks[str(model.parameters[-2].rows.start)] = roots @ roots.mT
     numbers = noncentring.shared(pseudo)
+    couplings = [name for name in numbers if name.startswith("couplings")]
+    assert len(couplings) == len(noncentring.levels)
+    numbers |= {name: generator.normal(size=numbers[name].shape) for name in couplings}
 
     def mapped(each, points):
         outputs = [each.position, each.log_jacobian]
@@ -146,3 +150,19 @@ def test_a_truncated_level_follows_its_prior(limits):
     text = f"param m ~ normal(1, 0.3)\nparam s ~ halfnormal(0.5)\nparam x[10] ~ {prior}"
     result = fit(text)
     assert_right(result, {"m": (1, 0.3), "s": stats.halfnorm(0, 0.5).stats() ** np.array([1, 0.5])})
+
+
+@pytest.mark.long
+def test_effects_that_trade_off_with_fixed_ones_are_cheap():
+    generator, group = np.random.default_rng(0), np.arange(60) % 6
+    x = generator.normal(size=60)
+    intercepts, slopes = generator.normal(size=(2, 6))[:, group]
+    y = generator.normal(intercepts + slopes * x, 0.01)
+    text = """param beta[2] ~ normal(0, 5)
+param tau[2] ~ halfnormal(1)
+param shape[2, 2] ~ lkj_corr(2)
+param b[6, 2] ~ multi_normal(0, shape * outer(tau, tau))
+y ~ normal(beta[0] + b[group, 0] + (beta[1] + b[group, 1]) * x, 0.01)"""
+    result = fit(text, {"x": x, "y": y, "group": group}, target_ess=1000)
+    assert result.report.converged
+    assert gradients_per_draw(result) < 40
