@@ -154,7 +154,7 @@ def _solved(unknowns, lines, data, log_likelihood):
     marginals = quadrature.posterior(log_density, [unknown.axis for unknown in unknowns])
     if not marginals:
         is_flat = len(unknowns) == 1 and unknowns[0].lines.endswith(("inf)", " "))
-        return Case(text, data, None) if is_flat else None
+        return Case(text, data, None) if is_flat and marginals is None else None
     reference = {
         "log_" * u.is_logarithm + u.name: quadrature.summary(u.as_stored(values), weights)
         for u, (values, weights) in zip(unknowns, marginals, strict=True)
@@ -167,8 +167,10 @@ def _unit(random):
 
 
 def _frozen(name, arguments):
-    """SciPy's Laplace takes the log of a density that has underflowed."""
+    """SciPy's Laplace underflows, and its lognormal's scale overflows."""
     frozen = REFERENCES[name][0](*arguments)
+    if name == "lognormal":
+        frozen.logpdf = lambda x: stats.norm.logpdf(np.log(x), *arguments) - np.log(x)
     if name in ("laplace", "double_exponential"):
         frozen.logpdf = lambda x: (
             -np.abs(x - arguments[0]) / arguments[1] - np.log(2 * arguments[1])
@@ -200,9 +202,10 @@ def _of_a_family(name, random):
     is_cut = random.random() < 0.4 and not name.startswith("bernoulli")
     is_pair = len(open_places) > 1 and not is_cut and name not in WALLED and random.random() < 0.4
     places = sorted(random.choice(open_places, 1 + is_pair, replace=False))
+    axes = AXES | {"s": SHAPE} if name == "exp_mod_normal" else AXES
     is_weak = is_pair and any(roles[place] not in "lsg" for place in places)
     unknowns = [
-        _with_prior(Unknown(word, AXES[roles[p]], units[p], shifts[p]), random, is_weak)
+        _with_prior(Unknown(word, axes[roles[p]], units[p], shifts[p]), random, is_weak)
         for word, p in zip("ab", places, strict=False)
     ]
     words = [str(float(s + u * x)) for s, u, x in zip(shifts, units, truth, strict=True)]

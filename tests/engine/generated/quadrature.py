@@ -20,12 +20,18 @@ class Axis:
 
 REAL = Axis(np.sinh, lambda u: np.log(np.cosh(u)), (-14, 14))
 POSITIVE = Axis(np.exp, lambda u: u, (-70, 70))
-SHAPE = Axis(np.exp, lambda u: u, (-70, 15))  # beyond, SciPy's densities are rounding noise
+SHAPE = Axis(np.exp, lambda u: u, (-70, 12))  # beyond, SciPy's densities are rounding noise
 SHARE = Axis(special.expit, lambda u: special.log_expit(u) + special.log_expit(-u), (-30, 30))
 
 
+def _goes_on(heights):
+    """Whether the density is high at an end of the first axis, or has stopped falling."""
+    ends, inside = (heights[rows].reshape(2, -1).max(axis=1) for rows in ([0, -1], [5, -6]))
+    return ((ends > -8) | ((ends > inside - 1e-3) & (ends > -1e6))).any()
+
+
 def posterior(log_density, axes):
-    """For each axis, its grid and the weights there. None if the mass has no end."""
+    """For each axis, its grid and the weights there. None if the mass does not end on the grid."""
     count = _POINTS[len(axes)]
     limits = [axis.limits if len(axes) == 1 else (-8, 8) for axis in axes]
     for round_ in range(12):
@@ -35,10 +41,11 @@ def posterior(log_density, axes):
             heights = log_density(*(a.value(u)[..., None] for a, u in zip(axes, mesh, strict=True)))
         heights = np.where(heights < np.inf, heights, -np.inf)
         heights += sum(axis.log_slope(u) for axis, u in zip(axes, mesh, strict=True))
+        if heights.max() == -np.inf:
+            return []
         heights -= heights.max()
         places = [(p.min(), p.max()) for p in np.nonzero(heights > -_DEPTH)]
-        ends = [np.take(heights, [0, -1], k).max() for k in range(len(axes))]
-        if not round_ and max(ends) > -8:
+        if not round_ and any(_goes_on(np.moveaxis(heights, k, 0)) for k in range(len(axes))):
             return None
         if round_ and all(last - first > 0.7 * count for first, last in places):
             break
