@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.random import Generator
 
-from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.graph.node import Node, Operand
 from tilewalk_engine.graph.numpy_reader import evaluate
@@ -39,12 +38,13 @@ def draw_positions(
     fallback: Array,
     fixed: dict[str, Array] | None = None,
     modest: Array | None = None,
+    vast: float = 0,
 ) -> Array:
     """Return positions of shape (dimensions, count), each parameter drawn within its bounds.
 
     Entries that cannot be drawn are those of `fallback`. `fixed` holds values to keep, on the
     user's scale, with NaN where there is none; one outside its bounds gives a NaN position.
-    `modest` has values, in the positions' shape, to stand in for draws that are vast.
+    `modest` has values, in the positions' shape, to stand in for draws larger than `vast`.
     """
     positions = np.array(fallback, np.float64)
     given: dict[Node, AnyArray] = {model.position: positions}
@@ -54,7 +54,7 @@ def draw_positions(
         value = _draw(generation, generator, given, low, high)
         transform, shape = parameter.transform, (*parameter.shape, count)
         if modest is not None and transform in (BOUNDS, AROUND_ZERO):
-            value = _moderated(value, modest[parameter.rows], low, high)
+            value = _moderated(value, modest[parameter.rows], vast, low, high)
         value = transform.arranged(
             value.reshape(shape), generator, has_prior=bool(generation.shares)
         )
@@ -82,11 +82,11 @@ def draw_parameter(
     return value.reshape(*generation.parameter.shape, count)
 
 
-def _moderated(value: Array, modest: Array, low: Array, high: Array) -> Array:
+def _moderated(value: Array, modest: Array, vast: float, low: Array, high: Array) -> Array:
     """A bound or a prior's scale such as 1e30 is seldom meant as a guess at the value."""
     size = np.where(np.isfinite(value), np.abs(value), np.minimum(np.abs(low), np.abs(high)))
     modest = np.where(_inside(modest, low, high), modest, -modest)
-    is_vast = (size > policy.VAST_DRAW) & (size < np.inf) & _inside(modest, low, high)
+    is_vast = (size > vast) & (size < np.inf) & _inside(modest, low, high)
     return np.where(is_vast, modest, value)
 
 

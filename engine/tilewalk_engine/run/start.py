@@ -44,7 +44,7 @@ def _completed(posterior: Posterior, plan: Plan) -> Array:
     generator = streams.generator(plan.seed, streams.Purpose.START, plan.ensembles)
     fixed = {p.name: centre[p.rows].reshape(p.free_shape) for p in model.parameters}
     count = budget.batch_size(model, policy.COMPLETION_CANDIDATES)
-    pool = candidates.draw(model, generator, count, fixed)
+    pool = candidates.draw(model, generator, count, fixed, policy.VAST_DRAW)
     log_densities = posterior.log_density(pool)
     climbers = max(1, min(policy.COMPLETION_CLIMBERS, np.isfinite(log_densities).sum()))
     starts = pool[np.argsort(-log_densities, kind="stable")[:climbers]]

@@ -1,5 +1,7 @@
 """Points to climb from: draws from the priors, and from wide scales where there are none."""
 
+import math
+
 import numpy as np
 
 from tilewalk_engine.common import policy
@@ -22,8 +24,13 @@ def _numbers_in(model: Model, generator: np.random.Generator) -> Array:
 
 
 def draw(
-    model: Model, generator: np.random.Generator, count: int, fixed: dict[str, Array] | None = None
+    model: Model,
+    generator: np.random.Generator,
+    count: int,
+    fixed: dict[str, Array] | None = None,
+    vast: float = math.inf,
 ) -> Array:
+    """Half of a prior's draws that are larger than `vast` give way to the wide scales."""
     shape = (model.dimensions, count)
     logarithms = (
         np.log(10)
@@ -42,7 +49,9 @@ def draw(
     )
     given = {name: np.repeat(value[..., None], count, -1) for name, value in (fixed or {}).items()}
     values[:, 1::2] = np.nan  # the mass may be where a vague prior's is, after all
-    return np.ascontiguousarray(draw_positions(model, generator, count, wide, given, values).T)
+    return np.ascontiguousarray(
+        draw_positions(model, generator, count, wide, given, values, vast).T
+    )
 
 
 def scan(posterior: Posterior, starts: Array, pool: Array, generator: np.random.Generator) -> Array:

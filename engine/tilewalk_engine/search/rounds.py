@@ -61,7 +61,9 @@ class Search:
         generator = streams.generator(seed, streams.Purpose.SEARCH, self.rounds)
         climbers = budget.affordable_climbs(posterior, policy.ROUND_SECONDS)
         climbers = int(np.clip(climbers, *policy.CLIMBERS))
-        pool = candidates.draw(posterior.model, generator, budget.pool_size(posterior, rough))
+        is_lost = self.rounds > 0 and not self.modes.found  # then no prior's scale is believed
+        count, vast = budget.pool_size(posterior, rough), 0 if is_lost else policy.VAST_DRAW
+        pool = candidates.draw(posterior.model, generator, count, vast=vast)
         starts = _starts(posterior, pool, climbers, generator)
         if self.rounds and len(starts):
             # A scan leads to the highest peak, so the others must stay free to find lower ones.

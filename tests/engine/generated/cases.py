@@ -32,6 +32,11 @@ ROLES = {
     **{"neg_binomial_2_log": "xp", "beta_binomial": "dpp", "beta_neg_binomial": "ppp"},
 }
 AXES = dict.fromkeys("lgx", REAL) | dict.fromkeys("rp", SHAPE) | {"s": POSITIVE, "u": SHARE}
+LOGARITHMS = {
+    "lognormal": stats.norm,
+    "loglogistic": lambda alpha, beta: stats.logistic(np.log(alpha), 1 / beta),
+    "frechet": lambda alpha, sigma: stats.gumbel_r(np.log(sigma), 1 / alpha),
+}
 WALLED = {"uniform", "loguniform", "pareto", "pareto_type_2"}  # their supports move
 HEAVY = {"cauchy", "halfcauchy", "student_t", "inv_gamma", "frechet", "loglogistic", "lognormal"}
 
@@ -167,10 +172,10 @@ def _unit(random):
 
 
 def _frozen(name, arguments):
-    """SciPy's Laplace underflows, and its lognormal's scale overflows."""
+    """With a log density that does not underflow, where SciPy's does."""
     frozen = REFERENCES[name][0](*arguments)
-    if name == "lognormal":
-        frozen.logpdf = lambda x: stats.norm.logpdf(np.log(x), *arguments) - np.log(x)
+    if of_logarithm := LOGARITHMS.get(name):
+        frozen.logpdf = lambda x: of_logarithm(*arguments).logpdf(np.log(x)) - np.log(x)
     if name in ("laplace", "double_exponential"):
         frozen.logpdf = lambda x: (
             -np.abs(x - arguments[0]) / arguments[1] - np.log(2 * arguments[1])
@@ -223,10 +228,14 @@ def _of_a_family(name, random):
     def log_likelihood(*values):
         own = dict(zip(places, values, strict=True))
         frozen = _frozen(name, [own.get(place, x) for place, x in enumerate(truth)])
-        if name not in DISCRETE:
-            return frozen.logpdf(y) - (quadrature.log_mass(frozen, low, high) if is_cut else 0)
-        masses = frozen.logpmf(np.arange(low, high + 1)) if is_cut else np.zeros(1)
-        return frozen.logpmf(y) - special.logsumexp(masses, axis=-1, keepdims=True)
+        heights = frozen.logpmf(y) if name in DISCRETE else frozen.logpdf(y)
+        if not is_cut:
+            return heights
+        if name in DISCRETE:
+            mass = special.logsumexp(frozen.logpmf(np.arange(low, high + 1)), -1, keepdims=True)
+        else:
+            mass = quadrature.log_mass(frozen, low, high)
+        return np.where(mass > -1e12, heights - mass, -np.inf)  # beyond, they cancel to noise
 
     return _solved(unknowns, f"y ~ {written}", {"y": y * unit}, log_likelihood)
 

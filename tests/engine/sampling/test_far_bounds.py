@@ -49,6 +49,11 @@ def test_the_posterior_is_that_with_no_bounds(bounds, scale):
     assert_right(result, {"k": (1.3675 * scale, 0.025 * scale)})
 
 
+def test_a_support_far_smaller_than_the_bounds_is_found():
+    result = fit("param k in (-1, inf)\ny ~ uniform(k - 1e-23, k + 1e-23)", {"y": [3e-23]})
+    assert_right(result, {"k": (3e-23, 1e-23 / 3**0.5)})
+
+
 def test_a_job_stored_in_the_old_coordinates_goes_on_in_them(monkeypatch):
     model, plan = prepare("param k in (-20, 3)\ny ~ normal(k, 0.05)", {"y": Y})
     old, chain = with_unshifted_bounds(model, Limits()), MemoryChain()

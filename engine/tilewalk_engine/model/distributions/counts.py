@@ -23,6 +23,7 @@ from tilewalk_engine.graph.maths import (
     minimum,
     softplus,
     where,
+    xlogy,
 )
 from tilewalk_engine.graph.node import Node
 from tilewalk_engine.model.distributions import tails
@@ -73,6 +74,12 @@ def _binomial_logit(k: Node, n: Node, eta: Node) -> Node:
     unlikely = where(eta < 0, k, n - k)  # trials that went against the sign of eta
     surprise = where(unlikely > 0, unlikely * magnitude(eta), 0)
     return log_choose(n, k) - (surprise + n * softplus(-magnitude(eta)))
+
+
+def _poisson(k: Node, rate: Node) -> Node:
+    """A sum's exponentials are needed anyway, and its logarithm would take them all again."""
+    log_term = xlogy if rate.operation in ("add", "reduce") else times_log
+    return log_term(k, rate) - rate - gammaln(k + 1)
 
 
 def _poisson_log(k: Node, eta: Node) -> Node:
@@ -142,7 +149,7 @@ FAMILIES: dict[str, Family] = {
     "poisson": Family(
         {"rate": NOT_NEGATIVE},
         COUNT,
-        lambda k, rate: times_log(k, rate) - rate - gammaln(k + 1),
+        _poisson,
         _draw_poisson,
         lambda k, rate: tails.gamma(k + 1, rate, log_of(rate))[::-1],
         centre=first_argument,

@@ -71,6 +71,7 @@ def _beta_binomial(k: Node, n: Node, alpha: Node, beta: Node) -> Node:
 
 
 def _beta_neg_binomial(k: Node, r: Node, alpha: Node, beta: Node) -> Node:
+    r, beta = minimum(r, beta), maximum(r, beta)  # it is symmetric, and a large r would cancel
     rises = log_rising(alpha, r) + log_rising(beta, k) - log_rising(alpha + beta, r + k)
     return rises + log_rising(r, k) - gammaln(k + 1)
 
@@ -94,7 +95,8 @@ def _hypergeometric(k: Node, n: Node, a: Node, b: Node) -> Node:
 
 def _log_beyond(k: Node, alpha: Node) -> Node:
     """The Yule-Simon mass above k."""
-    return gammaln(alpha + 1) - log_rising(k + 1, alpha)
+    fewer = minimum(k, alpha)  # with the other, two large terms would cancel
+    return gammaln(fewer + 1) - log_rising(maximum(k, alpha) + 1, fewer)
 
 
 def _draw_yule_simon(generator: Generator, alpha: AnyArray) -> AnyArray:

@@ -185,4 +185,4 @@ def nearer(at_low: Sides, at_high: Sides) -> tuple[Node, Node]:
 def between(at_low: Sides, at_high: Sides) -> Node:
     """The log of the mass between two points."""
     larger, smaller = nearer(at_low, at_high)
-    return where(larger <= -math.inf, -math.inf, larger + complement(smaller - larger))
+    return where(larger <= -math.inf, -math.inf, larger + log(-expm1(minimum(smaller - larger, 0))))
