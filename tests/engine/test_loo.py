@@ -1,6 +1,7 @@
 """Leave-one-out: ArviZ's figures, exact ones, and refusals where a term is not such a density."""
 
 import tracemalloc
+from dataclasses import replace
 from functools import partial
 
 import arviz
@@ -11,6 +12,7 @@ from tilewalk_engine.common import policy
 from tilewalk_engine.common.chain import MemoryChain
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.languages.stan.compiler import compile_stan
 from tilewalk_engine.loo import psis
 from tilewalk_engine.loo.comparison import compare
 from tilewalk_engine.loo.estimate import Fit, estimate
@@ -230,3 +232,25 @@ def test_other_observations_are_not_compared(second, data, words):
 def test_equal_values_in_another_order_cannot_be_paired():
     with pytest.raises(Fault, match="which is which"):
         compared(*["k ~ bernoulli_logit(a)"] * 2, k=sorted(DATA["k"]))
+
+
+@pytest.mark.parametrize(
+    ("generated", "unit"),
+    [
+        ("", "`y"),
+        (
+            "generated quantities { vector[12] log_lik; real replicate = normal_rng(a, 1);"
+            " for (n in 1:12) log_lik[n] = normal_lpdf(y[n] | a, 1); }",
+            "`log_lik",
+        ),
+    ],
+)
+def test_a_stan_program_is_scored_on_trust_and_compared(generated, unit):
+    program = "data { vector[12] y; } parameters { real a; } model { y ~ normal(a, 1); }"
+    own = fit_of("y ~ normal(a, 1)", y=[*[0] * 11, 40])
+    stan = replace(own, model=compile_stan(program + generated, own.model.data, Limits()))
+    (_, row), _ = compare({"A": lambda: own, "B": lambda: stan}, (), Limits())
+    assert (row["elpd_diff"], row["se_diff"]) == pytest.approx((0, 0), abs=1e-9)
+    trust, outlier = row["warnings"]
+    assert trust["code"] == "unchecked_units"
+    assert f"{unit}[12]`" in outlier["message"]
