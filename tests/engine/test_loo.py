@@ -245,12 +245,21 @@ def test_equal_values_in_another_order_cannot_be_paired():
         ),
     ],
 )
-def test_a_stan_program_is_scored_on_trust_and_compared(generated, unit):
+def test_a_stan_program_is_scored_and_compared(generated, unit):
     program = "data { vector[12] y; } parameters { real a; } model { y ~ normal(a, 1); }"
     own = fit_of("y ~ normal(a, 1)", y=[*[0] * 11, 40])
     stan = replace(own, model=compile_stan(program + generated, own.model.data, Limits()))
     (_, row), _ = compare({"A": lambda: own, "B": lambda: stan}, (), Limits())
     assert (row["elpd_diff"], row["se_diff"]) == pytest.approx((0, 0), abs=1e-9)
-    trust, outlier = row["warnings"]
-    assert trust["code"] == "unchecked_units"
+    *trust, outlier = row["warnings"]
+    assert [warning["code"] for warning in trust] == ["unchecked_units"] * bool(generated)
     assert f"{unit}[12]`" in outlier["message"]
+
+
+def test_a_stan_autoregression_is_refused_unless_it_is_named():
+    body = "for (t in 2:12) y[t] ~ normal(0, sqrt(1 + exp(a) * y[t - 1]^2));"
+    program = f"data {{ vector[12] y; }} parameters {{ real a; }} model {{ {body} }}"
+    model = compile_stan(program, fit_of("").model.data, Limits())
+    with pytest.raises(Fault, match="autoregression"):
+        units_of(model, (), Limits())
+    assert units_of(model, ["y"], Limits()).warnings[0].code == "unchecked_units"

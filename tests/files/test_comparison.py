@@ -59,6 +59,7 @@ def test_the_best_comes_first_in_python_and_on_the_command_line(server, sloped, 
     assert json.loads(CliRunner().invoke(main, [*command, "--json"]).stdout) == comparison
 
 
+@pytest.mark.long
 def test_refusals(client, server, sloped):
     logged = client.submit(PRIORS + "log(y) ~ normal(a + b * x, s)", DATA, seed=1).wait()
     with pytest.raises(tilewalk.Refused, match=r"values differ.*`y`.*`log\(y\)`"):

@@ -21,7 +21,7 @@ from tilewalk_engine.model.building.sides import Once
 from tilewalk_engine.model.data import Data
 from tilewalk_engine.model.model import Model, Term
 from tilewalk_engine.model.prediction.prediction import Prediction
-from tilewalk_engine.model.tree import Built, Declaration, Distributed, Statement, flattened, parts
+from tilewalk_engine.model.tree import Declaration, Distributed, Statement, flattened, parts
 
 Marks = Mapping[str, AnyArray]  # for each cell of some variables: a number from 1, or else 0
 
@@ -82,11 +82,6 @@ class _Marked(Prediction):
 
     def observed_variables(self, observations: Sequence[Term]) -> list[str]:
         return sorted(self._evaluator.reads(*(parts(term.statement)[0] for term in observations)))
-
-
-def can_follow(model: Model) -> bool:
-    """A language that builds its own values, as Stan's does, has put the data into them."""
-    return not any(isinstance(part, Built) for t in model.terms for part in parts(t.statement))
 
 
 def _stated(model: Model) -> list[Term]:

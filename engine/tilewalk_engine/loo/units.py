@@ -11,17 +11,13 @@ from tilewalk_engine.common.faults import Fault, Notice, listing, suggestion
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.node import Node, as_number, building
-from tilewalk_engine.loo.dependence import Provenance, can_follow
+from tilewalk_engine.loo.dependence import Provenance
+from tilewalk_engine.loo.perturbation import are_apart
 from tilewalk_engine.model.model import Model, Term
 
 _POINTWISE = "log_lik"  # Stan's custom
 _INCREMENTS = "target"
 _DESCRIBED = 4  # kinds of unit
-_UNFOLLOWED = Notice(
-    "unchecked_units",
-    "The observations are taken to be independent given the parameters, which cannot be checked in "
-    "this language. If one enters another's density, as in an autoregression, this is not LOO.",
-)
 
 
 @dataclass(frozen=True)
@@ -69,12 +65,12 @@ def units_of(model: Model, names: Sequence[str], limits: Limits, by_element: boo
     warnings: list[Notice] = []
     with building(limits.for_passes()):
         observations = [term for term in terms if _is_observation(term)]
-        if observations and can_follow(model):
+        if observations and not model.rerun:
             provenance = Provenance(model, observations, limits)
             warnings = provenance.check()
             parts = [_observation(t, provenance.places(t), by_element) for t in observations]
         elif observations:
-            warnings = [_UNFOLLOWED]
+            warnings = [] if are_apart(model, observations) else _on_trust(observations, names)
             parts = [_observation(t, np.zeros(()), by_element) for t in observations]
         parts += [_as_given(_name(t), t.elements) for t in terms if not _is_observation(t)]
         parts += [_as_given(name, model.named[name]) for name in values]
@@ -94,6 +90,20 @@ def units_of(model: Model, names: Sequence[str], limits: Limits, by_element: boo
     return Units(parts, warnings, model.parameters[0].first_index)
 
 
+def _on_trust(observations: list[Term], names: Sequence[str]) -> list[Notice]:
+    doubt = (
+        "The observations may enter each other's densities, as in an autoregression or a filter, "
+        "and their terms are then not leave-one-out densities."
+    )
+    if names:
+        return [Notice("unchecked_units", doubt)]
+    raise Fault(
+        "dependent_observations",
+        f"{doubt} If they are independent given the parameters, set `names` to "
+        f"`{observations[0].text[:60]}`, or add `{_POINTWISE}` to the generated quantities.",
+    )
+
+
 def _is_observation(term: Term) -> bool:
     return term.left is not None and term.left.value is not None and term.left.uses_data
 
@@ -108,7 +118,7 @@ def _name(term: Term) -> str:
 
 def _by_default(model: Model, likelihood: list[Term]) -> tuple[list[Term], list[str]]:
     observations = [term for term in likelihood if _is_observation(term)]
-    if _POINTWISE in model.named and not (observations and can_follow(model)):
+    if _POINTWISE in model.named and (model.rerun or not observations):
         return [], [_POINTWISE]
     if observations:
         return observations, []
