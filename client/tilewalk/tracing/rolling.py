@@ -101,7 +101,7 @@ class Roller:
         if first.value is not None:
             return constant([node.value for node in nodes])
         if _part_of_a_call(first):
-            found = [part for node in nodes if (part := _part_of_a_call(node))]
+            found = list(filter(None, map(_part_of_a_call, nodes)))
             rows = {call: row for row, call in enumerate(dict(found))}
             joined = np.array([rows[call] * call.size + own for call, own in found])
             return graph.take(self._stacked(tuple(rows)), joined)

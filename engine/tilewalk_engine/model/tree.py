@@ -229,7 +229,6 @@ class Repetition:
     name: str
     limits: Expression  # a stop, which is left out; or a list of start, stop and perhaps step
     body: tuple[Statement, ...]
-    may_unroll: bool = False  # if its shapes change, its body is read anew for each iteration
     copies: Copies = field(default_factory=dict, init=False, repr=False)
 
 
@@ -255,7 +254,6 @@ class Definition:
     arguments: tuple[str, ...]
     body: tuple[Statement, ...]
     defaults: tuple[Expression, ...] = ()  # of the last arguments
-    may_recurse: bool = False  # as deep as the data takes it
     result: str = RESULT  # the name that `return` assigns
     copies: Copies = field(default_factory=dict, init=False, repr=False)
 

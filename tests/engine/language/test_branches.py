@@ -24,7 +24,7 @@ NO_SCAN = {
     "own names": "v = a\ndef f(x):\n  v = x * 2\n  x[0] = 5\n  return v + x\n"
     "u = b\nr = f(u) + u + v",
     "later names": "def f():\n  return q * 2\nq = a\nr = f()\nq = b\nr = r + f()",
-    "hides a function": "def exp(beta):\n  return beta + 1\nr = exp(a)",
+    "hides a function": 'def exp(beta):\n  """It is\n  (not e."""\n  return beta + 1\nr = exp(a)',
     "passed on": "def f(v):\n  return v * a\ndef twice(g, v):\n  return g(g(v))\nr = twice(f, b)",
     "tuples": "def f():\n  return a, b\np, q = f()\np, q = q, p\n(s, t, u) = p\nr = f()[1] * q + t",
     "unpacked into parts": "r = b\nr[0], r[1:] = r[2], r[:2] * a",
@@ -213,6 +213,9 @@ def test_drop_missing_sees_the_data_that_a_function_reads():
         ("def f():\n  def g():\n    return 1\nr = f()", 4, "inside another block"),
         ("r = k9(a)\ndef k9(v):\n  return v", 3, "above its use"),
         ("exp(a)", 3, "not used"),
+        ("def f(v):\n  return -v * v\nf(a)", 5, "not used"),
+        ("def f(v):\n  q = -v * v\nr = x[f(a)]", 5, "gives no value"),
+        (ROWS + "  if t == 0:\n    q = a\n  else:\n    q = q * a", 7, "a first value"),
         ("return a", 3, "outside any function"),
         ("if a > 0:\n  break", 4, "outside any loop"),
         ("p, q = b", 3, "has 3 values"),
@@ -242,3 +245,9 @@ def test_runaway_expansion_is_refused():
     found = fault(f"param a\ndef f0(v):\n  return {'v + ' * 50}v\n{body}target += f40(a)")
     assert "each call of a function written out" in found.message
     assert len(found.message) < 600
+
+
+def test_a_likelihood_in_a_function_that_is_never_called_draws_a_warning():
+    text = "param a\ny ~ normal(a, 1)\ndef more():\n  z ~ normal(a, 1)\n"
+    assert [each.code for each in build(text, y=[1], z=[2]).warnings] == ["uncalled_function"]
+    assert not build(text + "more()", y=[1], z=[2]).warnings

@@ -287,7 +287,7 @@ def multivariate_t(x: Any, loc: Any = None, shape: Any = 1, df: Any = 1) -> Any:
 
 def multinomial(x: Any, n: Any, p: Any) -> Any:
     counts, shares = plain(x), plain(p)
-    value = gammaln(n + 1) + total(xlogy(counts, shares) - gammaln(counts + 1), -1)
+    value = gammaln(n + 1) + total(xlogy(counts, shares) - gammaln(1 + counts), -1)
     return _unless(total(counts, -1) == n, value, -INF)
 
 

@@ -137,7 +137,9 @@ rule("scipy.expm")(lambda a: _of_matrices("expm", a))
 @rule("slogdet")
 def _slogdet(a: Any) -> Any:
     logarithm = _of_matrices("logdet", a)
-    unit = np.exp(-lift(logarithm) / np.shape(a)[-1])[..., None, None]  # so that none underflows
+    unit = np.exp(lift(logarithm) * (-1 / np.shape(a)[-1]))[
+        ..., None, None
+    ]  # so that none underflows
     return type(np.linalg.slogdet([[1.0]]))(sign(_of_matrices("det", unit * a)), logarithm)
 
 

@@ -274,10 +274,16 @@ class Batching:
 
     def _gathered(self, origins: Origins, shape: Shape) -> Node:
         parts = [arrays.flatten(self.every(n, loop) if loop else n) for n, loop in origins.sources]
-        joined = arrays.concatenate(parts) if parts[1:] else parts[0]
-        if np.array_equal(origins.places.ravel(), np.arange(joined.size)):
-            return arrays.reshape(joined, shape)
-        return arrays.take(joined, origins.places.reshape(shape))
+        places = origins.places.reshape(shape)
+        sources, offsets = np.divmod(places, places.size)
+        is_aligned = np.array_equal(offsets.ravel(), np.arange(places.size))
+        if not is_aligned or any(part.size != places.size for part in parts):
+            return arrays.take(arrays.concatenate(parts) if parts[1:] else parts[0], places)
+        # Every element stays in its place, so that no array need be stored.
+        chosen, *others = (arrays.reshape(part, shape) for part in parts)
+        for number, part in enumerate(others, 1):
+            chosen = maths.where(constant(sources == number), part, chosen)
+        return chosen
 
     def _origins_of(self, node: Node) -> Origins | None:
         """Of what is read from an array that the loop changes."""

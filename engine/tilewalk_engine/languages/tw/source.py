@@ -11,7 +11,10 @@ from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.model.tree import Span
 
-_TOKEN = re.compile(r"""#[^\n]*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|[\n()\[\]{}]""")
+_LONG_TEXT = '"""[^"]*"""'  # as a function's description is, over several lines
+_TOKEN = re.compile(
+    _LONG_TEXT + r"""|#[^\n]*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|[\n()\[\]{}]"""
+)
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
 
 

@@ -30,7 +30,7 @@ from tilewalk_engine.model.building.builder import Builder, Problem
 from tilewalk_engine.model.building.repeated import Repeated
 from tilewalk_engine.model.building.scope import Scope
 from tilewalk_engine.model.building.sides import Once
-from tilewalk_engine.model.building.slips import WatchingSlips
+from tilewalk_engine.model.building.slips import WatchingSlips, uncalled_functions
 from tilewalk_engine.model.building.unobserved import without_absent_observations
 from tilewalk_engine.model.data import Data
 from tilewalk_engine.model.distributions.distribution import Distribution
@@ -388,7 +388,7 @@ class Assembly:
         self.scope.warnings += [
             Notice("unused_distribution", f"Line {f.line}: {f.message}") for f in unused
         ]
-        self.scope.warnings += self.scope.gaps.warnings()
+        self.scope.warnings += self.scope.gaps.warnings() + uncalled_functions(program.statements)
         self._warn_if_ignored()
         prior, likelihood = (
             arrays.add_all([term.total for term in self.terms if term.is_prior is wanted])

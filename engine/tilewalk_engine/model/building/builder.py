@@ -106,8 +106,7 @@ class Builder:
             case Distributed() | Increment():
                 self._add_term(statement)
             case Invocation(call=call):
-                evaluate.value(call)
-                self._check_has_effect(call.function)
+                evaluate.invoke(call)
             case Repetition():
                 self._repeat(statement)
             case Conditional():
@@ -132,11 +131,6 @@ class Builder:
         if scope.calling or scope.conditions:
             place = "in a function" if scope.calling else "under a condition on parameters"
             raise Fault("syntax", f"{word} cannot be {place}. Move it outside.")
-
-    def _check_has_effect(self, name: str) -> None:
-        if not isinstance(self._scope.own.get(name), Defined):
-            message = f"This call's value is not used. Write `NAME = {name[:60]}(...)`,"
-            raise Fault("syntax", f"{message} `EXPR ~ DIST(...)` or `target += EXPR`.")
 
     def _define(self, definition: Definition) -> None:
         self._check_is_certain("`def`")

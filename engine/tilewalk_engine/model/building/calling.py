@@ -68,7 +68,7 @@ class Defined(Function):
 
     def copy_for(self, key: Hashable, call: Span) -> Definition:
         definition = self.definition
-        if definition in self.scope.calling and not definition.may_recurse:
+        if definition in self.scope.calling:
             message = f"`{self.name}` calls itself, and a function cannot. Write it with a loop."
             raise Fault("recursion", message)
         own = [*definition.arguments, definition.result, *names_assigned(definition.body)]

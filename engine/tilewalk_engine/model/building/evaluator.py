@@ -145,6 +145,13 @@ class Evaluator:
             outcome = branches.decided(test, self.scope)
         return test if outcome is None else outcome
 
+    def invoke(self, call: Call) -> None:
+        """A call that stands alone. One that has a value has most likely lost its `target +=`."""
+        own = self.scope.own.get(call.function)
+        if (self._apply(own, call) if isinstance(own, Defined) else self._call(call)) is not None:
+            message = f"This call's value is not used. Write `NAME = {call.function[:60]}(...)`,"
+            raise Fault("syntax", f"{message} `EXPR ~ DIST(...)` or `target += EXPR`.")
+
     def with_element(self, element: Indexed | Invalid, value: Node) -> Node:
         """The whole of an array, after this part of it is given a value."""
         with element.span.located():
@@ -278,7 +285,11 @@ class Evaluator:
 
     def _call(self, call: Call) -> Value:
         if isinstance(own := self.scope.own.get(call.function), Defined):
-            return self._apply(own, call)
+            if (result := self._apply(own, call)) is None:
+                raise Fault(
+                    "type", f"`{own.name[:60]}` gives no value. End it with `return VALUE`."
+                )
+            return result
         if (name := str(call.function)) not in CALLABLE:
             if name in self.scope.broken:
                 raise AlreadyReported(name)

@@ -26,7 +26,7 @@ from tilewalk_engine.model.tree import (
 Whole = TypeVar("Whole", Definition, Repetition)
 
 _NAMES = {Name: "name", Assignment: "name", Repetition: "name", Call: "function"}
-_LONGEST_CALLS = 300  # characters
+_LONGEST_CALLS = 200  # characters
 
 
 def copy_of(whole: Whole, key: Hashable, names: Mapping[str, Local], calls: str) -> Whole:

@@ -30,8 +30,6 @@ from tilewalk_engine.model.tree import (
     names_assigned,
 )
 
-_OF_CHANGING_SHAPES = ("not_constant", "shapes", "mask")  # the codes of faults
-
 
 class LoopReader:
     def __init__(self, evaluator: Evaluator, read: Callable[[Sequence[Statement]], None]) -> None:
@@ -39,16 +37,9 @@ class LoopReader:
 
     def read(self, repetition: Repetition, *, check_indices: bool) -> list[Repeated]:
         """Bind the names that the loop assigns. An outermost loop gives all the terms within it."""
-        scope, limits = self._scope, self._limits(repetition)
-        are_fixed = all(limit.value is not None for limit in limits)
-        if not (are_fixed and scope.isolated):
-            restore = scope.saved()
-            try:
-                return self._read_once(repetition, limits, check_indices)
-            except Fault as fault:
-                if not (are_fixed and repetition.may_unroll and fault.code in _OF_CHANGING_SHAPES):
-                    raise
-                restore()
+        limits = self._limits(repetition)
+        if not self._scope.isolated or any(limit.value is None for limit in limits):
+            return self._read_once(repetition, limits, check_indices)
         self._write_out(repetition, limits)
         return []
 
@@ -90,6 +81,7 @@ class LoopReader:
         return loop, np.repeat(start, counts) + within * 1.0 * np.repeat(step, counts)
 
     def _write_out(self, repetition: Repetition, limits: list[Node]) -> None:
+        """For a solver's function, whose arguments a scan could not be parted from."""
         scope = self._scope
         _, numbers = self._range(limits, Batching(scope.refuse_missing), None)
         for place, number in enumerate(numbers):

@@ -99,7 +99,7 @@ class Scope:
             return (
                 ". This function assigns it, so it is the function's own: pass it as an argument."
             )
-        if (line := self.defined_on.get(name, 0)) >= self.line > 0:
+        if (line := self.defined_on.get(name, 0)) and (line >= self.line or self.open_loop):
             if line == self.line or self.open_loop:
                 return f" until line {line} has run. Give it a first value, or declare it, above."
             return f" until line {line}. Move that line above this one."

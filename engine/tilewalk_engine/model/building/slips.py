@@ -1,10 +1,11 @@
 """Watches a model being built, for slips that give a valid graph which its author did not mean."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tilewalk_engine.common.array_types import Shape
-from tilewalk_engine.common.faults import Fault
+from tilewalk_engine.common.faults import Fault, Notice
 from tilewalk_engine.graph.node import Node
 from tilewalk_engine.model.building.evaluator import Evaluator
 from tilewalk_engine.model.building.scope import Scope
@@ -13,13 +14,17 @@ from tilewalk_engine.model.tree import (
     Assignment,
     Binary,
     Call,
+    Definition,
+    Distributed,
     Expression,
     Hints,
+    Increment,
     Indexed,
     ListOf,
     Literal,
     Name,
     Statement,
+    flattened,
     parts,
 )
 from tilewalk_engine.model.values import Function, Text, Value, cells
@@ -143,3 +148,18 @@ class WatchingSlips(Evaluator):
             fix = f"`param {name} ~ {call}` for a parameter, or {fix} for data"
         message = f"`=` only gives a name to `{call}`. To use its density, write `~`: {fix}."
         return statement.span.fault("distribution", message)
+
+
+def uncalled_functions(statements: Iterable[Statement]) -> list[Notice]:
+    """Those whose lines of the density do not count, as nothing was built from them."""
+    return [
+        Notice(
+            "uncalled_function",
+            f"Line {each.span.line}: `{each.name[:60]}` is never called, so what it adds to the "
+            f"log density does not count. Call it on a line of its own: `{each.name[:60]}(...)`.",
+        )
+        for each in statements
+        if isinstance(each, Definition)
+        and not each.copies
+        and any(isinstance(part, Distributed | Increment) for part in flattened(each.body))
+    ]
