@@ -11,6 +11,8 @@ if _typing.TYPE_CHECKING:
     from tilewalk.result import Result, compare
     from tilewalk.tracing.tracer import trace
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Client",
     "EnsembleSampler",

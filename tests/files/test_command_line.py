@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -138,3 +139,17 @@ def test_a_batch_waits_out_a_quota_and_goes_on_after_ctrl_c(tilewalk, tmp_path, 
         assert [(row["name"], row["status"]) for row in rows[::2]] == [
             (n, "succeeded") for n in names
         ]
+
+
+def test_extend_follows_the_advice_of_a_job_that_stopped_short(tilewalk, server):
+    job_id = server.run(line(steps=20))
+    advice = " ".join(warning["message"] for warning in server.job(job_id)["warnings"])
+    command = re.search(r"`tilewalk (extend JOB --steps (\d+))`", advice)
+    done = tilewalk(f"{command[1].replace('JOB', job_id)} --out chain.npz")
+    assert (done.exit_code, len(np.load("chain.npz")["chain"])) == (0, int(command[2]))
+    assert "already" not in done.stderr
+    assert "already" in tilewalk(f"extend {job_id}").stderr
+    assert tilewalk(f"extend {job_id} --steps 5").exit_code == 2
+    found = json.loads(tilewalk(f"extend {job_id} --target-ess 5000 --json").stdout)
+    assert found["job"]["converged"]
+    assert_line_posterior(found["summary"])

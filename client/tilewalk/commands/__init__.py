@@ -2,10 +2,12 @@
 
 import click
 
+from tilewalk import __version__
 from tilewalk.commands.backup import backup, restore
 from tilewalk.commands.compare import compare
 from tilewalk.commands.devices import devices
 from tilewalk.commands.doctor import doctor
+from tilewalk.commands.extend import extend
 from tilewalk.commands.jobs import cancel, download, jobs, show
 from tilewalk.commands.run import run
 from tilewalk.commands.serve import serve
@@ -22,6 +24,7 @@ from tilewalk.commands.worker import worker
         devices,
         doctor,
         download,
+        extend,
         jobs,
         restore,
         run,
@@ -32,6 +35,6 @@ from tilewalk.commands.worker import worker
         worker,
     ]
 )
-@click.version_option(package_name="tilewalk")
+@click.version_option(__version__)
 def main() -> None:
     """Fit Bayesian models with compiled ensemble samplers."""

@@ -4,11 +4,10 @@ import csv
 import io
 import json
 from collections import Counter, defaultdict
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from tilewalk import display, files
+from tilewalk import __version__, display, files
 from tilewalk.commands.common import FAILED, REFUSED, UNCONVERGED, ModelFile
 from tilewalk.commands.data_files import DataFile, uploaded
 from tilewalk.commands.journal import Journal, fingerprint
@@ -42,7 +41,7 @@ class Batch:
         self._shared, self._options = shared, options
         sources = [(fingerprint(file.path), file.options, file.prefix) for file in shared]
         server = None if connection.private else connection.url
-        self._journal = Journal([version("tilewalk"), server, spec, sources, options], restart)
+        self._journal = Journal([__version__, server, spec, sources, options], restart)
         self._rows: dict[Path, list[Json]] = {}
         self._pending: dict[str, tuple[Path, str]] = {}  # by job, with the journal's key
         self._refusals: list[Json] = []  # the first file's, to show under the model's line

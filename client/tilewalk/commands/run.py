@@ -113,6 +113,11 @@ def _run_one(
             display.say(f"Stopped before the server had answered.{made}")
             return FAILED
         job = _cancel(connection, job)
+    return see_through(connection, job, outputs, as_json)
+
+
+def see_through(connection: Connection, job: Json, outputs: Outputs, as_json: bool) -> int:
+    """Wait for the job, show and save what it found, and return the exit status."""
     job = _follow(connection, job)
     try:
         display.show_job(job, connection.json("GET", job_path(job["id"], "summary")), as_json)
@@ -123,6 +128,11 @@ def _run_one(
             display.say("The job has no draws, so no file is written.")
     if not connection.private and not as_json:
         click.echo(f"It is job {job['id']} on the server.")
+    if connection.private and any("`tilewalk extend" in w["message"] for w in job["warnings"]):
+        display.say(
+            "This job goes with its private server. To have one that can be extended, start "
+            "`tilewalk serve` and run it with --server."
+        )
     return exit_status(job)
 
 

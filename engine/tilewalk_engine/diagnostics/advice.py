@@ -34,7 +34,8 @@ def not_converged(
         finding = short.finding
         more = math.ceil(float(f"{policy.ADVISED_MARGIN * needed - steps:.2g}"))
         advice = (
-            f"It needs about {more:,} more steps: extend it to {steps + more:,}, "
+            f"It needs about {more:,} more steps: extend it to {steps + more:,} "
+            f"(`tilewalk extend JOB --steps {steps + more}`), "
             f"or run it again with as many{f' and `thin: {thin}`' if thin else ''}."
         )
         if ending == "steps":
@@ -48,7 +49,7 @@ def not_converged(
     else:
         finding = f"there are too few distinct draws of `{short.name}` to judge"
         advice = (
-            "Extend it by many more steps."
+            "Extend it by many more steps (`tilewalk extend`)."
             if ending != "hopeless"
             else "The posterior may have collapsed to a point, as it does on data with no noise."
         )
@@ -101,7 +102,9 @@ def cut_short(ending: str, steps: int | None) -> Notice:
 def no_draws(ending: str) -> Notice:
     cause = "was cancelled" if ending == "cancel" else "reached `max_seconds`"
     return Notice(
-        "no_draws", f"The job {cause} before it stored a draw. Extend it, or run it with more time."
+        "no_draws",
+        f"The job {cause} before it stored a draw. Extend it (`tilewalk extend`), or run it with "
+        "more time.",
     )
 
 
