@@ -10,13 +10,14 @@ import numpy as np
 from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.known import whole_numbers
-from tilewalk_engine.graph.maths import log, sqrt, square, where
+from tilewalk_engine.graph.maths import log, log1p, magnitude, sqrt, square, where
 from tilewalk_engine.graph.node import Node, as_node, building, constant, in_order
 from tilewalk_engine.graph.rewriting import rewrite
 from tilewalk_engine.model.ancestry import Generation, Share, ancestry_of
 from tilewalk_engine.model.distributions.distribution import Domain
 from tilewalk_engine.model.model import Model, Parameter
-from tilewalk_engine.model.transforms import BOUNDS, TRANSFORMS
+from tilewalk_engine.model.transforms import AROUND_ZERO, BOUNDS, TRANSFORMS
+from tilewalk_engine.model.transforms.around_zero import STEEPEST
 
 Kind = Literal["elements", "vectors", "walks"]
 _Prior = tuple[Kind, AnyArray, tuple[Node, ...]]
@@ -83,38 +84,46 @@ def _prior(generation: Generation, share: Share, location: Node, scale: Node) ->
         own = np.arange(parameter.dimensions).reshape(parameter.free_shape)
         return ("elements", own, (as_node(0), scale)) if is_alike else None
     low, high = parameter.low.value, parameter.high.value
-    if parameter.transform is not BOUNDS or low is None or high is None:
+    if parameter.transform not in (BOUNDS, AROUND_ZERO) or low is None or high is None:
         return None
     low, high = (np.broadcast_to(end, parameter.shape).ravel()[places] for end in (low, high))
     of_logarithm = isinstance(family.support, Domain) and family.support.low == 0
     if np.any(low != (0 if of_logarithm else -math.inf)) or np.any(high < math.inf):
-        is_cut = is_independent and not of_logarithm
-        return _between(places, low, high, location, scale) if is_cut else None
+        from_zero = (low == -high) | ((parameter.transform is AROUND_ZERO) & (low < 0) & (high > 0))
+        if not is_independent or of_logarithm or from_zero.any() != from_zero.all():
+            return None
+        prior = _between(low, high, location, scale, from_zero=bool(from_zero.all()))
+        return prior and ("elements", places, prior)
     if share.chained:
         return None if of_logarithm else _walks(generation, places, location, scale)
     return "vectors" if family.joint else "elements", places, (location, scale)
 
 
 def _between(
-    places: AnyArray, low: AnyArray, high: AnyArray, location: Node, scale: Node
-) -> _Prior | None:
+    low: AnyArray, high: AnyArray, location: Node, scale: Node, *, from_zero: bool
+) -> tuple[Node, Node] | None:
     """A coordinate is the log of the distance from a bound, or the difference of two such.
 
     Each log is given Laplace's approximation under a normal prior. Far from the bound that is the
     prior itself, stretched, and nearer than a scale it is the prior's tail.
     """
     logs, widths = [], []
-    for end, sign in ((low, 1), (high, -1)):
-        if np.isfinite(end).all():
-            gap = sign * (location - constant(end)) / scale
-            root = sqrt(square(gap) + 4)
-            distance = where(gap < 0, 2 / (root - gap), 0.5 * (root + gap))  # in scales
-            logs.append(log(distance * scale))
-            widths.append(1 / sqrt(1 + square(distance)))
-        elif np.isfinite(end).any():
+    for numbers, sign in ((low, 1), (high, -1)):
+        if np.isinf(numbers).all():
+            continue
+        if (np.abs(numbers) >= STEEPEST).any():
             return None
-    centre = logs[0] - logs[1] if logs[1:] else logs[0]
-    return "elements", places, (centre, arrays.add_all(widths))
+        end = constant(numbers)
+        gap = sign * (location - end) / scale
+        excess = 2 / (sqrt(square(gap) + 4) + magnitude(gap))
+        distance = where(gap < 0, excess, gap + excess)  # in scales
+        if from_zero:  # as a share of the distance to 0, which may be vast
+            near_zero = log1p((sign * location + excess * scale) / abs(end))
+            logs.append(sign * where(gap < 0, log(distance * scale / abs(end)), near_zero))
+        else:
+            logs.append(log(distance * scale) * (sign if logs else 1))
+        widths.append(1 / sqrt(1 + square(distance)))
+    return arrays.add_all(logs), arrays.add_all(widths)
 
 
 def _walks(generation: Generation, places: AnyArray, location: Node, scale: Node) -> _Prior | None:

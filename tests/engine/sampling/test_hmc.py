@@ -23,7 +23,7 @@ def tuning(result):
 
 
 def gradients_per_draw(result):
-    least = min(value["ess"] for value in result.report.summary["parameters"].values())
+    least = min(row["ess"] for row in result.report.summary["parameters"].values() if row["sd"])
     return result.report.stats["gradients"] / least
 
 

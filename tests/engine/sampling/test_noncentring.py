@@ -144,12 +144,15 @@ def test_each_group_gets_the_precision_of_its_own_rows():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("limits", ["0, inf", "-inf, 2", "0, 2"])
+@pytest.mark.parametrize(
+    "limits", ["0, inf", "-inf, 2", "0, 2", "-1, 1.5", "-1e20, 1e20", "0.5, 1e20"]
+)
 def test_a_truncated_level_follows_its_prior(limits):
     prior = f"truncated(normal(m, s), {limits})"
     text = f"param m ~ normal(1, 0.3)\nparam s ~ halfnormal(0.5)\nparam x[10] ~ {prior}"
     result = fit(text)
     assert_right(result, {"m": (1, 0.3), "s": stats.halfnorm(0, 0.5).stats() ** np.array([1, 0.5])})
+    assert gradients_per_draw(result) < 100
 
 
 @pytest.mark.long

@@ -17,7 +17,7 @@ from tilewalk_engine.model.transforms.intervals import constrain, unconstrain
 
 # Of the value by the coordinate, at 0. With more, an ordinary value's coordinate would be so small
 # that its square underflows, so the coordinate is stretched.
-_STEEPEST = 1e50
+STEEPEST = 1e50
 _LINEAR = 1e-20  # nearer to 0 than this, the map is straight
 
 
@@ -29,7 +29,7 @@ def suits(low: Node, high: Node) -> bool:
     """Bounds of equal size need no shift, since their middle is 0."""
     if low.value is None or high.value is None:
         return False
-    is_centred = (low.value == -high.value) & (high.value < _STEEPEST)
+    is_centred = (low.value == -high.value) & (high.value < STEEPEST)
     return bool((_straddle(low.value, high.value) & ~is_centred).any())
 
 
@@ -39,7 +39,7 @@ def _shape(low: AnyArray, high: AnyArray) -> tuple[Array, Array, Array, Array]:
     below, above = (np.where(_straddle(low, high), end, 1.0) for end in (-low, high))
     nearer = np.minimum(below, above)
     slope = nearer / (1 + nearer / np.maximum(below, above))
-    return slope, slope / below, slope / above, np.maximum(1, slope / _STEEPEST)
+    return slope, slope / below, slope / above, np.maximum(1, slope / STEEPEST)
 
 
 def _divisor(x: Node, to_low: Node, to_high: Node) -> tuple[Node, Node]:
