@@ -7,6 +7,7 @@ in 1 / x, and is a polynomial through Chebyshev points.
 import math
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -17,7 +18,6 @@ from tilewalk_engine.graph.composite import composite
 from tilewalk_engine.graph.maths import (
     cos,
     exp,
-    magnitude,
     maximum,
     minimum,
     polynomial,
@@ -50,9 +50,9 @@ def _in_quadrature(order: int, x: AnyArray) -> AnyArray:
 
 @cache
 def _coefficients(envelope: Callable[..., AnyArray], order: int, start: int) -> list[float]:
-    def smooth(t: AnyArray) -> AnyArray:
+    def smooth(t: AnyArray) -> Any:
         x = 2 * start / (t + 1)
-        return np.asarray(np.sqrt(x) * envelope(order, x))
+        return np.sqrt(x) * envelope(order, x)
 
     return [*map(float, chebyshev.cheb2poly(chebyshev.chebinterpolate(smooth, _DEGREE)))]
 
@@ -85,7 +85,7 @@ def _modified(order: int, x: Node) -> Node:
 
 
 def _scaled(order: int, x: Node) -> Node:
-    (end, terms), size = _I_SERIES, magnitude(x) if order else abs(x)
+    (end, terms), size = _I_SERIES, abs(x)
     far = _with_parity(order, x, _far(special.ive, order, end, size))
     return where(size < end, _series(order, x, 1, terms) * exp(-size), far)
 
