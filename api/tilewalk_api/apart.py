@@ -3,7 +3,6 @@
 Parsing and compiling hold Python's global lock, so on a thread they would stall every request.
 """
 
-import os
 import signal
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import TypeVar
 
 from anyio import BrokenWorkerProcess, CapacityLimiter, to_process
 from fastapi import HTTPException
+from tilewalk_engine.common.processes import lower_priority
 from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.database import Database
 from tilewalk_jobs.settings import Settings
@@ -34,7 +34,7 @@ class _Failure:
 @cache
 def _catalogue(settings_json: str) -> Catalogue:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the server, which ends this one
-    os.nice(5)
+    lower_priority()
     settings = Settings.model_validate_json(settings_json)
     return Catalogue(settings, Database(settings, upgrade=False))
 

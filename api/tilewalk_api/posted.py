@@ -1,7 +1,6 @@
 """JSON bodies that may be huge: kept on disk, and read where they stall no other request."""
 
 import codecs
-import tempfile
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 from tilewalk_jobs.spec import WithData
 
 from tilewalk_api.bodies import JSON, bounded_chunks, parse_json, require_json
+from tilewalk_api.scratch import scratch_file
 from tilewalk_api.service import Service, ServiceDependency
 
 # Past these, reading or compiling takes tens of milliseconds.
@@ -74,8 +74,7 @@ async def _receive(request: Request, service: ServiceDependency) -> AsyncIterato
         small = Posted(bytes(start), False)
         yield Posted(small.source, True) if await _names_large_input(small, service) else small
         return
-    service.settings.scratch.mkdir(exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=service.settings.scratch) as file:
+    with scratch_file(service.settings) as file:
         file.write(start)
         async for chunk in chunks:
             await run_in_threadpool(file.write, chunk)

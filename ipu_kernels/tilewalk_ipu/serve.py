@@ -11,6 +11,7 @@ import logging
 import signal
 import sys
 from contextlib import suppress
+from multiprocessing import connection
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,7 @@ def answer(session: Session, runner: Runner, request: bytes) -> Message:
 
 
 def main(descriptor: str, device: str) -> None:
-    pipe = Connection(int(descriptor))
+    pipe = getattr(connection, "PipeConnection", Connection)(int(descriptor))  # Windows has its own
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that the device is released
     torch.set_num_threads(1)  # more would change the order of sums, and so the chain
     torch.set_grad_enabled(False)

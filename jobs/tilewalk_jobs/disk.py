@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +16,8 @@ _RESERVE_BYTES, _RESERVE_FRACTION = 64 * 2**20, 0.1
 
 
 def _sync_folder(path: Path) -> None:
+    if sys.platform == "win32":  # it cannot open a folder, and NTFS journals new names itself
+        return
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -45,6 +48,8 @@ class DiskStore:
                     raise OSError(errno.ENOSPC, "The disk is full")
                 os.fsync(file.fileno())
             except BaseException:
+                with suppress(OSError):
+                    file.close()  # Windows removes no open file
                 self.remove(key)
                 raise
         _sync_folder(path.parent)

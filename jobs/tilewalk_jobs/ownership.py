@@ -1,8 +1,10 @@
 """Who may use a data folder: one server with no broker, or any number of processes with one."""
 
-import fcntl
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import IO
 
 from sqlalchemy import delete, select
 
@@ -11,22 +13,38 @@ from tilewalk_jobs.errors import SetupError
 from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.tables import Device, Job
 
+_LOCKED_BYTES = 2**31 - 1
+
 
 @contextmanager
 def using_data_dir(settings: Settings, database: Database) -> Iterator[None]:
-    mode = fcntl.LOCK_SH if settings.broker_url else fcntl.LOCK_EX
+    is_alone = not settings.broker_url
     with (settings.data_dir / "server.lock").open("a+") as lock:
         try:
-            fcntl.flock(lock, mode | fcntl.LOCK_NB)
-        except BlockingIOError:
+            _lock(lock, is_alone)
+        except (BlockingIOError, PermissionError):
             raise SetupError(
                 f"Another Tilewalk is using {settings.data_dir}. Stop it, choose another "
                 "--data-dir, or give both the same TILEWALK_BROKER_URL."
             ) from None
         # Other machines may use a PostgreSQL database, and this lock says nothing of them.
-        if mode == fcntl.LOCK_EX and database.url.get_backend_name() == "sqlite":
+        if is_alone and database.url.get_backend_name() == "sqlite":
             _forget_dead_workers(database)
         yield
+
+
+def _lock(file: IO[str], is_alone: bool) -> None:
+    """Until the file is closed, or the process dies."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        # Its locks cannot be shared. So each sharer takes one byte, and a lone server all of them.
+        file.seek(0 if is_alone else os.getpid() % _LOCKED_BYTES)
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, _LOCKED_BYTES if is_alone else 1)
+    else:
+        import fcntl
+
+        fcntl.flock(file, (fcntl.LOCK_EX if is_alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
 
 
 def _forget_dead_workers(database: Database) -> None:

@@ -5,8 +5,8 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from multiprocessing import Pipe
 
+from tilewalk_engine.common.processes import start_child
 from tilewalk_jobs.errors import SetupError
 from tilewalk_jobs.settings import Settings
 
@@ -39,16 +39,12 @@ class DeviceProcess:
 
     def _start(self) -> None:
         self.ready, self._problem, self._closed = False, "", False
-        self._pipe, far_end = Pipe()
-        with far_end:
-            self._process = subprocess.Popen(
-                # -P keeps files in the working folder from being imported.
-                [sys.executable, "-P", "-m", _PROGRAM, str(far_end.fileno()), self.name],
-                stdin=subprocess.DEVNULL,
-                env=_ALLOCATOR | os.environ,
-                pass_fds=[far_end.fileno()],
-                start_new_session=True,  # Ctrl-C is for the worker, which ends the slice first
-            )
+        self._process, self._pipe = start_child(
+            # -P keeps files in the working folder from being imported.
+            lambda pipe: [sys.executable, "-P", "-m", _PROGRAM, pipe, self.name],
+            _ALLOCATOR | os.environ,
+            own_group=True,  # Ctrl-C is for the worker, which ends the slice first
+        )
         self._write(self._settings.model_dump_json().encode())
 
     def close(self) -> None:
@@ -57,8 +53,9 @@ class DeviceProcess:
             self._process.terminate()
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(_RELEASE_SECONDS)
-            with suppress(ProcessLookupError):  # its children may be deep in a compile
-                os.killpg(self._process.pid, signal.SIGKILL)
+            if sys.platform != "win32":  # its children may be deep in a compile
+                with suppress(ProcessLookupError, PermissionError):  # macOS's, for an ended group
+                    os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
         self._process.wait()
 

@@ -12,7 +12,6 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from multiprocessing.connection import Connection
 from queue import SimpleQueue
 
 import orjson
@@ -20,6 +19,7 @@ from tilewalk_engine.backends.accelerator.link import Link
 from tilewalk_engine.backends.accelerator.trouble import DeviceTrouble, Unsuitable
 from tilewalk_engine.backends.cpu.kernel import warm_up
 from tilewalk_engine.common.faults import Notice, Refusal, RunFailure
+from tilewalk_engine.common.processes import Connection, lower_priority
 from tilewalk_engine.run.plan import make_plan
 from tilewalk_engine.run.run import Run
 from tilewalk_jobs.chains import JobDraws
@@ -175,7 +175,7 @@ def main() -> None:
     pipe = Connection(int(sys.argv[1]))
     settings = Settings.model_validate_json(pipe.recv_bytes())
     configure_logging(settings)
-    os.nice(5)  # sampling takes every core, and requests must not queue behind it
+    lower_priority()  # sampling takes every core, and requests must not queue behind it
     assignments: SimpleQueue[_Assignment] = SimpleQueue()
     threading.Thread(target=_listen, args=(pipe, assignments), daemon=True).start()
     sys.setswitchinterval(1e-4)  # or LLVM's thread would wait 5 ms for the GIL after each call

@@ -56,7 +56,9 @@ def _page() -> str:
         f'<template id="{name}" class="no-inline-styles"></template>'
         for name in ("plotly.js-style-global", *map(bytes.decode, bundled))
     )
-    return Template((_HERE / "index.html").read_text()).substitute(plotly_placeholders=placeholders)
+    return Template((_HERE / "index.html").read_text("utf-8")).substitute(
+        plotly_placeholders=placeholders
+    )
 
 
 @router.api_route("/", methods=["GET", "HEAD"])

@@ -26,7 +26,7 @@ class Example:
     @property
     def sampler(self) -> dict[str, Any]:
         settings = self.path.with_name("sampler.json")
-        return json.loads(settings.read_text()) if settings.exists() else {}
+        return json.loads(settings.read_bytes()) if settings.exists() else {}
 
 
 def _example(path: Path) -> Example:

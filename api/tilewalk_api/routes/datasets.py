@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import tempfile
 from dataclasses import asdict
 from datetime import datetime
 from functools import partial
@@ -25,6 +24,7 @@ from tilewalk_api.bodies import JSON, bounded_chunks
 from tilewalk_api.errors import http_error
 from tilewalk_api.readers import is_slow, load_reader, read_file
 from tilewalk_api.readers.reading import ReadOptions
+from tilewalk_api.scratch import scratch_file
 from tilewalk_api.service import ServiceDependency
 
 _WRITE_BYTES = 2**22
@@ -128,8 +128,7 @@ async def upload_dataset(
     if request.headers.get("content-type", "").startswith("multipart/"):
         message = "Send the file itself as the body, as `curl --data-binary @FILE` does: no form."
         raise http_error(422, "content_type", message, "header", "content-type")
-    service.settings.scratch.mkdir(exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=service.settings.scratch) as file:
+    with scratch_file(service.settings) as file:
         steps = [_receive(request, file, service.settings.max_upload_bytes)]
         size = int(request.headers.get("content-length", 0))
         if is_slow(options.filename, size) and size <= service.settings.max_upload_bytes:

@@ -1,7 +1,6 @@
 """What a job has found: its summary, its chain, its predictions and its plots."""
 
 import secrets
-import tempfile
 from collections.abc import Iterator
 from functools import partial
 from importlib import import_module
@@ -28,6 +27,7 @@ from tilewalk_api.errors import http_error
 from tilewalk_api.exports import FORMATS
 from tilewalk_api.exports.selection import Selection, select
 from tilewalk_api.posted import Posted, PostedDependency, body_of
+from tilewalk_api.scratch import scratch_file
 from tilewalk_api.service import Service, ServiceDependency
 
 _CHUNK_BYTES = 2**20
@@ -78,8 +78,7 @@ def _build(module: str, path: Path, job_id: str, query: ChainQuery, catalogue: C
 
 async def _built(module: str, job: Job, query: ChainQuery, service: Service) -> IO[bytes]:
     """The file has no name by the time it is returned, so nothing can leave it behind."""
-    service.settings.scratch.mkdir(exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=service.settings.scratch) as file:
+    with scratch_file(service.settings) as file:
         is_large = job.is_large or query.log_likelihood
         await service.run_by_size(is_large, partial(_build, module, Path(file.name), job.id, query))
         return Path(file.name).open("rb")

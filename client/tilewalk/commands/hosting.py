@@ -8,10 +8,21 @@ from pathlib import Path
 
 import click
 
+from tilewalk.installed import HOW_TO_INSTALL_SERVER, has_server
+
 DEVICE_HELP = "cpu, cuda:N, ipu:N, ipu:N,M (one job takes both) or torch-cpu."
 
+
+def _require_server(context: click.Context, _: click.Parameter, folder: Path | None) -> Path | None:
+    if not has_server() and not context.resilient_parsing:
+        raise click.ClickException(HOW_TO_INSTALL_SERVER)
+    return folder
+
+
+# Every command that runs the server's code takes this, so it is where that code is asked for.
 data_dir_option = click.option(
     "--data-dir",
+    callback=_require_server,
     type=click.Path(file_okay=False, path_type=Path),
     help="Where jobs are kept.  [default: TILEWALK_DATA_DIR, or the user data folder]",
 )

@@ -1,12 +1,13 @@
 """The spec's `sampler` fields as flags. The server checks their values."""
 
+import json
 import re
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
-import jiter
 
 from tilewalk.errors import refusal
 from tilewalk.files import read_text
@@ -58,9 +59,15 @@ def _value(name: str, given: str | bool) -> Any:
         return [part.strip() for part in re.split(r",(?![^\[]*\])", given) if part.strip()]
     text = read_text(Path(given)) if is_file else given
     try:
-        return jiter.from_json(text.encode(errors="replace"), catch_duplicate_keys=True)
-    except ValueError as error:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
         if is_file or "{" in given or "=" in given:
             flag, example = name.replace("_", "-"), """'{"name": 1.5}'"""
             raise refusal(f"--{flag} is not JSON ({error}). Write {example}.") from None
         return given  # a word such as `auto`, or a number such as `.5`
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        raise ValueError(f"duplicate key {repeated[0]!r}")
+    return dict(pairs)

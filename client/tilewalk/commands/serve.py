@@ -22,27 +22,25 @@ from tilewalk.commands.hosting import DEVICE_HELP, data_dir_option, hosting
 @data_dir_option
 @click.option("--device", "devices", multiple=True, help=f"A further worker: {DEVICE_HELP}")
 @click.option("--no-worker", is_flag=True, help="Leave the jobs to `tilewalk worker`.")
-@click.option("--private", type=int, hidden=True, help="The listening socket of `tilewalk run`.")
+@click.option("--private", is_flag=True, hidden=True, help="Serve the parent process alone.")
 def serve(
     host: str,
     port: int,
     data_dir: Path | None,
     devices: tuple[str, ...],
     no_worker: bool,
-    private: int | None,
+    private: bool,
 ) -> None:
     """Run the API and a CPU worker. No Redis or database server is needed."""
     if devices and no_worker:
         raise click.UsageError("--device starts a worker, so it cannot go with --no-worker.")
     with hosting() as stack:
-        if private is None:
-            listener = _listen(host, port)
-        else:
-            listener = socket.socket(fileno=private)
+        listener = _listen(host, 0 if private else port)
+        if private:
             data_dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tilewalk-")))
-            threading.Thread(target=_stop_with_parent, daemon=True).start()
+            _meet_parent(listener)
         names = () if no_worker else ("cpu", *devices)
-        _serve(stack, listener, data_dir, names, quiet=private is not None)
+        _serve(stack, listener, data_dir, names, quiet=private)
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -59,9 +57,20 @@ def _listen(host: str, port: int) -> socket.socket:
         raise click.ClickException(f"{message} Try another --port or --host.") from None
 
 
-def _stop_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)  # returns when the parent closes the pipe, or dies
-    os.kill(os.getpid(), signal.SIGTERM)
+def _meet_parent(listener: socket.socket) -> None:
+    """Tell it the address, and stop when it says so or dies."""
+    pipe = os.dup(0)
+
+    def watch() -> None:
+        os.read(pipe, 1)
+        signal.raise_signal(signal.SIGTERM)
+
+    click.echo(f"\nhttp://127.0.0.1:{listener.getsockname()[1]}")
+    # Nobody reads further output. And Windows loads no library while standard input is being read.
+    with Path(os.devnull).open("r+b") as nothing:
+        os.dup2(nothing.fileno(), 0)
+        os.dup2(nothing.fileno(), 1)
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _serve(

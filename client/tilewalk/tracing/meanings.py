@@ -1,10 +1,14 @@
 """What each operator and function of the written text means in NumPy."""
 
-import importlib
+import math
 from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
+
+from tilewalk.installed import optional
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     "+": np.add,
@@ -40,11 +44,33 @@ SOLVERS = {"quad": 2, "root": 2, "ode": 3}  # with how many arguments come befor
 REDUCTIONS = {"sum", "prod", "min", "max", "mean", "logsumexp"}
 
 
+# What a function can reach through `math` and NumPy alone, for a client with no SciPy.
+_WITHOUT_SCIPY: dict[str, Callable[..., Any]] = {
+    "erf": np.vectorize(math.erf, [float]),
+    "erfc": np.vectorize(math.erfc, [float]),
+    "gammaln": np.vectorize(lambda x: _log_gamma(float(x)), [float]),
+    "i0": np.i0,
+    "logsumexp": lambda x, axis=None: np.logaddexp.reduce(np.asarray(x, float), axis),
+}
+
+
+def _log_gamma(x: float) -> float:
+    try:
+        return math.lgamma(x)
+    except (ValueError, OverflowError):
+        return math.inf
+
+
+@cache
+def _special_function(name: str) -> Any:
+    if name in _WITHOUT_SCIPY and not find_spec("scipy"):
+        return _WITHOUT_SCIPY[name]
+    return getattr(optional("scipy.special", f"Tracing `{name}`"), name)
+
+
 def _special(name: str) -> Callable[..., Any]:
     """SciPy is slow to load, and most functions do not need it."""
-    return lambda *args, **options: getattr(importlib.import_module("scipy.special"), name)(
-        *args, **options
-    )
+    return lambda *args, **options: _special_function(name)(*args, **options)
 
 
 def _of_matrices(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
-from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ import numpy as np
 
 from tilewalk_engine.backends.accelerator.kinds import Kind
 from tilewalk_engine.backends.accelerator.trouble import DeviceTrouble, Unsuitable
+from tilewalk_engine.common.processes import start_child
 
 _LOOK_SECONDS = 0.1
 _RELEASE_SECONDS = 2.0  # for a process to free its device, before it is killed
@@ -42,14 +42,10 @@ class _Process:
         package = find_spec("tilewalk_ipu")
         assert package is not None
         program = Path(str(package.origin)).with_name("__main__.py")
-        self._pipe, far_end = Pipe()
-        with far_end:
-            self._process = subprocess.Popen(
-                [python, str(program), str(far_end.fileno()), json.dumps(device)],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[far_end.fileno()],
-                env=KEEP_FREED_MEMORY | dict(os.environ) if device["kind"] == "torch-cpu" else None,
-            )
+        self._process, self._pipe = start_child(
+            lambda pipe: [python, str(program), pipe, json.dumps(device)],
+            KEEP_FREED_MEMORY | dict(os.environ) if device["kind"] == "torch-cpu" else None,
+        )
         self._answering = False
 
     def send(self, message: Message) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 import tempfile
 import threading
 from collections import OrderedDict
@@ -81,7 +82,7 @@ def _machine(target: Target) -> Any:
 def _linker() -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    return binding.create_lljit_compiler(use_jit_link=True)
+    return binding.create_lljit_compiler(use_jit_link=sys.platform != "win32")  # which has none
 
 
 def optimised(text: str, target: Target) -> Any:

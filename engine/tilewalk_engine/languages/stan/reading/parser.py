@@ -23,7 +23,7 @@ _WORDS = {"NAME": "a name", "NUMBER": "a number", "STRING": "a string"}
 
 @cache
 def _parser() -> Lark:
-    grammar = files(__package__).joinpath("grammar.lark").read_text()
+    grammar = files(__package__).joinpath("grammar.lark").read_text("utf-8")
     return Lark(grammar, parser="lalr", propagate_positions=True, maybe_placeholders=True)
 
 
