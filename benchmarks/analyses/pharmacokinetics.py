@@ -25,10 +25,10 @@ parameters {
 model {
   mu ~ normal(log([1, 30, 20]'), 1); tau ~ normal(0, 0.5);
   km ~ lognormal(1.5, 1); sigma ~ normal(0, 0.5);
+  for (k in 1:3) theta[:, k] ~ normal(mu[k], tau[k]);
   for (j in 1:J) {
     vector[3] own = exp(theta[j]);
     array[N] vector[2] y = ode_rk45(body, [dose[j], 0]', 0, hours, own[1], own[2], own[3], km);
-    theta[j] ~ normal(mu, tau);
     level[j] ~ lognormal(log(y[:, 2]), sigma);
   }
 }"""
