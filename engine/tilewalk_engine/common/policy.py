@@ -311,6 +311,10 @@ SOLVER_DEFAULTS = {
     "root": (1e-12, 1e-40, 500),
 }
 MOST_SOLVER_STEPS = 1_000_000
+# Absurd values cost a solver a thousand times the usual, so the search keeps nearer to hand:
+MOST_PRIOR_FALL = 100  # in one leap. Off: inf
+SOLVER_REACH = 4  # of a line search, in each coordinate's size. Off: inf
+SOLVER_DECADES = (0.3, 0.3, 1, 1, 2)  # in place of CANDIDATE_DECADES
 # A step of this share of the gap between two draws is a third of an sd. If more of them than the
 # second number fail, the edge of the failures is within about 2.7 sd: it cuts off 0.3% or more.
 SOLVER_PROBE, CUT_SHARE = 0.25, 0.002

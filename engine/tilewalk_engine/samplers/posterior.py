@@ -8,6 +8,7 @@ import numpy as np
 from tilewalk_engine.backends.backend import Backend, CompiledGraph, Density
 from tilewalk_engine.backends.sequences import Stage
 from tilewalk_engine.backends.state_rows import LOG_LIKELIHOOD, LOG_PRIOR, POSITION
+from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.common.limits import Limits
@@ -161,7 +162,8 @@ class Posterior:
         # Pieces are short enough to notice a cancel between them, and worth a thread each.
         lanes, threads = kernel.lanes, self.backend.threads
         least = WORTH_A_THREAD // (work * lanes) + 1
-        piece = lanes * min(max(-(-count // (lanes * threads)), least), 500 * least)
+        most = least if self.has_solves else 500 * least  # a solve may cost far more than counted
+        piece = lanes * min(max(-(-count // (lanes * threads)), least), most)
         firsts = range(0, count, piece)
         for start in range(0, len(firsts), threads):
             batch = firsts[start : start + threads]
@@ -173,6 +175,24 @@ class Posterior:
         """With the Jacobian, and -inf wherever it is not finite."""
         total = self.parts(points).sum(axis=0)
         return np.where(total < np.inf, total, -np.inf)
+
+    def log_density_near(self, origins: Array, points: Array, reach: float = np.inf) -> Array:
+        """The same for a leap in the dark, but -inf where a solve is not worth trying.
+
+        Absurd values, which the prior shows for little, cost a solver up to all its steps.
+        `reach` bounds the leap too, as a multiple of each coordinate's size.
+        """
+        if not self.has_solves:
+            return self.log_density(points)
+        kernel = self.backend.compile(
+            [self.model.position], [self.model.prior_density], seldom=True
+        )
+        before, after = (self._evaluate(kernel, 1, x).sum(axis=0) for x in (origins, points))
+        tried, found = after > before - policy.MOST_PRIOR_FALL, np.full(after.shape, -np.inf)
+        tried &= (np.abs(points - origins) <= reach * (1 + np.abs(origins))).all(axis=-1)
+        if tried.any():
+            found[tried] = self.log_density(points[tried])
+        return found
 
     def values(self, points: Array) -> Array:
         """Parameters and derived values on the user's scale, along the last axis."""

@@ -7,6 +7,7 @@ import numpy as np
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.graph.node import in_order
+from tilewalk_engine.graph.solvers.solve import solves_in
 from tilewalk_engine.model.coordinates import unbounded
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.prior import draw_positions
@@ -32,11 +33,8 @@ def draw(
 ) -> Array:
     """Half of a prior's draws that are larger than `vast` give way to the wide scales."""
     shape = (model.dimensions, count)
-    logarithms = (
-        np.log(10)
-        * generator.choice(policy.CANDIDATE_DECADES, count)
-        * generator.uniform(-1, 1, shape)
-    )
+    decades = policy.SOLVER_DECADES if solves_in([model.density]) else policy.CANDIDATE_DECADES
+    logarithms = np.log(10) * generator.choice(decades, count) * generator.uniform(-1, 1, shape)
     plain = np.exp(logarithms) * generator.choice([-1, 1], shape)
     near = generator.choice(_numbers_in(model, generator), shape)
     near *= 1 + 10.0 ** generator.uniform(-8, 0, shape) * generator.standard_normal(shape)

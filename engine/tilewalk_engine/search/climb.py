@@ -139,7 +139,7 @@ def _line_search(
     chosen, each = steps, np.arange(len(points))
     for lengths in (_COARSE_LENGTHS[longest >= _COARSE_LENGTHS], _FINE_LENGTHS):
         options = lengths[:, None, None] * chosen
-        tried = posterior.log_density(points + options)
+        tried = posterior.log_density_near(points, points + options, policy.SOLVER_REACH)
         best = tried.argmax(axis=0)
         chosen, after = options[best, each], tried[best, each]
     ends = points + chosen

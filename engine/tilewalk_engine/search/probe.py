@@ -53,7 +53,9 @@ def probe(
     going = np.arange(len(steps))
     for _ in range(policy.MOST_PROBE_TRIES):
         goal, offsets = goals[going], vectors[going] * steps[:, None]
-        sides = posterior.log_density(centres[going] + np.array([offsets, -offsets]))
+        sides = posterior.log_density_near(
+            centres[going], centres[going] + np.array([offsets, -offsets])
+        )
         sides -= levels[going]
         # At a wall, the open side stands for both: as a peak if it falls, else as a ramp.
         up, down = np.where(np.isfinite(sides), sides, -np.abs(sides[::-1]))

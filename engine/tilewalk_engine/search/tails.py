@@ -26,7 +26,7 @@ def probe_tails(posterior: Posterior, points: Array, marginal: bool) -> Tails:
     distances = np.where(plain, np.ptp(points, axis=0)[probed] * np.exp(reaches), reaches)
     far = np.tile(points[0], (2, len(reaches), len(probed), 1))
     far[:, :, each, probed] += np.array([distances, -distances])
-    log_densities = [posterior.log_density(far)]
+    log_densities = [posterior.log_density_near(points[0], far)]
     affordable = budget.affordable_climbs(posterior, policy.TAIL_SECONDS)
     if marginal and dimensions > 1 and 4 * len(probed) < affordable:
         moving = np.broadcast_to(probed[:, None] != np.arange(dimensions), far.shape)

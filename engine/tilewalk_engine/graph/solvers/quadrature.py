@@ -1,13 +1,13 @@
 """Integrals in one variable.
 
-One Gauss rule settles most. The rest are taken in panels of adapted width, from the middle towards
-both ends, in the logarithm of the distance to the end. There a singularity or an infinite limit is
-a falling exponential, and what lies beyond the reach of floating point is extrapolated as one.
+A Gauss rule, or else a finer one, settles most. The rest are taken in panels of adapted width, from
+the middle towards both ends, in the logarithm of the distance to the end. There a singularity or an
+infinite limit is a falling exponential, and what floating point cannot reach is extrapolated so.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -21,7 +21,7 @@ from tilewalk_engine.graph.solvers.solve import Settings, between_limits, jacobi
 
 Integrand = Callable[[Node], Node]  # gives a vector: the user's function, and then its derivatives
 
-_GAUSS = (1 + legendre.leggauss(20)[0]) / 2
+_GAUSS_POINTS = 20, 60
 # A panel's points include its edges, so that no step in the function can hide between two panels.
 _PANEL = (1 - np.cos(np.linspace(0, np.pi, 17))) / 2
 _EPSILON = float(np.finfo(float).eps)
@@ -87,20 +87,37 @@ def _estimates(points: AnyArray, values: Node) -> tuple[Node, Node, Node]:
     return summed(0, values), summed(0, abs(values)), error
 
 
-def _integral(f: Integrand, low: Node, high: Node, settings: Settings, endless: bool) -> Node:
-    a, b = minimum(low, high), maximum(low, high)
-    span = b - a
-    values = for_each(lambda share: f(a + span * share), constant(_GAUSS))
-    total, mass, error = (span * each for each in _estimates(_GAUSS, values))
+def _gauss(f: Integrand, a: Node, b: Node, settings: Settings, count: int) -> tuple[Node, Node]:
+    """The integral by one rule, and whether that will do."""
+    points, span = (1 + legendre.leggauss(count)[0]) / 2, b - a
+    values = for_each(lambda share: f(a + span * share), constant(points))
+    total, mass, error = (span * each for each in _estimates(points, values))
     is_close = _all((error <= float(settings.atol) + settings.rtol * mass) & _is_finite(mass))
     # Where every value is 0, the points may have missed a narrow peak.
-    is_open = (a < b) & ~(is_close & (arrays.take(mass, np.array(0)) > 0))
-    total, *_ = repeat_while(
-        lambda _, is_open, *__: is_open > 0,
-        lambda _, is_open, a, b: [_Halves(f, a, b, settings).integral(), 0 * is_open, a, b],
-        [where(equal(a, b), 0, total), is_open, a, b],
-        most=1,
-        usual=int(endless),
+    return total, is_close & (arrays.take(mass, np.array(0)) > 0)
+
+
+def _integral(f: Integrand, low: Node, high: Node, settings: Settings, endless: bool) -> Node:
+    a, b = minimum(low, high), maximum(low, high)
+
+    def further(wanted: Node, method: Callable[[Node, Node], Sequence[Node]], usual: int) -> Any:
+        """The limits are passed in, so that no part of the method is computed unless wanted."""
+        return repeat_while(
+            lambda wanted, *_: wanted > 0,
+            lambda _, a, b, *__: [as_node(0), a, b, *method(a, b)],
+            [wanted, a, b, total, is_done],
+            most=1,
+            usual=usual,
+        )[3:]
+
+    total, is_done = _gauss(f, a, b, settings, _GAUSS_POINTS[0])
+    total, is_done = where(equal(a, b), 0, total), is_done | ~(a < b)
+    if not endless:
+        total, is_done = further(
+            ~is_done, lambda a, b: _gauss(f, a, b, settings, _GAUSS_POINTS[1]), 0
+        )
+    total, _ = further(
+        equal(is_done, 0), lambda a, b: [_Halves(f, a, b, settings).integral(), as_node(1)], endless
     )
     return where(high < low, -total, total)
 
