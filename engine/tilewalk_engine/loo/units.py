@@ -128,7 +128,8 @@ def _by_default(model: Model, likelihood: list[Term]) -> tuple[list[Term], list[
         "no_observations",
         f"LOO leaves out observations, and the likelihood on line "
         f"{listing(term.line for term in likelihood)} is not one: that takes a `~` with data alone "
-        "on its left. If each element of that line is the whole log density of one independent "
+        "on its left, under no `if` on parameters. "
+        "If each element of that line is the whole log density of one independent "
         f"observation, set `names` to `{_name(likelihood[0])[:60]}`. Or give the model a value "
         f"`{_POINTWISE}` that holds those densities.",
     )

@@ -167,7 +167,14 @@ observe(z, a)
 """
     reply = predicted(text, {"x": [0, 1, 2], "y": [7, 8, 9], "z": [1]}, {"x": [3, 5, 7]})
     assert {name: v[0] for name, v in reply["values"].items()} == {"p": [1, 2, 3], "q": [2, 4, 6]}
-    assert [each["observed"] for each in reply["variables"].values()] == [None, [1]]
+    assert {name: v["observed"] for name, v in reply["variables"].items()} == {"y": None, "z": [1]}
+
+
+def test_an_observation_in_a_function_is_named_as_its_caller_wrote_it():
+    text = "param a\ndef f(x):\n  log(x) ~ normal(a, 1)\ndef g(v):\n  f(v[1:])\n"
+    reply = predicted(text + "f(y + 1)\n" + "g(y)\n" * 3, {"y": [1, 2]})
+    suffixes = ["", " (line 3)", " (line 3, call 2)"]
+    assert list(reply["variables"]) == ["log((y + 1))", *(f"log(y[1:]){s}" for s in suffixes)]
 
 
 def test_a_function_of_the_catalogue_calls_one_of_the_models(monkeypatch):

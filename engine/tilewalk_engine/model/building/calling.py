@@ -7,9 +7,17 @@ from inspect import Parameter, Signature
 from itertools import count
 
 from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.model.building.expansion import copy_of
+from tilewalk_engine.model.building.expansion import copy_of, respelt
 from tilewalk_engine.model.building.scope import Scope
-from tilewalk_engine.model.tree import Definition, Local, Name, Span, Statement, names_assigned
+from tilewalk_engine.model.tree import (
+    Definition,
+    Expression,
+    Local,
+    Name,
+    Span,
+    Statement,
+    names_assigned,
+)
 from tilewalk_engine.model.values import Function, Unset, Value
 
 
@@ -57,28 +65,36 @@ class Defined(Function):
                 f"{len(self.arguments)}: `{self.name}({', '.join(self.arguments)})`."
             )
             raise Fault("arguments", message) from None
-        copy = self.copy_for((self.mention, next(self.calls)), self.mention.span)
+        copy = self.copy_for((self.mention, next(self.calls)), self.mention.span, {})
         was_isolated, self.scope.isolated = self.scope.isolated, True
         jumps = len(self.scope.jumps)
         try:
-            return self.expanded(copy, bound.arguments)
+            return self.expanded(copy, bound.arguments, {})
         finally:
             self.scope.isolated = was_isolated
             del self.scope.jumps[jumps:]  # an integral of a step has none
 
-    def copy_for(self, key: Hashable, call: Span) -> Definition:
+    def spellings(self, written: dict[str, Expression]) -> dict[str, str]:
+        """Of the arguments that keep their values, in the model's own words."""
+        outer = next(reversed(self.scope.calling.values()), {})
+        kept = written.keys() - set(names_assigned(self.definition.body))
+        return {name: respelt(written[name].span.text, outer) for name in kept}
+
+    def copy_for(self, key: Hashable, call: Span, spellings: dict[str, str]) -> Definition:
         definition = self.definition
         if definition in self.scope.calling:
             message = f"`{self.name}` calls itself, and a function cannot. Write it with a loop."
             raise Fault("recursion", message)
         own = [*definition.arguments, definition.result, *names_assigned(definition.body)]
         calls = f" This is in `{self.name[:60]}`, called on line {call.line}.{call.calls}"
-        return copy_of(definition, key, {name: Local(name) for name in own}, calls)
+        return copy_of(definition, key, {name: Local(name) for name in own}, calls, spellings)
 
-    def expanded(self, copy: Definition, given: dict[str, Value]) -> Value:
+    def expanded(
+        self, copy: Definition, given: dict[str, Value], spellings: dict[str, str]
+    ) -> Value:
         """The result, or None if there is none."""
         scope, span = self.scope, self.scope.span
-        scope.calling.append(self.definition)
+        scope.calling[self.definition] = spellings
         try:
             for name, slot in zip(copy.arguments, self.signature.parameters.values(), strict=True):
                 scope.bind(name, given.get(slot.name, slot.default))
@@ -86,7 +102,7 @@ class Defined(Function):
             self.read(copy.body)
             result = scope.read(copy.result)
         finally:
-            scope.calling.pop()
+            del scope.calling[self.definition]
             scope.forget([*copy.arguments, copy.result, *names_assigned(copy.body)])
             scope.span = span
         return None if isinstance(result, Unset) else result

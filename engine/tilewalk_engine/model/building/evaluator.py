@@ -279,9 +279,9 @@ class Evaluator:
     def _apply(self, function: Defined, call: Call) -> Value:
         written = bound_call(call, function.signature).arguments
         given = {word: self._evaluate(argument) for word, argument in written.items()}
-        copy = function.copy_for(call, call.span)
+        copy = function.copy_for(call, call.span, spellings := function.spellings(written))
         self._entering(copy, written)
-        return function.expanded(copy, given)
+        return function.expanded(copy, given, spellings)
 
     def _call(self, call: Call) -> Value:
         if isinstance(own := self.scope.own.get(call.function), Defined):

@@ -4,6 +4,7 @@ So every part of the tree is read once, and can stay a key to its term or its su
 are kept in the tree, where a prediction finds those of the fit.
 """
 
+import re
 from collections.abc import Hashable, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from tilewalk_engine.model.tree import (
     Binary,
     Call,
     Definition,
+    Distributed,
     Local,
     Name,
     Repetition,
@@ -27,10 +29,30 @@ Whole = TypeVar("Whole", Definition, Repetition)
 
 _NAMES = {Name: "name", Assignment: "name", Repetition: "name", Call: "function"}
 _LONGEST_CALLS = 200  # characters
+_LONGEST_SPELLING = 60
 
 
-def copy_of(whole: Whole, key: Hashable, names: Mapping[str, Local], calls: str) -> Whole:
-    """The copy for `key`, with other names. `calls` is added to its faults."""
+def respelt(text: str, spellings: Mapping[str, str]) -> str:
+    """A function's text, with each argument as its caller wrote it."""
+
+    def spelling(word: re.Match[str]) -> str:
+        new = spellings.get(word[0], word[0])
+        is_whole = word[0] == text or re.fullmatch(r"\w+(\[[^\[\]]*\])*", new)
+        return word[0] if len(new) > _LONGEST_SPELLING else new if is_whole else f"({new})"
+
+    return re.sub(r"\w+", spelling, text)
+
+
+def copy_of(
+    whole: Whole,
+    key: Hashable,
+    names: Mapping[str, Local],
+    calls: str,
+    spellings: Mapping[str, str],
+) -> Whole:
+    """The copy for `key`, with other names. `calls` is added to its faults, and `spellings`
+    name its observations.
+    """
     waiting = [part for statement in flattened(whole.body) for part in parts(statement)]
     for part in waiting:
         waiting += parts(part)
@@ -38,15 +60,17 @@ def copy_of(whole: Whole, key: Hashable, names: Mapping[str, Local], calls: str)
     if key not in whole.copies:
         if len(calls) > _LONGEST_CALLS:
             calls = calls[: calls.rindex(".", 0, _LONGEST_CALLS) + 1]
-        whole.copies.setdefault(key, _Copier(names, calls).copied(whole))
+        whole.copies.setdefault(key, _Copier(names, calls, spellings).copied(whole))
     copy = whole.copies[key]
     assert isinstance(copy, type(whole))
     return copy
 
 
 class _Copier:
-    def __init__(self, names: Mapping[str, Local], calls: str) -> None:
-        self._names, self._calls = names, calls
+    def __init__(
+        self, names: Mapping[str, Local], calls: str, spellings: Mapping[str, str]
+    ) -> None:
+        self._names, self._calls, self._spellings = names, calls, spellings
         self._copies: dict[object, Any] = {}  # since a part may be in the tree twice
 
     def copied(self, part: Any) -> Any:
@@ -69,6 +93,8 @@ class _Copier:
         own = {f.name: self.copied(getattr(part, f.name)) for f in fields(part) if f.init}
         if word := _NAMES.get(type(part)):
             own[word] = self._names.get(own[word], own[word])
+        if isinstance(part, Distributed):
+            own["label"] = respelt(part.label, self._spellings)
         if isinstance(part, Definition):
             own["arguments"] = tuple(self._names[name] for name in part.arguments)
             own["result"] = self._names[part.result]

@@ -86,7 +86,7 @@ class LoopReader:
         _, numbers = self._range(limits, Batching(scope.refuse_missing), None)
         for place, number in enumerate(numbers):
             scope.bind(repetition.name, arrays.count(number))
-            self._read(copy_of(repetition, place, {}, repetition.span.calls).body)
+            self._read(copy_of(repetition, place, {}, repetition.span.calls, {}).body)
 
     def _read_once(
         self, repetition: Repetition, limits: list[Node], check_indices: bool

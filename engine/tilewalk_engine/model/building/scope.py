@@ -58,7 +58,7 @@ class Scope:
         self.conditions: tuple[Node, ...] = ()  # of the open branches that were not decided at once
         self.bound_under: dict[str, tuple[Node, ...]] = {}  # those open when each name was bound
         self.hazards: list[Hazard] = []
-        self.calling: list[Definition] = []
+        self.calling: dict[Definition, dict[str, str]] = {}  # with their arguments, as written
         self.isolated = False  # in a function that one of the catalogue calls
         self.jumps: list[Node] = []  # comparisons and roundings of parameters
         self.broken: set[str] = set()

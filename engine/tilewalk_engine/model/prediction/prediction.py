@@ -5,6 +5,7 @@ Parameters are the fit's nodes. A statement that cannot be computed is set aside
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain, count
 
 import numpy as np
 
@@ -217,10 +218,13 @@ class Prediction:
             return ""
         line = statement.span.line
         if term.left and term.left.value is not None:
-            return f"{term.text} (line {line})" if term.text in self.observations else term.text
+            later = (f"{term.text} (line {line}, call {number})" for number in count(2))
+            names = chain([term.text, f"{term.text} (line {line})"], later)
+            return next(name for name in names if name not in self.observations)
         if not term.is_prior:
             self.unreplicated.append(
-                f"Line {line} has no replicates. Only a `~` with data alone on its left has them."
+                f"Line {line} has no replicates. Only a `~` with data alone on its left has them, "
+                "and no `if` on parameters round it."
             )
         return ""
 
