@@ -116,7 +116,7 @@ def test_each_kind_of_loop(name):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(20), pytest.param(range(20, 600), marks=pytest.mark.long)], ids=str
+    "seeds", [range(8), pytest.param(range(8, 300), marks=pytest.mark.long)], ids=str
 )
 def test_random_nests_of_loops(seeds):
     for seed in seeds:

@@ -14,6 +14,7 @@ from tilewalk_engine.graph.work import work_of
 from tilewalk_engine.model import catalogue, values
 from tilewalk_engine.model.prior import improper_parameters
 
+from benchmarks.analyses import damped_random_walk
 from tests.engine.language.models import build, fault
 from tests.engine.language.references import assert_agrees
 from tests.engine.language.test_loops import DATA, START, in_python, predicted
@@ -258,3 +259,11 @@ def test_a_likelihood_in_a_function_that_is_never_called_draws_a_warning():
     text = "param a\ny ~ normal(a, 1)\ndef more():\n  z ~ normal(a, 1)\n"
     assert [each.code for each in build(text, y=[1], z=[2]).warnings] == ["uncalled_function"]
     assert not build(text + "more()", y=[1], z=[2]).warnings
+
+
+def test_the_cookbooks_kalman_filter_is_its_gaussian_process():
+    t, y, yerr = np.cumsum(abs(DATA["x"])), DATA["m"][:, 0], 0.1 + abs(DATA["m"][:, 1])
+    model = build(damped_random_walk.ANALYSIS.model, t=t, y=y, yerr=yerr)
+    (density,) = evaluate([model.density], {model.position: np.array([[0.3], [0.0], [1.0]])})
+    cov = np.exp(-abs(t[:, None] - t) / np.e) + np.diag(yerr**2)
+    assert_agrees(density[1, 0], stats.multivariate_normal(np.full(7, 0.3), cov).logpdf(y))

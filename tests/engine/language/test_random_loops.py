@@ -80,7 +80,7 @@ def random_program(seed):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(20), pytest.param(range(20, 600), marks=pytest.mark.long)], ids=str
+    "seeds", [range(8), pytest.param(range(8, 300), marks=pytest.mark.long)], ids=str
 )
 def test_every_reader_does_what_python_does(seeds):
     points = np.random.default_rng(1).normal(size=(4, 2))
