@@ -211,7 +211,7 @@ class Algebra:
             return (0, x) if sign > 0 else (-1, other)
         exponent, rest = self._scaled(x)
         if not exponent or sign > 0:
-            return exponent and (0, x)
+            return (0, x) if exponent else None
         near = -expm1(exponent)
         if is_literal(rest, 1):
             return -1, near
