@@ -12,7 +12,7 @@ class Limits(BaseModel):
 
     max_model_characters: PositiveInt = 200_000
     max_nesting: PositiveInt = 50
-    max_graph_nodes: PositiveInt = 20_000
+    max_graph_nodes: PositiveInt = 50_000
     max_dimensions: PositiveInt = 200_000
     max_values: PositiveInt = 1_000_000  # parameters and derived values in one draw
     max_walkers: PositiveInt = 20_000  # over all ensembles and temperatures

@@ -20,7 +20,7 @@ SUMS = ("add", "subtract")
 MOVES = ("take", "reshape", "concatenate")
 _ROUNDING = 4 * np.finfo(float).eps  # so that 1/3 and 2/3 make 1
 _SMALL_REMAINDER = 1e-6  # of the numbers that left it; a larger one keeps ten digits as it is
-_MOST_STEPS = 2000
+_MOST_STEPS = 600
 
 Factors = tuple[Node, ...]
 Split = tuple[float, Node]  # an end, and the distance from it
@@ -230,9 +230,13 @@ class Algebra:
         return ends[0], where(x.arguments[0], *distances) if is_choice else moved(x, distances)
 
 
+def is_part(part: Node, whole: Node) -> bool:
+    return whole.operation == "add" and part in whole.arguments
+
+
 def _other_share(part: Node, whole: Node) -> Node | None:
     """1 less `a / (a + b)`, as in a Hill curve."""
-    if whole.operation == "add" and part in whole.arguments:
+    if is_part(part, whole):
         return whole.arguments[1 - whole.arguments.index(part)] / whole
     return None
 

@@ -18,6 +18,7 @@ from tilewalk_engine.graph.cancelling import (
     Algebra,
     TooLong,
     beside_one,
+    is_part,
     moved,
     moved_parts,
     product,
@@ -41,7 +42,7 @@ from tilewalk_engine.graph.maths import (
     xlog1py,
     xlogy,
 )
-from tilewalk_engine.graph.node import Node, as_node, as_number, in_order, is_literal
+from tilewalk_engine.graph.node import Node, as_node, as_number, is_literal
 
 _SEEN_THROUGH = {*SUMS, *MOVES, "negative", "multiply", "divide", "sqrt", "where", "reduce"}
 _SEEN_THROUGH |= {"minimum", "maximum"}
@@ -122,15 +123,16 @@ def uncancelled(x: Node) -> Node:
 
 
 def _may_saturate(x: Node) -> bool:
-    def needs(node: Node) -> tuple[Node, ...]:
-        if node.operation == "divide" and node.arguments[1].operation == "add":
-            shares.append(node.arguments[0] in node.arguments[1].arguments)
-        return node.arguments if node.operation in _SEEN_THROUGH and not node.boolean else ()
-
-    shares: list[bool] = []
-    nodes = in_order([x], needs=needs)
-    found = any(shares) or any(node.operation in {*SATURATING, "power"} for node in nodes)
-    return found and len(nodes) <= _MOST_NODES
+    waiting, seen, found = [x], set(), False
+    while waiting and len(seen) <= _MOST_NODES:
+        if (node := waiting.pop()) not in seen:
+            seen.add(node)
+            is_share = node.operation == "divide" and is_part(*node.arguments)
+            found |= is_share or node.operation in SATURATING or node.operation == "power"
+            waiting += (
+                node.arguments if node.operation in _SEEN_THROUGH and not node.boolean else ()
+            )
+    return found and not waiting
 
 
 def _read(x: Node) -> _Scaled | None:

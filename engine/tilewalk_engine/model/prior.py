@@ -12,7 +12,7 @@ from tilewalk_engine.model.ancestry import Generation, Share, ancestry_of
 from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.model.distributions.drawing import draw_between
 from tilewalk_engine.model.model import Model
-from tilewalk_engine.model.transforms import AROUND_ZERO, BOUNDS
+from tilewalk_engine.model.transforms import BOUNDS
 
 _REDRAWS = 30
 
@@ -53,7 +53,7 @@ def draw_positions(
         low, high = _bounds(generation, given, count)
         value = _draw(generation, generator, given, low, high)
         transform, shape = parameter.transform, (*parameter.shape, count)
-        if modest is not None and transform in (BOUNDS, AROUND_ZERO):
+        if modest is not None and transform.name in ("bounds", "ordered", "positive_ordered"):
             value = _moderated(value, modest[parameter.rows], vast, low, high)
         value = transform.arranged(
             value.reshape(shape), generator, has_prior=bool(generation.shares)

@@ -74,6 +74,11 @@ def _cauchy(x: Node, mu: Node | float, s: Node) -> Node:
     return -log1p_square((x - mu) * (1 / s)) - log(math.pi * s)
 
 
+def _uniform(x: Node, a: Node, b: Node) -> Node:
+    """The product has x's shape, and its NaN. The whole width could overflow."""
+    return 0 * x - (log(0.5 * b - 0.5 * a) + math.log(2))
+
+
 def _loguniform(x: Node, a: Node, b: Node) -> Node:
     return -log(x) - log(log_ratio(b, a))
 
@@ -194,7 +199,7 @@ FAMILIES: dict[str, Family] = {
     "uniform": Family(
         {"a": REAL, "b": REAL},
         _between,
-        lambda x, a, b: 0 * x - log(b - a),  # the product has x's shape, and its NaN
+        _uniform,
         lambda generator, a, b: a + (b - a) * generator.random(a.shape),
         lambda x, a, b: tails.shares(x - a, b - x),
         rules=_in_order,

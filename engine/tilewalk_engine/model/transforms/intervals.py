@@ -10,7 +10,7 @@ from tilewalk_engine.graph.maths import equal, exp, expm1, log, log1p, magnitude
 from tilewalk_engine.graph.node import Node, as_node
 
 _PASS_THROUGH = {"concatenate", "reshape", "take", "where"}
-_VAST = 1e100
+_VAST = 1e100  # from such a bound, a small value's decay alone would underflow
 
 
 def is_finite(bound: Node) -> Any:
@@ -69,7 +69,7 @@ def _interval(free: Node, low: Node, high: Node) -> tuple[Node, Node]:
     decay = exp(-distance)
     unit = half / (1 + decay)
     from_end, from_middle = 2 * decay * unit, -expm1(-distance) * unit
-    if half.value is not None and (half.value > _VAST).any():  # the decay alone would underflow
+    if any(end.value is not None and (abs(end.value) > _VAST).any() for end in (low, high)):
         from_end = 2 * exp(log(half) - distance) / (1 + decay)
     central = (0.5 * low + 0.5 * high) + where(free < 0, -from_middle, from_middle)
     value = where(distance < 1, central, where(free < 0, low + from_end, high - from_end))
