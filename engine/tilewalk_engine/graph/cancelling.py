@@ -140,6 +140,11 @@ class Algebra:
                     if is_above := odds in found:
                         found.remove(odds)
                     return number, [*found, expit(signed(is_above - 0.5, odds.arguments[0]))]
+                part = next((f for f in [*found, as_node(1)] if is_part(f, bottom)), top)
+                if part is not top and not is_part(top, bottom):
+                    if part in found:
+                        found.remove(part)
+                    return number, [*found, part / bottom]
         return 1, [x]
 
     def uncancelled(self, x: Node) -> list[Node] | None:

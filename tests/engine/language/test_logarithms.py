@@ -56,6 +56,10 @@ FORMS = {
     "sqrt(expit(x))": [-900, 0, 40, 600],
     "prod(expit(x + guess))": [-900, 0, 40, 600],
     "x**4 / (x**4 + c)": [1e-20, 1, 1e20],
+    "c + (1 - c) * x**2.5 / (x**2.5 + c)": [1e-20, 1, 1e20],
+    "c + (1 - c) / (1 + (c / x) ** 2.5)": [1e-20, 1, 1e20],
+    "1 / (1 + 10 ** -x)": [-400, 0, 20, 400],
+    "diff(concatenate([[0], expit([-1, c] - x * ones(2)), [1]]))": [-40, 0.1, 40],
     "expit(x + 1) - expit(x - c)": WIDE,
     "0.5 * (erf(x + 1) - erf(x - c))": NARROW,
     "exp(x) / (exp(c * x) + exp(x))": WIDE,
@@ -86,6 +90,7 @@ def exact(text, x):
 )
 def test_both_logarithms_and_their_slopes_keep_their_digits(form):
     points = np.array([FORMS[form], np.full(len(FORMS[form]), C)], float)
+    unit = np.where(points[0] > 0, np.minimum(points[0], 1), 1)  # a tiny x moves by its own size
     for text, count in (f"log({form})", 1), (f"log(1 - ({form}))", 0):
         expected = np.transpose([exact(text, x) for x in FORMS[form]])
         for written in text, f"logpdf(bernoulli({form}), {count})":
@@ -94,7 +99,9 @@ def test_both_logarithms_and_their_slopes_keep_their_digits(form):
                 value, (gradient,) = value_and_gradient(model.totals[1], [model.position])
             found, slopes = evaluate([value, gradient], {model.position: points})
             np.testing.assert_allclose(found, expected[0], 1e-10, 1e-13, err_msg=written)
-            np.testing.assert_allclose(slopes[0], expected[1], 1e-8, 1e-13, err_msg=written)
+            np.testing.assert_allclose(
+                slopes[0] * unit, expected[1] * unit, 1e-8, 1e-13, err_msg=written
+            )
 
 
 def test_signs_and_infinities_mean_what_they_did(compute):

@@ -142,7 +142,14 @@ def test_a_huge_scale_gives_no_false_mode_and_no_false_posterior():
 
 @pytest.mark.parametrize(
     "written",
-    ["neg_binomial_2(3, 1 / s)", "neg_binomial_2(s, 2)", "poisson(1 / s)", "binomial(9, 0.5 / s)"],
+    [
+        "neg_binomial_2(3, 1 / s)",
+        "neg_binomial_2(s, 2)",
+        "poisson(1 / s)",
+        "yule_simon(1 / s)",
+        "yule_simon(s)",
+        "binomial(9, 0.5 / s)",
+    ],
 )
 def test_counts_in_a_window_add_up_to_one(written, compute):
     (found,) = compute([f"logpdf(truncated({written}, 1, 6), arange(1, 7))"], {"s": SCALES})

@@ -49,6 +49,14 @@ def test_the_posterior_is_that_with_no_bounds(bounds, scale):
     assert_right(result, {"k": (1.3675 * scale, 0.025 * scale)})
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("bounds", ["0, 1e300", "-1e30, 1e40", "-1e308, 1e308"])
+def test_an_ordered_vector_between_far_bounds(bounds):
+    text = f"param k[2] in ordered ~ uniform({bounds})\ny ~ normal(k[0], 0.05)\n"
+    text += "y + 1 ~ normal(k[1], 0.05)"
+    assert_right(fit(text, {"y": Y}), {"k[0]": (1.3675, 0.025), "k[1]": (2.3675, 0.025)})
+
+
 def test_a_support_far_smaller_than_the_bounds_is_found():
     result = fit("param k in (-1, inf)\ny ~ uniform(k - 1e-23, k + 1e-23)", {"y": [3e-23]})
     assert_right(result, {"k": (3e-23, 1e-23 / 3**0.5)})

@@ -38,8 +38,8 @@ from tilewalk_engine.model.exits import without_exits
 from tilewalk_engine.model.missing_rows import symmetric_matrices, without_missing_rows
 from tilewalk_engine.model.model import Model, Parameter, Quantity, Term, densities, find_angles
 from tilewalk_engine.model.transforms import (
-    AROUND_ZERO,
     BOUNDS,
+    SHIFTED,
     TRANSFORMS,
     around_zero,
     implied_by,
@@ -97,7 +97,7 @@ def build_model(
 
 def with_unshifted_bounds(model: Model, limits: Limits, prior_only: bool = False) -> Model:
     """The model in the coordinates of checkpoints from before `AroundZero`."""
-    if all(parameter.transform is not AROUND_ZERO for parameter in model.parameters):
+    if all(parameter.transform not in SHIFTED.values() for parameter in model.parameters):
         return model
     old = _build(model.program, limits, prior_only, model.data, [], shifts_bounds=False)
     return replace(old, warnings=model.warnings)
@@ -319,8 +319,8 @@ class Assembly:
         low, high = transform.checked_bounds(statement.name, shape, low, high, prior)
         self.scope.refuse_missing(low.missing)
         self.scope.refuse_missing(high.missing)
-        if transform is BOUNDS and self.shifts_bounds and around_zero.suits(low, high):
-            transform = AROUND_ZERO
+        if transform in SHIFTED and self.shifts_bounds and around_zero.suits(low, high):
+            transform = SHIFTED[transform]
         return transform, low, high
 
     def _bounds(self, written: Constraint) -> tuple[Node, Node]:

@@ -10,6 +10,7 @@ from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.graph import arrays, choices
 from tilewalk_engine.graph.known import known
 from tilewalk_engine.graph.maths import (
+    digamma,
     gammaln,
     log,
     log_rising,
@@ -96,7 +97,8 @@ def _hypergeometric(k: Node, n: Node, a: Node, b: Node) -> Node:
 def _log_beyond(k: Node, alpha: Node) -> Node:
     """The Yule-Simon mass above k."""
     fewer = minimum(k, alpha)  # with the other, two large terms would cancel
-    return gammaln(fewer + 1) - log_rising(maximum(k, alpha) + 1, fewer)
+    whole = gammaln(fewer + 1) - log_rising(maximum(k, alpha) + 1, fewer)
+    return where(alpha < 1e-8, -alpha * (digamma(k + 1) + np.euler_gamma), whole)
 
 
 def _draw_yule_simon(generator: Generator, alpha: AnyArray) -> AnyArray:

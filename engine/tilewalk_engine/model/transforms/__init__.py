@@ -1,7 +1,7 @@
 """The constraints that a parameter may have. A new one is a `Transform`, and a row here."""
 
 from tilewalk_engine.model.distributions.distribution import Distribution
-from tilewalk_engine.model.transforms.around_zero import AroundZero
+from tilewalk_engine.model.transforms.around_zero import AroundZero, OrderedAroundZero
 from tilewalk_engine.model.transforms.bounds import Bounds
 from tilewalk_engine.model.transforms.circle import Circle
 from tilewalk_engine.model.transforms.matrices import (
@@ -22,6 +22,11 @@ TRANSFORMS: dict[str, Transform] = {
         *(BOUNDS, Simplex(), Ordered(), PositiveOrdered(), Circle(), SumToZero(), UnitVector()),
         *(Correlation(), Covariance(), CholeskyCorrelation(), CholeskyCovariance()),
     )
+}
+# What takes a row's place where its bounds lie on both sides of 0.
+SHIFTED: dict[Transform, Transform] = {
+    BOUNDS: AROUND_ZERO,
+    TRANSFORMS["ordered"]: OrderedAroundZero(),
 }
 
 

@@ -14,6 +14,7 @@ from tilewalk_engine.graph.maths import exp, expm1, log, magnitude, where
 from tilewalk_engine.graph.node import Node, constant
 from tilewalk_engine.model.transforms.bounds import Bounds
 from tilewalk_engine.model.transforms.intervals import constrain, unconstrain
+from tilewalk_engine.model.transforms.ordered import Ordered
 
 # Of the value by the coordinate, at 0. With more, an ordinary value's coordinate would be so small
 # that its square underflows, so the coordinate is stretched.
@@ -61,27 +62,47 @@ def around_zero(free: Node, slope: Node, to_low: Node, to_high: Node, stretch: N
     return where(abs(x) < _LINEAR, free * (slope / stretch), slope * where(x < 0, share, -share))
 
 
-class AroundZero(Bounds):
-    def forward(self, free: Node, low: Node, high: Node) -> tuple[Node, Node]:
-        ends = np.asarray(low.value), np.asarray(high.value)
-        slope, to_low, to_high, stretch = map(constant, _shape(*ends))
-        value, x = around_zero(free, slope, to_low, to_high, stretch), free / stretch
-        jacobian = log(slope / stretch) - magnitude(x) - 2 * log(_divisor(x, to_low, to_high)[1])
-        jacobian = where((value <= low) | (value >= high), -math.inf, jacobian)
-        if not (shifted := _straddle(*ends)).all():
-            pairs = zip((value, jacobian), constrain(free, low, high), strict=True)
-            value, jacobian = (where(constant(shifted), own, other) for own, other in pairs)
-        return value, arrays.total(jacobian)
+def _constrain(free: Node, low: Node, high: Node) -> tuple[Node, Node]:
+    ends = np.asarray(low.value), np.asarray(high.value)
+    slope, to_low, to_high, stretch = map(constant, _shape(*ends))
+    value, x = around_zero(free, slope, to_low, to_high, stretch), free / stretch
+    jacobian = log(slope / stretch) - magnitude(x) - 2 * log(_divisor(x, to_low, to_high)[1])
+    jacobian = where((value <= low) | (value >= high), -math.inf, jacobian)
+    if not (shifted := _straddle(*ends)).all():
+        pairs = zip((value, jacobian), constrain(free, low, high), strict=True)
+        value, jacobian = (where(constant(shifted), own, other) for own, other in pairs)
+    return value, jacobian
 
-    @np.errstate(all="ignore")
-    def inverse(self, value: Array, low: Array, high: Array) -> Array:
-        slope, _, _, stretch = _shape(low, high)
-        x = _log_ratio(value, low) - _log_ratio(value, high)
-        free = np.where(np.abs(x) < _LINEAR, value * (stretch / slope), x * stretch)
-        free = np.where((low < value) & (value < high), free, np.nan)
-        return np.where(_straddle(low, high), free, unconstrain(value, low, high))
+
+@np.errstate(all="ignore")
+def _unconstrain(value: Array, low: Array, high: Array) -> Array:
+    slope, _, _, stretch = _shape(low, high)
+    x = _log_ratio(value, low) - _log_ratio(value, high)
+    free = np.where(np.abs(x) < _LINEAR, value * (stretch / slope), x * stretch)
+    free = np.where((low < value) & (value < high), free, np.nan)
+    return np.where(_straddle(low, high), free, unconstrain(value, low, high))
 
 
 def _log_ratio(value: Array, end: Array) -> Array:
     """Of the distances from a bound to the value and to 0."""
     return np.where(value / end < 0.5, np.log1p(-value / end), np.log((end - value) / end))
+
+
+class AroundZero(Bounds):
+    def forward(self, free: Node, low: Node, high: Node) -> tuple[Node, Node]:
+        value, jacobian = _constrain(free, low, high)
+        return value, arrays.total(jacobian)
+
+    def inverse(self, value: Array, low: Array, high: Array) -> Array:
+        return _unconstrain(value, low, high)
+
+
+class OrderedAroundZero(Ordered):
+    """The later elements are measured from the first, so only that needs the shift."""
+
+    first_element = staticmethod(_constrain)
+
+    def inverse(self, value: Array, low: Array, high: Array) -> Array:
+        free = super().inverse(value, low, high)
+        free[..., :1, :] = _unconstrain(value, low, high)[..., :1, :]
+        return free

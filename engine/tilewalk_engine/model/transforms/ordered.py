@@ -18,10 +18,11 @@ from tilewalk_engine.model.transforms.transform import Transform, needs_vectors
 class Ordered(Transform):
     name = "ordered"
     description = "vectors that increase"
+    first_element = staticmethod(constrain)
 
     def forward(self, free: Node, low: Node, high: Node) -> tuple[Node, Node]:
         head, rest = (arrays.index(free, ..., part) for part in (slice(1), slice(1, None)))
-        first, jacobian = constrain(head, low, high)
+        first, jacobian = self.first_element(head, low, high)
         if not is_finite(high).any():
             later, stretch = first + arrays.cumsum(exp(rest), -1), rest
         else:
