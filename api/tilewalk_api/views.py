@@ -5,15 +5,14 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 from tilewalk_engine.common.faults import Notice
-from tilewalk_jobs.placement import stranded
+from tilewalk_jobs.catalogue import Catalogue
+from tilewalk_jobs.extensions import shown_progress
 from tilewalk_jobs.tables import ACTIVE, Job, Status
 
 _TIMINGS = ("queue", "compile", "load", "start", "warmup", "sampling", "store", "diagnose", "total")
 _STATS = (
     "acceptance",
     "evaluations",
-    "gradients",
-    "divergences",
     "gradients",
     "divergences",
     "compile_cache_hit",
@@ -40,6 +39,7 @@ class JobView(BaseModel):
     finished_at: datetime | None
     stats: dict[str, Any]
     timings: dict[str, float]
+    stored_bytes: int
 
 
 class JobPage(BaseModel):
@@ -47,14 +47,22 @@ class JobPage(BaseModel):
     next: str | None
 
 
-def view(job: Job, place: int | None = None, offered: set[str] | None = None) -> JobView:
+def view(job: Job, place: int | None = None, halt: Notice | None = None) -> JobView:
     fields = {name: getattr(job, name, None) for name in JobView.model_fields}
     fields["owner"], fields["queue_position"] = job.owner or None, place
     fields["warnings"] = job.warnings + job.service_warnings
-    if offered is not None and job.status in ACTIVE and job.device not in offered:
-        fields["warnings"] = [*job.warnings, *job.service_warnings, stranded(job.device)]
+    fields["progress"] = shown_progress(job)
+    if halt and job.status in ACTIVE:
+        fields["warnings"] = [*fields["warnings"], halt]
+        fields["progress"]["eta_seconds"] = None
     fields["stats"] = dict.fromkeys(_STATS) | job.stats
     fields["timings"] = {
         name: job.run_timings.get(name, 0) + job.service_timings.get(name, 0) for name in _TIMINGS
     }
     return JobView.model_validate(fields)
+
+
+def views(catalogue: Catalogue, jobs: list[Job]) -> list[JobView]:
+    """With each job's place in the queue, and why it waits if no device can take it."""
+    places, halts = catalogue.places(jobs), catalogue.halts(jobs)
+    return [view(job, places.get(job.id), halts.get(job.device)) for job in jobs]

@@ -18,6 +18,17 @@ def rounded(numbers: Sequence[float | None], sd: float | None) -> list[str]:
     return [MISSING if n is None else _write(n, last_place, is_plain) for n in numbers]
 
 
+def rounded_quantiles(quantiles: Sequence[float | None], sd: float | None) -> list[str]:
+    """A long tail makes the sd too coarse, so each keeps two digits of the gap to its neighbour."""
+    written, known = rounded(quantiles, sd), {q for q in quantiles if q is not None}
+    for place, quantile in enumerate(quantiles):
+        if sd and quantile is not None and len(known) > 1:
+            width = 10 * min(abs(other - quantile) for other in known - {quantile})
+            if width < sd:
+                (written[place],) = rounded([quantile], width)
+    return written
+
+
 def _place(number: float) -> int:
     """The power of ten of the first digit, once rounded."""
     return Decimal(f"{number:.{_SD_DIGITS - 1}e}").adjusted()

@@ -7,11 +7,11 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from tilewalk.digits import MISSING, rounded
+from tilewalk.digits import MISSING, rounded, rounded_quantiles
 from tilewalk.errors import Json, printable
 
-_ROUNDED_COLUMNS = {"mean": "mean", "sd": "sd", "q05": "5%", "q50": "50%", "q95": "95%"}
-HEADINGS = ["name", *_ROUNDED_COLUMNS.values(), "ess", "rhat"]
+_QUANTILES = {"q05": "5%", "q50": "50%", "q95": "95%"}
+HEADINGS = ["name", "mean", "sd", *_QUANTILES.values(), "ess", "rhat"]
 _REST = 'All are in `summary["parameters"]`.'
 _ALL_ROWS, _FIRST_ELEMENTS = 100, 5  # a longer table has only the first few of each array
 
@@ -31,7 +31,8 @@ def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> str:
 def cells_of(name: str, row: Json) -> list[str]:
     return [
         f"{name} ({row['label']})" if row.get("label") else name,
-        *rounded([row[column] for column in _ROUNDED_COLUMNS], row["sd"]),
+        *rounded([row["mean"], row["sd"]], row["sd"]),
+        *rounded_quantiles([row[column] for column in _QUANTILES], row["sd"]),
         MISSING if row["ess"] is None else f"{row['ess']:.0f}",
         MISSING if row["rhat"] is None else f"{row['rhat']:.3f}",
     ]

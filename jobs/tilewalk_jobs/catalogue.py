@@ -9,9 +9,9 @@ from functools import lru_cache
 from typing import Any
 
 import orjson
-from sqlalchemy import bindparam, or_, select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
-from tilewalk_engine.common.faults import Fault, Refusal
+from tilewalk_engine.common.faults import Fault, Notice, Refusal
 from tilewalk_engine.model.names import ValueNames, element_names
 from tilewalk_engine.run.plan import Plan, make_plan
 from tilewalk_engine.run.storage import Storage
@@ -20,20 +20,20 @@ from tilewalk_jobs import quotas, shares
 from tilewalk_jobs.accounts import ANYONE, Caller, find
 from tilewalk_jobs.chains import JobDraws
 from tilewalk_jobs.database import Database, now
-from tilewalk_jobs.devices import offered_kinds
+from tilewalk_jobs.devices import list_devices, offered_kinds
 from tilewalk_jobs.errors import Conflict
-from tilewalk_jobs.extensions import amendments_for
+from tilewalk_jobs.extensions import amendments_for, reopen, withdraw
 from tilewalk_jobs.housekeeping import removed_on_failure
 from tilewalk_jobs.installation import VERSION
 from tilewalk_jobs.leases import committed_segments
 from tilewalk_jobs.library import Library
-from tilewalk_jobs.placement import choose_kind
+from tilewalk_jobs.placement import choose_kind, stranded
+from tilewalk_jobs.search import matches
 from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.spec import Extension, JobSpec
 from tilewalk_jobs.store import JobFolder
 from tilewalk_jobs.tables import ACTIVE, Job, Status, SummaryRow
 
-_SHORTEST_ID_PREFIX = 4  # a search for "star 26" must not find the ids that begin with 26
 _PARSED_SUMMARIES = 2  # a job's page asks for one many times, and a large one is slow to parse
 _NO_SUMMARY = '{"parameters":{},"best":{},"log_evidence":null}'
 _ACTIVE_AMONG = select(Job.id).where(Job.id.in_(bindparam("ids")), Job.turn.is_not(None))
@@ -119,6 +119,7 @@ class Catalogue:
             walkers=plan.walkers,
             progress={"phase": "queued", "steps": 0, "fraction": 0.0, "eta_seconds": None},
             warnings=[asdict(warning) for warning in (*model.warnings, *plan.warnings)],
+            service_warnings=[asdict(warning) for warning in spec.unread_files(model)],
             sampler=plan.resolved(),
             stats={},
             run_timings={},
@@ -144,15 +145,12 @@ class Catalogue:
     ) -> list[Job]:
         """The newest jobs whose columns have these values, and whose numbers are below `before`."""
         query = select(Job.number).filter_by(**equal).where(caller.visible(Job))
-        for word in search.split():
-            texts = (column.icontains(word, autoescape=True) for column in (Job.name, Job.group))
-            ids = [Job.id.startswith(word, autoescape=True)] * (len(word) >= _SHORTEST_ID_PREFIX)
-            query = query.where(or_(*texts, *ids))
         if before is not None:
             query = query.where(Job.number < before)
         newest = Job.number.desc()
-        numbers = query.order_by(newest).limit(limit).correlate(None)  # from an index alone
         with self.database.reading() as session:
+            query = query.where(*(matches(session, caller, word) for word in search.split()))
+            numbers = query.order_by(newest).limit(limit).correlate(None)  # from an index alone
             return list(
                 session.scalars(select(Job).where(Job.number.in_(numbers)).order_by(newest))
             )
@@ -160,6 +158,12 @@ class Catalogue:
     def offered(self) -> set[str]:
         with self.database.reading() as session:
             return offered_kinds(session)
+
+    def halts(self, jobs: list[Job]) -> dict[str, Notice]:
+        """For each of these jobs' kinds of device that takes no work now, why."""
+        with self.database.reading() as session:
+            kinds = {job.device for job in jobs} - offered_kinds(session)
+            return {kind: stranded(kind, list_devices(session)) for kind in kinds}
 
     def places(self, jobs: list[Job]) -> dict[str, int]:
         with self.database.reading() as session:
@@ -203,6 +207,7 @@ class Catalogue:
                 # A worker ends it, since only a worker can write the final summary.
                 job.cancelling = True
             else:
+                withdraw(job)
                 job.end(Status.CANCELLED, now(session))
             return job
 
@@ -227,16 +232,14 @@ class Catalogue:
                 raise Conflict("Another request has just extended this job. Look, and ask again.")
             to_come = _bytes_to_come(plan, job.progress["steps"])
             quotas.check_may_run(session, self.settings, job.owner, to_come)
+            if job.status not in ACTIVE:
+                quotas.check_may_queue(session, self.settings, job.owner)
+                reopen(job)
+                shares.enqueue(session, job)
             job.amendments, job.extension = amendments, job.extension + 1
             job.sampler = job.sampler | {
                 field: plan.resolved()[field] for field in ("steps", "target_ess", "max_seconds")
             }
-            if job.status not in ACTIVE:
-                quotas.check_may_queue(session, self.settings, job.owner)
-                shares.enqueue(session, job)
-                job.attempts = job.crashes = 0
-                job.finished_at = job.error = job.converged = None
-                job.progress = job.progress | {"phase": "queued", "fraction": None}
             return job
 
     def delete(self, job_id: str) -> None:

@@ -13,6 +13,7 @@ from tilewalk_jobs.installation import VERSION
 from tilewalk_jobs.tables import Device, Job
 
 _FORGET_AFTER_SECONDS = 3600
+DRAINED = "An admin has drained it."
 
 State = Literal["starting", "idle", "busy", "draining", "drained", "out_of_service", "offline"]
 
@@ -63,7 +64,7 @@ def _state(device: Device, is_busy: bool, moment: float) -> tuple[State, str | N
     if device.stopping:
         return "draining", "Its worker was told to stop."
     if device.drained:
-        return "draining" if is_busy else "drained", "An admin has drained it."
+        return "draining" if is_busy else "drained", DRAINED
     if is_busy:
         return "busy", None
     if device.problem:

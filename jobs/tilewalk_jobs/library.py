@@ -105,7 +105,7 @@ class Library:
             variables = {rename(name): variable for name, variable in contents.variables.items()}
             clashes = {rename(name): cause for name, cause in contents.clashes.items()}
             sources.append((row.filename, Contents(variables, clashes)))
-        request.attach(joined(sources))
+        request.attach(joined(sources), sources)
 
     def delete(self, dataset_id: str) -> None:
         with self._database.writing() as session:

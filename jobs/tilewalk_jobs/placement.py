@@ -8,6 +8,8 @@ from tilewalk_engine.model.model import Model
 from tilewalk_engine.run.devices import obstacle, worthwhile
 from tilewalk_engine.run.plan import Plan
 
+from tilewalk_jobs.devices import DRAINED, DeviceStatus
+
 
 def choose_kind(asked: str, model: Model, plan: Plan, offered: Set[str]) -> str:
     """A CPU job is always taken, since a CPU worker can be started anywhere."""
@@ -25,7 +27,10 @@ def choose_kind(asked: str, model: Model, plan: Plan, offered: Set[str]) -> str:
     return asked
 
 
-def stranded(kind: str) -> Notice:
+def stranded(kind: str, devices: list[DeviceStatus]) -> Notice:
+    if any(device.kind == kind and device.reason == DRAINED for device in devices):
+        message = f"An admin has drained the `{kind}` device. The job waits until it is enabled."
+        return Notice("no_device", message)
     return Notice("no_device", f"{_no_worker(kind)} The job waits until one does.")
 
 

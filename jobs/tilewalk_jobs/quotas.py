@@ -81,14 +81,26 @@ def usage_of(session: Session, settings: Settings, owner: str) -> Usage:
     )
 
 
+def _amount(size: int) -> str:
+    """As the dashboard writes it, and so too a duration."""
+    power = min(4, (len(str(size)) - 1) // 3)
+    return f"{float(f'{size / 1000**power:.3g}'):g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.2g} s"
+    return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:,.1f} h"
+
+
 def _check_bytes(session: Session, quotas: Quotas, owner: str, size: int) -> None:
     if quotas.stored_bytes is not None:
         stored = _stored_bytes(session, owner)
         if stored + size > quotas.stored_bytes:
-            need = f", and this needs {size:,} more" if size else ""
+            need = f", and this needs {_amount(size)} more" if size else ""
             raise OverQuota(
                 "stored_bytes",
-                f"You store {stored:,} bytes{need}. Your quota is {quotas.stored_bytes:,}. "
+                f"You store {_amount(stored)}{need}. Your quota is {_amount(quotas.stored_bytes)}. "
                 f"Delete jobs or data sets, {_ASK}",
             )
 
@@ -103,12 +115,12 @@ def check_may_run(session: Session, settings: Settings, owner: str, size: int = 
     quotas = _quotas(session, settings, owner)
     _check_bytes(session, quotas, owner, size)
     if quotas.device_hours is not None:
-        hours = _device_seconds(session, settings, owner) / 3600
-        if hours >= quotas.device_hours:
+        used, allowed = _device_seconds(session, settings, owner), 3600 * quotas.device_hours
+        if used >= allowed:
             raise OverQuota(
                 "device_hours",
-                f"You have used {hours:.4g} device hours in the last {settings.quota_days} days. "
-                f"Your quota is {quotas.device_hours:g}. Wait for older use to lapse, {_ASK}",
+                f"You have used {_duration(used)} of device time in the last {settings.quota_days} "
+                f"days. Your quota is {_duration(allowed)}. Wait for older use to lapse, {_ASK}",
             )
 
 

@@ -66,6 +66,20 @@ def end_turn(session: Session, job: Job, slice_seconds: float, seconds: float) -
     job.turn = started + seconds
 
 
+def front(session: Session, visible: ColumnElement[bool], count: int) -> list[Job]:
+    """The queued jobs that are next, in turn."""
+    rank = func.row_number().over((Job.owner, Job.device), (Job.turn, Job.number))
+    ranked = (
+        select(Job.number, rank.label("rank"))
+        .where(visible, Job.status == Status.QUEUED)
+        .subquery()
+    )
+    firsts = select(ranked.c.number).where(ranked.c.rank <= count)
+    jobs = session.scalars(select(Job).where(Job.number.in_(firsts))).all()
+    place = places(session, jobs)
+    return sorted(jobs, key=lambda job: place[job.id])[:count]
+
+
 def places(session: Session, jobs: Iterable[Job]) -> dict[str, int]:
     """Each queued job's place in line, from 1, if users' turns are equally long."""
     lines: dict[tuple[str, str], list[tuple[float, int]]] = defaultdict(list)

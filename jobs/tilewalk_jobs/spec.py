@@ -1,17 +1,18 @@
 """What a user asks for, and the way from there to the engine's model."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 from pydantic_core import PydanticCustomError
-from tilewalk_engine.common.faults import Fault, Refusal
+from tilewalk_engine.common.faults import Fault, Notice, Refusal, listing
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.languages.stan.compiler import compile_stan
 from tilewalk_engine.languages.tw.compiler import compile_model
 from tilewalk_engine.model.data import read_data
 from tilewalk_engine.model.model import Model
+from tilewalk_engine.model.tree import names_read
 from tilewalk_engine.run.settings import Count, SamplerSettings
 
 from tilewalk_jobs.datasets.archive import Contents, as_cells
@@ -40,6 +41,7 @@ class WithData(BaseModel):
         [], max_length=100, description="Uploaded files, whose variables join the data."
     )
     _attached: Contents | None = PrivateAttr(None)
+    _files: Sequence[tuple[str, Contents]] = PrivateAttr(())
 
     def references(self) -> list[DatasetReference]:
         return [DatasetReference(id=d) if isinstance(d, str) else d for d in self.datasets]
@@ -48,9 +50,9 @@ class WithData(BaseModel):
         """Which variables of the data sets are worth loading."""
         return lambda _name: True
 
-    def attach(self, contents: Contents) -> None:
-        """Give it the contents of its data sets."""
-        self._attached = contents
+    def attach(self, contents: Contents, files: Sequence[tuple[str, Contents]] = ()) -> None:
+        """Give it the contents of its data sets, and if they are known, each file's by its name."""
+        self._attached, self._files = contents, files
 
     def contents(self, limits: Limits) -> Contents:
         own = Contents(read_data(self.data, limits))
@@ -82,6 +84,28 @@ class ModelSpec(WithData):
         copied = (self.used_of_datasets() or Contents()).variables
         data = {name: as_cells(variable) for name, variable in copied.items()} | self.data
         return dict(self) | {"data": data, "datasets": []}
+
+    def variables_read(self, model: Model) -> set[str]:
+        """The names of the data that its compiled model reads."""
+        if self.language == "stan":
+            return set(model.data)  # which holds only what the program declares
+        return names_read(model.program.statements).intersection(model.data)
+
+    def unread_files(self, model: Model) -> list[Notice]:
+        if not self._files or self.is_prior_only():
+            return []
+        read = self.variables_read(model)
+        instead = f" It reads {listing(f'`{name}`' for name in sorted(read))}." if read else ""
+        return [
+            Notice(
+                "unread_file",
+                f"The model reads nothing from {filename}, which holds "
+                f"{listing(f'`{name}`' for name in contents.variables)}.{instead} "
+                "Use the file's names in the model, or leave the file out.",
+            )
+            for filename, contents in self._files
+            if read.isdisjoint(contents.variables)
+        ]
 
     def is_prior_only(self) -> bool:
         return False
@@ -144,6 +168,11 @@ class Extension(BaseModel):
 
     steps: Count | None = Field(None, description="Steps in all, with those already taken.")
     target_ess: Annotated[float, Field(ge=1, le=1e12)] | None = None
+    after_steps: int | None = Field(
+        None,
+        ge=0,
+        description="The job's `progress.steps`. With it, one that ran out of time again goes on.",
+    )
 
     @model_validator(mode="after")
     def _one_goal(self) -> Self:

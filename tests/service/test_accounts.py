@@ -143,7 +143,7 @@ def test_an_admin_drains_a_device_and_queued_jobs_show_their_places(shared_lab, 
 def test_stored_bytes_are_counted_limited_and_given_back(shared_lab, new_user):
     user = new_user("user", stored_bytes=300_000)
     too_long = user.http.post("/v1/jobs", json=line(steps=1000, walkers=32))
-    assert "300,000" in problem(too_long, 429)["msg"]
+    assert "300 kB" in problem(too_long, 429)["msg"]
     assert "Retry-After" not in too_long.headers
     job = user.job(user.submit(endless()), wait=60)  # whose size is not known beforehand
     assert (job["status"], job["error"]["code"]) == ("failed", "quota")

@@ -17,7 +17,7 @@ from tilewalk_api.access import CallerDependency, JobDependency
 from tilewalk_api.bodies import JSON, exact_json
 from tilewalk_api.posted import Posted, PostedDependency, body_of
 from tilewalk_api.service import Service, ServiceDependency
-from tilewalk_api.views import JobPage, JobView, view
+from tilewalk_api.views import JobPage, JobView, view, views
 
 _CANCEL_WAIT_SECONDS = 2.0
 
@@ -37,7 +37,7 @@ class ListQuery(BaseModel):
     converged: bool | None = None
     search: Label = Field(
         "",
-        description="Words, each in the name or group, or the id's first 4 or more digits.",
+        description="Words, each in the name, group or owner, or the id's first 4 or more digits.",
     )
     limit: int = Field(50, ge=1, le=1000)
     cursor: int | None = Field(None, ge=0, lt=2**63, description="The last page's `next`.")
@@ -50,12 +50,7 @@ async def _after_waiting(service: Service, job: Job, seconds: float) -> JobView:
     is_held = (job.lease_ends_at or 0) > time.time()
     if job.status not in ACTIVE or is_held:
         return view(job)
-    return (await run_in_threadpool(_views, service.catalogue, [job]))[0]
-
-
-def _views(catalogue: Catalogue, jobs: list[Job]) -> list[JobView]:
-    places, offered = catalogue.places(jobs), catalogue.offered()
-    return [view(job, places.get(job.id), offered) for job in jobs]
+    return (await run_in_threadpool(views, service.catalogue, [job]))[0]
 
 
 def _submit(posted: Posted, key: str | None, caller: Caller, catalogue: Catalogue) -> Job:
@@ -91,7 +86,7 @@ def list_jobs(
     found = service.catalogue.page(caller, equal, query.cursor, query.limit + 1, query.search)
     jobs = found[: query.limit]
     cursor = str(jobs[-1].number) if len(found) > len(jobs) else None
-    return JobPage(jobs=_views(service.catalogue, jobs), next=cursor)
+    return JobPage(jobs=views(service.catalogue, jobs), next=cursor)
 
 
 @router.get("/{job_id}", response_model=JobView, responses={304: {"description": "Unchanged"}})

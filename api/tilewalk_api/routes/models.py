@@ -64,7 +64,7 @@ def _check(posted: Posted, caller: Caller, catalogue: Catalogue) -> ModelView:
         parameters=_views(model.parameters),
         derived=_views(model.derived),
         dimensions=model.dimensions,
-        warnings=model.warnings,
+        warnings=[*model.warnings, *spec.unread_files(model)],
     )
     if spec.points is not None:
         found = evaluate_points(model, spec.points, catalogue.settings, gradient=spec.gradient)

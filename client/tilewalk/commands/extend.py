@@ -46,6 +46,7 @@ def extend(
         if steps is None and target_ess is None:
             field = "steps" if before["sampler"]["steps"] else "target_ess"
             goal[field] = before["sampler"][field]
+        goal["after_steps"] = before["progress"]["steps"]
         job = connection.json("POST", job_path(job_id, "extend"), goal)
         if job["status"] not in ACTIVE and job["finished_at"] == before["finished_at"]:
             display.say_warning(
