@@ -10,6 +10,7 @@ from tests.engine.solvers.solving import Solved, check
 BOTH = pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.long)])
 Z = np.array([0.0, 0.1, 2.0, -0.5])
 GRID = np.linspace(0, 3, 7)
+MANY = np.random.default_rng(0).exponential(3, (20, 10)).round(1)
 
 
 def text(solver, formula, limits):
@@ -18,6 +19,7 @@ def text(solver, formula, limits):
 
 INTEGRALS = [
     ("exp(-a * x)", "p[1], z", lambda a, b: (np.exp(-a * b) - np.exp(-a * Z)) / a),
+    ("cos(a * x)", "0, many", lambda a, b: np.sin(a * MANY) / a),
     ("exp(a * z * x)", "0, 1", lambda a, b: special.exprel(a * Z)),
     ("a * z * x", "0, z[:, None]", lambda a, b: a * Z * Z[:, None] ** 2 / 2),
     ("[a, b * x]", "0, 2", lambda a, b: np.array([2 * a, 2 * b])),
@@ -43,7 +45,7 @@ INTEGRALS = [
 @pytest.mark.parametrize(("formula", "limits", "exact"), INTEGRALS, ids=[i[0] for i in INTEGRALS])
 def test_integrals(formula, limits, exact, compiled):
     # The differences, and not the gradient, set that tolerance.
-    options = {"compiled": compiled, "gradient_rtol": 1e-5, "z": Z, "grid": GRID}
+    options = {"compiled": compiled, "gradient_rtol": 1e-5, "z": Z, "grid": GRID, "many": MANY}
     check(text("quad", formula, limits), [0.3, 2], exact, 3e-8, **options)
 
 

@@ -7,6 +7,7 @@ infinite limit is a falling exponential, and what floating point cannot reach is
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from tilewalk_engine.graph.solvers.solve import Settings, between_limits, jacobi
 Integrand = Callable[[Node], Node]  # gives a vector: the user's function, and then its derivatives
 
 _GAUSS_POINTS = 20, 60
+_FEW_POINTS, _MANY_PIECES = 5, 100  # so few are tried first, on so many pieces of one range
 # A panel's points include its edges, so that no step in the function can hide between two panels.
 _PANEL = (1 - np.cos(np.linspace(0, np.pi, 17))) / 2
 _EPSILON = float(np.finfo(float).eps)
@@ -35,6 +37,11 @@ def quad(f: Callable[[Node], Node], low: Node, high: Node, settings: Settings) -
     if not math.prod(shape):
         return arrays.filled(shape, 0)
     endless = any(x.value is not None and np.isinf(x.value).any() for x in (low, high))
+    rules = _GAUSS_POINTS[: 1 if endless else None]
+    if (order := None if endless else _running_order(arguments)) is not None:
+        ends = arrays.take(arguments[1], order)
+        arguments[:2] = arrays.concatenate([arguments[0], arrays.along(ends, 0, slice(-1))]), ends
+        rules = (_FEW_POINTS, *rules) if len(order) >= _MANY_PIECES else rules
 
     def integrals(inputs: Sequence[Node], places: Sequence[int]) -> Node:
         parts = [function, jacobian(function, places)] if places else [function]
@@ -42,7 +49,7 @@ def quad(f: Callable[[Node], Node], low: Node, high: Node, settings: Settings) -
         def integrand(x: Node) -> Node:
             return arrays.concatenate([arrays.flatten(call(p, x, *inputs[2:])) for p in parts])
 
-        return _integral(integrand, inputs[0], inputs[1], settings, endless)
+        return _integral(integrand, inputs[0], inputs[1], settings, rules)
 
     def rule(inputs: Sequence[Node], _: Node, active: tuple[int, ...]) -> Node:
         """Leibniz's. At a singular limit its two terms diverge, and their finite parts remain."""
@@ -62,7 +69,19 @@ def quad(f: Callable[[Node], Node], low: Node, high: Node, settings: Settings) -
     def solver(inputs: Sequence[Node]) -> Node:
         return arrays.reshape(integrals(inputs, []), ())
 
-    return arrays.reshape(solved("quad", function, settings, arguments, solver, rule), shape)
+    result = solved("quad", function, settings, arguments, solver, rule)
+    if order is not None:
+        result = arrays.take(arrays.cumsum(result, 0), np.argsort(order))
+    return arrays.reshape(result, shape)
+
+
+def _running_order(arguments: Sequence[Node]) -> AnyArray | None:
+    """That of the upper limits, if nothing else differs, so that each integral extends the last."""
+    low, high, *rest = arguments
+    if low.value is None or high.value is None or any(x.shape[0] > 1 for x in (low, *rest)):
+        return None
+    is_running = high.size > 1 and (high.value >= low.value).all()
+    return np.argsort(high.value, kind="stable") if is_running else None
 
 
 def _is_finite(x: Node) -> Node:
@@ -97,28 +116,27 @@ def _gauss(f: Integrand, a: Node, b: Node, settings: Settings, count: int) -> tu
     return total, is_close & (arrays.take(mass, np.array(0)) > 0)
 
 
-def _integral(f: Integrand, low: Node, high: Node, settings: Settings, endless: bool) -> Node:
+def _integral(
+    f: Integrand, low: Node, high: Node, settings: Settings, rules: Sequence[int]
+) -> Node:
     a, b = minimum(low, high), maximum(low, high)
 
-    def further(wanted: Node, method: Callable[[Node, Node], Sequence[Node]], usual: int) -> Any:
+    def further(method: Callable[[Node, Node], Sequence[Node]], usual: int) -> Any:
         """The limits are passed in, so that no part of the method is computed unless wanted."""
         return repeat_while(
             lambda wanted, *_: wanted > 0,
             lambda _, a, b, *__: [as_node(0), a, b, *method(a, b)],
-            [wanted, a, b, total, is_done],
+            [equal(is_done, 0), a, b, total, is_done],
             most=1,
             usual=usual,
         )[3:]
 
-    total, is_done = _gauss(f, a, b, settings, _GAUSS_POINTS[0])
+    total, is_done = _gauss(f, a, b, settings, rules[0])
     total, is_done = where(equal(a, b), 0, total), is_done | ~(a < b)
-    if not endless:
-        total, is_done = further(
-            ~is_done, lambda a, b: _gauss(f, a, b, settings, _GAUSS_POINTS[1]), 0
-        )
-    total, _ = further(
-        equal(is_done, 0), lambda a, b: [_Halves(f, a, b, settings).integral(), as_node(1)], endless
-    )
+    for count in rules[1:]:
+        total, is_done = further(partial(_gauss, f, settings=settings, count=count), usual=0)
+    usual = int(len(rules) == 1)  # a limit is infinite
+    total, _ = further(lambda a, b: [_Halves(f, a, b, settings).integral(), as_node(1)], usual)
     return where(high < low, -total, total)
 
 
