@@ -18,7 +18,16 @@ from tilewalk_api.dashboard import add_dashboard
 from tilewalk_api.document import complete_document
 from tilewalk_api.errors import handle_errors
 from tilewalk_api.monitoring import Observe, make_registry
-from tilewalk_api.routes import comparison, datasets, jobs, models, results, status, summaries
+from tilewalk_api.routes import (
+    comparison,
+    datasets,
+    jobs,
+    models,
+    points,
+    results,
+    status,
+    summaries,
+)
 from tilewalk_api.service import Service
 
 _SHUTDOWN_SECONDS = 5  # for downloads under way
@@ -47,7 +56,7 @@ def create_app(service: Service) -> FastAPI:
     )
     app.state.service = service
     add_dashboard(app)
-    for group in (jobs, results, comparison, summaries, datasets, models, status):
+    for group in (jobs, points, results, comparison, summaries, datasets, models, status):
         app.include_router(group.router)
     handle_errors(app)
     complete_document(app)

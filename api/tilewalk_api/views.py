@@ -55,6 +55,8 @@ def view(job: Job, place: int | None = None, halt: Notice | None = None) -> JobV
     if halt and job.status in ACTIVE:
         fields["warnings"] = [*fields["warnings"], halt]
         fields["progress"]["eta_seconds"] = None
+    if job.waiting:
+        fields["progress"] |= {"phase": "waiting", "stage": job.progress["phase"]}
     fields["stats"] = dict.fromkeys(_STATS) | job.stats
     fields["timings"] = {
         name: job.run_timings.get(name, 0) + job.service_timings.get(name, 0) for name in _TIMINGS

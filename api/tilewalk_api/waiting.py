@@ -10,14 +10,16 @@ from tilewalk_jobs.database import OUTAGES, cause
 
 logger = logging.getLogger(__name__)
 
+_Awaited = tuple[str, bool]  # a job, and whether its need of values will do too
+
 
 class Waiters:
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
-        self._waiting: dict[asyncio.Event, str] = {}
+        self._waiting: dict[asyncio.Event, _Awaited] = {}
         self._changed = asyncio.Event()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._closed = False
+        self.is_closed = False
         # A worker in this process calls `notify`. One in another can only be looked for.
         self._look_seconds = 0.02 if catalogue.settings.broker_url else 1.0
 
@@ -29,15 +31,15 @@ class Waiters:
 
     def close(self) -> None:
         """Let every reply go, so that the server can stop."""
-        self._closed = True
+        self.is_closed = True
         for ended in self._waiting:
             ended.set()
 
-    async def until_ended(self, job_id: str, seconds: float) -> None:
-        if not seconds or self._closed:
+    async def until_ended(self, job_id: str, seconds: float, or_waiting: bool = False) -> None:
+        if not seconds or self.is_closed:
             return
         ended = asyncio.Event()
-        self._waiting[ended] = job_id
+        self._waiting[ended] = job_id, or_waiting
         self._changed.set()
         try:
             await _wait(ended, seconds)
@@ -52,15 +54,16 @@ class Waiters:
             if waiting := dict(self._waiting):
                 await self._release_ended(waiting)
 
-    async def _release_ended(self, waiting: dict[asyncio.Event, str]) -> None:
+    async def _release_ended(self, waiting: dict[asyncio.Event, _Awaited]) -> None:
+        job_ids = {job_id for job_id, _ in waiting.values()}
         try:
-            active = await run_in_threadpool(self._catalogue.still_active, set(waiting.values()))
+            active = await run_in_threadpool(self._catalogue.still_active, job_ids)
         except OUTAGES as error:
             logger.warning("Could not look at the jobs that are awaited: %s", cause(error))
             await asyncio.sleep(1)
             return
-        for ended, job_id in waiting.items():
-            if job_id not in active:
+        for ended, (job_id, or_waiting) in waiting.items():
+            if job_id not in active or (or_waiting and active[job_id]):
                 ended.set()
 
 

@@ -5,11 +5,12 @@ import re
 import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from tilewalk.connection import Connection, job_path
 from tilewalk.data import Datasets, sent, upload_any
 from tilewalk.errors import Json, Refused, refusal
+from tilewalk.evaluation.function import Likelihood
 from tilewalk.job import Job
 from tilewalk.models import read_model
 from tilewalk.result import Result
@@ -37,6 +38,7 @@ class Client:
         model: str | os.PathLike[str] | Traced,
         data: Any = None,
         *,
+        likelihood: Likelihood | Literal["outside"] | None = None,
         datasets: Datasets = (),
         language: str | None = None,
         drop_missing: bool = False,
@@ -51,7 +53,12 @@ class Client:
         Stan's text needs `language="stan"`. `data` is a dict of arrays, a data frame, a file's
         path, or a list of those. Other keywords are the spec's
         `sampler` fields, such as `seed`, `target_ess` and `keep`.
+
+        A `likelihood` is a function of the model's parameters, by name, whose value adds to the log
+        likelihood. It runs here, in `Job.wait`. With "outside", it is left to other evaluators.
         """
+        if not (likelihood is None or callable(likelihood) or likelihood == "outside"):
+            raise refusal('`likelihood` must be a function of the parameters, or "outside".')
         traced = None
         if isinstance(model, Traced):
             sampler = model._sampler(sampler)
@@ -64,7 +71,15 @@ class Client:
             "drop_missing": drop_missing,
             "sampler": {field: value for field, value in sampler.items() if value is not None},
         }
-        return self._job(self._post("v1/jobs", model, data, datasets, spec, language), traced)
+        spec |= {} if likelihood is None else {"likelihood": "outside"}
+        info = self._post("v1/jobs", model, data, datasets, spec, language)
+        return Job(
+            self._connection,
+            info,
+            self._results,
+            traced,
+            likelihood if callable(likelihood) else None,
+        )
 
     def check(
         self,
@@ -133,8 +148,8 @@ class Client:
     def __repr__(self) -> str:
         return f"<tilewalk.Client of {self.url}>"
 
-    def _job(self, info: Json, traced: Traced | None = None) -> Job:
-        return Job(self._connection, info, self._results, traced)
+    def _job(self, info: Json) -> Job:
+        return Job(self._connection, info, self._results)
 
     def _post(
         self,

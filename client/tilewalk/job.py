@@ -6,7 +6,9 @@ import weakref
 from typing import Any, Self
 
 from tilewalk.connection import ACTIVE, Connection, job_path
-from tilewalk.errors import Error, Json, warn
+from tilewalk.errors import Error, Json, refusal, warn
+from tilewalk.evaluation.evaluator import Evaluator
+from tilewalk.evaluation.function import Likelihood, Pool
 from tilewalk.progress import REFRESH_SECONDS, progress_bar
 from tilewalk.result import Array, Result, download_chain
 from tilewalk.tracing.traced import Traced
@@ -36,9 +38,10 @@ class Job:
         info: Json,
         results: weakref.WeakSet[Result],
         traced: Traced | None = None,
+        likelihood: Likelihood | None = None,
     ) -> None:
         self._connection, self._info, self._results = connection, info, results
-        self._traced = traced
+        self._traced, self._likelihood = traced, likelihood
 
     @property
     def id(self) -> str:
@@ -53,15 +56,30 @@ class Job:
         """Ask the server for the job's `info` again."""
         return self._request("GET")
 
-    def wait(self, timeout: float | None = None, *, progress: bool = True) -> Result:
+    def wait(
+        self,
+        timeout: float | None = None,
+        *,
+        progress: bool = True,
+        processes: int | None = None,
+        pool: Pool | None = None,
+        vectorize: bool = False,
+    ) -> Result:
         """Wait for the job's end, and return its result.
 
         Raises `JobFailed` if it fails, or is cancelled before its first draw, and `TimeoutError`
         after `timeout` seconds. Each of the job's warnings, such as that it did not converge, is
         a `TilewalkWarning`. Neither a time-out nor Ctrl-C stops the job.
+
+        A job that was submitted with a `likelihood` is evaluated meanwhile, as by `evaluate`.
         """
         deadline = math.inf if timeout is None else time.monotonic() + timeout
+        if self._likelihood is None and (processes or pool is not None or vectorize):
+            raise refusal("This job has no function here. Call `evaluate(function, ...)` instead.")
         try:
+            if self._likelihood is not None:
+                evaluator = Evaluator(self._connection, self.id, self._likelihood, vectorize)
+                evaluator.run(processes, pool, deadline, progress)
             self._follow(deadline, progress)
         except KeyboardInterrupt as interruption:
             interruption.add_note(f"Job {self.id} goes on. Call its `wait` or `cancel` method.")
@@ -78,6 +96,27 @@ class Job:
         for warning in info["warnings"]:
             warn(warning["message"])
         return self._result()
+
+    def evaluate(
+        self,
+        likelihood: Likelihood,
+        timeout: float | None = None,
+        *,
+        progress: bool = True,
+        processes: int | None = None,
+        pool: Pool | None = None,
+        vectorize: bool = False,
+    ) -> Result:
+        """Compute an outside job's likelihood until the job ends, and return as `wait` does.
+
+        It runs in this process, in so many `processes`, or through the `map` of a `pool`. With
+        `vectorize`, each argument gets a first axis of points. Any number of evaluators may work
+        at once. If the function raises, so does this, and the job waits for a mended one.
+        """
+        self._likelihood = likelihood
+        return self.wait(
+            timeout, progress=progress, processes=processes, pool=pool, vectorize=vectorize
+        )
 
     def result(self) -> Result:
         """Return the draws so far, whatever the job's state, with no wait and no warnings."""

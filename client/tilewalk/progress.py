@@ -13,6 +13,10 @@ from tilewalk.errors import Json, printable
 REFRESH_SECONDS = 0.25  # of the bar; a job's end is heard at once
 
 
+def calls_text(calls: int, expected: int) -> str:
+    return f"{calls:,} of about {expected:,} calls"
+
+
 class Bar:
     is_visible = False
 
@@ -22,6 +26,8 @@ class Bar:
     def show_job(self, job: Json) -> None:
         progress = job["progress"]
         detail = f"{progress['steps']:,} steps" if progress["steps"] else ""
+        if expected := progress.get("expected_calls"):
+            detail = calls_text(job["stats"]["evaluations"], expected)
         if progress["eta_seconds"]:
             detail += f", about {progress['eta_seconds']:,.0f} s left"
         self.show(printable(progress["phase"]), progress["fraction"], detail)

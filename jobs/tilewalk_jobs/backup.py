@@ -26,6 +26,7 @@ from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.store import open_store
 from tilewalk_jobs.tables import (
     Base,
+    BatchRow,
     DeviceDay,
     Job,
     Ledger,
@@ -42,6 +43,7 @@ _FORMAT = 1
 _MANIFEST = "backup.json"  # written last, so a backup that was cut short has none
 _BATCH = 200
 _ACCOUNTS = (User, Token, DeviceDay, Share)
+_JOB_PARTS = (SegmentRow, SummaryRow, BatchRow)
 _NO_LEASE = dict.fromkeys(("lease_token", "lease_holder", "lease_ends_at"))
 
 Row = dict[str, Any]
@@ -82,7 +84,7 @@ class _Copier:
             while batch := list(islice(whole, _BATCH)):
                 with self._writer.writing() as session:
                     _insert(session, table, [row for row, _ in batch])
-                    for part in (SegmentRow, SummaryRow):
+                    for part in _JOB_PARTS:
                         rows = [row for _, parts in batch for row in parts.get(part, [])]
                         _insert(session, part, rows)
                 self._result.counts[table.__tablename__] += len(batch)
@@ -114,8 +116,7 @@ class _Copier:
             if table is not Job:
                 return rows[0], {}
             return rows[0] | _NO_LEASE, {
-                part: _rows(session, part, part.job_id == row_id)
-                for part in (SegmentRow, SummaryRow)
+                part: _rows(session, part, part.job_id == row_id) for part in _JOB_PARTS
             }
 
     def _copy_folder(self, table: type[Owned], row_id: str) -> tuple[Row, Parts] | None:

@@ -12,11 +12,12 @@ import orjson
 from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 from tilewalk_engine.common.faults import Fault, Notice, Refusal
+from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.names import ValueNames, element_names
 from tilewalk_engine.run.plan import Plan, make_plan
 from tilewalk_engine.run.storage import Storage
 
-from tilewalk_jobs import quotas, shares
+from tilewalk_jobs import batches, quotas, shares
 from tilewalk_jobs.accounts import ANYONE, Caller, find
 from tilewalk_jobs.chains import JobDraws
 from tilewalk_jobs.database import Database, now
@@ -36,7 +37,9 @@ from tilewalk_jobs.tables import ACTIVE, Job, Status, SummaryRow
 
 _PARSED_SUMMARIES = 2  # a job's page asks for one many times, and a large one is slow to parse
 _NO_SUMMARY = '{"parameters":{},"best":{},"log_evidence":null}'
-_ACTIVE_AMONG = select(Job.id).where(Job.id.in_(bindparam("ids")), Job.turn.is_not(None))
+_ACTIVE_AMONG = select(Job.id, Job.waiting).where(
+    Job.id.in_(bindparam("ids")), Job.turn.is_not(None)
+)
 
 
 def _submitted_before(
@@ -82,7 +85,7 @@ class Catalogue:
                 if earlier := _submitted_before(session, caller, key, digest):
                     return earlier
         self.datasets.attach(spec, caller)
-        job, plan = self._new_job(spec, caller)
+        job, model, plan = self._new_job(spec, caller)
         job.idempotency_key, job.spec_digest, job.is_large = key or None, digest, is_large
         folder = JobFolder(self.settings, job.id)
         with removed_on_failure(folder):
@@ -90,6 +93,8 @@ class Catalogue:
             with self.database.writing() as session:
                 if not (earlier := _submitted_before(session, caller, key, digest)):
                     self._admit(session, job, caller, size, _bytes_to_come(plan))
+                    if spec.likelihood:
+                        batches.begin(session, job, model)
         if earlier:
             folder.remove()
         return earlier or job
@@ -102,7 +107,7 @@ class Catalogue:
             quotas.add_owned(session, self.settings, job, caller.name, size)
             shares.enqueue(session, job)
 
-    def _new_job(self, spec: JobSpec, caller: Caller) -> tuple[Job, Plan]:
+    def _new_job(self, spec: JobSpec, caller: Caller) -> tuple[Job, Model, Plan]:
         seed = secrets.randbits(53) if spec.sampler.seed is None else spec.sampler.seed
         amendments = {"seed": seed}
         model = spec.compile(self.settings)
@@ -129,7 +134,7 @@ class Catalogue:
                 for q in (*model.parameters, *model.derived)
             ],
         )
-        return job, plan
+        return job, model, plan
 
     def get(self, job_id: str) -> Job:
         with self.database.reading() as session:
@@ -169,8 +174,11 @@ class Catalogue:
         with self.database.reading() as session:
             return shares.places(session, jobs)
 
-    def still_active(self, job_ids: Collection[str]) -> set[str]:
-        return {row.id for row in self.database.query(_ACTIVE_AMONG, ids=list(job_ids))}
+    def still_active(self, job_ids: Collection[str]) -> dict[str, bool]:
+        """Those that have not ended, each with whether it waits for values."""
+        return {
+            row.id: row.waiting for row in self.database.query(_ACTIVE_AMONG, ids=list(job_ids))
+        }
 
     def spec(self, job_id: str) -> JobSpec:
         return JobFolder(self.settings, job_id).read_spec(self.get(job_id).amendments)

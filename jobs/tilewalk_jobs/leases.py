@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, and_, delete, or_, select
 from sqlalchemy.orm import Session
 from tilewalk_engine.common.faults import Notice
 
-from tilewalk_jobs import quotas, shares
+from tilewalk_jobs import batches, quotas, shares
 from tilewalk_jobs.database import Database, now
 from tilewalk_jobs.errors import OverQuota
 from tilewalk_jobs.installation import VERSION, version_problem
@@ -31,7 +31,8 @@ class LeaseLost(Exception):
 
 def claimable(kind: str, moment: float) -> ColumnElement[bool]:
     unheld = or_(Job.lease_ends_at.is_(None), Job.lease_ends_at < moment)
-    return and_(Job.turn.is_not(None), Job.device == kind, unheld)
+    has_work = or_(~Job.waiting, Job.cancelling)
+    return and_(Job.turn.is_not(None), Job.device == kind, unheld, has_work)
 
 
 def committed_segments(session: Session, job_id: str) -> list[Segment]:
@@ -160,6 +161,7 @@ class Leases:
             attempt=job.attempts,
             cancelling=job.cancelling,
             walkers=job.walkers,
+            values=batches.values_of(session, job),
         )
 
     def segments(self, lease: Lease) -> list[Segment]:
@@ -215,6 +217,7 @@ class Leases:
             job.warnings = [asdict(warning) for warning in report.warnings]
             job.run_timings = report.timings
             job.add_time(**done.timings)
+            batches.commit(session, job, done.points)
             # A report from before an extension says nothing of the new goal.
             is_current = job.extension == lease.extension
             if is_current:

@@ -13,6 +13,11 @@ from tilewalk_jobs.devices import DRAINED, DeviceStatus
 
 def choose_kind(asked: str, model: Model, plan: Plan, offered: Set[str]) -> str:
     """A CPU job is always taken, since a CPU worker can be started anywhere."""
+    if plan.is_outside:
+        if asked in ("auto", "cpu"):
+            return "cpu"
+        message = f"An outside likelihood leaves `{asked}` nothing to do. Use `cpu` or `auto`."
+        raise Refusal(Fault("device_unsupported", message, ("device",)))
     if asked == "auto" and any(KINDS[kind].compile_seconds for kind in offered & set(KINDS)):
         return next((kind for kind in worthwhile(model, plan) if kind in offered), "cpu")
     if asked in ("auto", "cpu"):

@@ -89,7 +89,12 @@ def places(session: Session, jobs: Iterable[Job]) -> dict[str, int]:
     result = {}
     order = tuple_(Job.turn, Job.number)
     for (owner, kind), keys in lines.items():
-        waiting = (Job.device == kind, Job.turn.is_not(None), Job.lease_token.is_(None))
+        waiting = (
+            Job.device == kind,
+            Job.turn.is_not(None),
+            Job.lease_token.is_(None),
+            ~Job.waiting,
+        )
         own = (*waiting, Job.owner == owner)
         ahead = session.scalar(select(func.count()).where(*own, order < min(keys))) or 0
         span = select(Job.id).where(*own, order >= min(keys), order <= max(keys))

@@ -1,8 +1,11 @@
 """The unit of work: a lease on a job, and the slice that a device runs under it."""
 
+import base64
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.run.report import Report
 
 WHOLE_FORMAT = 1
@@ -24,6 +27,22 @@ class Segment:
 
 
 @dataclass(frozen=True)
+class Numbers:
+    """Of an outside job's batch: its points as rows, or their values."""
+
+    first: int  # the number of its first point
+    encoded: str  # float64 in base64, since JSON has no NaN
+
+    @staticmethod
+    def of(first: int, array: Array) -> "Numbers":
+        return Numbers(first, base64.b64encode(array.astype("<f8").tobytes()).decode())
+
+    @property
+    def flat(self) -> Array:
+        return np.frombuffer(base64.b64decode(self.encoded), "<f8")
+
+
+@dataclass(frozen=True)
 class Lease:
     token: str
     job_id: str
@@ -33,6 +52,7 @@ class Lease:
     attempt: int
     cancelling: bool
     walkers: int
+    values: Numbers | None = None  # that the checkpoint waits for
 
 
 @dataclass(frozen=True)
@@ -47,3 +67,4 @@ class Slice:
     checkpoint_bytes: int = 0
     summary: str | None = None  # as JSON, which nobody need parse on its way to the user
     next_device: str | None = None  # the kind that takes the job over
+    points: Numbers | None = None  # whose values it needs next

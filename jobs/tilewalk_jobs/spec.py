@@ -68,6 +68,9 @@ class ModelSpec(WithData):
     model: str = Field(description="The model's text.")
     language: Literal["tw", "stan"] = Field("tw", description="That of `model`.")
     drop_missing: bool = Field(False, description="Drop rows in which a used column is missing.")
+    likelihood: Literal["outside"] | None = Field(
+        None, description="`outside` adds a log likelihood that the owner's evaluators compute."
+    )
 
     def may_use(self) -> Callable[[str], bool]:
         return mentioned_in(self.model)
@@ -115,6 +118,9 @@ class ModelSpec(WithData):
         for name in contents.clashes.keys() & CONSTANTS:  # it would not be undefined
             if self.may_use()(name):
                 raise Refusal(Fault("clashing_name", contents.clashes[name], ("datasets",)))
+        if self.likelihood and self.language == "stan":
+            message = "An outside likelihood needs its parameters declared in the `tw` language."
+            raise Refusal(Fault("language", message, ("likelihood",)))
         try:
             if self.language == "stan":
                 return compile_stan(
@@ -126,6 +132,7 @@ class ModelSpec(WithData):
                 limits,
                 drop_missing=self.drop_missing,
                 prior_only=self.is_prior_only(),
+                outside=bool(self.likelihood),
             )
         except Refusal as refusal:
             if self.language == "tw" and _STAN_BLOCK.search(self.model):

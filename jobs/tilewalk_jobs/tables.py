@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, Integer, Text, text
+from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, Integer, Text, false, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 
@@ -86,6 +86,7 @@ class Job(Owned):
     started_at: Mapped[float | None]
     finished_at: Mapped[float | None]
     cancelling: Mapped[bool] = mapped_column(default=False)
+    waiting: Mapped[bool] = mapped_column(default=False, server_default=false())  # for values
     extension: Mapped[int] = mapped_column(default=0)
     amendments: Mapped[dict[str, Any]]  # sampler fields that replace the posted ones
 
@@ -126,6 +127,7 @@ class Job(Owned):
     def end(self, status: Status, now: float) -> None:
         self.release()
         self.status, self.finished_at, self.turn, self.cancelling = status, now, None, False
+        self.waiting = False
         if status != Status.SUCCEEDED:
             self.progress = self.progress | {"eta_seconds": None}
         self.count_time(now)
@@ -164,6 +166,20 @@ class SummaryRow(Base):
 
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
     text: Mapped[str] = mapped_column(Text)  # JSON
+
+
+class BatchRow(Base):
+    """An outside job's latest batch of points, and the values that have come for it."""
+
+    __tablename__ = "batches"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    parameters: Mapped[list[Any]]  # each one's name and shape
+    first: Mapped[int] = mapped_column(BigInteger)  # the number of its first point
+    points: Mapped[bytes]  # rows of float64
+    slots: Mapped[bytes]  # for each point, as `batches.SLOT`
+    probes: Mapped[list[Any]]  # a few earlier points: each one's number, value and coordinates
+    probe_calls: Mapped[int] = mapped_column(BigInteger)
 
 
 class Device(Base):

@@ -20,13 +20,14 @@ from tilewalk_engine.backends.accelerator.trouble import DeviceTrouble, Unsuitab
 from tilewalk_engine.backends.cpu.kernel import warm_up
 from tilewalk_engine.common.faults import Notice, Refusal, RunFailure
 from tilewalk_engine.common.processes import Connection, lower_priority
+from tilewalk_engine.run.outside import OutsideRun
 from tilewalk_engine.run.plan import make_plan
 from tilewalk_engine.run.run import Run
 from tilewalk_jobs.chains import JobDraws
 from tilewalk_jobs.errors import Conflict
 from tilewalk_jobs.logs import configure_logging
 from tilewalk_jobs.settings import Settings
-from tilewalk_jobs.slices import Lease, Segment, Slice
+from tilewalk_jobs.slices import Lease, Numbers, Segment, Slice
 from tilewalk_jobs.store import JobFolder
 
 from tilewalk_worker.accelerators import make_link
@@ -68,7 +69,7 @@ class _LoadedJob:
         self._closing_seconds = plan.storage.draw_bytes / _CLOSED_BYTES_A_SECOND
         saved = self._folder.read(lease.checkpoint) if lease.checkpoint else None
         self._load_seconds = time.perf_counter() - begun
-        self._run = Run(
+        self._run = (OutsideRun if plan.is_outside else Run)(
             model,
             plan,
             self._chain,
@@ -99,6 +100,8 @@ class _LoadedJob:
     def run_slice(self, order: Order, interruptions: set[str]) -> Slice:
         load_seconds, self._load_seconds = self._load_seconds, 0.0
         lease, next_device = order.lease, None
+        if lease.values and isinstance(self._run, OutsideRun):
+            self._run.supply(lease.values.first, lease.values.flat)
         # The token keeps a stale worker off another's files.
         checkpoint_name = f"{lease.token}.checkpoint"
         with ThreadPoolExecutor(1) as writer:
@@ -120,6 +123,7 @@ class _LoadedJob:
             self._closing_seconds = time.thread_time() - closing_from
             written = self._chain.end_slice()
         segments = [replace(each, size=self._folder.size(each.name)) for each in written]
+        batch = self._run.batch if isinstance(self._run, OutsideRun) else None
         timings = {"load": load_seconds, "store": time.perf_counter() - begun}
         return Slice(
             replace(report, summary=None),
@@ -130,6 +134,7 @@ class _LoadedJob:
             len(checkpoint),
             summary,
             next_device,
+            Numbers.of(batch.first, batch.values) if batch else None,
         )
 
 

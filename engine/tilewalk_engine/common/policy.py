@@ -327,3 +327,60 @@ LEAST_LOO_DRAWS = 1000  # that thinning leaves; a k up to 0.67 is then reliable
 MOST_LOO_SECONDS = 300  # with that many, or it is refused; clients wait twice as long
 MOST_TRACED_VARIABLES = 30  # for each, the model may be built four more times
 FEWEST_LOO_DRAWS = 100  # of a job; fewer have no tail to fit
+
+# --- A likelihood on the user's side ---
+
+MOST_OUTSIDE_DIMENSIONS = 100  # the proposal's dense fits need calls in proportion to their square
+
+# The search.
+THRIFTY_POOL = (128, 2048)  # candidates in the first round, doubling up to the second number
+THRIFTY_CLIMBERS = 16  # in a round: a basin with a third of the prior is then seldom missed
+THRIFTY_ROUNDS, TEMPERED_ROUNDS = (1, 5), (4, 12)  # the least and most
+MOST_EMPTY_POOLS = 8  # with no finite density, each a decade wider than the last
+FIRST_AXES = 0.02  # of the candidates' spread, since a posterior is narrower than its prior
+STENCIL_SDS = 0.25  # long enough to see past the noise of a solver's tolerance
+TRIED_LENGTHS = (0.1, 0.4, 1.0, 2.5)  # of Newton's step
+THRIFTY_CURVATURES = (1e-2, 1e8)  # an axis grows tenfold at most, and a cliff does not crush it
+SCALED_CURVATURE = 1.4  # in its logarithm: each axis is within a factor of two of an sd
+STEEPEST = 1e100  # a slope whose square is finite
+LONGEST_BOUNDED_STEP = 2.0  # of a logit or logarithm; further out lies a plateau
+THRIFTY_GAIN = 0.05  # in log density; warm-up finds the centre anyway
+STALLED_ITERATIONS, HOPEFUL = 3, 10  # a climb ends that so many times their gain would not save
+THRIFTY_ITERATIONS, LEADER_PATIENCE = 20, 4  # and two for each dimension; times that for the best
+SAME_PEAK = 1.0  # a fall in log density
+EXPLAINED_FALL = 0.2  # a climber this close to a known peak's parabola is on its way there
+
+# Warm-up.
+MOST_REGIONS = 16  # each needs its own points; with more heavy modes the search is incomplete
+LIGHT_REGION = 20.0  # in log mass below the heaviest, which no error of an estimate makes up
+LEARNING_ROUND = (256, 4096)  # calls; fewer would not be worth their round trip
+ROUND_PER_TERM, ROUND_GROWTH = 2.5, 0.3  # of a quadratic; and of the calls so far
+MOST_LEARNING_CALLS = (30_000, 100)  # the second for each squared dimension
+FLATTENING, MOST_FLATTENING = 1.2, 3.0  # over the root of the dimensions; and in log density
+LEARNING_EVEN_WEIGHT = 0.5  # a light mode needs as many points for its fit as a heavy one
+FIT_POINTS_PER_DIMENSION = 10  # effective; with fewer, the weights are tempered
+PROPOSAL_FREEDOM = 4  # heavier tails than a transformed bound's or a Gaussian's
+MOST_COMPONENTS, COMPONENT_POINTS = 16, 10  # in a region; effective points beyond its terms
+MIXTURE_ITERATIONS = 10  # in a round; the next goes on from there
+LEAST_COMPONENT_WEIGHT = 1e-4
+SHARED_MASS = 0.03  # of the lighter of two regions, from which they are one mode
+# The share of a variance that one point may hold, with distances cut at ten sds. Off: 10.
+MOST_LEVERAGE, FARTHEST_LEVERAGE = 0.05, 100
+# Warm-up weighs its cost against sampling to this ESS, since a goal must not change a chain.
+PLANNED_ESS, BEST_EFFICIENCY = 2000, 0.8
+
+# The surrogate, and its screen.
+SURROGATE_TERMS = (1400, 170, 130)  # the most at degree 2, 3 and 4, whose fits take milliseconds
+POINTS_PER_TERM = 1.5
+SURROGATE_DEPTH = 3  # times one more than the root of the dimensions, below the bulk
+EXACT_SURROGATE, ROUGH_SURROGATE = 0.1, 0.25  # errors that need no more terms, and more pieces
+SURROGATE_TRUSTS = (0.0, 0.5, 1.0)
+BYPASS_SHARE = 0.1  # of the calls, so no surrogate can make a weight more than ten times as large
+SCREENED_MASS = 0.95  # of the posterior lies where the screen evens the weights out
+LEAST_PASSING = 0.04  # of the tries, which bounds the server's own work
+PILOT_TRIES, BLOCK_TRIES = 1024, 4096
+
+# Sampling.
+SAMPLING_BATCH = 8192  # points, which keeps a checkpoint small
+PROBED_FALL = 200.0  # of the log prior, far out; more rules a heavy tail out
+USUAL_WARMUP_CALLS, USUAL_SCREENED_TAU = 800, 2.0  # for each dimension; these only show progress

@@ -59,6 +59,12 @@ class Units:
 
 def units_of(model: Model, names: Sequence[str], limits: Limits, by_element: bool = False) -> Units:
     """Of all observations, or of what `names` picks. `by_element` splits vectors where it can."""
+    if model.program.is_outside:
+        raise Fault(
+            "outside_likelihood",
+            "The job's likelihood is computed on your side, as one number, so no observation can "
+            'be left out. Compare such jobs by their evidence, with `evidence: "always"`.',
+        )
     likelihood = [t for t in model.terms if not t.is_prior and t.elements and t.elements.size]
     terms, values = _picked(model, likelihood, names) if names else _by_default(model, likelihood)
     parts: list[Part] = []

@@ -310,6 +310,7 @@ class Hints(NamedTuple):
 class Program(NamedTuple):
     statements: tuple[Statement, ...]
     hints: Hints
+    is_outside: bool = False  # a further likelihood is computed on the user's side
 
 
 def parts(whole: Expression | Statement) -> list[Expression]:

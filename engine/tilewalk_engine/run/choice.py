@@ -30,14 +30,12 @@ def _fault(field: str, message: str) -> Fault:
 def choose(model: Model, settings: SamplerSettings, on_cpu: bool, walkers: int | None) -> Choice:
     least = max(4, 2 * model.dimensions)
     ensembles, walkers = _given_sizes(settings, walkers or settings.walkers, least)
+    if model.program.is_outside and not settings.prior_only:
+        return _screened(model, settings, ensembles, walkers)
     is_free = settings.moves == "auto" and settings.warmup != 0 and on_cpu
     too_few = walkers is not None and walkers < least
     if _asks_for_hmc(settings, on_cpu) or (is_free and (too_few or suits_hmc(model))):
-        if walkers is None:
-            blocks = math.ceil(policy.HMC_WALKERS / (ensembles * policy.HMC_BLOCK))
-            walkers = blocks * policy.HMC_BLOCK
-        _check_walkers(walkers, 4, "It")
-        return Choice("hmc", ensembles, walkers)
+        return Choice("hmc", ensembles, _independent_walkers(ensembles, walkers))
     if walkers is None:
         wanted = policy.WALKERS_PER_DIMENSION * model.dimensions
         walkers = math.ceil(wanted / _WALKER_MULTIPLE) * _WALKER_MULTIPLE
@@ -45,6 +43,31 @@ def choose(model: Model, settings: SamplerSettings, on_cpu: bool, walkers: int |
     may_switch = is_free and settings.warmup is None and settings.temperatures == 1
     may_switch &= model.dimensions >= policy.LEAST_HMC_DIMENSIONS and not model.has_jumps
     return Choice("ensemble", ensembles, walkers, _shares(settings, walkers), may_switch)
+
+
+def _independent_walkers(ensembles: int, walkers: int | None) -> int:
+    if walkers is None:
+        return math.ceil(policy.HMC_WALKERS / (ensembles * policy.HMC_BLOCK)) * policy.HMC_BLOCK
+    _check_walkers(walkers, 4, "It")
+    return walkers
+
+
+def _screened(
+    model: Model, settings: SamplerSettings, ensembles: int, walkers: int | None
+) -> Choice:
+    if settings.moves not in ("auto", "screened"):
+        message = "With an outside likelihood the move is `screened`, which saves calls."
+        raise _fault("moves", f"{message} Leave `moves` out.")
+    if settings.warmup == 0:
+        message = "With an outside likelihood the proposal is learnt in warm-up."
+        raise _fault("warmup", f"{message} Leave `warmup` out.")
+    if model.dimensions > (most := policy.MOST_OUTSIDE_DIMENSIONS):
+        message = (
+            f"An outside likelihood can have {most} dimensions, and this model has "
+            f"{model.dimensions:,}. Use fewer, or write the likelihood in the model."
+        )
+        raise Fault("limit", message, ("likelihood",))
+    return Choice("screened", ensembles, _independent_walkers(ensembles, walkers))
 
 
 def suits_hmc(model: Model) -> bool:

@@ -15,6 +15,7 @@ from tilewalk_engine.diagnostics.bridge import bridged
 from tilewalk_engine.diagnostics.ranks import spaced_rows
 from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.model.coordinates import to_points
+from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.prior import improper_parameters, why_unclear
 from tilewalk_engine.model.prior_mass import prior_mass
 from tilewalk_engine.run.state import Sampling
@@ -30,13 +31,8 @@ def log_evidence(
 ) -> Estimate | Notice:
     """Or why there is none."""
     model, tempered = posterior.model, phase.ensembles[0].rungs > 1
-    if model.unclear_line:
-        return _withheld(why_unclear(model))
-    if names := improper_parameters(model):
-        return _withheld(
-            f"the prior of {listing(f'`{name}`' for name in names)} is improper, or not known to "
-            "be proper. Give each a distribution, or two finite bounds."
-        )
+    if undefined := _undefined(model):
+        return undefined
     generator = streams.generator(seed, streams.Purpose.EVIDENCE)
     count = min(policy.BRIDGE_DRAWS[1], policy.BRIDGE_NUMBERS // model.dimensions)
     prior, found = prior_mass(model, generator, count), []
@@ -64,6 +60,30 @@ def log_evidence(
             else f"Use priors made for them, such as `truncated` or `lkj_corr`, or {ladder}."
         )
     )
+
+
+def weighed_evidence(model: Model, integral: Estimate | None, seed: int) -> Estimate | Notice:
+    """From the density's log integral, where a sampler's importance weights give that."""
+    if undefined := _undefined(model):
+        return undefined
+    generator = streams.generator(seed, streams.Purpose.EVIDENCE)
+    if not (prior := prior_mass(model, generator, policy.BRIDGE_DRAWS[1]).logarithm):
+        return _withheld(
+            "the mass that the bounds and constraints leave of the prior cannot be worked out. "
+            "Use priors made for them, such as `truncated` or `lkj_corr`."
+        )
+    return integral - prior if integral else _withheld("the draws are too few. Extend the job.")
+
+
+def _undefined(model: Model) -> Notice | None:
+    if model.unclear_line:
+        return _withheld(why_unclear(model))
+    if names := improper_parameters(model):
+        return _withheld(
+            f"the prior of {listing(f'`{name}`' for name in names)} is improper, or not known to "
+            "be proper. Give each a distribution, or two finite bounds."
+        )
+    return None
 
 
 def _withheld(cause: str) -> Notice:

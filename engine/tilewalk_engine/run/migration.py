@@ -106,7 +106,12 @@ def _from_format_2(old: Tree) -> Tree:
     return old | {"search": {"skipped": old["search"].get("skipped", False)}}
 
 
+def _before_outside_jobs(old: Tree) -> Tree:
+    return old | {"outside": None}
+
+
 MIGRATIONS: list[Callable[[Tree], Tree]] = [
     _from_format_1,
     _from_format_2,
+    _before_outside_jobs,
 ]  # each to the next format

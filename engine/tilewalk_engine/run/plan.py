@@ -37,8 +37,12 @@ class Plan:
     start: GivenStart
     storage: Storage
     warnings: list[Notice]
-    sampler: str = "ensemble"  # a key of `SAMPLERS`
+    sampler: str = "ensemble"  # a key of `SAMPLERS`, or `screened` for an `OutsideRun`
     may_switch: bool = False  # to `hmc`, if warm-up shows ensemble moves to cost more
+
+    @property
+    def is_outside(self) -> bool:
+        return self.sampler == "screened"
 
     @property
     def options(self) -> Options:
@@ -96,7 +100,7 @@ def make_plan(
             shares=choice.shares,
             thin=settings.thin or (None if open_ended else 1),
             max_seconds=settings.max_seconds or (policy.DEFAULT_SECONDS if open_ended else None),
-            start=read_start(model, settings, ensembles, walkers, choice.sampler != "hmc"),
+            start=read_start(model, settings, ensembles, walkers, choice.sampler == "ensemble"),
             storage=storage,
             warnings=check_storage(model, settings, limits, storage),
             sampler=choice.sampler,

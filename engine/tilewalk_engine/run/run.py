@@ -93,7 +93,7 @@ class Run:
         most_draws = self._draws + self._slice_draws
         self._interrupted = interrupted
         with np.errstate(all="ignore"):  # NaN and infinity are handled where they matter
-            while not self._state.ending:
+            while not self._state.ending and not self.is_waiting:
                 with suppress(_Abandoned):
                     self._stride()
                 if not self._state.ending and self._out_of_time():
@@ -114,6 +114,11 @@ class Run:
     @property
     def finished(self) -> bool:
         return self._state.ending is not None
+
+    @property
+    def is_waiting(self) -> bool:
+        """For values from the user's side."""
+        return False
 
     def stop(self) -> None:
         self._state.ending = self._state.ending or "cancel"
@@ -219,7 +224,7 @@ class Run:
         room = self._room * record.thin
         if record.steps < min(goal, room):
             self._verdict = None
-            self._phases.sample(phase, min(goal, room))
+            self._take_steps(phase, min(goal, room))
         if record.steps >= goal and plan.settings.steps:
             state.ending = "steps"
         elif record.steps >= goal:
@@ -228,12 +233,19 @@ class Run:
         if record.steps >= room:
             state.ending = state.ending or "storage"
 
+    def _take_steps(self, phase: Sampling, until: int) -> None:
+        self._phases.sample(phase, until)
+
     def _next_check(self, phase: Sampling) -> int:
         """Where ensembles may have missed an arm, each further look is a chance to pass wrongly."""
         draws = phase.record.draws
         if phase.sampler.mixing.far_from_gaussian and not phase.record.independent:
             return next_check(draws)
         return self._state.stopping.projected_check(draws)
+
+    @property
+    def _search_is_incomplete(self) -> bool:
+        return self._state.search.incomplete
 
     def _judge(self) -> Verdict | None:
         phase, search, settings = self._state.phase, self._state.search, self._plan.settings
@@ -244,7 +256,7 @@ class Run:
                 phase.record,
                 phase.ensembles,
                 search.modes,
-                search_incomplete=search.incomplete,
+                search_incomplete=self._search_is_incomplete,
                 warmup_too_short=settings.warmup is not None and not phase.sampler.mixing.settled,
                 target_ess=settings.target_ess,
                 prior_only=settings.prior_only,

@@ -10,6 +10,7 @@ from tilewalk_engine.backends.ensemble import Ensemble
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.diagnostics.record import Record
 from tilewalk_engine.run.exploration import Exploration
+from tilewalk_engine.run.outside_state import Outside
 from tilewalk_engine.run.stopping import Ending, Stopping
 from tilewalk_engine.samplers.table import AnyState
 from tilewalk_engine.search.rounds import Search
@@ -64,4 +65,5 @@ class State:
     folded: bool = False
     compile_cache_hit: bool | None = None
     device: DeviceState = field(default_factory=DeviceState)
+    outside: Outside | None = None
     timings: dict[str, float] = field(default_factory=lambda: dict.fromkeys(_TIMED, 0.0))

@@ -10,10 +10,11 @@ from tilewalk_engine.samplers.hmc.sampler import HmcSampler
 from tilewalk_engine.samplers.hmc.state import HmcState
 from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.samplers.sampler import Options, Sampler
+from tilewalk_engine.samplers.screened.sampler import ScreenedState
 
 SAMPLERS: dict[str, Callable[[Posterior, Options], Sampler[Any]]] = {
     "ensemble": EnsembleSampler,
     "hmc": HmcSampler,
 }
 
-AnyState = Annotated[EnsembleState | HmcState, Discriminator("name")]
+AnyState = Annotated[EnsembleState | HmcState | ScreenedState, Discriminator("name")]

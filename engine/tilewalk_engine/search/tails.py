@@ -11,27 +11,45 @@ from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.diagnostics.tails import Tails
 from tilewalk_engine.model.coordinates import unbounded
+from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.prior import improper_parameters
 from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.search import budget
 from tilewalk_engine.search.climb import newton_climb
 
 
+def far_points(model: Model, points: Array) -> Array:
+    """Of shape (2 sides, reaches, coordinates, dimensions), from the rows of a settled ensemble."""
+    probed, reaches = _probed(model), np.array(policy.TAIL_REACHES)[:, None]
+    widths = np.ptp(points, axis=0)[probed]
+    distances = np.where(unbounded(model)[probed], widths * np.exp(reaches), reaches)
+    far = np.tile(points[0], (2, len(reaches), len(probed), 1))
+    far[:, :, np.arange(len(probed)), probed] += np.array([distances, -distances])
+    return far
+
+
+def _probed(model: Model) -> AnyArray:
+    return budget.probed_coordinates(model, points_each=4)
+
+
 def probe_tails(posterior: Posterior, points: Array, marginal: bool) -> Tails:
     """`points` are the rows of a settled ensemble. `marginal` adds the costlier probe."""
-    model, dimensions = posterior.model, points.shape[1]
-    probed = budget.probed_coordinates(model, points_each=4)
-    each, plain = np.arange(len(probed)), unbounded(model)[probed]
-    columns, reaches = np.asarray(model.columns)[probed], np.array(policy.TAIL_REACHES)[:, None]
-    distances = np.where(plain, np.ptp(points, axis=0)[probed] * np.exp(reaches), reaches)
-    far = np.tile(points[0], (2, len(reaches), len(probed), 1))
-    far[:, :, each, probed] += np.array([distances, -distances])
+    probed, dimensions = _probed(posterior.model), points.shape[1]
+    far = far_points(posterior.model, points)
     log_densities = [posterior.log_density_near(points[0], far)]
     affordable = budget.affordable_climbs(posterior, policy.TAIL_SECONDS)
     if marginal and dimensions > 1 and 4 * len(probed) < affordable:
         moving = np.broadcast_to(probed[:, None] != np.arange(dimensions), far.shape)
         log_densities.append(_log_marginals(posterior, far, log_densities[0], moving))
-    span, slack = np.ptp(reaches), policy.TAIL_POWER_SLACK
+    return tails_from(posterior, far, np.array(log_densities))
+
+
+def tails_from(posterior: Posterior, far: Array, log_densities: Array) -> Tails:
+    """From estimates, along the first axis, of the log marginals at the `far` points."""
+    model, probed = posterior.model, _probed(posterior.model)
+    each, plain = np.arange(len(probed)), unbounded(model)[probed]
+    columns = np.asarray(model.columns)[probed]
+    span, slack = np.ptp(policy.TAIL_REACHES), policy.TAIL_POWER_SLACK
     # The power of the distance with which the mass in one e-fold of it changes.
     powers = np.diff(log_densities, axis=2)[:, :, 0] / span + plain
     values = np.log(np.abs(posterior.values(far)[:, :, each, columns]))

@@ -10,13 +10,19 @@ from tilewalk_engine.model.tree import Span
 
 
 def compile_model(
-    text: str, data: Data, limits: Limits, *, drop_missing: bool = False, prior_only: bool = False
+    text: str,
+    data: Data,
+    limits: Limits,
+    *,
+    drop_missing: bool = False,
+    prior_only: bool = False,
+    outside: bool = False,
 ) -> Model:
     """Return the model, or raise a `Refusal` with each fault's line and column."""
     try:
         fix = "Move numbers to the data."
         limits.check("max_model_characters", len(text), "Characters in the model", fix)
-        program = parse(text, limits)
+        program = parse(text, limits)._replace(is_outside=outside)
     except Fault as fault:
         raise Refusal(Span(1, 1).locate(fault)) from None
     return build_model(program, data, limits, drop_missing=drop_missing, prior_only=prior_only)

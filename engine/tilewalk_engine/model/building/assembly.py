@@ -354,7 +354,7 @@ class Assembly:
                 "and do not renormalise it. A `truncated` prior is usually what is meant.",
             )
 
-    def _warn_if_ignored(self) -> None:
+    def _warn_if_ignored(self, program: Program) -> None:
         """A likelihood that is only given a name leaves a model that converges, to its prior."""
         totals, target = [term.total for term in self.terms], self.scope.own.get("target")
         used = [*totals, *(q.value for q in (*self.parameters, *self.derived))]
@@ -363,7 +363,7 @@ class Assembly:
             self.scope.warnings.append(Notice("ignored_target", message))
         elif (
             self.scope.data
-            and not self.prior_only
+            and not (self.prior_only or program.is_outside)
             and all(term.is_prior for term in self.terms)
             and not any(node.uses_data for node in totals)
         ):
@@ -381,7 +381,9 @@ class Assembly:
             raise Refusal(*unused[:_MAX_FAULTS])
         if not self.dimensions:
             raise Fault("no_parameters", "The model has no parameters. Declare one: `param mu`.")
-        if faults := checks.unused_parameters(self.parameters, self.terms):
+        if not program.is_outside and (
+            faults := checks.unused_parameters(self.parameters, self.terms)
+        ):
             raise Refusal(*faults[:_MAX_FAULTS])
         if faults := checks.drawn_in_density(self.parameters, self.terms):
             raise Refusal(*faults[:_MAX_FAULTS])
@@ -389,7 +391,7 @@ class Assembly:
             Notice("unused_distribution", f"Line {f.line}: {f.message}") for f in unused
         ]
         self.scope.warnings += self.scope.gaps.warnings() + uncalled_functions(program.statements)
-        self._warn_if_ignored()
+        self._warn_if_ignored(program)
         prior, likelihood = (
             arrays.add_all([term.total for term in self.terms if term.is_prior is wanted])
             for wanted in (True, False)

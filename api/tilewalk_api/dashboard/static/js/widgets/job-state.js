@@ -24,6 +24,11 @@ export function progressText(job) {
   if (job.status === "queued")
     return place ? `Number ${count(place)} in the queue` : "Waiting for a device";
   if (!isActive(job)) return `${counted(steps, "step")} in ${duration(job.timings.total)}`;
+  if (job.progress.expected_calls) {
+    const calls = `${count(job.stats.evaluations)} of about ${count(job.progress.expected_calls)}`;
+    const doing = phase === "waiting" ? "Waiting for your likelihood" : "Choosing points";
+    return `${doing} · ${calls} calls`;
+  }
   if (!steps || fraction === null) return PHASES[phase] ?? "Sampling";
   return percent(fraction) + (left === null ? "" : ` · about ${duration(Math.max(left, 1))} left`);
 }

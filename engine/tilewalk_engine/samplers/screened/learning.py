@@ -1,0 +1,235 @@
+"""Warm-up: rounds of importance sampling, each proposed from a fit to every point paid for so far.
+
+A point is weighed against all the rounds' proposals together (Cornuet et al. 2012). The fits aim at
+a flattened posterior, so that each round reaches past the tails that are known.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from numpy.random import Generator
+
+from tilewalk_engine.common import policy
+from tilewalk_engine.common.array_types import AnyArray, Array
+from tilewalk_engine.samplers.ellipsoid import Ellipsoid
+from tilewalk_engine.samplers.metric import Dense
+from tilewalk_engine.samplers.mode import Mode, Modes
+from tilewalk_engine.samplers.screened.mixture import Mixture, effective_size, log_sum, normalised
+from tilewalk_engine.samplers.screened.proposal import Proposal, flattened
+from tilewalk_engine.samplers.screened.surrogate import Piece, fit_pieces, terms_of
+
+
+@dataclass
+class Region:
+    """The part of the space round one peak. It is fitted alone, so none can crowd it out."""
+
+    mixture: Mixture
+    pieces: list[Piece]
+    finds: int  # the climbs that ended here
+    log_mass: float
+    is_covered: bool = False  # its weights needed no tempering
+
+
+@dataclass
+class Round:
+    proposal: Proposal
+    tries: int
+
+
+def _tempered(log_weights: Array, least: float) -> tuple[Array, bool]:
+    """The highest power of the weights that leaves an effective size, and whether that is 1."""
+    for power in 0.7 ** np.arange(60):
+        if effective_size(weights := normalised(power * log_weights)) >= least:
+            break
+    return weights, bool(power == 1)
+
+
+@dataclass
+class Learning:
+    regions: list[Region]
+    points: Array  # those with a finite density
+    log_densities: Array
+    log_coverage: Array  # of all rounds' proposals together, each times its tries
+    rounds: list[Round] = field(default_factory=list)
+    calls: int = 0
+    candidate: Round | None = None  # what would be frozen now, with its tries for each pilot's pass
+    efficiencies: list[float] = field(default_factory=list)  # of each one, on later points too
+    is_settled: bool = False
+    name: Literal["learning"] = "learning"
+
+    @staticmethod
+    def begin(modes: list[Mode]) -> "Learning":
+        regions = []
+        for mode in modes:
+            centre, unknown = mode.extent.centre, Piece(np.empty(0), mode.log_density, math.inf)
+            axes = mode.extent.metric.colour(np.eye(len(centre))).T
+            regions.append(
+                Region(Mixture.single(centre, axes), [unknown], mode.finds, mode.log_mass)
+            )
+        return Learning(regions, np.empty((0, len(centre))), np.empty(0), np.empty(0))
+
+    @property
+    def _dimensions(self) -> int:
+        return int(self.points.shape[1])
+
+    @property
+    def _flattening(self) -> float:
+        return 1 / (1 + math.sqrt(self._dimensions) / policy.FLATTENING)
+
+    @property
+    def weights(self) -> Array:
+        """That make the points a sample of the posterior."""
+        return normalised(self.log_densities - self.log_coverage)
+
+    @property
+    def round_size(self) -> int:
+        least, most = policy.LEARNING_ROUND
+        own = max(least, policy.ROUND_PER_TERM * terms_of(self._dimensions, 2))
+        return int(min(most, max(own * len(self.regions) ** 0.5, policy.ROUND_GROWTH * self.calls)))
+
+    def ask(self, generator: Generator) -> Array:
+        proposal, passing = self._proposal(generator, self._flattening, policy.LEARNING_EVEN_WEIGHT)
+        self.rounds.append(Round(proposal, math.ceil(self.round_size / passing)))
+        return proposal.draw(generator, self.rounds[-1].tries)[0]
+
+    def tell(self, generator: Generator, points: Array, log_densities: Array) -> None:
+        self.calls += len(points)
+        self._add(points[log_densities > -np.inf], log_densities[log_densities > -np.inf])
+        self._refit()
+        if not len(self.points):
+            return
+        if self.candidate:
+            self.efficiencies.append(self._efficiency(self.candidate))
+            self.is_settled = self._has_settled()
+        proposal, passing = self._proposal(generator, 0.0, policy.FIT_EVEN_WEIGHT)
+        self.candidate = Round(proposal, round(policy.PILOT_TRIES / passing))
+
+    def _add(self, points: Array, log_densities: Array) -> None:
+        def coverage(one: Round, rows: Array) -> Array:
+            return math.log(one.tries) + one.proposal.log_density(rows)
+
+        old = np.logaddexp(self.log_coverage, coverage(self.rounds[-1], self.points))
+        new = log_sum(np.array([coverage(one, points) for one in self.rounds]))
+        self.log_coverage = np.concatenate([old, new])
+        self.points = np.concatenate([self.points, points])
+        self.log_densities = np.concatenate([self.log_densities, log_densities])
+
+    def _affinities(self) -> Array:
+        """Of shape (regions, points)."""
+        return np.array(
+            [
+                region.log_mass + region.mixture.log_density(region.mixture.distances(self.points))
+                for region in self.regions
+            ]
+        )
+
+    def _homes(self) -> AnyArray:
+        """By shape alone, since a mass that is underestimated would lose its points."""
+        if len(self.regions) == 1:
+            return np.zeros(len(self.points), int)
+        masses = np.array([[region.log_mass] for region in self.regions])
+        return np.asarray((self._affinities() - masses).argmax(axis=0))
+
+    def _refit(self) -> None:
+        homes = self._homes()
+        for number, region in enumerate(self.regions):
+            own = homes == number
+            if own.sum() > 2 * (self._dimensions + 1):
+                self._refit_region(region, own)
+            elif len(self.points) < policy.LEARNING_ROUND[0] / 4:  # the support is narrower
+                old = region.mixture
+                region.mixture = Mixture(old.weights, old.centres, 0.3 * old.factors)
+            else:
+                region.log_mass, region.is_covered = region.log_mass - policy.LIGHT_REGION / 4, True
+        heaviest = max(region.log_mass for region in self.regions)
+        self.regions = [r for r in self.regions if r.log_mass >= heaviest - policy.LIGHT_REGION]
+
+    def _refit_region(self, region: Region, own: AnyArray) -> None:
+        points, log_densities, dimensions = (
+            self.points[own],
+            self.log_densities[own],
+            self._dimensions,
+        )
+        region.log_mass = float(log_sum(log_densities - self.log_coverage[own]))
+        target = flattened(log_densities, log_densities.max(), self._flattening)
+        least = min(len(points) / 4, policy.FIT_POINTS_PER_DIMENSION * (dimensions + 1))
+        weights, region.is_covered = _tempered(target - self.log_coverage[own], least)
+        components = len(region.mixture)
+        if any(piece.error > policy.ROUGH_SURROGATE for piece in region.pieces):
+            each = policy.POINTS_PER_TERM * terms_of(dimensions, 2) + policy.COMPONENT_POINTS
+            affordable = min(policy.MOST_COMPONENTS, int(effective_size(weights) / each))
+            components = max(components, min(affordable, 2 * components))
+        used = weights > 1e-3 / len(weights)
+        region.mixture = region.mixture.refitted(points[used], weights[used], components)
+        region.pieces = fit_pieces(region.mixture, points, log_densities)
+
+    def _proposal(
+        self, generator: Generator, flattening: float, even: float
+    ) -> tuple[Proposal, float]:
+        """With the share of its tries that pass. `even` of the weight goes to all regions alike."""
+        log_masses = np.array([region.log_mass for region in self.regions])
+        log_masses -= log_sum(log_masses)
+        claims = np.minimum(1, np.exp(log_masses) / policy.NEGLIGIBLE_SHARE) ** 0.25
+        shares = (1 - even) * np.exp(log_masses) + even * claims / claims.sum()
+        boosts = np.log(shares) - log_masses
+        proposal = Proposal(
+            Mixture.joined([region.mixture for region in self.regions], shares),
+            [piece for region in self.regions for piece in region.pieces],
+            np.repeat(boosts, [len(region.mixture) for region in self.regions]),
+            flattening,
+        )
+        if not len(self.points):
+            return proposal, 1.0
+        target, homes = self.log_densities.copy(), self._homes()
+        for number, region in enumerate(self.regions):
+            own = homes == number
+            target[own] = flattened(target[own], region.pieces[0].peak, flattening) + boosts[number]
+        weights = normalised(target - self.log_coverage)
+        return proposal.tuned(generator, self.points, target, weights)
+
+    def _efficiency(self, candidate: Round) -> float:
+        """The effective size of its importance weights, for each call."""
+        log_ratios = self.log_densities - self.log_coverage
+        log_mass = log_sum(log_ratios)
+        own = candidate.proposal.log_density(self.points)
+        own += math.log(candidate.tries / policy.PILOT_TRIES)
+        return float(np.exp(2 * log_mass - log_sum(log_ratios + self.log_densities - own)))
+
+    def _has_settled(self) -> bool:
+        """No moment rests on a few points, and another round would cost more than it saves."""
+        weights = self.weights
+        squares = (self.points - weights @ self.points) ** 2
+        squares = np.minimum(squares / (weights @ squares), policy.FARTHEST_LEVERAGE)
+        leverage = np.max(weights[:, None] * (1 + squares))
+        if leverage > policy.MOST_LEVERAGE or not all(r.is_covered for r in self.regions):
+            return False
+        calls = policy.PLANNED_ESS / np.maximum([0, 0, *self.efficiencies][-3:], 1e-12)
+        least_to_save = self.round_size
+        if calls[-1] - policy.PLANNED_ESS / policy.BEST_EFFICIENCY < least_to_save:
+            return True
+        return bool(calls[-1] < self.calls and calls[:-1].max() - calls[-1] < 2 * least_to_save)
+
+    def modes(self) -> Modes:
+        """Regions that share much of their mass, as along a ridge, are one mode."""
+        weights, homes = self.weights, self._homes()
+        shares = normalised(self._affinities())
+        shared, masses = (shares * weights) @ shares.T, shares @ weights
+        labels = np.arange(len(self.regions))
+        for a, b in np.argwhere(shared > policy.SHARED_MASS * np.minimum.outer(masses, masses)):
+            labels[labels == labels[b]] = labels[a]
+        found = []
+        for label in np.unique(labels[homes]):
+            own = labels[homes] == label
+            log_ratios = (self.log_densities - self.log_coverage)[own]
+            first, local = self.regions[label].mixture, normalised(log_ratios)
+            whole = Mixture.single(first.centres[0], first.factors[0])
+            whole = whole.refitted(self.points[own], local, 1)
+            extent = Ellipsoid(whole.centres[0], Dense(whole.factors[0]))
+            finds = sum(
+                r.finds for r, mine in zip(self.regions, labels == label, strict=True) if mine
+            )
+            peak = float(self.log_densities[own].max())
+            found.append(Mode(extent, peak, float(log_sum(log_ratios)), finds))
+        return Modes(sorted(found, key=lambda mode: -mode.log_mass))

@@ -1,0 +1,102 @@
+"""Climbs that take few values of the density, in few batches.
+
+Each climber has axes that are about one sd long. A pair of points along each gives the slope and
+the curvature there, BFGS's update turns the axes towards conjugate directions (Powell 1987), and a
+few points along the step are tried at once.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewalk_engine.common import policy
+from tilewalk_engine.common.array_types import AnyArray, Array
+
+
+@dataclass
+class Climber:
+    point: Array
+    log_density: float
+    axes: Array  # as columns
+    slopes: Array  # along the axes, where they were last measured
+    step: Array  # along the axes: the one to try, or else the last that was taken
+    gains: list[float]  # of each iteration
+    is_trying: bool = False
+    is_scaled: bool = False  # the last curvatures agreed with the axes
+    has_ended: bool = False
+    reach: float = 1.0
+    finds: int = 1  # with the climbers that joined it
+
+    @staticmethod
+    def at(point: Array, log_density: float, widths: Array) -> "Climber":
+        return Climber(point, log_density, np.diag(widths), 0 * point, 0 * point, [])
+
+    @property
+    def log_mass(self) -> float:
+        """By Laplace's approximation, but for a constant."""
+        return self.log_density + float(np.linalg.slogdet(self.axes)[1])
+
+    def squared_distance(self, point: Array) -> float:
+        scales = np.abs(self.axes).max(axis=1)
+        offsets = np.linalg.lstsq(self.axes / scales[:, None], (point - self.point) / scales)[0]
+        return float(offsets @ offsets)
+
+    def ask(self) -> Array:
+        if self.is_trying:
+            return self.point + np.outer(policy.TRIED_LENGTHS, self.axes @ self.step)
+        return self.point + policy.STENCIL_SDS * np.concatenate([self.axes.T, -self.axes.T])
+
+    def tell(self, log_densities: Array, bounded: AnyArray) -> None:
+        """`bounded` marks the coordinates that a transform flattens far out."""
+        if self.is_trying:
+            self._move(log_densities)
+        else:
+            self._turn(*self._measure(log_densities.reshape(2, -1) - self.log_density))
+            self.step = self.reach * self.slopes
+            longest = np.abs(self.axes @ self.step)[bounded].max(initial=0)
+            self.step /= max(1, longest / policy.LONGEST_BOUNDED_STEP)
+            if self.is_scaled and self.slopes @ self.slopes < 2 * policy.THRIFTY_GAIN:
+                self.has_ended = True
+        self.is_trying = not self.is_trying
+
+    def _measure(self, rises: Array) -> tuple[Array, Array]:
+        """The slopes and curvatures. Beside a wall, an axis shrinks and leads only away from it."""
+        width, inside = policy.STENCIL_SDS, np.isfinite(rises)
+        uphill = np.maximum(rises, 0)
+        slopes = np.where(inside.all(axis=0), (rises[0] - rises[1]) / 2, uphill[0] - uphill[1])
+        curvatures = np.abs(rises.sum(axis=0)) / width**2
+        walled = np.where(inside.any(axis=0), 2.0, 100.0)
+        curvatures = np.where(inside.all(axis=0), curvatures, walled)
+        curvatures = np.clip(curvatures, *policy.THRIFTY_CURVATURES)
+        self.is_scaled = bool(np.abs(np.log(curvatures)).max() < policy.SCALED_CURVATURE)
+        return np.clip(slopes / width, -policy.STEEPEST, policy.STEEPEST), curvatures
+
+    def _turn(self, slopes: Array, curvatures: Array) -> None:
+        roots = np.sqrt(curvatures)
+        step, change = self.step * roots, (self.slopes - slopes) / roots
+        turn = np.eye(len(step))
+        if (product := step @ change) > 1e-3 * np.linalg.norm(step) * np.linalg.norm(change):
+            # The first axis follows the step, and the older ones keep their order behind it.
+            rotation = np.linalg.qr(np.column_stack([step, turn[:, :-1]]))[0]
+            turn = rotation - np.outer(step, change @ rotation) / product
+            turn[:, 0] = step / np.sqrt(product)
+        turn = turn / roots[:, None]
+        if np.abs(axes := self.axes @ turn).max() < policy.LONGEST_STEP:
+            self.axes, self.slopes = axes, slopes @ turn
+        else:
+            self.has_ended = True
+
+    def _move(self, log_densities: Array) -> None:
+        best = int(log_densities.argmax())
+        gain = max(0.0, float(log_densities[best] - self.log_density))
+        if gain:
+            self.point, self.log_density = self.ask()[best], float(log_densities[best])
+            self.step = self.step * policy.TRIED_LENGTHS[best]
+            is_longest = best == len(log_densities) - 1
+            self.reach = self.reach * policy.TRIED_LENGTHS[best] if is_longest else 1.0
+        else:
+            self.step, self.reach = 0 * self.step, self.reach * policy.TRIED_LENGTHS[0] ** 2
+        self.gains.append(gain)
+        recent = self.gains[-policy.STALLED_ITERATIONS * (1 if self.is_scaled else 3) :]
+        if len(recent) < len(self.gains) and sum(recent) < policy.THRIFTY_GAIN:
+            self.has_ended = True
