@@ -1,7 +1,7 @@
 """Finds the levels of a hierarchy: elements whose prior has a scale that other parameters set."""
 
-import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Literal
 from weakref import WeakKeyDictionary
 
@@ -14,8 +14,8 @@ from tilewalk_engine.graph.maths import log, log1p, magnitude, sqrt, square, whe
 from tilewalk_engine.graph.node import Node, as_node, building, constant, in_order
 from tilewalk_engine.graph.rewriting import rewrite
 from tilewalk_engine.model.ancestry import Generation, Share, ancestry_of
-from tilewalk_engine.model.distributions.distribution import Domain
-from tilewalk_engine.model.model import Model, Parameter
+from tilewalk_engine.model.distributions.distribution import REAL, Domain
+from tilewalk_engine.model.model import Model, Parameter, Term
 from tilewalk_engine.model.transforms import AROUND_ZERO, BOUNDS, TRANSFORMS
 from tilewalk_engine.model.transforms.around_zero import STEEPEST
 
@@ -52,11 +52,48 @@ def levels_of(model: Model) -> list[Level]:
         with building():
             _levels[model] = [
                 level
-                for generation in ancestry_of(model)
+                for generation in _with_differences(model)
                 for share in sorted(generation.shares, key=lambda share: share.chained)
                 if (level := _level(generation, share))
             ]
     return _levels[model]
+
+
+def scale_coordinates(model: Model) -> AnyArray:
+    """Marks the coordinates of the parameters that set the levels' scales."""
+    used = set(in_order(level.prior[-1] for level in levels_of(model)))
+    return np.concatenate([np.full(p.dimensions, p.free in used) for p in model.parameters])
+
+
+def _with_differences(model: Model) -> Iterator[Generation]:
+    """`diff(x) ~ normal(0, s)` says the same as `x[1:] ~ normal(x[:-1], s)`."""
+    later = {parameter.free for parameter in model.parameters}
+    for generation in ancestry_of(model):
+        for term in model.terms:
+            if share := _difference(generation, term, later):
+                generation = replace(generation, shares=(*generation.shares, share))
+        later.remove(generation.parameter.free)
+        yield generation
+
+
+def _difference(generation: Generation, term: Term, later: set[Node]) -> Share | None:
+    left, distribution = term.left, term.distribution
+    if not (left and distribution and left.operation == "subtract"):
+        return None
+    family, (own, previous) = distribution.family, left.arguments
+    if family.support is not REAL or family.joint or family.location is None:
+        return None
+    reads = (generation.parameter.value,)
+    if any(x.operation != "take" or x.arguments[:1] != reads for x in left.arguments):
+        return None
+    places, arguments = whole_numbers(own.arguments[1], "An index"), [*distribution.arguments]
+    varying = [s for s in generation.shares if s.parents or s.chained]
+    taken = np.concatenate([each.ravel() for each in (places, *(s.places for s in varying))])
+    if len(np.unique(taken)) < len(taken) or later.intersection(in_order(arguments)):
+        return None
+    arguments[family.location] = previous + arguments[family.location]
+    is_alike = own.shape == term.elements.shape if term.elements else False
+    return Share(distribution.given(arguments), places, frozenset(), True) if is_alike else None
 
 
 def picked(x: Node, places: AnyArray) -> Node:
@@ -87,15 +124,16 @@ def _prior(generation: Generation, share: Share, location: Node, scale: Node) ->
     if parameter.transform not in (BOUNDS, AROUND_ZERO) or low is None or high is None:
         return None
     low, high = (np.broadcast_to(end, parameter.shape).ravel()[places] for end in (low, high))
-    of_logarithm = isinstance(family.support, Domain) and family.support.low == 0
-    if np.any(low != (0 if of_logarithm else -math.inf)) or np.any(high < math.inf):
+    support = family.support if isinstance(family.support, Domain) else REAL
+    is_mapped = support.low == 0  # `standard` is then of its logarithm or its log odds
+    if np.any(low != support.low) or np.any(high != support.high):
         from_zero = (low == -high) | ((parameter.transform is AROUND_ZERO) & (low < 0) & (high > 0))
-        if not is_independent or of_logarithm or from_zero.any() != from_zero.all():
+        if not is_independent or is_mapped or from_zero.any() != from_zero.all():
             return None
         prior = _between(low, high, location, scale, from_zero=bool(from_zero.all()))
         return prior and ("elements", places, prior)
     if share.chained:
-        return None if of_logarithm else _walks(generation, places, location, scale)
+        return None if is_mapped else _walks(generation, places, location, scale)
     return "vectors" if family.joint else "elements", places, (location, scale)
 
 

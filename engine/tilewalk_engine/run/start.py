@@ -10,8 +10,10 @@ from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.common.faults import RunFailure
 from tilewalk_engine.model.bad_density import culprit
 from tilewalk_engine.model.coordinates import to_points
+from tilewalk_engine.model.hierarchy import scale_coordinates
 from tilewalk_engine.run.given_start import lost_scale
 from tilewalk_engine.run.plan import Plan
+from tilewalk_engine.samplers.hmc.noncentring import PseudoLikelihood
 from tilewalk_engine.samplers.mode import Mode
 from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.search import budget, candidates
@@ -45,17 +47,25 @@ def _completed(posterior: Posterior, plan: Plan) -> Array:
     fixed = {p.name: centre[p.rows].reshape(p.free_shape) for p in model.parameters}
     count = budget.batch_size(model, policy.COMPLETION_CANDIDATES)
     pool = candidates.draw(model, generator, count, fixed, policy.VAST_DRAW)
-    log_densities = posterior.log_density(pool)
+    log_densities = _noncentred_density(posterior, pool)
     climbers = max(1, min(policy.COMPLETION_CLIMBERS, np.isfinite(log_densities).sum()))
     starts = pool[np.argsort(-log_densities, kind="stable")[:climbers]]
     if not np.isfinite(log_densities).any():
         return starts
-    ends = climb(posterior, starts, generator, np.isnan(centre)).ends
+    moving = np.isnan(centre) & ~scale_coordinates(model)  # those would climb into a funnel's neck
+    ends = climb(posterior, starts, generator, moving).ends
     # The climb holds the given coordinates, but their values shift if their bounds do.
     values = posterior.values(ends.points)[:, model.columns]
     points = np.concatenate([to_points(model, np.where(np.isnan(centre), values, centre)), starts])
-    best = posterior.log_density(points).argmax()
+    best = _noncentred_density(posterior, points).argmax()
     return points[best : best + 1]
+
+
+def _noncentred_density(posterior: Posterior, points: Array) -> Array:
+    """The model's own is highest in a funnel's neck, where there is no mass."""
+    flat = PseudoLikelihood.flat(points.shape[1])
+    log_jacobian = posterior.mapped(points, flat, to_model=False)[1]
+    return posterior.log_density(points) + np.nan_to_num(log_jacobian, posinf=0, neginf=0)
 
 
 def _redrawn(posterior: Posterior, draw: Callable[[float], Array], lowest: Array | float) -> Array:

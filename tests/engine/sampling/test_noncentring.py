@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from scipy import stats
 from tilewalk_engine.backends.cpu.kernel import Kernel
-from tilewalk_engine.graph.node import building
+from tilewalk_engine.graph.node import as_node, building
+from tilewalk_engine.model.distributions.table import FAMILIES
 from tilewalk_engine.model.hierarchy import levels_of
 from tilewalk_engine.samplers.hmc.noncentring import Noncentring, PseudoLikelihood
 
+from tests.engine import targets
 from tests.engine.fitting import assert_right, fit
 from tests.engine.language.models import build
 from tests.engine.language.references import follows
@@ -81,6 +83,7 @@ def test_nested_levels_follow_their_priors():
     "line",
     [
         "x[2:] ~ normal(2 * x[1:-1] - x[:-2], s)",
+        "x[[1, 2, 3, 4]] - x[[0, 0, 2, 2]] ~ normal(0, s)",
         "x[1:] ~ normal(sin(x[:-1]), s)",
         "x[1:] ~ normal(x[:-1], s * exp(x[:-1]))",
         "x[1:] ~ normal(x[:-1] * x[:-1], s)",
@@ -116,14 +119,18 @@ def latent_process(generator):
     return text, {"kernel": kernel}, kernel, np.eye(30)
 
 
-def random_walk(generator):
-    text = "param mu[200]\nmu[0] ~ normal(0, s)\nmu[1:] ~ normal(mu[:-1], s)"
+def random_walk(generator, steps="mu[1:] ~ normal(mu[:-1], s)"):
+    text = f"param mu[200]\nmu[0] ~ normal(0, s)\n{steps}"
     return text, {}, np.minimum.outer(*[np.arange(1.0, 201)] * 2), np.eye(200)
+
+
+def differences(generator):
+    return random_walk(generator, "diff(mu) ~ normal(0, s)")
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("spread", [0, 2])
-@pytest.mark.parametrize("make", [varying_slopes, latent_process, random_walk])
+@pytest.mark.parametrize("make", [varying_slopes, latent_process, random_walk, differences])
 def test_correlated_effects_are_exact_and_cheap_in_a_funnel_and_out_of_one(make, spread):
     generator = np.random.default_rng(0)
     text, data, cov, design = make(generator)
@@ -134,6 +141,7 @@ def test_correlated_effects_are_exact_and_cheap_in_a_funnel_and_out_of_one(make,
     assert gradients_per_draw(result) < 40
 
 
+@pytest.mark.long
 def test_each_group_gets_the_precision_of_its_own_rows():
     text, data, _, design = varying_slopes(np.random.default_rng(0))
     text = f"param s ~ halfnormal(1)\n{text}\ny ~ normal(mu, 1)"
@@ -168,4 +176,37 @@ param b[6, 2] ~ multi_normal(0, shape * outer(tau, tau))
 y ~ normal(beta[0] + b[group, 0] + (beta[1] + b[group, 1]) * x, 0.01)"""
     result = fit(text, {"x": x, "y": y, "group": group}, target_ess=1000)
     assert result.report.converged
+    assert gradients_per_draw(result) < 40
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "prior",
+    ["gamma(c, c / 3)", "inv_gamma(c, c)", "weibull(c, 2)", "beta_proportion(0.3, 2 * c)"],
+)
+def test_a_concentration_makes_no_funnel(prior):
+    result = fit(f"param log_c ~ normal(4, 1)\nc = exp(log_c)\nparam x[20] ~ {prior}")
+    assert_right(result, {"log_c": (4, 1)})
+    assert gradients_per_draw(result) < 40
+
+
+@pytest.mark.parametrize("name", [name for name, row in FAMILIES.items() if row.standard])
+def test_each_familys_location_and_scale_are_those_of_its_draws(name):
+    family, generator = FAMILIES[name], np.random.default_rng(0)
+    arguments = [0.3 if domain.high == 1 else 9.0 for domain in family.arguments.values()]
+    with building():
+        location, scale = (as_node(x).value for x in family.standard(*map(as_node, arguments)))
+    draws = family.draw(generator, *(np.full(999, argument) for argument in arguments))
+    if family.support.low == 0:
+        draws = np.log(draws / (1 - draws) if family.support.high == 1 else draws)
+    low, median, high = np.quantile((draws - location) / scale, [0.25, 0.5, 0.75])
+    assert abs(median) < 1
+    assert 0.7 < high - low < 3
+
+
+@pytest.mark.long
+def test_a_partial_start_is_not_completed_in_a_funnels_neck():
+    text, data, exact = targets.groups(30)
+    result = fit(f"{text}\nparam other ~ normal(0, 1)", data, init={"other": 0})
+    assert_right(result, exact)
     assert gradients_per_draw(result) < 40

@@ -42,8 +42,9 @@ def reparametrised(
     base: Family, arguments: dict[str, Domain], convert: Callable[..., Any], **changes: Any
 ) -> Family:
     """`convert` gives the base's arguments from the new ones, whether nodes or arrays."""
-    sides = base.tails
+    sides, standard = base.tails, base.standard
     assert sides is not None
+    changes.setdefault("standard", standard and (lambda *own: standard(*convert(*own))))
     return replace(
         base,
         arguments=arguments,

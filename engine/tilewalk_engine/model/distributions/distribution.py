@@ -123,8 +123,8 @@ class Family:
     depth: int = 0  # of distributions within it
     categories: Literal["unordered", "ordered", None] = None  # if its values only name outcomes
     skips_missing: bool = False  # a missing observation is summed over, and its conditional is 0
-    # If it, or its logarithm, is a fixed shape moved and stretched: the location and the scale.
-    # A joint one's scale is a lower triangular matrix.
+    # If it, or its logarithm or log odds, is nearly a fixed shape moved and stretched: the location
+    # and the scale. A joint one's scale is a lower triangular matrix.
     standard: Callable[..., tuple[Node, Node]] | None = None
     # For plots: the argument that moves it, as against those that widen it, if there is one,
     location: int | None = 0

@@ -227,6 +227,7 @@ FAMILIES: dict[str, Family] = {
         lambda generator, shape, rate: generator.gamma(shape) / rate,
         lambda x, shape, rate: tails.gamma(shape, x * rate),
         poles=(0,),
+        standard=lambda shape, rate: (log(shape / rate), 1 / sqrt(shape)),
         location=None,
     ),
     "inv_gamma": Family(
@@ -235,6 +236,7 @@ FAMILIES: dict[str, Family] = {
         _inv_gamma,
         lambda generator, shape, scale: scale / generator.gamma(shape),
         lambda x, shape, scale: tails.gamma(shape, scale / x)[::-1],
+        standard=lambda shape, scale: (log(scale / shape), 1 / sqrt(shape)),
         location=None,
     ),
     "beta": Family(
@@ -244,6 +246,7 @@ FAMILIES: dict[str, Family] = {
         Generator.beta,
         lambda x, a, b: tails.beta(a, b, log_odds(x)),
         poles=(0, 1),
+        standard=lambda a, b: (log(a / b), sqrt(1 / a + 1 / b)),
         location=None,
     ),
     "weibull": Family(
@@ -253,6 +256,7 @@ FAMILIES: dict[str, Family] = {
         lambda generator, shape, scale: scale * generator.weibull(shape),
         lambda x, shape, scale: tails.weibull(shape * _log_scaled(x, scale)),
         poles=(0,),
+        standard=lambda shape, scale: (log(scale), 1 / shape),
         location=None,
         centre=lambda shape, scale: scale * math.log(2) ** (1 / shape),
     ),
