@@ -24,6 +24,12 @@ MODELS = {
         param mu[2] in ordered ~ normal([-1, 1], 0.3)
         y ~ mixture(w, [normal(mu[0], 0.5), normal(mu[1], 0.5), truncated(cauchy(0, 1), -3, 3)])
     """,
+    "matrices": """
+        param shape[2, 2] ~ lkj_corr(3)
+        param spread[2, 2] ~ inv_wishart(12, 4 * eye(2))
+        param heading[2] in unit_vector
+        reshape(y, (6, 2)) ~ multi_student_t(5, solve(shape + eye(2), heading), spread)
+    """,
     "orbit": """
         param phase in circle(-pi, pi)
         param e in (0, 0.8)
@@ -73,7 +79,11 @@ MODELS = {
 def test_float32_gives_the_cpus_posterior(name, link):
     theirs, ours = (finish(*prepare(MODELS[name], DATA), link=each) for each in (None, link))
     assert ours.report.converged
-    exact = {name: (theirs[name]["mean"], theirs[name]["sd"]) for name in ours.model.value_names}
+    exact = {
+        name: (theirs[name]["mean"], theirs[name]["sd"])
+        for name in ours.model.value_names
+        if theirs[name]["sd"]
+    }
     mean_error, sd_error = errors(ours, exact)
     assert mean_error < 0.11  # five times the error of two runs with an ESS of 4,000
     assert sd_error < 0.1

@@ -13,8 +13,8 @@ from tilewalk_engine.model.coordinates import to_points
 from tilewalk_engine.model.hierarchy import scale_coordinates
 from tilewalk_engine.run.given_start import lost_scale
 from tilewalk_engine.run.plan import Plan
-from tilewalk_engine.samplers.hmc.noncentring import PseudoLikelihood
 from tilewalk_engine.samplers.mode import Mode
+from tilewalk_engine.samplers.noncentring import PseudoLikelihood
 from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.search import budget, candidates
 from tilewalk_engine.search.climb import climb, widths_at

@@ -22,7 +22,7 @@ from tilewalk_engine.graph.work import WORTH_A_THREAD, work_of
 from tilewalk_engine.model.bad_density import describe_point
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.samplers.drawn_values import DrawnValues
-from tilewalk_engine.samplers.hmc.noncentring import Noncentring, PseudoLikelihood
+from tilewalk_engine.samplers.noncentring import Noncentring, PseudoLikelihood
 
 _NARROWEST_BLOCK = 8  # lanes
 _DIFFERENCE = 6e-6  # of a coordinate: the cube root of the rounding error suits central differences

@@ -10,9 +10,9 @@ from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.model.hierarchy import levels_of
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
-from tilewalk_engine.samplers.hmc.noncentring import PseudoLikelihood
 from tilewalk_engine.samplers.metric import Dense, Diagonal, LowRank
 from tilewalk_engine.samplers.mode import REAL_SHARE, Mode, Modes
+from tilewalk_engine.samplers.noncentring import PseudoLikelihood
 from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.search.budget import batch_size
 from tilewalk_engine.search.climb import Climb, widths_at

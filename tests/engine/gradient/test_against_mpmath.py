@@ -238,8 +238,9 @@ OUTCOMES = [
 SQUARE, COV = "(m[:, 1:] + eye(3)[::-1])", "(m @ transpose(m) + eye(3))"
 OTHER_COV = "(outer(v[1:], v[1:]) + eye(3))"
 CORRELATION = f"({COV} / sqrt(outer(diag({COV}), diag({COV}))))"
-EXPRESSIONS += [f"solve({SQUARE}, m * x) * logdet({SQUARE})", f"expm(2 * {SQUARE} - 1)"]
+EXPRESSIONS += [f"solve({SQUARE}, m * x) * logdet({SQUARE})"]
 OUTCOMES += [
+    f"expm(2 * {SQUARE} - 1)",
     *(f"inv(stack([{SQUARE}, {COV}]))[:, 0]", f"det({SQUARE})", "solve(table[:4] + eye(4), v)"),
     *(f"solve_triangular({SQUARE} + 3 * eye(3), m, lower={lower})" for lower in (True, False)),
     f"solve_triangular(cholesky({COV}), v[:3])",

@@ -7,7 +7,7 @@ from tilewalk_engine.backends.cpu.kernel import Kernel
 from tilewalk_engine.graph.node import as_node, building
 from tilewalk_engine.model.distributions.table import FAMILIES
 from tilewalk_engine.model.hierarchy import levels_of
-from tilewalk_engine.samplers.hmc.noncentring import Noncentring, PseudoLikelihood
+from tilewalk_engine.samplers.noncentring import Noncentring, PseudoLikelihood
 
 from tests.engine import targets
 from tests.engine.fitting import assert_right, fit

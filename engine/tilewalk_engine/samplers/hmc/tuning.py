@@ -8,8 +8,8 @@ from scipy.special import erfcinv
 
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import AnyArray, Array
-from tilewalk_engine.samplers.hmc.noncentring import PseudoLikelihood
 from tilewalk_engine.samplers.metric import Diagonal, LowRank
+from tilewalk_engine.samplers.noncentring import PseudoLikelihood
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
 

@@ -20,12 +20,12 @@ from tilewalk_engine.samplers.ellipsoid import Ellipsoid
 from tilewalk_engine.samplers.fit import refit
 from tilewalk_engine.samplers.flatness import free_coordinates
 from tilewalk_engine.samplers.hmc import fisher
-from tilewalk_engine.samplers.hmc.noncentring import PseudoLikelihood
 from tilewalk_engine.samplers.hmc.program import ModelStages
 from tilewalk_engine.samplers.hmc.state import HmcState, Measurements
 from tilewalk_engine.samplers.hmc.tuning import RungTuning
 from tilewalk_engine.samplers.metric import Diagonal
 from tilewalk_engine.samplers.moves.fitted import Fitted
+from tilewalk_engine.samplers.noncentring import PseudoLikelihood
 from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.samplers.sampler import Mixing, Options, Window
 

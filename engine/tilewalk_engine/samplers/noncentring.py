@@ -27,7 +27,7 @@ from tilewalk_engine.graph.rewriting import rewrite
 from tilewalk_engine.model.coordinates import unbounded
 from tilewalk_engine.model.hierarchy import Level, levels_of, picked
 from tilewalk_engine.model.model import Model, Parameter
-from tilewalk_engine.samplers.hmc.rescaling import RESCALINGS, Pseudo, Rescaling
+from tilewalk_engine.samplers.rescaling import RESCALINGS, Pseudo, Rescaling
 
 
 @dataclass(frozen=True)
