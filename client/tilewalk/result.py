@@ -1,12 +1,11 @@
 """`tilewalk.Result`: what a job has found."""
 
-import importlib
 import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +15,7 @@ from tilewalk.comparison import Loo, fetch_comparison
 from tilewalk.connection import Connection, job_path
 from tilewalk.data import Datasets, sent
 from tilewalk.errors import Json, refusal, warn
+from tilewalk.installed import optional
 from tilewalk.summary import Summary
 
 Array = NDArray[np.float64]
@@ -106,11 +106,14 @@ class Result:
             warn(warning["message"])
         return reply
 
-    def to_arviz(self, *, log_likelihood: bool = False) -> Any:
-        """Return ArviZ's `InferenceData`. `arviz.loo` needs the pointwise `log_likelihood`."""
-        arviz = importlib.import_module("arviz")
+    def to_arviz(self, **options: Any) -> Any:
+        """Return ArviZ's `InferenceData`, with the options of `save`.
+
+        For ArviZ's R-hat and ESS, give `chains="ensembles"`. `arviz.loo` needs `log_likelihood`.
+        """
+        arviz = optional("arviz", "`to_arviz`", "arviz h5netcdf h5py")
         with tempfile.TemporaryDirectory(prefix="tilewalk-") as folder:
-            self.save(path := Path(folder, "chain.nc"), log_likelihood=log_likelihood)
+            self.save(path := Path(folder, "chain.nc"), **options)
             inference = arviz.from_netcdf(path)
             for group in inference.values():
                 group.load().close()
@@ -123,10 +126,19 @@ class Result:
         names: Sequence[str] | None = None,
         discard: int = 0,
         thin: int = 1,
-        log_likelihood: bool = False,
+        chains: Literal["walkers", "ensembles"] | None = None,
+        log_likelihood: bool | Literal["joint"] = False,
+        log_prior: bool = False,
+        posterior_predictive: bool = False,
     ) -> None:
-        """Save as `.npz`, `.csv`, `.json`, `.nc` (ArviZ), `.h5` (emcee) or `.zip` (Stan)."""
-        query = {"names": names, "discard": discard, "thin": thin, "log_likelihood": log_likelihood}
+        """Save as `.npz`, `.csv`, `.json`, `.nc` (ArviZ), `.h5` (emcee) or `.zip` (Stan).
+
+        With `chains="ensembles"`, a chain is an ensemble's walkers end to end. The last three
+        options add groups to a `.nc` file.
+        """
+        query: Json = {"names": names, "discard": discard, "thin": thin, "chains": chains}
+        query["log_likelihood"], query["log_prior"] = log_likelihood, log_prior or None
+        query["posterior_predictive"] = posterior_predictive or None
         files.save_chain(self._connection, self._id, Path(path).expanduser(), **query)
 
     def plot(

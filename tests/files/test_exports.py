@@ -14,6 +14,7 @@ import scipy.stats
 import tilewalk
 from matplotlib.figure import Figure
 from tilewalk_api.exports import as_emcee, as_netcdf
+from tilewalk_api.exports.groups import Groups
 from tilewalk_api.exports.selection import Selection
 from tilewalk_engine.common.limits import Limits
 from tilewalk_jobs.spec import JobSpec
@@ -136,11 +137,13 @@ class LongChain:
 
 @pytest.mark.parametrize("export", [as_emcee, as_netcdf])
 def test_memory_does_not_grow_with_the_chain(export, tmp_path):
-    job = SimpleNamespace(id="", version="", stats={}, ensembles=1, converged=True)
+    job = SimpleNamespace(
+        id="", version="", stats={}, ensembles=1, converged=True, sampler={"seed": 0}
+    )
     catalogue = SimpleNamespace(settings=Limits(), spec=lambda _: JobSpec(**line()))
     tracemalloc.start()
     selection = Selection(chain := LongChain(), range(len(chain)), [0, 1], ["m", "b"])
-    export.build(tmp_path / "long", selection, job, catalogue, False)
+    export.build(tmp_path / "long", selection, job, catalogue, Groups())
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 10**7 < 96 * 10**6 < (tmp_path / "long").stat().st_size

@@ -8,11 +8,12 @@ from tilewalk_engine.common.faults import Fault, Refusal
 from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.tables import Job
 
+from tilewalk_api.exports.groups import Groups
 from tilewalk_api.exports.selection import Selection
 
 
 def build(
-    path: Path, selection: Selection, job: Job, _catalogue: Catalogue, _log_likelihood: bool
+    path: Path, selection: Selection, job: Job, _catalogue: Catalogue, _groups: Groups
 ) -> None:
     if not selection.values:
         message = "The job's `keep` is empty, and emcee's format needs a value. Choose another."

@@ -1,7 +1,7 @@
-"""ArviZ's `InferenceData` as NetCDF. Each walker is a chain, as in `arviz.from_emcee`."""
+"""ArviZ's `InferenceData` as NetCDF."""
 
 import math
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,86 +9,64 @@ import h5netcdf
 import h5py
 import numpy as np
 from tilewalk_engine.common.array_types import AnyArray, Shape
-from tilewalk_engine.common.faults import Fault, Refusal
-from tilewalk_engine.common.limits import Limits
-from tilewalk_engine.graph.node import Node
-from tilewalk_engine.graph.numpy_reader import evaluate
-from tilewalk_engine.model.model import Model, Term
+from tilewalk_engine.model.model import Model
+from tilewalk_engine.model.names import Labels
 from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.tables import Job
 
+from tilewalk_api.exports.divergences import diverging
+from tilewalk_api.exports.groups import (
+    SAMPLE_AXES,
+    Computed,
+    Groups,
+    computed_groups,
+    likelihood_terms,
+    unused,
+)
 from tilewalk_api.exports.selection import Selection, as_given, parameter_places
-from tilewalk_api.readers.reading import identifier
 
-_SAMPLE_AXES = ("chain", "draw")
 _BLOCK_NUMBERS = 2**20
+_NO_COUNT = -(2**63)  # xarray reads it as NaN
 
-Labels = tuple[tuple[str, ...] | None, ...]
 
-
-def build(
-    path: Path, selection: Selection, job: Job, catalogue: Catalogue, log_likelihood: bool
-) -> None:
+def build(path: Path, selection: Selection, job: Job, catalogue: Catalogue, groups: Groups) -> None:
     model = catalogue.spec(job.id).compile(catalogue.settings)
-    terms = _likelihood_terms(model)
-    if log_likelihood and not selection.chain.holds(parameter_places(model)):
-        message = (
-            "The log likelihood needs each draw of every parameter, and the job's `keep` leaves "
-            "some out. Run it again without `keep`."
-        )
-        raise Refusal(Fault("not_kept", message, ("log_likelihood",)))
-    pointwise = _pointwise(terms, selection, catalogue.settings) if log_likelihood else {}
+    computed = computed_groups(model, selection, groups, catalogue.settings, job.sampler["seed"])
     with h5netcdf.File(path, "w") as file:
         posterior = _sampled_group(file, "posterior", selection, job)
+        drawn = set(model.drawn_columns.tolist())
         for name, places, shape, labels in _whole_values(model, selection):
-            _write_draws(posterior, name, shape, labels, selection, selection.blocks(places))
+            is_count = places[0] in drawn and all(map(_are_counts, selection.blocks(places)))
+            blocks, kind = selection.blocks(places), "i8" if is_count else "f8"
+            _write_draws(posterior, name, shape, labels, selection, blocks, kind)
         stats = _sampled_group(file, "sample_stats", selection, job)
         _write_draws(stats, "lp", (), (), selection, selection.blocks([selection.log_prob]))
-        observed = {name: term.left for name, term in terms.items() if _is_observation(term)}
-        if observed:
-            group = file.create_group("observed_data")
-            for name, node in observed.items():
-                assert node is not None
-                assert node.value is not None
-                values = np.atleast_1d(node.value).astype(float)
-                axes = _axes(group, name, values.shape, (), selection.first_index)
-                group.create_variable(name, axes, data=values)
-        if pointwise:
-            group = _sampled_group(file, "log_likelihood", selection, job)
-            for name, node in pointwise.items():
-                _write_log_likelihood(group, name, node, model, selection)
+        if job.stats.get("gradients"):
+            stats.attrs["divergences"] = job.stats["divergences"]
+        if flags := diverging(selection, job, catalogue):
+            _write_draws(stats, "diverging", (), (), selection, flags, "i1")
+            stats["diverging"].attrs["dtype"] = "bool"  # as xarray stores them
+        _write_observed(file, model, selection.first_index)
+        for group_name, variables in computed.items():
+            group = _sampled_group(file, group_name, selection, job)
+            for name, variable in variables.items():
+                _write_computed(group, name, variable, model, selection)
 
 
-def _unused(name: str, taken: Container[str]) -> str:
-    return _unused(f"{name}_", taken) if name in taken or name in _SAMPLE_AXES else name
+def _are_counts(values: AnyArray) -> bool:
+    return bool(((values == np.floor(values)) & (np.abs(values) <= 2**53)).all())
 
 
-def _likelihood_terms(model: Model) -> dict[str, Term]:
-    """By a name that NetCDF allows: `log(weight)` is `log_weight`."""
-    terms: dict[str, Term] = {}
-    for term in model.terms:
-        if not term.is_prior and term.elements is not None and term.elements.size:
-            name = identifier(term.text) or "target"
-            terms[_unused(f"{name}_line_{term.line}" if name in terms else name, terms)] = term
-    return terms
-
-
-def _is_observation(term: Term) -> bool:
-    return term.left is not None and term.left.value is not None
-
-
-def _pointwise(terms: dict[str, Term], selection: Selection, limits: Limits) -> dict[str, Node]:
-    location = ("log_likelihood",)
-    nodes = {name: term.elements for name, term in terms.items() if term.elements is not None}
-    try:
-        if not nodes:
-            raise Fault("no_likelihood", "The model has a prior alone.", location)
-        size = 8 * len(selection.rows) * selection.walkers * sum(n.size for n in nodes.values())
-        fix = f"Set `thin` {math.ceil(size / limits.max_stored_bytes)} times as high."
-        limits.check("max_stored_bytes", size, "Bytes of log likelihood", fix, location)
-    except Fault as fault:
-        raise Refusal(fault) from None
-    return nodes
+def _write_observed(file: Any, model: Model, first_index: int) -> None:
+    for name, term in likelihood_terms(model).items():
+        if term.left is not None and term.left.value is not None:
+            group = file.groups.get("observed_data")
+            group = file.create_group("observed_data") if group is None else group
+            values = np.atleast_1d(term.left.value).astype(float)
+            if term.distribution and term.distribution.support.whole and _are_counts(values):
+                values = values.astype(np.int64)
+            axes = _axes(group, name, values.shape, (), first_index)
+            group.create_variable(name, axes, data=values)
 
 
 def _whole_values(
@@ -100,7 +78,7 @@ def _whole_values(
     for quantity in (*model.parameters, *model.derived):
         places = list(range(start, start := start + quantity.value.size))
         if places and chosen.issuperset(places):
-            name = _unused(quantity.name, names - {quantity.name})
+            name = unused(quantity.name, names - {quantity.name})
             yield name, places, quantity.shape, quantity.labels
         else:
             yield from ((model.value_names[p], [p], (), ()) for p in places if p in chosen)
@@ -114,7 +92,7 @@ def _sampled_group(file: Any, name: str, selection: Selection, job: Job) -> Any:
         ensembles=job.ensembles,
         converged=str(job.converged).lower(),
     )
-    for axis, length in zip(_SAMPLE_AXES, (selection.walkers, len(selection.rows)), strict=True):
+    for axis, length in zip(SAMPLE_AXES, (selection.chains, selection.draws), strict=True):
         group.dimensions[axis] = length
         stored = group.create_variable(axis, (axis,), "i8")
         for start in range(0, length, _BLOCK_NUMBERS):
@@ -142,33 +120,38 @@ def _write_draws(
     labels: Labels,
     selection: Selection,
     blocks: Iterable[AnyArray],
+    kind: str = "f8",
 ) -> None:
-    axes = (*_SAMPLE_AXES, *_axes(group, name, shape, labels, selection.first_index))
+    axes = (*SAMPLE_AXES, *_axes(group, name, shape, labels, selection.first_index))
     draws = selection.block_draws(math.prod(shape))
-    chunks = (selection.walkers, draws, *shape) if draws < len(selection.rows) else None
-    stored, start = group.create_variable(name, axes, "f8", chunks=chunks), 0
+    chunks = (selection.chains, draws, *shape) if draws < selection.draws else None
+    stored, start = group.create_variable(name, axes, kind, chunks=chunks), 0
     for block in blocks:
-        by_walker = block.swapaxes(0, 1).reshape(selection.walkers, len(block), *shape)
-        stored[:, start : start + len(block)] = by_walker
+        by_chain = block.swapaxes(0, 1).reshape(selection.chains, len(block), *shape)
+        stored[:, start : start + len(block)] = by_chain.astype(kind, copy=False)
         start += len(block)
 
 
-def _write_log_likelihood(
-    group: Any, name: str, node: Node, model: Model, selection: Selection
+def _write_computed(
+    group: Any, name: str, variable: Computed, model: Model, selection: Selection
 ) -> None:
-    """One draw of all walkers may be too much to hold, so a piece may have only some of them."""
-    shape = node.shape or (1,)
-    axes = (*_SAMPLE_AXES, *_axes(group, name, shape, (), selection.first_index))
-    walkers = min(selection.walkers, max(1, _BLOCK_NUMBERS // node.size))
-    draws = max(1, _BLOCK_NUMBERS // (node.size * walkers))
-    stored, start = group.create_variable(name, axes, "f8"), 0
+    """One draw of all chains may be too much to hold, so a piece may have only some of them."""
+    shape, size = variable.shape, math.prod(variable.shape) * variable.width
+    axes = (*SAMPLE_AXES, *_axes(group, name, shape, variable.labels, selection.first_index))
+    chains = min(selection.chains, max(1, _BLOCK_NUMBERS // size))
+    draws = max(1, _BLOCK_NUMBERS // (size * chains))
+    stored, start = group.create_variable(name, axes, "i8" if variable.is_count else "f8"), 0
     for block in selection.blocks(parameter_places(model)):
         for row in range(0, len(block), draws):
-            for walker in range(0, selection.walkers, walkers):
-                piece = block[row : row + draws, walker : walker + walkers].swapaxes(0, 1)
-                (values,) = evaluate([node], as_given(model, piece.reshape(-1, piece.shape[2])))
-                place = np.s_[
-                    walker : walker + len(piece), start + row : start + row + piece.shape[1]
-                ]
+            for chain in range(0, selection.chains, chains):
+                piece = block[row : row + draws, chain : chain + chains].swapaxes(0, 1)
+                points = piece.reshape(-1, piece.shape[2])
+                values = variable.at(as_given(model, points), len(points))
+                if variable.is_count:
+                    if not (known := np.abs(values) < -_NO_COUNT / 2).all():
+                        stored.attrs["missing_value"] = _NO_COUNT
+                    values = np.where(known, values, _NO_COUNT).astype(np.int64)
+                first = start + row
+                place = np.s_[chain : chain + len(piece), first : first + piece.shape[1]]
                 stored[place] = np.moveaxis(values, -1, 0).reshape(*piece.shape[:2], *shape)
         start += len(block)

@@ -27,7 +27,7 @@ class Outbox(io.RawIOBase):
 
 
 def write_npz(selection: Selection) -> Iterator[bytes]:
-    shape = (len(selection.rows), selection.walkers)
+    shape = (selection.draws, selection.chains)
     arrays = [
         ("chain.npy", (*shape, len(selection.values)), selection.values),
         ("log_prob.npy", shape, [selection.log_prob]),

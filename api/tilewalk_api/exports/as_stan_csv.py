@@ -15,8 +15,6 @@ import orjson
 from tilewalk_api.exports.as_npz import Outbox
 from tilewalk_api.exports.selection import Selection
 
-_HELD_NUMBERS = 2**23  # the chain is read again for each group of walkers that has so many
-_WRITTEN_NUMBERS = 2**17
 _HEADER = """\
 # stan_version_major = 2
 # stan_version_minor = 37
@@ -55,9 +53,9 @@ def write_stan_csv(selection: Selection) -> Iterator[bytes]:
                     draws=draws, number=ensemble + 1, walkers=walkers, columns=columns
                 )
                 file.write(header.encode())
-                own = range(ensemble * walkers, (ensemble + 1) * walkers)
-                for table in _tables(selection, [selection.log_prob, *values], own):
-                    file.write(_text(table))
+                own = range(ensemble, ensemble + 1)
+                for block in selection.end_to_end([selection.log_prob, *values], own):
+                    file.write(_text(block[:, 0]))
                     yield outbox.take()
                 file.write(_FOOTER)
     yield outbox.take()
@@ -77,17 +75,6 @@ def _columns(selection: Selection) -> tuple[list[str], list[int]]:
 def _indices(name: str, first_index: int) -> list[int]:
     inside = name.partition("[")[2].removesuffix("]")
     return [int(index) + 1 - first_index for index in inside.split(",") if inside]
-
-
-def _tables(selection: Selection, values: list[int], walkers: range) -> Iterator[np.ndarray]:
-    together = max(1, _HELD_NUMBERS // max(1, len(selection.rows) * len(values)))
-    rows = max(1, _WRITTEN_NUMBERS // len(values))
-    for first in walkers[::together] if selection.rows else ():
-        some = slice(first, min(first + together, walkers.stop))
-        blocks = (block[:, some].copy() for block in selection.blocks(values))
-        for block in blocks if together == 1 else [np.concatenate(list(blocks))]:
-            table = block.swapaxes(0, 1).reshape(-1, len(values))
-            yield from (table[start : start + rows] for start in range(0, len(table), rows))
 
 
 def _text(table: np.ndarray) -> bytes:

@@ -1,5 +1,6 @@
 """The part of a chain that a download asks for, in the shapes that users get."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from tilewalk_jobs.chains import Draws, JobDraws, StoredChain
 from tilewalk_api.errors import http_error
 
 _BLOCK_NUMBERS = 2**17
+_HELD_NUMBERS = 2**23  # the chain is read again for each group of walkers that has so many
 
 
 def choose_values(names: list[str], asked: list[str]) -> list[int]:
@@ -54,6 +56,16 @@ class Selection:
     values: list[int]
     names: list[str]
     first_index: int = 0  # from which the names count elements
+    by_ensemble: bool = False  # a chain is an ensemble's walkers end to end, and not one walker
+
+    @property
+    def chains(self) -> int:
+        return self.chain.draw_shape[0] if self.by_ensemble else self.walkers
+
+    @property
+    def draws(self) -> int:
+        """In each chain."""
+        return len(self.rows) * (self.walkers // self.chains)
 
     @property
     def walkers(self) -> int:
@@ -67,12 +79,36 @@ class Selection:
         return self.chain.draw_shape[1] - 1
 
     def block_draws(self, numbers: int) -> int:
-        """The draws in one block, if each walker has so many numbers."""
-        return max(1, _BLOCK_NUMBERS // (self.walkers * max(1, numbers)))
+        """The draws in one block, if each chain has so many numbers."""
+        return max(1, _BLOCK_NUMBERS // (self.chains * max(1, numbers)))
 
     def blocks(self, values: list[int]) -> Iterator[Draws]:
-        """Yield these values a few draws at a time, in the shape (draws, walkers, values)."""
-        draws = self.block_draws(len(values))
+        """Yield these values a few draws at a time, in the shape (draws, chains, values)."""
+        if self.by_ensemble:
+            return self.end_to_end(values, range(self.chains))
+        return self._side_by_side(values)
+
+    def end_to_end(self, values: list[int], ensembles: range) -> Iterator[Draws]:
+        """Blocks of shape (draws, ensembles, values), with each walker's draws after the last's.
+
+        Time order keeps the autocorrelation, and a stuck walker shows as a flat stretch.
+        """
+        count, _, walkers = self.chain.draw_shape
+        shape, draws = (len(ensembles), len(values)), self.block_draws(len(values))
+        together = max(1, _HELD_NUMBERS // max(1, len(self.rows) * math.prod(shape)))
+        for first in range(0, walkers, together) if self.rows else ():
+            some = np.s_[:, ensembles.start : ensembles.stop, first : first + together]
+            blocks = (
+                block.reshape(len(block), count, walkers, len(values))[some].copy()
+                for block in self._side_by_side(values)
+            )
+            for block in blocks if together == 1 else [np.concatenate(list(blocks))]:
+                table = block.transpose(2, 0, 1, 3).reshape(len(block) * block.shape[2], *shape)
+                for start in range(0, len(table), draws):
+                    yield np.ascontiguousarray(table[start : start + draws])
+
+    def _side_by_side(self, values: list[int]) -> Iterator[Draws]:
+        draws = max(1, _BLOCK_NUMBERS // (self.walkers * max(1, len(values))))
         is_run = values and values == list(range(values[0], values[0] + len(values)))
         columns = slice(values[0], values[-1] + 1) if is_run else values  # which saves a copy
         for start in range(0, len(self.rows), draws):

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -25,6 +26,7 @@ from tilewalk_api.access import CallerDependency, JobDependency
 from tilewalk_api.bodies import JSON
 from tilewalk_api.errors import http_error
 from tilewalk_api.exports import FORMATS
+from tilewalk_api.exports.groups import Groups
 from tilewalk_api.exports.selection import Selection, select
 from tilewalk_api.posted import Posted, PostedDependency, body_of
 from tilewalk_api.scratch import scratch_file
@@ -43,7 +45,18 @@ class ChainQuery(BaseModel):
     names: list[str] = Field([], description="Whole values or elements, such as `m,b[0]`.")
     discard: int = Field(0, ge=0, le=MAX_STEPS, description="Stored draws to leave out first.")
     thin: int = Field(1, ge=1, le=MAX_STEPS, description="Keep every n-th stored draw.")
-    log_likelihood: bool = Field(False, description="Add the pointwise group to `netcdf`.")
+    chains: Literal["walkers", "ensembles"] | None = Field(
+        None, description="What makes a chain: a walker, or an ensemble's walkers end to end."
+    )
+    log_likelihood: Literal["joint"] | bool = Field(
+        False, description="Add the pointwise group to `netcdf`; `joint` as one variable."
+    )
+    log_prior: bool = Field(False, description="Add that group to `netcdf`.")
+    posterior_predictive: bool = Field(False, description="Add that group to `netcdf`.")
+
+    @property
+    def groups(self) -> Groups:
+        return Groups(self.log_likelihood, self.log_prior, self.posterior_predictive)
 
 
 class PlotQuery(BaseModel):
@@ -68,18 +81,19 @@ def get_summary(job_id: str, service: ServiceDependency) -> Response:
 
 
 def _selection(job_id: str, query: ChainQuery, catalogue: Catalogue) -> Selection:
-    return select(*catalogue.draws(job_id), query.names, query.discard, query.thin)
+    selection = select(*catalogue.draws(job_id), query.names, query.discard, query.thin)
+    return replace(selection, by_ensemble=query.chains == "ensembles")
 
 
 def _build(module: str, path: Path, job_id: str, query: ChainQuery, catalogue: Catalogue) -> None:
     selection, job = _selection(job_id, query, catalogue), catalogue.get(job_id)
-    import_module(module).build(path, selection, job, catalogue, query.log_likelihood)
+    import_module(module).build(path, selection, job, catalogue, query.groups)
 
 
 async def _built(module: str, job: Job, query: ChainQuery, service: Service) -> IO[bytes]:
     """The file has no name by the time it is returned, so nothing can leave it behind."""
     with scratch_file(service.settings) as file:
-        is_large = job.is_large or query.log_likelihood
+        is_large = job.is_large or any(query.groups)
         await service.run_by_size(is_large, partial(_build, module, Path(file.name), job.id, query))
         return Path(file.name).open("rb")
 
@@ -98,9 +112,13 @@ async def get_chain(
     if not (export := FORMATS.get(query.format)):
         message = f"There is no format `{query.format[:40]}`. The formats are {listing(FORMATS)}."
         raise http_error(422, "unknown_format", message, "query", "format")
-    if query.log_likelihood and query.format != "netcdf":
-        message = "Only the format `netcdf` can hold the log likelihood."
-        raise http_error(422, "unknown_format", message, "query", "log_likelihood")
+    if any(query.groups) and query.format != "netcdf":
+        group = query.groups.names[0]
+        message = f"Only the format `netcdf` can hold the {group.replace('_', ' ')}."
+        raise http_error(422, "unknown_format", message, "query", group)
+    if query.chains and query.chains not in export.chains:
+        message = f"The chains of `{query.format}` are always {export.chains[0]}."
+        raise http_error(422, "unknown_format", message, "query", "chains")
     headers = {"Content-Disposition": f'attachment; filename="{job.id}.{export.ending}"'}
     if isinstance(export.write, str):
         file = await _built(export.write, job, query, service)

@@ -58,3 +58,4 @@ class Walk:
     divergences: int = 0
     divergent_points: Array | None = None  # rows: where some of those trajectories began
     energies: EnergySums | None = None
+    divergence_counts: Array | None = None  # each walker's, up to each record and then the end

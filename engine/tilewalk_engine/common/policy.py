@@ -250,6 +250,7 @@ EVALUATIONS_PER_JOSTLE = 4000  # NumPy is far slower, so that is about 2% of the
 JITTER = 1e-8  # of the largest variance: it leaves half of the digits
 DIVERGENT_SHARE = 0.002  # of the steps; more withhold `converged`, and any get a warning. Off: 1.
 POOR_ENERGY_MIXING, LEAST_ENERGY_MIXING = 0.3, 0.15  # E-BFMI that warns (as in Stan), and fails
+DIVERGENT_DRAWS = 2**17  # listed at most, for exports: a megabyte of each checkpoint
 DIVERGENT_POINTS, DIVERGENT_NUMBERS = 64, 2**20  # kept at most, to say where divergences begin
 RANKED_SAMPLES = 2**15  # enough for R-hat and the tails' ESS, and quick to sort
 # A job with `keep` stores a sample of all values, of over half this many points. That puts a 5%

@@ -72,7 +72,7 @@ class Record:
                 self.unthinned = self._added(self.unthinned, smooth, posterior)
         self.steps += steps
         self.accepted += sum(walk.accepted for walk in walks)
-        self.trajectories.add(walks)
+        self.trajectories.add(walks, (np.array([*recorded, self.steps]) - 1) // self.thin)
         if len(draws := np.ascontiguousarray(draws[kept])):
             with watch.timing("diagnose"):
                 stored = smooth[kept] if len(angles) else draws

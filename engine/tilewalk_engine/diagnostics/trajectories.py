@@ -6,7 +6,7 @@ import numpy as np
 
 from tilewalk_engine.backends.ensemble import EnergySums, Walk
 from tilewalk_engine.common import policy
-from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.common.array_types import AnyArray, Array
 
 
 @dataclass
@@ -14,8 +14,13 @@ class Trajectories:
     divergences: int = 0
     divergent_points: Array | None = None  # rows: where the first of them began
     energies: dict[int, EnergySums] = field(default_factory=dict)  # by ensemble
+    # For each divergence, the next stored draw's place in (draws, all walkers). None if too many.
+    divergent_draws: AnyArray | None = field(default_factory=lambda: np.zeros(0, int))
 
-    def add(self, walks: list[Walk]) -> None:
+    def add(self, walks: list[Walk], draws: AnyArray) -> None:
+        """`draws` numbers the stored draw that each record, and then the last step, leads to."""
+        if any(walk.divergences for walk in walks):
+            self._locate(walks, draws)
         for number, walk in enumerate(walks):
             self.divergences += walk.divergences
             if walk.divergent_points is not None and len(walk.divergent_points):
@@ -23,6 +28,17 @@ class Trajectories:
             if sums := walk.energies:
                 before = self.energies.get(number)
                 self.energies[number] = before + sums if before else sums
+
+    def _locate(self, walks: list[Walk], draws: AnyArray) -> None:
+        known, total = self.divergent_draws, self.divergences + sum(w.divergences for w in walks)
+        given = [walk.divergence_counts for walk in walks if walk.divergence_counts is not None]
+        if known is None or not given or total > policy.DIVERGENT_DRAWS:
+            self.divergent_draws = None
+            return
+        counts = np.diff(np.hstack(given), axis=0, prepend=0).astype(int)
+        records, walkers = np.nonzero(counts)
+        places = np.repeat(draws[records] * counts.shape[1] + walkers, counts[records, walkers])
+        self.divergent_draws = np.sort(np.concatenate([known, places]))
 
     def _keep(self, points: Array) -> None:
         kept = points[:0] if self.divergent_points is None else self.divergent_points

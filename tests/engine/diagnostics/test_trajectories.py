@@ -75,7 +75,8 @@ def test_energy_mixing_is_that_of_arviz_and_the_points_are_bounded():
     energies, trajectories = 1e9 + 5 * autoregressive(12, 4001, 1), Trajectories()
     for start in range(1, 4001, 100):
         sums = sums_of(energies[start : start + 100], energies[start - 1])
-        trajectories.add([Walk(None, 0, 0, 0, None, None, 0, 5, np.ones((5, 3)), sums)])
+        walk = Walk(None, 0, 0, 0, None, None, 0, 5, np.ones((5, 3)), sums, np.ones((1, 5)))
+        trajectories.add([walk], np.array([start]))
     assert trajectories.energy_mixing == pytest.approx(arviz.bfmi(energies.T)[0], rel=2e-3)
     assert trajectories.divergences == 200
     assert len(trajectories.divergent_points) == policy.DIVERGENT_POINTS

@@ -131,7 +131,9 @@ class Program:
         # Even and odd pairs take turns, which carries a walker across the ladder in a line.
         self._swaps = [[place for swap in swaps[k::2] for place in swap] for k in (0, 1)]
         self._jump = self._jumping(*jump) if jump else []
-        self._record, self._next = self._add(Record(layout.states), NextStep())
+        count = layout.rungs[0].tallies.start + dynamics.TALLIES.index("divergences")
+        self._record = self._add(Record(layout.states), Record(slice(count, count + 1)))
+        self._next = self._add(NextStep())
 
     def _add(self, *instructions: Instruction) -> list[int]:
         self.instructions += instructions
@@ -247,5 +249,5 @@ class Program:
                 order += each.opening + each.leap * (count - 1) + each.last_leap
                 order += each.measuring * measured + each.closing
             order += self._jump + self._swaps[step % 2]
-            order += [self._record] * ((step + 1) % gap == 0) + [self._next]
+            order += self._record * ((step + 1) % gap == 0) + self._next
         return np.array(order)

@@ -152,8 +152,9 @@ class HmcSampler:
         def points(register: slice, name: str) -> Array:
             return registers[register][POSITION].T[tallies[name] > 0]
 
+        records = trace.reshape(-1, layout.states.stop + 1, walkers)  # and the divergences so far
         return Walk(
-            trace.reshape(-1, *ensemble.state.shape),
+            records[:, :-1].reshape(-1, *ensemble.state.shape),
             evaluations=walkers * (gradients + steps * ensemble.rungs),
             accepted=sums["accepted"],
             nan_proposals=int(sums["nan_proposals"]),
@@ -164,6 +165,7 @@ class HmcSampler:
             divergent_points=points(layout.divergent, "divergences")
             if sums["divergences"]
             else None,
+            divergence_counts=np.vstack([records[:, -1], tallies["divergences"]]),
             energies=EnergySums(
                 count, origin, sums["energies"], sums["squared_energies"], sums["squared_changes"]
             ),

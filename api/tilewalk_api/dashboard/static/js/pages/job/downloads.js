@@ -14,10 +14,10 @@ const DOWNLOADS = {
     ["NumPy", "chain?format=npz", "chain.npz"],
     ["CSV", "chain?format=csv", "chain.csv"],
     ["JSON", "chain?format=json", "chain.json"],
-    ["ArviZ", "chain?format=netcdf", "chain.nc"],
+    ["ArviZ", "chain?format=netcdf&chains=ensembles", "chain.nc"],
     [
       "ArviZ with log likelihood",
-      "chain?format=netcdf&log_likelihood=true",
+      "chain?format=netcdf&chains=ensembles&log_likelihood=true",
       "chain-log-likelihood.nc",
     ],
     ["emcee", "chain?format=emcee", "chain.h5"],
