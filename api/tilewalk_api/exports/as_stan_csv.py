@@ -47,7 +47,7 @@ def write_stan_csv(selection: Selection) -> Iterator[bytes]:
     outbox, draws = Outbox(), walkers * len(selection.rows)
     with ZipFile(outbox, "w") as archive:
         for ensemble in range(ensembles):
-            with archive.open(ZipInfo(f"chain-{ensemble + 1}.csv"), "w", force_zip64=True) as file:
+            with archive.open(ZipInfo(_file_name(ensemble)), "w", force_zip64=True) as file:
                 columns = ",".join(["lp__", *names])
                 header = _HEADER.format(
                     draws=draws, number=ensemble + 1, walkers=walkers, columns=columns
@@ -58,7 +58,27 @@ def write_stan_csv(selection: Selection) -> Iterator[bytes]:
                     file.write(_text(block[:, 0]))
                     yield outbox.take()
                 file.write(_FOOTER)
+        archive.writestr(ZipInfo("chain_1_config.json"), _configuration(ensembles, draws))
     yield outbox.take()
+
+
+def _file_name(ensemble: int) -> str:
+    return f"chain_{ensemble + 1}.csv"
+
+
+def _configuration(ensembles: int, draws: int) -> bytes:
+    """What the headers say, which CmdStanPy 2 reads only from this file."""
+    sample = {"num_samples": draws, "num_warmup": 0, "num_chains": ensembles}
+    version = {"major": "2", "minor": "37", "patch": "0"}
+    return orjson.dumps(
+        {
+            **{f"stan_{part}_version": number for part, number in version.items()},
+            "model_name": "tilewalk",
+            "method": {"value": "sample", "sample": sample | {"algorithm": "fixed_param"}},
+            "output": {"file": ",".join(map(_file_name, range(ensembles)))},
+            "id": 1,
+        }
+    )
 
 
 def _columns(selection: Selection) -> tuple[list[str], list[int]]:

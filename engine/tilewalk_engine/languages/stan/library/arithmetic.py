@@ -175,8 +175,12 @@ def _choose(n: Node, k: Node) -> Node:
     return where(k > n, 0, floor(exp(_log_choose(n, minimum(k, n))) + 0.5))
 
 
+def _log1m_exp(x: Node) -> Node:
+    return where(x > 0, math.nan, tails.complement(x))
+
+
 def _log_diff_exp(x: Node, y: Node) -> Node:
-    return where(equal(y, -math.inf), x, x + tails.complement(y - x))
+    return where(equal(y, -math.inf), x, x + _log1m_exp(y - x))
 
 
 def _share(theta: Node) -> Node:
@@ -280,7 +284,7 @@ _OF_ONE: dict[str, Formula] = {
     "log1p": _within("log1p", logarithms.log_one_plus, -1, math.inf),
     "log1m": _within("log1m", logarithms.log_complement, -math.inf, 1),
     "log1p_exp": softplus,
-    "log1m_exp": tails.complement,
+    "log1m_exp": _log1m_exp,
     "log_inv_logit": lambda x: -softplus(-x),
     "log1m_inv_logit": lambda x: -softplus(x),
     "trigamma": on_data("trigamma", lambda x: scipy_special.polygamma(1, x)),
@@ -298,7 +302,7 @@ _OF_TWO: dict[str, Formula] = {
     "lmultiply multiply_log": logarithms.times_log,
     "log_sum_exp": maths.logaddexp,
     "log_diff_exp": _log_diff_exp,
-    "log_inv_logit_diff": lambda x, y: tails.complement(y - x) - softplus(-x) - softplus(y),
+    "log_inv_logit_diff": lambda x, y: _log1m_exp(y - x) - softplus(-x) - softplus(y),
     "binary_log_loss": lambda y, p: -where(y, logarithms.log_of(p), logarithms.log_complement(p)),
     "lbeta": _log_beta,
     "beta": lambda a, b: exp(_log_beta(a, b)),

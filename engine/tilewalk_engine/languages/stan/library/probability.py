@@ -1,5 +1,6 @@
 """Stan's distributions. Each row gives its `_lpdf`, and its `_rng` and tails if it has them."""
 
+import math
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -7,7 +8,7 @@ from functools import cache
 
 from tilewalk_engine.common.array_types import Shape
 from tilewalk_engine.graph import arrays, matrices
-from tilewalk_engine.graph.maths import exp, isnan, log, sqrt
+from tilewalk_engine.graph.maths import exp, floor, isnan, log, sqrt
 from tilewalk_engine.graph.node import Node, as_node
 from tilewalk_engine.languages.stan.library import requirements
 from tilewalk_engine.languages.stan.library.containers import column
@@ -95,7 +96,15 @@ class _Law:
         return draw.get()(found, found.shape) + self.first
 
     def tail(self, *, upper: bool) -> Callable[..., Node]:
-        return lambda x, *rest: arrays.total(self.distribution(x, *rest).log_tail(x, upper=upper))
+        def build(x: Node, *arguments: Node) -> Node:
+            found = self.distribution(x, *arguments)
+            if not found.support.angle:
+                return arrays.total(found.log_tail(x, upper=upper))
+            require(abs(x) <= math.pi, x, f"The variable of `{self.name}`'s tails", "from -π to π")
+            start, stop = (x, as_node(math.pi)) if upper else (as_node(-math.pi), x)
+            return arrays.total(log(_turns(found, stop) - _turns(found, start)))
+
+        return build
 
     def random_type(self, *given: Type) -> Type:
         axes = self.axes or (0,) * (len(given) + 1)
@@ -114,6 +123,12 @@ class _Law:
             row(f"{self.name}_lcdf", signature, below)
             row(f"{self.name}_lccdf", signature, self.tail(upper=True))
             row(f"{self.name}_cdf", signature, lambda *given: exp(below(*given)))
+
+
+def _turns(angle: Distribution, x: Node) -> Node:
+    """The mass up to x, with 1 more for each whole turn. Stan counts it from -π, for any mean."""
+    whole = floor((x - angle.arguments[0]) / math.tau + 0.5)
+    return whole + exp(angle.log_tail(x - math.tau * whole, upper=False))
 
 
 _BASES = ("real", "vector", "matrix")

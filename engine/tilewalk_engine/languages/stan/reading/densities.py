@@ -32,7 +32,7 @@ def distributed(
     density = reader.called(span, known[0], given)
     if not ends or not any(ends):
         return density
-    if not isinstance(density, Apply):
+    if not isinstance(density, Apply) or name == "von_mises":
         return _truncated(reader, name, density, given, *ends)
     if f"{name}_lcdf" not in LIBRARY:
         raise span.fault("type", f"`{name}` has no distribution function, so it takes no `T[,]`.")
@@ -48,7 +48,7 @@ def _truncated(
     low: Expression | None,
     high: Expression | None,
 ) -> Expression:
-    """A distribution of the program's own, by its `_lcdf` and `_lccdf`."""
+    """By `_lcdf` and `_lccdf`, which for the program's own distributions are all that there is."""
     span, (left, *arguments) = density.span, given
     if left.type.axes:
         raise unsupported(span, f"`T[,]` of a whole array under `{name}`", "Write a loop.")
