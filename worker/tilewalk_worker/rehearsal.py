@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from tilewalk_engine.common.chain import MemoryChain
 from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.languages.stan.compiler import compile_stan
 from tilewalk_engine.languages.tw.compiler import compile_model
 from tilewalk_engine.run.plan import make_plan
 from tilewalk_engine.run.run import Run
@@ -45,3 +46,4 @@ def _strides(settings: Settings) -> Iterator[bool]:
             run.advance(0)
             yield True
         run.report()
+    compile_stan("parameters { real<lower=0, upper=1> p; }", {}, limits)  # which builds its parser

@@ -55,7 +55,7 @@ PROGRAMS = {
     "guarded index": program("for (n in 1:N) if (n > 1 && x[n - 1] > 0) y[n] ~ normal(a, s);"),
     "condition on parameters": program(
         "for (n in 1:N) { real m; if (a * x[n] > 0) m = sqrt(a * x[n]); else m = b[g[n]]; "
-        "if (m > y[n]) y[n] ~ normal(m, s); else target += m < 0 ? m : -m; }"
+        "if (m > y[n]) target += normal_lpdf(y[n] | m, s); else target += m < 0 ? m : -m; }"
     ),
     "group effects": program(
         "vector[N] mu = rep_vector(a, N); for (n in 1:N) mu[n] += b[g[n]] * x[n]; "
@@ -95,6 +95,11 @@ PROGRAMS = {
         "tail(x, n - 1)) / n; y ~ normal(m, 2);"
     ),
     "growing sums": program("for (n in 1:N) y[n] ~ normal(a * sum(x[1:n]) + sum(b[:k[n]]), s);"),
+    "reaction times": program("abs(y) + 0.3 ~ wiener(1 + s, 0.2, inv_logit(a), b[g]);"),
+    "reversed ranges": program(
+        "for (n in 2:N) target += -square(x[2:n]' * reverse(y[:(n - 1)]) * a) / 100 "
+        "- dot_self(b[g[n:]] - s);"
+    ),
     "counter": program(
         "vector[N] m = rep_vector(0, N); int c = 0; for (n in 1:N) if (k[n] > 0) { c += 1; "
         "m[c] = b[k[n]]; y[c] ~ normal(a * x[n], s); } m ~ normal(0, c);"
@@ -117,7 +122,8 @@ PROGRAMS = {
     "recursion and overloads": program(
         "target += -square(raised(a, 3)) + raised(2, 2) * s * -1; prior_lp(b);",
         functions="""real raised(real x, int n) { return n == 0 ? 1 : x * raised(x, n - 1); }
-            int raised(int x, int n) { return x + n; } void prior_lp(vector v) { v ~ cauchy(0, 1); }""",
+            int raised(int x, int n) { return x + n; }
+            void prior_lp(vector v) { v ~ cauchy(0, 1); }""",
     ),
     "while": program(
         "for (n in 1:N) { int left = k[n] + g[n]; real m = a; while (left > 0) { m = m / 2 + "
@@ -148,13 +154,13 @@ PROGRAMS = {
     ),
     "rejections": program(
         'if (a > 1) reject("a is ", a); target += log_mix(0.5, normal_lpdf(1 | 0, b[1] + 1), 0); '
-        "for (n in 1:N) if (b[2] > 0) y[n] ~ normal(0, b[2]);",
+        "for (n in 1:N) if (b[2] > 0) target += normal_lpdf(y[n] | 0, b[2]);",
         transformed="real<upper=4> t = s;",
     ),
     "partial sums": program(
-        "target += reduce_sum(part_lupmf, k, 1, x, a);",
+        "target += reduce_sum(part_lpmf, k, 1, x, a);",
         functions="real part_lpmf(array[] int k, int start, int end, vector x, real a) "
-        "{ return poisson_log_lupmf(k | a * x[start:end]); }",
+        "{ return poisson_log_lpmf(k | a * x[start:end]); }",
     ),
     "generated": program(
         generated="""vector[N] log_lik; array[N] int above; real unset; int best = 1;

@@ -22,12 +22,13 @@ from tilewalk_engine.graph.node import Node, as_node, building, constant, reserv
 from tilewalk_engine.languages.stan import constraints
 from tilewalk_engine.languages.stan.assembly import StanAssembly
 from tilewalk_engine.languages.stan.data import declared_value, stored_name
-from tilewalk_engine.languages.stan.execution.control import anywhere
+from tilewalk_engine.languages.stan.execution.control import UNDECIDED, anywhere
+from tilewalk_engine.languages.stan.execution.deferred import defer
 from tilewalk_engine.languages.stan.execution.effects import Rejection
 from tilewalk_engine.languages.stan.execution.machine import Machine
 from tilewalk_engine.languages.stan.execution.values import node_of, settled
 from tilewalk_engine.languages.stan.library.requirements import collecting, require
-from tilewalk_engine.languages.stan.reading.expressions import unsupported
+from tilewalk_engine.languages.stan.reading.expressions import CONSTANTS_KEPT, unsupported
 from tilewalk_engine.languages.stan.reading.program import read_program
 from tilewalk_engine.languages.stan.sources import Sources
 from tilewalk_engine.languages.stan.syntax import Declare, Program, Statement
@@ -99,6 +100,8 @@ class _Compiler:
             assembly.derive(declaration, where(failed, math.nan, value) if failed else value)
         model = assembly.finished()
         notices = [*self._program.warnings, *[_FIXED_DRAWS] * machine.randomness.drew_data]
+        if line := machine.uncancelled_line():
+            notices.append(Notice("constants_kept", f"Line {line}: {CONSTANTS_KEPT}"))
         return replace(model, warnings=[*notices, *model.warnings])
 
     def _bounds(self, declaration: Declare) -> dict[str, Node]:
@@ -138,13 +141,27 @@ class _Compiler:
         """Return the block's variables, once it has ended and their constraints are checked."""
         for statement in self._statements(block):
             try:
-                self._machine.run(statement)
+                self._execute(statement)
             except RecursionError:
                 raise statement.span.fault("limit", TOO_DEEP) from None
             if isinstance(statement, Declare) and self._machine.on_data:
                 with statement.span.located():
                     reserve(self._machine.frame[statement.symbol].size)
         return [(each, self._checked(each)) for each in self._declared(block) if block != "model"]
+
+    def _execute(self, statement: Statement) -> None:
+        machine = self._machine
+        if not machine.tolerates_domain or isinstance(statement, Declare):
+            machine.run(statement)
+            return
+        restore = machine.checkpoint(statement.assigned)
+        try:
+            machine.run(statement)
+        except Fault as fault:
+            if fault.code != UNDECIDED:
+                raise
+            restore()
+            defer(machine, statement)
 
     def _declare(self, declaration: Declare) -> None:
         """`offset` and `multiplier` change Stan's coordinates, and not the posterior."""

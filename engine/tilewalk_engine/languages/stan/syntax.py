@@ -144,6 +144,7 @@ class Assign(Statement):
 class Increment(Statement):
     value: Expression
     is_jacobian: bool = False
+    drops_constants: bool = False  # in Stan, though not here
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ Any other loop is run iteration by iteration, which on data alone leaves no node
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -41,10 +42,12 @@ from tilewalk_engine.model.tree import Span
 
 _ELEMENTS_FOR_A_STEP = 50  # so that the default limit allows a few seconds of steps
 _STEPS_FOR_A_NEST = 300
+UNDECIDED = "not_constant"  # the code of a fault that known parameters would not have
 _FEW = 4  # a recurrence of so few iterations is written out
 _FEW_ON_DATA = 40  # and on data alone, this many are quicker one by one than as arrays
 
-Body = Callable[[], None]
+Body = Callable[[], object]
+Path = tuple[tuple[Node, bool], ...]
 
 
 class Ragged(Exception):
@@ -67,6 +70,7 @@ class Nest:
     counters: dict[tuple[For, Symbol], AnyArray] = field(default_factory=dict)
     states: list[tuple[For, Symbol, Node]] = field(default_factory=list)
     is_counted: bool = False
+    turned: set[For] = field(default_factory=set)  # inner loops that are run iteration by iteration
 
 
 class Control:
@@ -76,6 +80,7 @@ class Control:
         self.effects: list[Effect] = []
         self.loop: Loop | None = None
         self.masks: list[Node] = []  # each implies those before it
+        self.path: Path = ()  # the tests that make them
         self.stacking, self.nest = Stacking(intact), Nest()
         self.on_data = False  # no value in reach uses parameters
         self.in_solver = False
@@ -92,6 +97,19 @@ class Control:
                 f"This takes over {most:,} steps, one after another (a fiftieth of "
                 "TILEWALK_MAX_ELEMENTS). Does a loop never end? If it does, work on whole arrays.",
             )
+
+    def checkpoint(self, assigned: Sequence[Symbol]) -> Callable[[], None]:
+        """Return a function that undoes whatever is run from now on."""
+        saved = {self.frame[symbol]: self.frame[symbol].saved() for symbol in assigned}
+        known_effects, frame, loop = len(self.effects), self.frame, self.loop
+
+        def restore() -> None:
+            self.frame, self.loop = frame, loop
+            del self.effects[known_effects:]
+            for variable, before in saved.items():
+                variable.restore(before)
+
+        return restore
 
     # Rejections.
 
@@ -122,7 +140,7 @@ class Control:
         if isinstance(value, Node):
             if (table := self.stacking.table(value, self.loop)) is None:
                 message = f"{what} that depends on parameters or random numbers is not supported."
-                raise Fault("unsupported", f"{message} Use the largest, and a condition.")
+                raise Fault(UNDECIDED, f"{message} Use the largest, and a condition.")
             if np.unique(table).size > 1:
                 raise Ragged(value.loop, np.asarray(self.stacking.table(value, value.loop)))
             value = float(table[0])
@@ -140,19 +158,22 @@ class Control:
         table = self.stacking.table(test, self.loop)
         for holds, side in zip((True, False), sides, strict=True):
             if side and table is None:
-                with self.masked(truth(test) if holds else ~truth(test)):
+                with self._masked(truth(test), holds):
                     side()
             elif side and table is not None:
                 self._among((table != 0) == holds, assigned, side)
         return table is not None and bool(table.any())
 
     @contextmanager
-    def masked(self, test: Node) -> Iterator[None]:
-        self.masks.append(self.masks[-1] & test if self.masks else test)
+    def _masked(self, test: Node, holds: bool) -> Iterator[None]:
+        own = test if holds else ~test
+        self.masks.append(self.masks[-1] & own if self.masks else own)
+        self.path += ((test, holds),)
         try:
             yield
         finally:
             self.masks.pop()
+            self.path = self.path[:-1]
 
     def _among(self, chosen: AnyArray, assigned: Sequence[Symbol], body: Body) -> None:
         if chosen.all():
@@ -177,7 +198,9 @@ class Control:
         def in_turn() -> None:
             for step in range(most):
                 self.spend(1)
-                if body(start + step):
+                if not is_even:
+                    self._among(counts > step, statement.assigned, partial(body, start + step))
+                elif body(start + step):
                     return
 
         def together() -> None:
@@ -189,12 +212,18 @@ class Control:
                 self._count(statement, loop)
                 body(loop.row(numbers * 1.0))
 
-            self._inside(loop, statement.assigned, once, statement.summed, statement)
+            try:
+                self._inside(loop, statement.assigned, once, statement.summed, statement)
+            except Recurrent as recurrent:
+                if recurrent.variable.symbol in statement.assigned and loop.outer:
+                    recurrent.loops.append(statement)
+                raise
 
         few = _FEW_ON_DATA if self.on_data else 1
         if self.loop:
             is_short = most <= 1 or (most <= _FEW and bool(self.nest.carried))
-            (in_turn if is_short and (is_even or not most) else together)()
+            is_turned = statement in self.nest.turned
+            (in_turn if is_turned or (is_short and (is_even or not most)) else together)()
         elif self.in_solver or statement in self._written_out or most <= few:
             in_turn()
         else:
@@ -202,16 +231,19 @@ class Control:
 
     def _outermost(self, statement: For, count: int, together: Body, in_turn: Body) -> None:
         obstacle: Fault | None = None
-        saved = {self.frame[s]: self.frame[s].saved() for s in statement.assigned}
-        self.nest, known_effects, frame = Nest(), len(self.effects), self.frame
+        self.nest, restore = Nest(), self.checkpoint(statement.assigned)
         while True:
             self.spend(_STEPS_FOR_A_NEST)
             try:
                 with building(self.limits) if self.on_data else tentatively():
-                    self._attempt(together, [*saved], known_effects)
+                    self._attempt(together, [self.frame[s] for s in statement.assigned])
                 return
             except Recurrent as recurrent:
-                gives_up = self.on_data or count <= _FEW or not self._carry(recurrent.variable)
+                if self.on_data:  # no scan is needed, if an inner loop holds the recurrence
+                    gives_up = not recurrent.loops
+                    self.nest.turned.update(recurrent.loops[-1:])
+                else:
+                    gives_up = count <= _FEW or not self._carry(recurrent.variable)
             except _Counted:
                 gives_up = False
             except Certain:
@@ -219,12 +251,12 @@ class Control:
             except Fault as fault:
                 obstacle, gives_up = fault, True
             finally:
-                self.loop, self.frame, self.stacking = None, frame, Stacking(self.intact)
-            del self.effects[known_effects:]
-            for variable, before in saved.items():
-                variable.restore(before)
+                self.stacking = Stacking(self.intact)
+            restore()
             if gives_up:
                 break
+        if obstacle and obstacle.code == UNDECIDED and self.tolerates_domain and count > _FEW:
+            raise obstacle
         self._written_out.add(statement)
         try:
             in_turn()
@@ -236,7 +268,8 @@ class Control:
         self.nest.carried[variable.symbol] = variable.shape
         return is_new
 
-    def _attempt(self, together: Body, variables: Sequence[Variable], known_effects: int) -> None:
+    def _attempt(self, together: Body, variables: Sequence[Variable]) -> None:
+        known_effects = len(self.effects)
         self.nest.states.clear()
         for variable in variables:
             if variable.symbol in self.nest.carried:
@@ -303,8 +336,7 @@ class Control:
 
     def _by_size(self, loop: Loop, assigned: Sequence[Symbol], body: Body) -> None:
         """Run a body, once for each group of iterations in which it has the same sizes."""
-        saved = {self.frame[symbol]: self.frame[symbol].saved() for symbol in assigned}
-        known_effects, frame, groups = len(self.effects), self.frame, iterations(loop, None)
+        restore, groups = self.checkpoint(assigned), iterations(loop, None)
         while True:
             try:
                 for number in range(groups.max() + 1):
@@ -316,10 +348,7 @@ class Control:
                 sizes = np.unique(ragged.sizes, return_inverse=True)[1]
                 groups = np.unique(groups * sizes.size + sizes, return_inverse=True)[1]
             self.spend(_STEPS_FOR_A_NEST)
-            self.loop, self.frame = loop, frame
-            del self.effects[known_effects:]
-            for variable, before in saved.items():
-                variable.restore(before)
+            restore()
 
     # Counters, such as `position += size[g]`, which the data decides although a loop carries them.
 

@@ -1,7 +1,7 @@
 """Runs statements and evaluates expressions."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial, reduce
@@ -17,7 +17,7 @@ from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.maths import where
 from tilewalk_engine.graph.node import Node, as_node, building, check_shape
 from tilewalk_engine.languages.stan import syntax
-from tilewalk_engine.languages.stan.execution.control import Control, anywhere
+from tilewalk_engine.languages.stan.execution.control import UNDECIDED, Control, Path, anywhere
 from tilewalk_engine.languages.stan.execution.effects import Added, Observed, Rejection
 from tilewalk_engine.languages.stan.execution.indexing import (
     Selection,
@@ -25,8 +25,15 @@ from tilewalk_engine.languages.stan.execution.indexing import (
     scattered,
     select,
 )
+from tilewalk_engine.languages.stan.execution.ragged import Summation, summation_of
 from tilewalk_engine.languages.stan.execution.randomness import Randomness
-from tilewalk_engine.languages.stan.execution.values import Value, node_of, settled, shape_of
+from tilewalk_engine.languages.stan.execution.values import (
+    Value,
+    node_of,
+    settled,
+    shape_of,
+    undefined,
+)
 from tilewalk_engine.languages.stan.execution.variables import Recurrent, Variable
 from tilewalk_engine.languages.stan.library.requirements import Failure, collecting, size_fault
 from tilewalk_engine.languages.stan.library.table import Callback, Scored
@@ -36,6 +43,8 @@ from tilewalk_engine.model.tree import Span
 _STEPS_FOR_A_CALL = 10  # that works on nodes
 _ELEMENTS_FOR_A_STEP = 1_000
 _DEEPEST_CALLS = 40
+_MOST_LENGTHS = 3  # of a sum, for each of which the body round it is compiled
+_MEASURES = ("size", "num_elements", "rows", "cols", "dims")
 
 
 class Machine(Control):
@@ -44,6 +53,8 @@ class Machine(Control):
         self.randomness = Randomness()
         self._densities: dict[Node, Observed] = {}  # by their totals
         self._results: dict[Expression, Symbol] = {}
+        self._summations: dict[Expression, Summation | None] = {}
+        self._dropped: dict[Hashable, dict[Path, int]] = {}  # where Stan drops each constant
         self._depth = 0
 
     # Statements.
@@ -104,7 +115,7 @@ class Machine(Control):
             elif self.stacking.table(test, self.loop) is None:
                 message = "A `while` whose test depends on parameters or random numbers is not"
                 fix = "Write `for (i in 1:most)`, with `if (...) break;`."
-                raise Fault("unsupported", f"{message} supported. {fix}")
+                raise Fault(UNDECIDED, f"{message} supported. {fix}")
             elif not self.branch(
                 test, statement.assigned, [partial(self.run, statement.body), None]
             ):
@@ -119,7 +130,12 @@ class Machine(Control):
         self.value(statement.call)
 
     def _increment(self, statement: syntax.Increment) -> None:
+        if summation := self._ragged(statement.value):
+            self.run(summation.loop(replace(statement, value=summation.term)))
+            return
         value, span = node_of(self.value(statement.value)), statement.span
+        if self.masks and statement.drops_constants:
+            self._note_constants(span, self._densities.get(value))
         if self.masks or statement.is_jacobian:
             value = where(self.masks[-1], value, 0) if self.masks else value
             self.leave(Added(span, self.loop, value, statement.is_jacobian))
@@ -129,6 +145,44 @@ class Machine(Control):
             self.leave(replace(each, loop=self.loop))
         for each_value in rest:
             self.leave(Added(span, self.loop, each_value))
+
+    def _note_constants(self, span: Span, density: Observed | None) -> None:
+        """Under a mask, what Stan drops cancels only if the other side drops the same."""
+        key: Hashable = span
+        if density:
+            given = (density.left, *density.distribution.arguments)
+            fixed = (
+                x.shape if x.varies or x.recurs or (not x.loop and x.value is None) else x
+                for x in given
+            )
+            key = (density.distribution.name, density.label, *fixed)
+        paths, path = self._dropped.setdefault(key, {}), self.path
+        while path and paths.pop((*path[:-1], (path[-1][0], not path[-1][1])), None):
+            path = path[:-1]
+        if path:
+            paths[path] = span.line
+
+    def uncancelled_line(self) -> int | None:
+        return min((n for paths in self._dropped.values() for n in paths.values()), default=None)
+
+    def _ragged(self, call: Expression) -> Summation | None:
+        """A sum as a loop, if it has too many lengths to compile for each."""
+        if not self.loop or not isinstance(call, syntax.Apply):
+            return None
+        if call not in self._summations:
+            self._summations[call] = summation_of(call)
+        if not (summation := self._summations[call]):
+            return None
+        lengths = self.stacking.table(self.value(summation.lengths[0]), self.loop)
+        return (
+            summation if lengths is not None and np.unique(lengths).size > _MOST_LENGTHS else None
+        )
+
+    def _summed(self, summation: Summation) -> Value:
+        term = summation.term
+        total = self.bind(self._results.setdefault(term, Symbol("sum", term.type)), (), 0.0)
+        self.run(summation.loop(syntax.Assign(term.span, total.symbol, term, adds=True)))
+        return total.read(None, self.loop, self.stacking)
 
     def _densities_in(self, value: Node) -> tuple[list[Observed], list[Node]]:
         """The distributions' log densities that a sum adds, and its other terms."""
@@ -219,9 +273,18 @@ class Machine(Control):
 
     def _apply(self, whole: syntax.Apply) -> Value:
         links = [whole]  # a long sum leans left without end
-        while links[-1].arguments and isinstance(first := links[-1].arguments[0], syntax.Apply):
-            links.append(first)
         given: list[Any] = []
+        while True:
+            first = next(iter(links[-1].arguments), None)
+            if summation := self._ragged(links[-1]):
+                given = [self._summed(summation)]
+                links.pop()
+            elif isinstance(first, syntax.Apply):
+                links.append(first)
+                continue
+            elif isinstance(first, syntax.Read) and links[-1].function.name in _MEASURES:
+                given = [undefined(self.frame[first.symbol].shape or ())]  # which reads no element
+            break
         for link in reversed(links):
             for argument in link.arguments[len(given) :]:
                 given.append(self.value(argument))

@@ -1,14 +1,18 @@
 """Where `_rng` functions get their numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import numpy as np
+from numpy.random import Generator
 
 from tilewalk_engine.common import streams
 from tilewalk_engine.common.array_types import Shape
+from tilewalk_engine.graph import arrays
+from tilewalk_engine.graph.choices import log_softmax
 from tilewalk_engine.graph.drawing import drawing_in, random_node
+from tilewalk_engine.graph.maths import exp, expit, isnan, where
 from tilewalk_engine.graph.node import Node, check_shape, constant
 from tilewalk_engine.languages.stan.execution.control import Control
 from tilewalk_engine.languages.stan.library import probability
@@ -20,8 +24,8 @@ class Randomness:
     each time that the job is compiled, so that all its workers have one model.
     """
 
-    def __init__(self) -> None:
-        self._generator = streams.generator(0, streams.Purpose.DRAWS)
+    def __init__(self, generator: Generator | None = None) -> None:
+        self._generator = generator or streams.generator(0, streams.Purpose.DRAWS)
         self.drew_data = False
 
     @contextmanager
@@ -47,5 +51,32 @@ class Randomness:
         return loop.row(node) if loop else node
 
 
+def _category(shape: Shape, shares: Node) -> Node:
+    ends = arrays.index(arrays.cumsum(shares, -1), ..., slice(-1))
+    return arrays.reduce("add", arrays.index(_uniform(shape), ..., None) >= ends, -1)
+
+
+def _uniform(shape: Shape) -> Node:
+    return random_node(Generator.random, shape)
+
+
+def _normal(shape: Shape, mu: Node, sigma: Node) -> Node:
+    return mu + sigma * random_node(Generator.standard_normal, shape)
+
+
+# As formulas of plain noise, these are compiled with all else, even within a recurrence.
+_FROM_NOISE: dict[str, Callable[..., Node]] = {
+    "normal": _normal,
+    "lognormal": lambda *given: exp(_normal(*given)),
+    "uniform": lambda shape, low, high: low + (high - low) * _uniform(shape),
+    "bernoulli": lambda shape, p: (_uniform(shape) < p) + 0 * p,
+    "bernoulli_logit": lambda shape, eta: where(isnan(eta), eta, _uniform(shape) < expit(eta)),
+    "categorical": _category,
+    "categorical_logit": lambda shape, eta: _category(shape, exp(log_softmax(eta))),
+}
+
+
 def _later(distribution: Distribution, shape: Shape) -> Node:
+    if formula := _FROM_NOISE.get(distribution.name):
+        return formula(shape, *distribution.arguments)
     return random_node(distribution.draw, shape, distribution.arguments, distribution.extra_axes)

@@ -27,7 +27,7 @@ from tilewalk_engine.languages.stan.execution.values import (
     shape_of,
     undefined,
 )
-from tilewalk_engine.languages.stan.syntax import Symbol
+from tilewalk_engine.languages.stan.syntax import For, Symbol
 
 _PART = 2**40  # a source is its part's number times this, plus its place among the part's elements
 
@@ -37,6 +37,7 @@ class Recurrent(Exception):
 
     def __init__(self, variable: "Variable") -> None:
         self.variable = variable
+        self.loops: list[For] = []  # the inner loops that were assigning it, from the inside out
 
 
 class _Part(NamedTuple):

@@ -24,8 +24,8 @@ _REFUSED = {
     ),
     "Write the constraint in the declaration.": "_constrain _unconstrain _jacobian",
     "Write it as a function of your own.": (
-        "wiener gaussian_dlm_obs laplace generate_laplace dae solve_newton solve_powell "
-        "algebra_solver ode_adjoint_tol_ctl hypergeometric get_lp"
+        "wiener_lcdf wiener_lccdf gaussian_dlm_obs laplace generate_laplace dae solve_newton "
+        "solve_powell algebra_solver ode_adjoint_tol_ctl hypergeometric get_lp"
     ),
 }
 

@@ -8,7 +8,7 @@ from functools import cache
 
 from tilewalk_engine.common.array_types import Shape
 from tilewalk_engine.graph import arrays, matrices
-from tilewalk_engine.graph.maths import exp, floor, isnan, log, sqrt
+from tilewalk_engine.graph.maths import exp, floor, isnan, log, sin, sqrt, square, where
 from tilewalk_engine.graph.node import Node, as_node
 from tilewalk_engine.languages.stan.library import requirements
 from tilewalk_engine.languages.stan.library.containers import column
@@ -273,7 +273,26 @@ def _hidden_states(*given: Node) -> Node:
     return draw.get()(paths, given[0].shape[1:]) + 1
 
 
+def _wiener(y: Node, alpha: Node, tau: Node, beta: Node, delta: Node) -> Node:
+    """At the upper boundary, by the two series of Navarro and Fuss (2009, J. Math. Psych. 53)."""
+    requirements.same_sizes("wiener", y, alpha, tau, beta, delta)
+    require(alpha > 0, alpha, "`wiener`'s `alpha`", "above 0")
+    require((beta >= 0) & (beta <= 1), beta, "`wiener`'s `beta`", "from 0 to 1")
+    require((y > tau) & (tau > 0), y, "The variable of `wiener`", "above `tau`, and that above 0")
+    t, w = (y - tau) / square(alpha), 1 - beta
+    # On each side of t = 0.5, these terms leave out less than the rounding error.
+    early = arrays.add_all([(w + 2 * k) * exp(-2 * k * (w + k) / t) for k in range(-3, 4)])
+    decay = -0.5 * math.pi**2 * t
+    late = arrays.add_all(
+        [k * exp((k * k - 1) * decay) * sin(k * math.pi * w) for k in range(1, 6)]
+    )
+    early = log(early) - 0.5 * (square(w) / t + math.log(math.tau)) - 1.5 * log(t)
+    series = where(t < 0.5, early, log(math.pi * late) + decay)
+    return arrays.total(series + delta * (alpha * w - 0.5 * delta * (y - tau)) - 2 * log(alpha))
+
+
 def _others() -> None:
+    row("wiener_lpdf", "reals, reals, reals, reals, reals -> real", _wiener)
     for suffix in ("", "_cholesky"):
         build = _several_processes(f"multi_normal{suffix}")
         row(f"multi_gp{suffix}_lpdf", "matrix, matrix, vector -> real", build)

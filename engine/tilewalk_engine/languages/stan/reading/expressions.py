@@ -1,12 +1,13 @@
 """Gives each expression its type, and each name and call its meaning."""
 
+import re
 from collections import ChainMap
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from lark import Token
 
-from tilewalk_engine.common.faults import Fault, listing, suggestion
+from tilewalk_engine.common.faults import Fault, Notice, listing, suggestion
 from tilewalk_engine.languages.stan.library import LIBRARY, current_name, why_refused
 from tilewalk_engine.languages.stan.library.table import find
 from tilewalk_engine.languages.stan.reading.parser import Parsed, span_of
@@ -29,6 +30,10 @@ from tilewalk_engine.model.tree import Span
 
 _LARGEST_INTEGER = 2**31  # that a minus sign can still make valid
 _ALL = Range()
+CONSTANTS_KEPT = (
+    "Stan drops constants from `~` and `_lupdf`, and here they do not cancel, so its posterior "
+    "may differ from this one, which keeps them. With `target += ..._lpdf(...)`, the two agree."
+)
 # Where the functions with each suffix may be called, besides in others of their kind.
 _PLACES = {
     "_rng": ("transformed data", "generated quantities"),
@@ -73,6 +78,11 @@ def indexed(span: Span, target: Expression, indices: Sequence[Index]) -> Indexed
     return Indexed(span, result, target, tuple(indices))
 
 
+def is_unnormalised(value: Expression) -> bool:
+    """Whether it is a library's density from which Stan would drop the constants."""
+    return isinstance(value, Apply) and bool(re.match(r"\w+_lup[dm]f\b", value.span.text))
+
+
 def is_single(index: Index) -> bool:
     return isinstance(index, Expression) and index.type == INT
 
@@ -84,6 +94,11 @@ class Expressions:
         self.definitions: dict[str, list[Definition]] = {}
         self.place = ""  # the block, or the function's name
         self.in_function = False
+        self.warnings: list[Notice] = []
+
+    def warn(self, span: Span, code: str, message: str) -> None:
+        if all(notice.code != code for notice in self.warnings):
+            self.warnings.append(Notice(code, f"Line {span.line}: {message}"))
 
     def span(self, part: Parsed | Token) -> Span:
         return span_of(part, self.source)
@@ -220,6 +235,8 @@ class Expressions:
             fix = suggestion(name, [*self.definitions, *LIBRARY])
             raise span.fault("unknown_function", f"There is no function `{written[:60]}`.{fix}")
         call = applied(span, name, *arguments)
+        if any(map(is_unnormalised, arguments)):
+            self.warn(span, "constants_kept", CONSTANTS_KEPT)
         if (passes := call.function.passes) is None:
             return call
         *passed, returned = passes(*types[1:])

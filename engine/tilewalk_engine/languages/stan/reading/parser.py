@@ -14,9 +14,10 @@ Parsed = Tree[Token]
 
 _ASIDES = re.compile(r'"[^"\n]*"|//[^\n]*|#[^\n]*|/\*.*?(?:\*/|\Z)|\ufeff', re.DOTALL)
 _MARKS = re.compile(r'"[^"\n]*"|<-|\breturn\b|[][(){};=~]')
-_BLOCKS = (
-    "A program is made of the blocks `functions`, `data`, `transformed data`, `parameters`, "
-    "`transformed parameters`, `model` and `generated quantities`, in that order."
+_BLOCKS = ["functions", "data", "transformed data", "parameters", "transformed parameters"]
+_BLOCKS += ["model", "generated quantities"]
+_ORDER = (
+    f"A program is made of the blocks {listing((f'`{b}`' for b in _BLOCKS), 7)}, in that order."
 )
 _WORDS = {"NAME": "a name", "NUMBER": "a number", "STRING": "a string"}
 
@@ -31,12 +32,19 @@ def parse(text: str, limits: Limits) -> tuple[Parsed, str]:
     """Return the tree, and the text to which its positions refer."""
     source = _with_current_assignments(_ASIDES.sub(_blanked, text), limits)
     try:
-        return _parser().parse(source), source
+        tree = _parser().parse(source)
     except UnexpectedCharacters as error:
         message = f"Stan has no use for `{error.char}` here."
         raise Span(error.line, error.column).fault("syntax", message) from None
     except UnexpectedToken as error:
         raise _unexpected(error, source) from None
+    latest = -1
+    for block in tree.children:
+        assert isinstance(block, Tree)
+        if (place := _BLOCKS.index(block.data.replace("_", " "))) <= latest:
+            raise span_of(block, source).fault("syntax", f"This block is out of place. {_ORDER}")
+        latest = place
+    return tree, source
 
 
 def span_of(part: Parsed | Token, source: str) -> Span:
@@ -91,7 +99,7 @@ def _unexpected(error: UnexpectedToken, source: str) -> Fault:
     span, found = span_of(token, source), f"`{token[:40]}`"
     before = source[: span.start].rstrip()
     if before.count("{") == before.count("}") and "LBRACE" not in accepted:
-        return span.fault("syntax", f"{found} cannot be here. {_BLOCKS}")
+        return span.fault("syntax", f"{found} cannot be here. {_ORDER}")
     if "SEMICOLON" in accepted and "NAME" not in accepted and _span_at(source, len(before)) < span:
         message = f"A `;` or an operator is missing here, before {found}."
         return _span_at(source, len(before)).fault("syntax", message)

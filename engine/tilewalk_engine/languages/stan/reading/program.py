@@ -45,10 +45,12 @@ class _Reader(Statements):
         if not go_on or len(self._faults) == _MAX_FAULTS:
             raise Refusal(*self._faults)
 
-    def program(self, functions: Any, *blocks: Any) -> Program:
-        self._functions(functions.children if functions else [])
+    def program(self, *blocks: Any) -> Program:
         read = {}
-        for block in filter(None, blocks):
+        for block in blocks:
+            if block.data == "functions":
+                self._functions(block.children)
+                continue
             self.place, outer = block.data.replace("_", " "), self.symbols
             self.symbols = outer.new_child() if self.place == "model" else outer
             read[self.place] = tuple(self._statements(block.children))

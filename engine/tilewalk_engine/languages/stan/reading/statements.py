@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from lark import Token
 
-from tilewalk_engine.common.faults import Notice
 from tilewalk_engine.languages.stan.constraints import KINDS
 from tilewalk_engine.languages.stan.reading.densities import distributed
 from tilewalk_engine.languages.stan.reading.expressions import (
     Expressions,
     applied,
     indexed,
+    is_unnormalised,
     unsupported,
 )
 from tilewalk_engine.languages.stan.reading.parser import Parsed
@@ -71,7 +71,6 @@ def with_flag(flag: Symbol, checked: Checked) -> Checked:
 class Statements(Expressions):
     def __init__(self, source: str) -> None:
         super().__init__(source)
-        self.warnings: list[Notice] = []
         self.result: tuple[Symbol, Symbol] | None = None  # of the function in hand, and its flag
         self._loops: list[tuple[Symbol, Symbol]] = []  # the flags of `break` and `continue`
 
@@ -184,7 +183,8 @@ class Statements(Expressions):
 
     def _increment(self, span: Span, value: Parsed) -> Statement:
         self.check_place(span, "`target +=`", "_lp")
-        return Increment(span, self.read(value))
+        added = self.read(value)
+        return Increment(span, added, drops_constants=is_unnormalised(added))
 
     def _distributed(
         self, span: Span, left: Parsed, name: Token, arguments: Parsed, truncation: Any
@@ -194,16 +194,15 @@ class Statements(Expressions):
         ends = truncation and [
             end and self.read(end, REAL, "A limit") for end in truncation.children
         ]
-        return Increment(span, distributed(self, self.span(name), str(name), given, ends))
+        density = distributed(self, self.span(name), str(name), given, ends)
+        return Increment(span, density, drops_constants=isinstance(density, Apply))
 
     def _call_statement(self, span: Span, call: Any) -> Statement:
         if call.data != "call":
             raise span.fault("syntax", "This is no statement. Is `target +=` or `x =` missing?")
         name, arguments = str(call.children[0]), call.children[1].children
         if name == "print":
-            if not self.warnings:
-                message = f"Line {span.line}: `print` is ignored, here and anywhere else."
-                self.warnings.append(Notice("print_ignored", message))
+            self.warn(span, "print_ignored", "`print` is ignored, here and anywhere else.")
             return Block(span, ())
         if name in ("reject", "fatal_error"):
             texts = (a.children[0][1:-1] if a.data == "string" else self.read(a) for a in arguments)
