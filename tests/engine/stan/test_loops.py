@@ -69,7 +69,7 @@ class RandomProgram:
             *[lambda: self.element(loops)] * 3,
             lambda: f"b[{place()}] * x[{place()}]",
             lambda: f"sin({self.number(loops)} - {self.number(loops)})",
-            lambda: f"sum(v[1:{place()}]) / 9",
+            lambda: f"sum(v[1:{place().replace('c', '4')}]) / 9",
             lambda: f"({self.test(loops)} ? {self.number(loops)} : a)",
             lambda: f"softmax(M[{place()}]')[{place()}]",
         )
@@ -109,7 +109,8 @@ class RandomProgram:
 
     def text(self):
         start = "real t = a; real u = 1; int c = 1; vector[8] v = b; vector[8] w = x[1:8];"
-        end = "target += sin(t) + cos(u) + c + sin(v') * x[1:8] + cos(w') * y[1:8] + x[9:16]' * M * b;"
+        end = "target += sin(t) + cos(u) + c + sin(v') * x[1:8] + cos(w') * y[1:8];"
+        end += "target += x[9:16]' * M * b;"
         return program(f"{start} matrix[8, 8] M = b * y[1:8]'; {self.loop([])} {end}")
 
 

@@ -125,7 +125,7 @@ class StanAssembly(Assembly):
         total = self._total(density)
         self.terms.append(Term(statement, total, is_prior, label, left, distribution, density))
 
-    def _warn_if_ignored(self) -> None:
+    def _warn_if_ignored(self, program: tree.Program) -> None:
         """Those slips are `.tw`'s."""
 
     def finished(self) -> Model:
