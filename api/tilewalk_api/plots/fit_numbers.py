@@ -12,6 +12,7 @@ from tilewalk_engine.common.faults import Fault, Refusal, listing, suggestion
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.node import as_node, building, constant
 from tilewalk_engine.graph.numpy_reader import evaluate
+from tilewalk_engine.graph.solvers.solve import solves_in
 from tilewalk_engine.model.data import Variable
 from tilewalk_engine.model.distributions.hmm import given_others, is_hmm
 from tilewalk_engine.model.model import Model
@@ -174,11 +175,14 @@ class _Panels:
 
     def _agree(self, item: Observation, trial: Observation, rows: np.ndarray) -> bool:
         given = self._source.given(slice(2))
+        # A solver takes other steps to other times, so it agrees with itself only so far.
+        has_solves = bool(solves_in(item.distribution.arguments))
         for old, new in zip(item.distribution.arguments, trial.distribution.arguments, strict=True):
             before, after = evaluate([old, new], given)
             if before.shape != after.shape and len(before) == item.shape[0]:
                 before = before[rows]
-            if before.shape != after.shape or not np.allclose(before, after, 1e-6, 0):
+            tolerances = (1e-3, 1e-4 * np.abs(before).max()) if has_solves else (1e-6, 0)
+            if before.shape != after.shape or not np.allclose(before, after, *tolerances):
                 return False
         return True
 

@@ -1,11 +1,14 @@
 """A model's `result` and its derivatives, from NumPy and from compiled code."""
 
+from unittest import mock
+
 import numpy as np
 from tilewalk_engine.backends.cpu.kernel import Kernel
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.gradient.reverse import value_and_gradient
 from tilewalk_engine.graph.node import building, constant
 from tilewalk_engine.graph.numpy_reader import evaluate
+from tilewalk_engine.graph.solvers import control
 
 from tests.engine.language.models import build
 
@@ -26,7 +29,8 @@ class Solved:
         if compiled:
             found = Kernel([self.model.position], outputs, lanes=8)(columns)
         else:
-            found = evaluate(outputs, {self.model.position: columns})
+            with mock.patch.object(control, "run_compiled", None):
+                found = evaluate(outputs, {self.model.position: columns})
         return [array[..., 0] for array in found]
 
     def differences(self, exact, point):

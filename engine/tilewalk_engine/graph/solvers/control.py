@@ -17,8 +17,13 @@ from tilewalk_engine.graph.node import Node, Operand, as_number, make
 from tilewalk_engine.graph.operation import STRUCTURAL, Structural
 from tilewalk_engine.graph.operations.backward import Backward
 from tilewalk_engine.graph.solvers.subgraph import Subgraph, closed, placeholder
+from tilewalk_engine.graph.work import PER_SECOND
 
 _BATCH_ELEMENTS = 2_000_000
+_WORTH_COMPILING = PER_SECOND // 200  # NumPy then takes as long as the compiler would
+
+# As `Subgraph.run`. A back end sets it, since the graph knows none.
+run_compiled: Callable[[Subgraph, dict[int, AnyArray]], AnyArray] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +31,7 @@ class Map:
     """Each argument's first axis has a row for each row of the result, or one row for all."""
 
     body: Subgraph
+    may_be_long: bool  # it can take more steps than NumPy gets through in a second or so
 
     def adjoint(self, back: Backward) -> Node | None:
         raise NotImplementedError("Only a whole solve is differentiated, and never its steps.")
@@ -51,7 +57,7 @@ def for_each(function: Callable[..., Node], *stacks: Node) -> Node:
     """The function of each row of the stacks, stacked."""
     rows = [placeholder(stack.shape[1:], stack.boolean) for stack in stacks]
     body, captured = closed(rows, function(*rows))
-    return make("map", *stacks, *map(for_all, captured), detail=Map(body))
+    return make("map", *stacks, *map(for_all, captured), detail=Map(body, may_be_long=False))
 
 
 def for_all(x: Node) -> Node:
@@ -61,7 +67,7 @@ def for_all(x: Node) -> Node:
 def call(function: Subgraph, *arguments: Node) -> Node:
     if function.is_small:
         return function.inlined(arguments)
-    once = make("map", *map(for_all, arguments), detail=Map(function))
+    once = make("map", *map(for_all, arguments), detail=Map(function, may_be_long=False))
     return arrays.reshape(once, function.output.shape)
 
 
@@ -101,10 +107,12 @@ def _map(how: Map, *operands: AnyArray) -> AnyArray:
     rows, walkers = _rows(operands), max(operand.shape[-1] for operand in operands)
     result = np.empty((rows * walkers, *how.body.output.shape))
     batch = max(1, _BATCH_ELEMENTS // (how.body.stored + 1))
+    is_long = how.may_be_long or len(result) * how.body.work > _WORTH_COMPILING
+    run = run_compiled if run_compiled and is_long and how.body.read else Subgraph.run
     for first in range(0, len(result), batch):
         row, walker = np.divmod(np.arange(first, min(first + batch, len(result))), walkers)
         given = {place: _picked(operands[place], row, walker) for place in how.body.read}
-        result[first : first + batch] = np.moveaxis(how.body.run(given), -1, 0)
+        result[first : first + batch] = np.moveaxis(run(how.body, given), -1, 0)
     return np.moveaxis(result.reshape(rows, walkers, *result.shape[1:]), 1, -1)
 
 

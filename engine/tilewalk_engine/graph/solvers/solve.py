@@ -34,6 +34,7 @@ from tilewalk_engine.graph.solvers.subgraph import (
 )
 
 _MOST_UNROLLED_ROWS = 8  # of a Jacobian; more are a loop, which compiles sooner and runs slower
+_FEW_STEPS = 1000
 _DEEPEST = 3  # solvers within solvers: each multiplies the bound on the work
 
 
@@ -63,7 +64,9 @@ class Solve(Map):
     @cached_property
     def _derivatives(self) -> Map:
         inputs, result = self.body.inputs, placeholder(self.body.output.shape)
-        return Map(Subgraph((*inputs, result), self.rule(inputs, result, self.active)))
+        return Map(
+            Subgraph((*inputs, result), self.rule(inputs, result, self.active)), self.may_be_long
+        )
 
     def adjoint(self, back: Backward) -> Node | None:
         if back.place not in self.active:
@@ -97,9 +100,11 @@ def solved(
         raise Fault("limit", f"Solvers may be nested {_DEEPEST} deep at most. Tabulate one first.")
     inputs = tuple(placeholder(argument.shape[1:], argument.boolean) for argument in arguments)
     active = tuple(place for place, argument in enumerate(arguments) if _is_active(argument))
-    body = Subgraph(inputs, solver(inputs))
+    body, is_long = Subgraph(inputs, solver(inputs)), depth > 1 or settings.max_steps > _FEW_STEPS
     return make(
-        "map", *arguments, detail=Solve(body, name, settings, depth, active, rule, diagonal)
+        "map",
+        *arguments,
+        detail=Solve(body, is_long, name, settings, depth, active, rule, diagonal),
     )
 
 
