@@ -72,7 +72,8 @@ def _fixed_effects(model: Model, levels: list[Level]) -> list[Parameter]:
     used -= {level.parameter.free for level in levels}
     found = [p for p in model.parameters if p.free in used and is_plain[p.rows].all()]
     found.sort(key=lambda p: p.dimensions)
-    return found[: np.sum(np.cumsum([p.dimensions for p in found]) <= policy.MOST_FIXED_EFFECTS)]
+    fits = np.cumsum([p.dimensions for p in found]) <= policy.MOST_FIXED_EFFECTS
+    return found[: int(fits.sum())]
 
 
 def _numbers(level: Level, pseudo: PseudoLikelihood, fixed: AnyArray) -> dict[str, Array]:

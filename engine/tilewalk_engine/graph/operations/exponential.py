@@ -46,7 +46,7 @@ def _exponential(_: None, *operands: AnyArray) -> AnyArray:
         squared = _product(power, power) + (ones[..., None] + ones[..., None, :]) * power
         power = np.where(done < halvings, squared, power)
     power[0][..., diagonal, diagonal] += ones
-    return np.moveaxis(power[-1], 0, -1)
+    return np.asarray(np.moveaxis(power[-1], 0, -1))
 
 
 def _adjoint(back: Backward) -> Node:

@@ -31,7 +31,7 @@ def _mirrored(matrix: AnyArray) -> AnyArray:
 
 def _diagonal(matrix: Array) -> Array:
     """As a row."""
-    return np.where(_eye(matrix), matrix, 0).sum(axis=-3, keepdims=True)
+    return np.asarray(np.where(_eye(matrix), matrix, 0).sum(axis=-3, keepdims=True))
 
 
 def _earlier_squares(factor: Array) -> Array:
