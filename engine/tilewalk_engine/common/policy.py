@@ -334,8 +334,10 @@ FEWEST_LOO_DRAWS = 100  # of a job; fewer have no tail to fit
 MOST_OUTSIDE_DIMENSIONS = 100  # the proposal's dense fits need calls in proportion to their square
 
 # The search.
-THRIFTY_POOL = (128, 2048)  # candidates in the first round, doubling up to the second number
-THRIFTY_CLIMBERS = 16  # in a round: a basin with a third of the prior is then seldom missed
+THRIFTY_POOL = (192, 2048)  # candidates in the first round, doubling up to the second number
+THRIFTY_CLIMBERS = 10  # in a round, from the best candidates and from any
+SCOUTS = 6  # more, from odd candidates, which find a basin with 1% of the prior. Off: 0
+ODD_FALL = 0.05  # in the logarithm of a fall in log density; round a Gaussian none is so odd
 THRIFTY_ROUNDS, TEMPERED_ROUNDS = (1, 5), (4, 12)  # the least and most
 MOST_EMPTY_POOLS = 8  # with no finite density, each a decade wider than the last
 FIRST_AXES = 0.02  # of the candidates' spread, since a posterior is narrower than its prior
@@ -345,11 +347,11 @@ THRIFTY_CURVATURES = (1e-2, 1e8)  # an axis grows tenfold at most, and a cliff d
 SCALED_CURVATURE = 1.4  # in its logarithm: each axis is within a factor of two of an sd
 STEEPEST = 1e100  # a slope whose square is finite
 LONGEST_BOUNDED_STEP = 2.0  # of a logit or logarithm; further out lies a plateau
-THRIFTY_GAIN = 0.05  # in log density; warm-up finds the centre anyway
+THRIFTY_GAIN = 0.2  # in log density; warm-up finds the centre anyway
 STALLED_ITERATIONS, HOPEFUL = 3, 10  # a climb ends that so many times their gain would not save
 THRIFTY_ITERATIONS, LEADER_PATIENCE = 20, 4  # and two for each dimension; times that for the best
 SAME_PEAK = 1.0  # a fall in log density
-EXPLAINED_FALL = 0.2  # a climber this close to a known peak's parabola is on its way there
+EXPLAINED_FALL = 0.03  # a climber this close to a known peak's parabola is on its way there
 
 # Warm-up.
 MOST_REGIONS = 16  # each needs its own points; with more heavy modes the search is incomplete
@@ -364,7 +366,9 @@ PROPOSAL_FREEDOM = 4  # heavier tails than a transformed bound's or a Gaussian's
 MOST_COMPONENTS, COMPONENT_POINTS = 16, 10  # in a region; effective points beyond its terms
 MIXTURE_ITERATIONS = 10  # in a round; the next goes on from there
 LEAST_COMPONENT_WEIGHT = 1e-4
-SHARED_MASS = 0.03  # of the lighter of two regions, from which they are one mode
+MOST_EMPHASIS = 20.0  # in a fit, on a point that the last one left short of proposals. Off: 1
+SURPRISE = 3.0  # in log density above a region's fit, from which a peak is news
+SHARED_MASS = 0.02  # of the lighter of two regions, from which they are one mode
 # The share of a variance that one point may hold, with distances cut at ten sds. Off: 10.
 MOST_LEVERAGE, FARTHEST_LEVERAGE = 0.05, 100
 # Warm-up weighs its cost against sampling to this ESS, since a goal must not change a chain.

@@ -13,7 +13,7 @@ import numpy as np
 
 from tilewalk_engine.backends.ensemble import Ensemble
 from tilewalk_engine.backends.state_rows import LOG_LIKELIHOOD, LOG_PRIOR
-from tilewalk_engine.common import policy, streams
+from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.common.estimate import Estimate
 from tilewalk_engine.common.faults import Notice, RunFailure
@@ -23,17 +23,15 @@ from tilewalk_engine.diagnostics.tails import Tails
 from tilewalk_engine.graph.folding.rewrite import fold
 from tilewalk_engine.model.bad_density import describe_point, infinite_density, nan_warning
 from tilewalk_engine.run.evidence import weighed_evidence
-from tilewalk_engine.run.outside_search import OutsideSearch
 from tilewalk_engine.run.outside_state import Asked, Outside
+from tilewalk_engine.run.outside_warmup import OutsideWarmup
 from tilewalk_engine.run.report import Report
 from tilewalk_engine.run.run import Run
 from tilewalk_engine.run.state import Sampling
 from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.samplers.sampler import Mixing
-from tilewalk_engine.samplers.screened.learning import Learning
 from tilewalk_engine.samplers.screened.sampler import ScreenedState
 from tilewalk_engine.search.tails import far_points, tails_from
-from tilewalk_engine.search.thrifty import ThriftySearch
 
 
 @dataclass(frozen=True)
@@ -92,22 +90,20 @@ class OutsideRun(Run):
                 points, parts = outside.asked.points, self._completed(outside.asked, self._answer)
                 outside.asked = self._answer = None
                 self._tell(points, parts)
-            elif isinstance(outside.stage, ThriftySearch):
-                self._hand_out(OutsideSearch(self._model, self._plan, outside.stage).ask())
-            elif outside.stage:
-                self._hand_out(outside.stage.ask(self._generator()))
+            elif isinstance(phase := self._state.phase, Sampling):
+                self._sample(phase)
+            elif outside.stage == "tails":
+                self._freeze()
             else:
-                assert isinstance(self._state.phase, Sampling)
-                self._sample(self._state.phase)
+                self._hand_out(self._warmup.ask())
 
     @property
     def _stage_name(self) -> str:
-        stage = self._outside.stage
-        return "start" if isinstance(stage, ThriftySearch) else "warmup" if stage else "sampling"
+        return "warmup" if self._outside.stage == "tails" else self._outside.stage
 
-    def _generator(self) -> np.random.Generator:
-        self._outside.generators += 1
-        return streams.generator(self._plan.seed, streams.Purpose.WARMUP, self._outside.generators)
+    @property
+    def _warmup(self) -> OutsideWarmup:
+        return OutsideWarmup(self._posterior.model, self._plan, self._outside)
 
     def _hand_out(self, points: Array, parts: Array | None = None) -> None:
         if parts is None:
@@ -121,7 +117,7 @@ class OutsideRun(Run):
         parts[LOG_LIKELIHOOD, _wanted(parts)] += answer
         state.evaluations += len(answer)
         totals = parts.sum(axis=0)
-        if self._outside.is_probing:
+        if self._outside.stage == "tails":
             totals[~np.isfinite(totals)] = -np.inf
         if (infinite := totals == np.inf).any():
             point = asked.points[infinite.argmax()]
@@ -141,55 +137,46 @@ class OutsideRun(Run):
 
     def _tell(self, points: Array, parts: Array) -> None:
         outside, phase, totals = self._outside, self._state.phase, parts.sum(axis=0)
-        if isinstance(stage := outside.stage, ThriftySearch):
-            if OutsideSearch(self._model, self._plan, stage).tell(points, totals):
-                self._begin_learning(stage)
-        elif stage:
-            stage.tell(self._generator(), points, totals)
-            if stage.is_settled or stage.calls >= self._most_learning_calls:
-                self._freeze(stage)
-        elif isinstance(phase, Sampling) and outside.is_probing:
-            outside.is_probing = False
-            far = points.reshape(2, len(policy.TAIL_REACHES), -1, points.shape[-1])
-            phase.record.tails = tails_from(
-                self._posterior, far, totals.reshape(1, *far.shape[:-1])
-            )
-        else:
-            self._sampler.tell(parts)
+        match outside.stage:
+            case "start":
+                if self._warmup.climb(points, totals):
+                    self._cut_angles()
+                    self._warmup.take_peaks()
+            case "warmup":
+                self._warmup.learn(points, totals)
+            case "tails":
+                assert isinstance(phase, Sampling)
+                far = points.reshape(2, len(policy.TAIL_REACHES), -1, points.shape[-1])
+                log_densities = totals.reshape(1, *far.shape[:-1])
+                phase.record.tails = tails_from(self._posterior, far, log_densities)
+                outside.stage = "sampling"
+            case "sampling":
+                self._sampler.tell(parts)
 
-    def _begin_learning(self, found: ThriftySearch) -> None:
+    def _cut_angles(self) -> None:
         search, angles = self._state.search, self._model.angles
-        if len(angles):
-            centres = [mode.extent.centre for mode in found.modes(self._model)]
-            search.cut = angles.widest_gap(np.array(centres[: policy.MOST_REGIONS]))
-            vars(self).pop("_posterior", None)
-        search.modes.found = found.modes(self._posterior.model)
-        self._outside.is_incomplete = len(search.modes.real) > policy.MOST_REGIONS
-        self._outside.stage = Learning.begin(search.modes.found[: policy.MOST_REGIONS])
+        if len(angles) and search.cut is None:
+            peaks = self._outside.search.peaks(self._model)
+            search.cut = angles.widest_gap(np.array([peak.extent.centre for peak in peaks]))
+            del self._posterior
 
-    @property
-    def _most_learning_calls(self) -> int:
-        plan, (least, each) = self._plan, policy.MOST_LEARNING_CALLS
-        given = (plan.settings.warmup or 0) * plan.ensembles * plan.walkers
-        return given or least + each * self._model.dimensions**2
-
-    def _freeze(self, learning: Learning) -> None:
+    def _freeze(self) -> None:
         """Nothing adapts after this. The walkers start at a resample of the points paid for."""
         state, plan, outside = self._state, self._plan, self._outside
-        if not learning.candidate:
+        learning = outside.learning
+        if not (learning and learning.candidate):
             message = (
                 "The log density is finite at the peak, but hardly anywhere round it. Declare the "
                 "likelihood's constraints as the parameters' bounds."
             )
             raise RunFailure("bad_start", message)
         walkers, weights = plan.ensembles * plan.walkers, learning.weights
-        chosen = self._generator().choice(len(weights), walkers, p=weights)
+        chosen = self._warmup.generator().choice(len(weights), walkers, p=weights)
         parts = self._posterior.parts(learning.points[chosen])
         parts[LOG_LIKELIHOOD] += learning.log_densities[chosen] - parts.sum(axis=0)
         rungs = np.hsplit(np.vstack([learning.points[chosen].T, parts]), plan.ensembles)
         ensembles = [Ensemble(n, rung[None].copy(), np.ones(1)) for n, rung in enumerate(rungs)]
         modes = state.search.modes = learning.modes()
-        outside.is_incomplete |= plan.settings.search and any(m.finds < 2 for m in modes.real)
         tau = 2 / np.clip([1, *learning.efficiencies][-1], 1e-3, 1) - 1
         mixing = Mixing(float(tau), learning.is_settled, independent_walkers=True)
         sampler = ScreenedState.begin(learning.candidate.proposal, mixing, ensembles)
@@ -204,7 +191,7 @@ class OutsideRun(Run):
             overthinned=False,
         )
         state.phase = Sampling(ensembles, sampler, record, math.ceil(learning.calls / walkers))
-        outside.stage, outside.calls_before_sampling = None, state.evaluations
+        outside.learning, outside.calls_before_sampling = None, state.evaluations
         self._probe_tails(ensembles[0].points)
 
     def _probe_tails(self, points: Array) -> None:
@@ -217,7 +204,6 @@ class OutsideRun(Run):
             values[:, 1] > 100 * values[:, 0]
         )
         parts = np.where(is_open[:, None], parts, -np.inf)
-        self._outside.is_probing = True
         self._hand_out(far.reshape(-1, far.shape[-1]), parts.reshape(len(parts), -1))
 
     @property
@@ -282,7 +268,7 @@ class OutsideRun(Run):
         walkers, tau = plan.ensembles * plan.walkers, policy.USUAL_SCREENED_TAU
         asked = state.evaluations + (len(outside.asked.points) if outside.asked else 1)
         before = max(asked, policy.USUAL_WARMUP_CALLS * (self._model.dimensions + 1))
-        if not outside.stage:
+        if isinstance(state.phase, Sampling):
             before, tau = outside.calls_before_sampling, self._sampler.mixing.tau
         draws = state.stopping.draws_needed or tau * plan.settings.target_ess / walkers
         steps = plan.settings.steps or max(draws, policy.LEAST_DRAWS) * (plan.thin or 1)

@@ -1,13 +1,14 @@
 """What a run knows beyond the usual, when its likelihood is computed on the user's side."""
 
 from dataclasses import dataclass, field
-from typing import Annotated
-
-from pydantic import Discriminator
+from typing import Literal
 
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.samplers.screened.learning import Learning
 from tilewalk_engine.search.thrifty import ThriftySearch
+
+# The first two may alternate. `tails` is one batch of far points.
+Stage = Literal["start", "warmup", "tails", "sampling"]
 
 
 @dataclass
@@ -21,11 +22,10 @@ class Asked:
 
 @dataclass
 class Outside:
-    stage: Annotated[ThriftySearch | Learning, Discriminator("name")] | None = field(
-        default_factory=ThriftySearch
-    )  # None once the proposal is frozen
+    stage: Stage = "start"
+    search: ThriftySearch = field(default_factory=ThriftySearch)
+    learning: Learning | None = None  # from the search's first round until the proposal is frozen
     asked: Asked | None = None
     generators: int = 0  # that warm-up has used
     is_incomplete: bool = False  # the search has probably missed modes
     calls_before_sampling: int = 0
-    is_probing: bool = False  # the batch is of far points, which show how the tails fall

@@ -1,19 +1,19 @@
 """The search for modes where the density is costly: rounds of candidates, and climbs from them."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
 from numpy.random import Generator
 
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model.coordinates import unbounded
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.prior import draw_positions
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
 from tilewalk_engine.samplers.metric import Dense
-from tilewalk_engine.samplers.mode import REAL_SHARE, Mode
+from tilewalk_engine.samplers.mode import Mode
 from tilewalk_engine.search.thrifty_climb import Climber
 
 
@@ -37,27 +37,68 @@ class ThriftySearch:
     climbers: list[Climber] = field(default_factory=list)
     pools: int = 0  # of candidates
     rounds: int = 0  # the pools that had a start in them
-    name: Literal["search"] = "search"
+    pool: Array | None = None  # this round's candidates and their log densities, until scouts leave
+    is_rugged: bool = False  # it has found peaks that are apart, so there may be more
 
     @property
     def climbing(self) -> list[Climber]:
         return [climber for climber in self.climbers if not climber.has_ended]
 
-    def start(self, points: Array, log_densities: Array, given: int, climbers: int) -> None:
+    def start(self, points: Array, log_densities: Array, given: int, scouts: bool) -> None:
         """From the best of the first `given` points, the best of all, and any others."""
+        climbers = policy.THRIFTY_CLIMBERS if scouts else policy.GIVEN_CLIMBERS
         self.pools += 1
         if not len(usable := np.flatnonzero(log_densities > -np.inf)):
             return
         self.rounds += 1
+        self.pool = np.column_stack([points, log_densities])[usable] if scouts else None
         ranked = usable[np.argsort(-log_densities[usable], kind="stable")]
         own, drawn = ranked[ranked < given], ranked[ranked >= given]
         order = [*own[: policy.GIVEN_CLIMBERS], *drawn[: climbers // 2], *usable[usable >= given]]
-        low, high = np.quantile(points[usable], [0.25, 0.75], axis=0)
-        for place in list(dict.fromkeys(order))[:climbers]:
+        self._launch(points, log_densities, list(dict.fromkeys(order))[:climbers])
+
+    def _launch(self, points: Array, log_densities: Array, places: list[int]) -> None:
+        low, high = np.quantile(points[log_densities > -np.inf], [0.25, 0.75], axis=0)
+        for place in places:
             point = points[place].copy()
             spread = np.where(high > low, high - low, np.where(point == 0, 1, np.abs(point)))
             widths = np.maximum(policy.FIRST_AXES * spread, 1e-9 * np.abs(point))
             self.climbers.append(Climber.at(point, float(log_densities[place]), widths))
+
+    @property
+    def wants_scouts(self) -> bool:
+        """Once the highest climb has ended, its peak shows which candidates are odd."""
+        if self.pool is None or any(climber.is_trying for climber in self.climbing):
+            return False
+        return max(self.climbers, key=lambda climber: climber.log_density).has_ended
+
+    def nearer(self, generator: Generator, candidates: Array) -> Array:
+        """The same, drawn some way in towards the highest peak, near which others often lie."""
+        peak = self.climbers[0].point
+        return np.asarray(
+            peak + generator.random((len(candidates), 1)) ** 0.5 * (candidates - peak)
+        )
+
+    def send_scouts(self, model: Model, points: Array, log_densities: Array) -> None:
+        """Climb from the candidates that are highest for their distance from the known peaks.
+
+        One call thus tests for a mode's basin, where a climb takes hundreds.
+        """
+        assert self.pool is not None
+        pool = np.vstack([self.pool, np.column_stack([points, log_densities])])
+        pool, self.pool = pool[pool[:, -1] > -np.inf], None
+        points, log_densities, best = pool[:, :-1], pool[:, -1], self.climbers[0].log_density
+        peaks = [
+            c for c in self.climbers if c.has_ended and c.log_density > best - policy.LIGHT_REGION
+        ]
+        falls = np.min([_expected_falls(model, peak, points) for peak in peaks], axis=0)
+        far = np.flatnonzero((falls > policy.LIGHT_REGION / 2) & (falls < np.inf))
+        if len(far) < 2 * policy.SCOUTS:
+            return
+        expected, found = np.log(falls[far]), np.log(np.maximum(best - log_densities[far], 1))
+        excess = found - np.polynomial.Polynomial.fit(expected, found, 1)(expected)
+        odd = np.argsort(excess, kind="stable")[: policy.SCOUTS]
+        self._launch(points, log_densities, far[odd[excess[odd] < -policy.ODD_FALL]].tolist())
 
     def ask(self) -> Array:
         return np.concatenate([climber.ask() for climber in self.climbing])
@@ -88,7 +129,7 @@ class ThriftySearch:
                 kept.append(climber)
         self.climbers = kept
 
-    def modes(self, model: Model) -> list[Mode]:
+    def peaks(self, model: Model) -> list[Mode]:
         """Those that may matter, the heaviest first."""
         found = [
             Mode(
@@ -100,16 +141,11 @@ class ThriftySearch:
             for c in self.climbers
         ]
         found.sort(key=lambda mode: -mode.log_mass)
+        if not found:
+            return []
         highest = max(found, key=lambda mode: mode.log_density)
         least = highest.log_mass - policy.LIGHT_REGION
         return [mode for mode in found if mode.log_mass > least]
-
-    def is_sure(self, model: Model) -> bool:
-        """Whether each heavy mode was reached so often that one like it is seldom missed."""
-        modes = self.modes(model)
-        heavy = [mode for mode in modes if mode.log_mass > modes[0].log_mass + np.log(REAL_SHARE)]
-        is_rugged = len(heavy) > 1 and self.rounds == 1
-        return not is_rugged and all(mode.finds >= policy.SURE_FINDS for mode in heavy)
 
 
 def _explains(leader: Climber, other: Climber) -> bool:
@@ -120,3 +156,18 @@ def _explains(leader: Climber, other: Climber) -> bool:
     if fall < policy.SAME_PEAK:
         return True
     return leader.has_ended and abs(found - fall) < policy.EXPLAINED_FALL * fall
+
+
+def _expected_falls(model: Model, peak: Climber, points: Array) -> Array:
+    """By the peak's parabola: in coordinates or on the user's scale, whichever gives less."""
+    steps = policy.FIRST_AXES * peak.axes.T
+    rows = np.vstack([peak.point, peak.point + steps, points])
+    arrays = evaluate([p.value for p in model.parameters], {model.position: rows.T})
+    values = np.vstack([array.reshape(-1, len(rows)) for array in arrays])[model.columns].T
+    falls = []
+    for each in (rows, np.nan_to_num(values)):
+        axes, offsets = np.split(each[1:] - each[0], [len(steps)])
+        scales = np.abs(axes).max(axis=0) + 1e-300
+        whitened = (offsets / scales) @ np.linalg.pinv(axes / scales) * policy.FIRST_AXES
+        falls.append(0.5 * np.sum(whitened**2, axis=1))
+    return np.asarray(np.fmin(*falls))

@@ -33,8 +33,9 @@ class Climber:
 
     @property
     def log_mass(self) -> float:
-        """By Laplace's approximation, but for a constant."""
-        return self.log_density + float(np.linalg.slogdet(self.axes)[1])
+        """By Laplace's approximation."""
+        volume = np.linalg.slogdet(self.axes)[1] + 0.5 * len(self.axes) * np.log(2 * np.pi)
+        return self.log_density + float(volume)
 
     def squared_distance(self, point: Array) -> float:
         scales = np.abs(self.axes).max(axis=1)

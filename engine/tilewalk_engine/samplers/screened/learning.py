@@ -6,16 +6,18 @@ a flattened posterior, so that each round reaches past the tails that are known.
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import reduce
 
 import numpy as np
 from numpy.random import Generator
+from scipy.sparse.csgraph import connected_components
+from scipy.special import chdtri
 
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
 from tilewalk_engine.samplers.metric import Dense
-from tilewalk_engine.samplers.mode import Mode, Modes
+from tilewalk_engine.samplers.mode import REAL_SHARE, Mode, Modes
 from tilewalk_engine.samplers.screened.mixture import Mixture, effective_size, log_sum, normalised
 from tilewalk_engine.samplers.screened.proposal import Proposal, flattened
 from tilewalk_engine.samplers.screened.surrogate import Piece, fit_pieces, terms_of
@@ -30,6 +32,23 @@ class Region:
     finds: int  # the climbs that ended here
     log_mass: float
     is_covered: bool = False  # its weights needed no tempering
+    is_rising: bool = True  # the last round added much to its mass, or to its peak
+
+    def holds(self, peak: Mode) -> bool:
+        """Whether its proposals reach the place, about as often as its density asks."""
+        distances = self.mixture.distances(peak.extent.centre[None])
+        expected = self.log_mass + float(self.mixture.log_density(distances)[0])
+        is_near = distances.min() < chdtri(len(peak.extent.centre), policy.NEGLIGIBLE_SHARE)
+        return bool(is_near and peak.log_density < expected + policy.SURPRISE)
+
+    def joined(self, other: "Region") -> "Region":
+        log_masses = np.array([self.log_mass, other.log_mass])
+        return Region(
+            Mixture.joined([self.mixture, other.mixture], normalised(log_masses)),
+            self.pieces + other.pieces,
+            self.finds + other.finds,
+            float(log_sum(log_masses)),
+        )
 
 
 @dataclass
@@ -57,18 +76,27 @@ class Learning:
     candidate: Round | None = None  # what would be frozen now, with its tries for each pilot's pass
     efficiencies: list[float] = field(default_factory=list)  # of each one, on later points too
     is_settled: bool = False
-    name: Literal["learning"] = "learning"
 
     @staticmethod
-    def begin(modes: list[Mode]) -> "Learning":
-        regions = []
-        for mode in modes:
-            centre, unknown = mode.extent.centre, Piece(np.empty(0), mode.log_density, math.inf)
-            axes = mode.extent.metric.colour(np.eye(len(centre))).T
-            regions.append(
-                Region(Mixture.single(centre, axes), [unknown], mode.finds, mode.log_mass)
-            )
-        return Learning(regions, np.empty((0, len(centre))), np.empty(0), np.empty(0))
+    def empty(dimensions: int) -> "Learning":
+        return Learning([], np.empty((0, dimensions)), np.empty(0), np.empty(0))
+
+    def add_peaks(self, peaks: list[Mode]) -> bool:
+        """Each that no region holds gets its own. Return whether all that matter fitted in."""
+        known, has_room = list(self.regions), True
+        heaviest = max([each.log_mass for each in known + peaks])
+        for peak in peaks:
+            centre = peak.extent.centre
+            if home := next((region for region in known if region.holds(peak)), None):
+                home.finds += peak.finds
+            elif len(self.regions) >= policy.MOST_REGIONS:
+                has_room &= peak.log_mass < heaviest + math.log(REAL_SHARE)
+            elif peak.log_mass > heaviest - policy.LIGHT_REGION / (2 if known else 1):
+                mixture = Mixture.single(centre, peak.extent.metric.colour(np.eye(len(centre))).T)
+                unknown = Piece(np.empty(0), peak.log_density, math.inf)
+                self.regions.append(Region(mixture, [unknown], peak.finds, peak.log_mass))
+                self.is_settled = False
+        return has_room
 
     @property
     def _dimensions(self) -> int:
@@ -133,6 +161,7 @@ class Learning:
         return np.asarray((self._affinities() - masses).argmax(axis=0))
 
     def _refit(self) -> None:
+        self._join_neighbours()
         homes = self._homes()
         for number, region in enumerate(self.regions):
             own = homes == number
@@ -142,9 +171,27 @@ class Learning:
                 old = region.mixture
                 region.mixture = Mixture(old.weights, old.centres, 0.3 * old.factors)
             else:
-                region.log_mass, region.is_covered = region.log_mass - policy.LIGHT_REGION / 4, True
+                region.log_mass -= policy.LIGHT_REGION / 4
+                region.is_rising = False
         heaviest = max(region.log_mass for region in self.regions)
-        self.regions = [r for r in self.regions if r.log_mass >= heaviest - policy.LIGHT_REGION]
+        self.regions = [
+            region
+            for region in self.regions
+            if region.log_mass >= heaviest - policy.LIGHT_REGION / (1 if region.is_rising else 2)
+        ]
+
+    def _join_neighbours(self) -> None:
+        """Regions that share much of their mass, as along a ridge, are one mode."""
+        if len(self.regions) == 1 or not len(self.points):
+            return
+        weights, shares = self.weights, normalised(self._affinities())
+        shared, masses = (shares * weights) @ shares.T, shares @ weights
+        least = policy.SHARED_MASS * np.minimum.outer(masses, masses)
+        labels = connected_components(shared > least, directed=False)[1]
+        members = (
+            [self.regions[n] for n in np.flatnonzero(labels == k)] for k in np.unique(labels)
+        )
+        self.regions = [reduce(Region.joined, regions) for regions in members]
 
     def _refit_region(self, region: Region, own: AnyArray) -> None:
         points, log_densities, dimensions = (
@@ -152,7 +199,9 @@ class Learning:
             self.log_densities[own],
             self._dimensions,
         )
-        region.log_mass = float(log_sum(log_densities - self.log_coverage[own]))
+        log_mass = float(log_sum(log_densities - self.log_coverage[own]))
+        rise = max(log_mass - region.log_mass, log_densities.max() - region.pieces[0].peak)
+        region.log_mass, region.is_rising = log_mass, bool(rise > 1)
         target = flattened(log_densities, log_densities.max(), self._flattening)
         least = min(len(points) / 4, policy.FIT_POINTS_PER_DIMENSION * (dimensions + 1))
         weights, region.is_covered = _tempered(target - self.log_coverage[own], least)
@@ -161,7 +210,11 @@ class Learning:
             each = policy.POINTS_PER_TERM * terms_of(dimensions, 2) + policy.COMPONENT_POINTS
             affordable = min(policy.MOST_COMPONENTS, int(effective_size(weights) / each))
             components = max(components, min(affordable, 2 * components))
-        used = weights > 1e-3 / len(weights)
+        if region.is_covered:  # which minimises the weights' variance, and so follows a tail out
+            shortfall = target - region.mixture.log_density(region.mixture.distances(points))
+            emphasis = np.exp(shortfall - weights @ shortfall)
+            weights = weights * np.clip(emphasis, 1, policy.MOST_EMPHASIS)
+        used = weights > 1e-3 * weights.mean()
         region.mixture = region.mixture.refitted(points[used], weights[used], components)
         region.pieces = fit_pieces(region.mixture, points, log_densities)
 
@@ -171,7 +224,9 @@ class Learning:
         """With the share of its tries that pass. `even` of the weight goes to all regions alike."""
         log_masses = np.array([region.log_mass for region in self.regions])
         log_masses -= log_sum(log_masses)
-        claims = np.minimum(1, np.exp(log_masses) / policy.NEGLIGIBLE_SHARE) ** 0.25
+        claims = np.minimum(1, np.exp(log_masses) / policy.NEGLIGIBLE_SHARE) ** (
+            0.25 if flattening else 1
+        )
         shares = (1 - even) * np.exp(log_masses) + even * claims / claims.sum()
         boosts = np.log(shares) - log_masses
         proposal = Proposal(
@@ -203,33 +258,27 @@ class Learning:
         squares = (self.points - weights @ self.points) ** 2
         squares = np.minimum(squares / (weights @ squares), policy.FARTHEST_LEVERAGE)
         leverage = np.max(weights[:, None] * (1 + squares))
-        if leverage > policy.MOST_LEVERAGE or not all(r.is_covered for r in self.regions):
+        least = max(region.log_mass for region in self.regions) + math.log(policy.NEGLIGIBLE_SHARE)
+        is_open = (not r.is_covered if r.log_mass > least else r.is_rising for r in self.regions)
+        if leverage > policy.MOST_LEVERAGE or any(is_open):
             return False
         calls = policy.PLANNED_ESS / np.maximum([0, 0, *self.efficiencies][-3:], 1e-12)
         least_to_save = self.round_size
-        if calls[-1] - policy.PLANNED_ESS / policy.BEST_EFFICIENCY < least_to_save:
+        # Where the surrogate is rough, one round with no surprise may be luck.
+        is_exact = all(p.error < policy.ROUGH_SURROGATE for r in self.regions for p in r.pieces)
+        recent = calls[-1] if is_exact else calls[-2:].max()
+        if recent - policy.PLANNED_ESS / policy.BEST_EFFICIENCY < least_to_save:
             return True
-        return bool(calls[-1] < self.calls and calls[:-1].max() - calls[-1] < 2 * least_to_save)
+        return bool(recent < self.calls and np.ptp(calls) < 2 * least_to_save)
 
     def modes(self) -> Modes:
-        """Regions that share much of their mass, as along a ridge, are one mode."""
-        weights, homes = self.weights, self._homes()
-        shares = normalised(self._affinities())
-        shared, masses = (shares * weights) @ shares.T, shares @ weights
-        labels = np.arange(len(self.regions))
-        for a, b in np.argwhere(shared > policy.SHARED_MASS * np.minimum.outer(masses, masses)):
-            labels[labels == labels[b]] = labels[a]
-        found = []
-        for label in np.unique(labels[homes]):
-            own = labels[homes] == label
+        found, homes = [], self._homes()
+        for number in np.unique(homes):
+            region, own = self.regions[number], homes == number
             log_ratios = (self.log_densities - self.log_coverage)[own]
-            first, local = self.regions[label].mixture, normalised(log_ratios)
-            whole = Mixture.single(first.centres[0], first.factors[0])
-            whole = whole.refitted(self.points[own], local, 1)
+            whole = Mixture.single(region.mixture.centres[0], region.mixture.factors[0])
+            whole = whole.refitted(self.points[own], normalised(log_ratios), 1)
             extent = Ellipsoid(whole.centres[0], Dense(whole.factors[0]))
-            finds = sum(
-                r.finds for r, mine in zip(self.regions, labels == label, strict=True) if mine
-            )
             peak = float(self.log_densities[own].max())
-            found.append(Mode(extent, peak, float(log_sum(log_ratios)), finds))
+            found.append(Mode(extent, peak, float(log_sum(log_ratios)), region.finds))
         return Modes(sorted(found, key=lambda mode: -mode.log_mass))

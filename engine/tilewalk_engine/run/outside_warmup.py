@@ -1,0 +1,123 @@
+"""Steers an outside job's search and warm-up, by its settings and by what they find.
+
+They alternate, since only warm-up can tell whether two climbs ended on one ridge or in two modes.
+"""
+
+import numpy as np
+
+from tilewalk_engine.common import policy, streams
+from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.common.faults import RunFailure
+from tilewalk_engine.model.bad_density import describe_point
+from tilewalk_engine.model.coordinates import to_points
+from tilewalk_engine.model.model import Model
+from tilewalk_engine.model.prior import draw_positions
+from tilewalk_engine.run.outside_state import Outside
+from tilewalk_engine.run.plan import Plan
+from tilewalk_engine.samplers.screened.learning import Learning
+from tilewalk_engine.search.thrifty import draw_candidates
+
+
+class OutsideWarmup:
+    def __init__(self, model: Model, plan: Plan, outside: Outside) -> None:
+        self._model, self._plan = model, plan
+        self._outside, self._search = outside, outside.search
+
+    def generator(self) -> np.random.Generator:
+        self._outside.generators += 1
+        return streams.generator(self._plan.seed, streams.Purpose.WARMUP, self._outside.generators)
+
+    def _given(self) -> Array:
+        """The user's walkers, or their `init` with draws for what it leaves out, or nothing."""
+        model, start, count = self._model, self._plan.start, policy.THRIFTY_POOL[0] // 4
+        if start.walkers is not None:
+            return model.angles.in_window(start.walkers[:count])
+        if not (missing := np.isnan(start.centre)).any():
+            return to_points(model, start.centre[None])
+        if missing.all():
+            return np.empty((0, model.dimensions))
+        generator = streams.generator(self._plan.seed, streams.Purpose.START)
+        fixed = {
+            p.name: np.repeat(start.centre[p.rows].reshape(*p.free_shape, 1), count, -1)
+            for p in model.parameters
+        }
+        fallback = generator.standard_normal((model.dimensions, count))
+        return draw_positions(model, generator, count, fallback, fixed).T
+
+    def ask(self) -> Array:
+        search, model = self._search, self._model
+        if self._outside.stage == "warmup":
+            assert self._outside.learning
+            return self._outside.learning.ask(self.generator())
+        if search.climbing and not search.wants_scouts:
+            return model.angles.in_window(search.ask())
+        given, (least, most) = self._given(), policy.THRIFTY_POOL
+        if len(given) and not self._plan.settings.search:
+            return np.ascontiguousarray(given)
+        generator = self.generator()
+        near = np.nan_to_num(given[0]) if len(given) else np.zeros(model.dimensions)
+        decades = (0.5 if len(given) else 2) + search.pools - search.rounds
+        drawn = draw_candidates(model, generator, min(least << search.pools, most), near, decades)
+        if search.wants_scouts:
+            return search.nearer(generator, drawn)
+        return drawn if search.pools else np.concatenate([given, drawn])
+
+    def climb(self, points: Array, log_densities: Array) -> bool:
+        """Return whether that ends a round of the search."""
+        search = self._search
+        if search.wants_scouts:
+            search.send_scouts(self._model, points, log_densities)
+        elif search.climbing:
+            search.tell(self._model, log_densities)
+        else:
+            self._start(points, log_densities)
+        return bool(search.climbers and not search.climbing and search.pool is None)
+
+    def take_peaks(self) -> None:
+        """Pass a round's finds on to warm-up."""
+        outside = self._outside
+        outside.learning = outside.learning or Learning.empty(self._model.dimensions)
+        outside.is_incomplete |= not outside.learning.add_peaks(self._search.peaks(self._model))
+        self._search.climbers = []
+        self._choose_stage(outside.learning)
+
+    def learn(self, points: Array, log_densities: Array) -> None:
+        learning = self._outside.learning
+        assert learning
+        learning.tell(self.generator(), points, log_densities)
+        self._choose_stage(learning)
+
+    def _choose_stage(self, learning: Learning) -> None:
+        outside, search, plan = self._outside, self._search, self._plan
+        least, each = policy.MOST_LEARNING_CALLS
+        given = (plan.settings.warmup or 0) * plan.ensembles * plan.walkers
+        may_learn = learning.calls < (given or least + each * self._model.dimensions**2)
+        if may_learn and not learning.is_settled:
+            outside.stage = "warmup"
+            return
+        finds = [mode.finds for mode in learning.modes().real] or [0]
+        search.is_rugged |= len(learning.regions) > 1
+        is_tempered = plan.settings.temperatures != 1
+        fewest, most = policy.TEMPERED_ROUNDS if is_tempered else policy.THRIFTY_ROUNDS
+        is_sure = min(finds) >= policy.SURE_FINDS and search.rounds >= fewest + search.is_rugged
+        if plan.settings.search and not is_sure and search.pools < most and may_learn:
+            outside.stage = "start"
+        else:
+            outside.is_incomplete |= plan.settings.search and search.is_rugged and min(finds) < 2
+            outside.stage = "tails"
+
+    def _start(self, points: Array, log_densities: Array) -> None:
+        search, given = self._search, 0 if self._search.pools else len(self._given())
+        if given and not (log_densities[:given] > -np.inf).any():
+            message = (
+                "The log density is not finite at the given start, "
+                f"{describe_point(self._model, points[0])}. Start elsewhere."
+            )
+            raise RunFailure("bad_start", message)
+        search.start(points, log_densities, given, scouts=self._plan.settings.search)
+        if not search.rounds and search.pools >= policy.MOST_EMPTY_POOLS:
+            message = (
+                "The likelihood was -inf or NaN at every point that was tried, such as "
+                f"{describe_point(self._model, points[0])}. Give `init`, or narrower priors."
+            )
+            raise RunFailure("no_start", message)
