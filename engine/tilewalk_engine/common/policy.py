@@ -387,5 +387,6 @@ PILOT_TRIES, BLOCK_TRIES = 1024, 4096
 
 # Sampling.
 SAMPLING_BATCH = 8192  # points, which keeps a checkpoint small
+WEIGHTS_ESS = 0.5  # of `target_ess`; a sound chain's weights have more than its draws. Off: 0
 PROBED_FALL = 200.0  # of the log prior, far out; more rules a heavy tail out
 USUAL_WARMUP_CALLS, USUAL_SCREENED_TAU = 800, 2.0  # for each dimension; these only show progress

@@ -105,6 +105,13 @@ def _length(each: _Parameters) -> Measured:
     return _at_least(each.ess / walkers, wanted / each.allowance(safe * walkers))
 
 
+def _weights(each: _Parameters) -> Measured:
+    """A proposal of vast weight shows mass that the others miss, long before the chain does."""
+    if (found := each.observed.record.weights_ess) is None:
+        return 0, 0, 0
+    return _at_least(max(found, 1), policy.WEIGHTS_ESS * each.observed.target_ess)
+
+
 @dataclass(frozen=True)
 class Criterion:
     name: str
@@ -152,6 +159,11 @@ CRITERIA = [
         "length",
         _length,
         "it spans {found:.1f} autocorrelation times of `{name}`, and needs {wanted:.0f}",
+    ),
+    Criterion(
+        "weights",
+        _weights,
+        "its proposals' weights have an ESS of {found:,.0f}, and need {wanted:,.0f}",
     ),
     Criterion(
         "draws",

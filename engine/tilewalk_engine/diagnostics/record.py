@@ -36,6 +36,7 @@ class Record:
     stored: Series | WalkerSeries | None = None
     unthinned: Series | WalkerSeries | None = None  # the first steps, if `overthinned`
     best: Array | None = None  # the draw of highest log_prob, which comes last
+    weights_ess: float | None = None  # of the proposals, where they are an importance sample
     trajectories: Trajectories = field(default_factory=Trajectories)
 
     @property

@@ -221,6 +221,7 @@ class OutsideRun(Run):
             return
         steps = range(record.steps, until)[: sampler.paid_steps]
         walks, modes = sampler.step(phase.ensembles, steps, record.thin), self._state.search.modes
+        record.weights_ess = sampler.weights.effective_size
         record.add(
             self._posterior, self._watch, modes.real, len(steps), walks, self._chain, plan.seed
         )
