@@ -41,8 +41,9 @@ from tilewalk_engine.languages.stan.syntax import For, Symbol
 from tilewalk_engine.model.tree import Span
 
 _ELEMENTS_FOR_A_STEP = 50  # so that the default limit allows a few seconds of steps
-_STEPS_FOR_A_NEST = 300
+STEPS_FOR_A_NEST = 300
 UNDECIDED = "not_constant"  # the code of a fault that known parameters would not have
+_ITERATIONS_FOR_A_STEP = 20  # that are run together
 _FEW = 4  # a recurrence of so few iterations is written out
 _FEW_ON_DATA = 40  # and on data alone, this many are quicker one by one than as arrays
 
@@ -85,13 +86,12 @@ class Control:
         self.on_data = False  # no value in reach uses parameters
         self.in_solver = False
         self.tolerates_domain = False  # a domain error on data gives NaN, and is no fault
-        self._steps = 0
+        self._steps, self._most_steps = 0, limits.max_elements // _ELEMENTS_FOR_A_STEP
         self._written_out: set[For] = set()
 
     def spend(self, steps: int) -> None:
         self._steps += steps
-        if self._steps * _ELEMENTS_FOR_A_STEP > self.limits.max_elements:
-            most = self.limits.max_elements // _ELEMENTS_FOR_A_STEP
+        if self._steps > (most := self._most_steps):
             raise Certain(
                 "limit",
                 f"This takes over {most:,} steps, one after another (a fiftieth of "
@@ -205,6 +205,7 @@ class Control:
 
         def together() -> None:
             check_iterations(int(counts.sum()))
+            self.spend(int(counts.sum()) // _ITERATIONS_FOR_A_STEP)
             loop = Loop(self.loop, np.r_[0, np.cumsum(counts)])
             numbers = np.arange(loop.iterations) + np.repeat(first - loop.starts[:-1], counts)
 
@@ -233,7 +234,7 @@ class Control:
         obstacle: Fault | None = None
         self.nest, restore = Nest(), self.checkpoint(statement.assigned)
         while True:
-            self.spend(_STEPS_FOR_A_NEST)
+            self.spend(STEPS_FOR_A_NEST)
             try:
                 with building(self.limits) if self.on_data else tentatively():
                     self._attempt(together, [self.frame[s] for s in statement.assigned])
@@ -255,7 +256,9 @@ class Control:
             restore()
             if gives_up:
                 break
-        if obstacle and obstacle.code == UNDECIDED and self.tolerates_domain and count > _FEW:
+        # Writing a long loop out cannot make it smaller, and generated quantities can be deferred.
+        hopeless = ["limit"] * (not self.on_data) + [UNDECIDED] * self.tolerates_domain
+        if obstacle and obstacle.code in hopeless and count > _FEW:
             raise obstacle
         self._written_out.add(statement)
         try:
@@ -347,7 +350,7 @@ class Control:
                     raise
                 sizes = np.unique(ragged.sizes, return_inverse=True)[1]
                 groups = np.unique(groups * sizes.size + sizes, return_inverse=True)[1]
-            self.spend(_STEPS_FOR_A_NEST)
+            self.spend(STEPS_FOR_A_NEST)
             restore()
 
     # Counters, such as `position += size[g]`, which the data decides although a loop carries them.

@@ -17,7 +17,13 @@ from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.maths import where
 from tilewalk_engine.graph.node import Node, as_node, building, check_shape
 from tilewalk_engine.languages.stan import syntax
-from tilewalk_engine.languages.stan.execution.control import UNDECIDED, Control, Path, anywhere
+from tilewalk_engine.languages.stan.execution.control import (
+    STEPS_FOR_A_NEST,
+    UNDECIDED,
+    Control,
+    Path,
+    anywhere,
+)
 from tilewalk_engine.languages.stan.execution.effects import Added, Observed, Rejection
 from tilewalk_engine.languages.stan.execution.indexing import (
     Selection,
@@ -40,10 +46,11 @@ from tilewalk_engine.languages.stan.library.table import Callback, Scored
 from tilewalk_engine.languages.stan.syntax import Expression, Index, Statement, Symbol
 from tilewalk_engine.model.tree import Span
 
-_STEPS_FOR_A_CALL = 10  # that works on nodes
+_STEPS_FOR_A_CALL = 15  # that works on nodes
 _ELEMENTS_FOR_A_STEP = 1_000
 _DEEPEST_CALLS = 40
 _MOST_LENGTHS = 3  # of a sum, for each of which the body round it is compiled
+_NUMBERS = {float, np.float64}
 _MEASURES = ("size", "num_elements", "rows", "cols", "dims")
 
 
@@ -120,6 +127,8 @@ class Machine(Control):
                 test, statement.assigned, [partial(self.run, statement.body), None]
             ):
                 return
+            else:
+                self.spend(STEPS_FOR_A_NEST)
 
     def _reject(self, statement: syntax.Reject) -> None:
         pieces = (p if isinstance(p, str) else _shown(self.value(p)) for p in statement.pieces)
@@ -201,7 +210,9 @@ class Machine(Control):
 
     def _assign(self, statement: syntax.Assign) -> None:
         variable, value = self.frame[statement.symbol], self.value(statement.value)
-        indices = self._indices(variable.shape or (), statement.indices)
+        indices = (
+            self._indices(variable.shape or (), statement.indices) if statement.indices else []
+        )
         if isinstance(value, float) and self._is_at_hand(variable):
             if not variable.shape and (not statement.adds or isinstance(variable.whole, float)):
                 variable.shape = ()
@@ -238,7 +249,7 @@ class Machine(Control):
             if own or not adds:
                 sizes = (" by ".join(map(str, each)) for each in (own, wanted))
                 raise size_fault(
-                    "A value of size {} cannot be assigned to {} of {}.".format(*sizes, name)
+                    "A value of size {} does not fit a place of size {} in {}.".format(*sizes, name)
                 )
             value = settled(arrays.broadcast_to(node_of(value), wanted))
         mask = self.masks[-1] if len(self.masks) > variable.masks else None
@@ -269,14 +280,17 @@ class Machine(Control):
         return number.value
 
     def _read(self, read: syntax.Read) -> Value:
-        return self.frame[read.symbol].read(None, self.loop, self.stacking)
+        variable = self.frame[read.symbol]
+        if isinstance(variable.whole, float) and not variable.is_open:
+            return variable.whole
+        return variable.read(None, self.loop, self.stacking)
 
     def _apply(self, whole: syntax.Apply) -> Value:
         links = [whole]  # a long sum leans left without end
         given: list[Any] = []
         while True:
             first = next(iter(links[-1].arguments), None)
-            if summation := self._ragged(links[-1]):
+            if self.loop and (summation := self._ragged(links[-1])):
                 given = [self._summed(summation)]
                 links.pop()
             elif isinstance(first, syntax.Apply):
@@ -288,11 +302,8 @@ class Machine(Control):
         for link in reversed(links):
             for argument in link.arguments[len(given) :]:
                 given.append(self.value(argument))
-            quick = link.function.on_numbers
-            if quick and all(isinstance(each, float) for each in given):
-                number = quick(*given)
-                is_literal = all(type(each) is float for each in given)
-                given = [float(number) if is_literal else np.float64(number)]
+            if (quick := link.function.on_numbers) and (kinds := {*map(type, given)}) <= _NUMBERS:
+                given = [np.float64(quick(*given)) if np.float64 in kinds else float(quick(*given))]
                 continue
             with link.span.located():
                 given = [self._build(link, given)]
