@@ -6,6 +6,7 @@ KERNEL_ENV ?= .venv-kernel
 
 .PHONY: run serve test test-kernel test-long lint
 .PHONY: bench bench-analyses bench-dimensions bench-emcee bench-hierarchies bench-large bench-service
+.PHONY: bench-stan
 
 run: $(VENV)/.base
 	$(BIN)/tilewalk run examples/line/model.tw --data examples/line/data.json
@@ -31,7 +32,7 @@ test-long: $(VENV)/.extra-test
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m
 
 # The newest JAX and nutpie need Python 3.12: `make bench PYTHON=python3.12 VENV=.venv-bench`.
-bench: $(VENV)/.extra-bench bench-hierarchies
+bench: $(VENV)/.extra-bench bench-hierarchies bench-stan
 	$(BENCH) benchmarks.throughput
 	$(BENCH) benchmarks.posteriors $(if $(CASES),--cases $(CASES)) $(if $(CHART),--chart $(CHART))
 	$(BENCH) benchmarks.gradients $(addprefix --cases ,$(CASES) $(HIERARCHIES))
@@ -43,6 +44,11 @@ bench-hierarchies: $(VENV)/.extra-bench
 
 bench-analyses: $(VENV)/.extra-bench
 	$(BENCH) benchmarks.hierarchies --analyses
+
+# PROGRAMS is a folder laid out as docs/stan.md says. Without it, regressions are simulated.
+bench-stan: $(VENV)/.extra-bench
+	$(BENCH) benchmarks.stan_densities $(addprefix --programs ,$(PROGRAMS))
+	$(BENCH) benchmarks.stan_programs $(addprefix --programs ,$(PROGRAMS)) $(addprefix --chart ,$(RATIOS))
 
 bench-large: $(VENV)/.extra-bench
 	$(BENCH) benchmarks.crossed

@@ -6,6 +6,7 @@ from typing import Any
 from tilewalk_engine.backends.accelerator.link import Link
 from tilewalk_engine.common.chain import MemoryChain
 from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.languages.stan.compiler import compile_stan
 from tilewalk_engine.languages.tw.compiler import compile_model
 from tilewalk_engine.model.data import read_data
 from tilewalk_engine.model.model import Model
@@ -20,7 +21,8 @@ CORES = len(os.sched_getaffinity(0))
 
 
 def compiled(problem: Problem) -> Model:
-    return compile_model(problem.model, read_data(problem.data, Limits()), Limits())
+    compiler = compile_stan if problem.language == "stan" else compile_model
+    return compiler(problem.model, read_data(problem.data, Limits()), Limits())
 
 
 def run(problem: Problem, threads: int = CORES, link: Link | None = None, **sampler: Any) -> Report:

@@ -11,14 +11,14 @@ from benchmarks.served import fresh_servers, ours
 
 _ESS = 4_000
 # In hundreds of dimensions, a dense metric costs much and its warm-up cannot estimate it.
-_STAN = stan.Settings(metrics=("diag_e", "dense_e"), most_patience=10)
+STAN = stan.Settings(metrics=("diag_e", "dense_e"), most_patience=10)
 _COLUMNS = [
     "Model", "Dimensions", "Our seconds", "Converged", "Our ESS", "Stan's seconds", "Stan's ESS",
     f"Stan's seconds to {_ESS:,}", "Ratio to its default run", f"Ratio at {_ESS:,}",
 ]  # fmt: skip
 
 
-def _stans_figures(metrics: list[list[stan.Fit]]) -> tuple[float, float, float, str]:
+def stans_figures(metrics: list[list[stan.Fit]]) -> tuple[float, float, float, str]:
     """The quicker default run's seconds and ESS, and the least time to `_ESS`, with its metric."""
     seconds, ess = min(
         (median(fit.seconds for fit in fits), median(fit.ess for fit in fits)) for fits in metrics
@@ -37,7 +37,7 @@ def _beside_stan(
     tables.print_head("Default jobs, beside Stan with `fast_math`", _COLUMNS)
     with fresh_servers(seeds) as servers:
         for problem in cases:
-            seconds, ess, needed, metric = _stans_figures(runner.fits(problem, _STAN))
+            seconds, ess, needed, metric = stans_figures(runner.fits(problem, STAN))
             model = [problem.name, f"{engine.compiled(problem).dimensions:,}"]
             theirs = [seconds, ess, f"{tables.rounded(needed)} (`{metric}`)"]
             if not servers:
@@ -65,11 +65,11 @@ def _beside_nutpie(cases: list[Problem], runner: stan.Runner, mine: dict[Problem
     ]
     tables.print_head(title, columns)
     for problem in cases:
-        metrics = runner.fits(problem, _STAN)
+        metrics = runner.fits(problem, STAN)
         fit = nutpie_peer.fit(problem, metrics[0][0], seed=1)
         needed = fit.seconds_to(_ESS)
         ratio = needed / mine[problem] if mine else ""
-        stans = _stans_figures(metrics)[2]
+        stans = stans_figures(metrics)[2]
         tables.print_row([problem.name, fit.seconds, fit.ess, needed, stans, ratio])
 
 

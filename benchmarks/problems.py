@@ -18,6 +18,7 @@ class Problem:
     start: dict[str, Any] = field(default_factory=dict)  # for the samplers that need one
     stan: str | None = None  # the program, where `stan.PROGRAMS` has none of this name
     stan_data: Data | None = None  # where Stan needs it in another form
+    language: str = "tw"  # of `model`
 
 
 def gaussian(rows: int = 10_000) -> Problem:

@@ -70,7 +70,8 @@ _SHAPE = "real<lower=0> shape;", "lprior += gamma_lpdf(shape | 0.01, 0.01);"
 _INFLATED = """
   real zero_inflated_poisson_log_lpmf(int y, real eta, real zi) {
     if (y == 0) {
-      return log_sum_exp(bernoulli_lpmf(1 | zi), bernoulli_lpmf(0 | zi) + poisson_log_lpmf(0 | eta));
+      return log_sum_exp(bernoulli_lpmf(1 | zi),
+                         bernoulli_lpmf(0 | zi) + poisson_log_lpmf(0 | eta));
     } else {
       return bernoulli_lpmf(0 | zi) + poisson_log_lpmf(y | eta);
     }
@@ -180,7 +181,13 @@ def regression(name: str) -> Problem:
     family, generator = FAMILIES[name], np.random.default_rng(1)
     x, group = generator.normal(size=(_ROWS, 2)), generator.integers(_GROUPS, size=_ROWS)
     t, effects = generator.uniform(-1, 1, _ROWS), generator.normal(0, [0.5, 0.3], (_GROUPS, 2))
-    eta = 0.5 + x @ [0.4, -0.3] + 0.7 * np.sin(3 * t) + effects[group, 0] + effects[group, 1] * x[:, 0]
+    eta = (
+        0.5
+        + x @ [0.4, -0.3]
+        + 0.7 * np.sin(3 * t)
+        + effects[group, 0]
+        + effects[group, 1] * x[:, 0]
+    )
     waves = np.arange(2, _KNOTS + 2)
     basis = np.cos(np.pi * waves * (t[:, None] + 1) / 2) / waves
     y = family.simulate(generator, eta)

@@ -28,7 +28,9 @@ class Outcome:
     seconds: float
     ess: float
     rate: float  # ESS a second
+    waited: float  # all the seconds but those of warm-up, sampling and diagnosis
     jobs: list[dict[str, Any]]
+    summaries: list[dict[str, Any]]
 
     @property
     def converged(self) -> str:
@@ -65,6 +67,7 @@ def fresh_servers(seeds: int) -> Iterator[list[Server]]:
 def timed_job(server: Server, problem: Problem, **sampler: Any) -> tuple[float, Any, Any]:
     """The seconds, the job and its summary."""
     spec = {"model": problem.model, "data": problem.data, "sampler": sampler}
+    spec["language"] = problem.language
     body = orjson.dumps(spec, option=orjson.OPT_SERIALIZE_NUMPY)
     headers = {"Content-Type": "application/json"}
     begun = time.perf_counter()
@@ -93,11 +96,13 @@ def _ess(server: Server, job: dict[str, Any], parameters: int) -> float:
 
 
 def ours(servers: list[Server], problem: Problem, **sampler: Any) -> Outcome:
-    figures, jobs, parameters = [], [], compiled(problem).parameter_values
+    figures, jobs, summaries, parameters = [], [], [], compiled(problem).parameter_values
     for seed, server in enumerate(servers, 1):
-        seconds, job, _ = timed_job(server, problem, seed=seed, **sampler)
+        seconds, job, summary = timed_job(server, problem, seed=seed, **sampler)
         ess = _ess(server, job, parameters)
         server.http.delete(f"/v1/jobs/{job['id']}")
-        figures.append((seconds, ess, ess / seconds))
+        stepping = sum(job["timings"][phase] for phase in ("warmup", "sampling", "diagnose"))
+        figures.append((seconds, ess, ess / seconds, seconds - stepping))
         jobs.append(job)
-    return Outcome(*np.median(figures, axis=0), jobs)
+        summaries.append(summary)
+    return Outcome(*np.median(figures, axis=0), jobs, summaries)

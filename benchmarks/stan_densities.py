@@ -4,7 +4,8 @@ import gzip
 import json
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,24 +26,44 @@ from tilewalk_engine.model.data import read_data
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.prior import draw_positions
 
-from benchmarks import tables
+from benchmarks import regressions, tables
 from benchmarks.options import Options
 from benchmarks.problems import Problem
 
 _POINTS, _TRIES = 4, 64
-_TOLERANCE, _SOLVER_TOLERANCE = 1e-9, 1e-4  # as parts of the log density
+_TOLERANCE, _SOLVER_TOLERANCE = 1e-9, 1e-7  # as parts of the log density
+_TIGHT = "1e-11, 1e-20, 1e6"
 
 
-def read_programs(folder: Path) -> Iterator[tuple[str, Any]]:
-    """Each name in posteriors.json, with a function that reads its model and its data."""
-    for name, entry in json.loads((folder / "posteriors.json").read_text()).items():
+def add_programs(options: Options) -> None:
+    text = (
+        "a folder with posteriors.json, models/, data/ and references/, not simulated regressions"
+    )
+    options.add_argument("--programs", type=Path, metavar="FOLDER", help=text)
 
-        def problem(name: str = name, entry: Any = entry) -> Problem:
-            text = (folder / "models" / f"{entry['model']}.stan").read_text("utf-8-sig")
-            packed = (folder / "data" / f"{entry['data']}.json.gz").read_bytes()
-            return Problem(name, text, json.loads(gzip.decompress(packed)), stan=text)
 
-        yield name, problem
+def read_programs(folder: Path | None) -> dict[str, Callable[[], Problem]]:
+    """Each is read when it is wanted."""
+    if folder is None:
+        return {name: partial(regressions.regression, name) for name in regressions.FAMILIES}
+    entries = json.loads((folder / "posteriors.json").read_text())
+    return {name: partial(_read, folder, name, entry) for name, entry in entries.items()}
+
+
+def _read(folder: Path, name: str, entry: dict[str, Any]) -> Problem:
+    text = (folder / "models" / f"{entry['model']}.stan").read_text("utf-8-sig")
+    packed = (folder / "data" / f"{entry['data']}.json.gz").read_bytes()
+    return Problem(name, text, json.loads(gzip.decompress(packed)), stan=text, language="stan")
+
+
+def _solved_closely(text: str) -> str:
+    """Two solvers agree only to their tolerances, so both are given tight ones."""
+    calls = parse(text, Limits())[0].find_data("call")
+    solves = [call for call in calls if call.children[0].startswith("integrate_ode")]
+    for call in sorted(solves, key=lambda call: -call.meta.end_pos):
+        last = call.children[1].children[6]
+        text = f"{text[: last.meta.end_pos]}, {_TIGHT}{text[call.meta.end_pos - 1 :]}"
+    return text
 
 
 def _jacobian_alone(text: str) -> str:
@@ -97,28 +118,22 @@ def density_error(text: str, data: Any, model: Model) -> float:
 
 def main() -> None:
     options = Options(__doc__)
-    options.add_argument("--programs", type=Path, required=True, help="a folder as posteriordb's")
+    add_programs(options)
     arguments = options.parse_args()
-    known, matched = dict(read_programs(arguments.programs)), 0
+    known, matched = read_programs(arguments.programs), 0
     names = options.names(arguments, known)
-    tables.print_head(
-        "Stan programs", ["Posterior", "Seconds to build", "Relative error", "Matches"]
-    )
+    tables.print_head("Log densities", ["Posterior", "Seconds to build", "Error", "Matches"])
     for name in names:
         problem = known[name]()
         data, begun = read_data(problem.data, Limits()), time.process_time()
         try:
-            model = compile_stan(problem.model, data, Limits())
+            compile_stan(problem.model, data, Limits())
         except Refusal as refusal:
             tables.print_row([name, "", "", f"refused: {refusal}"])
             continue
-        seconds, error = (
-            time.process_time() - begun,
-            density_error(problem.model, problem.data, model),
-        )
-        matches = error < (
-            _SOLVER_TOLERANCE if "ode" in problem.model.replace("model", "") else _TOLERANCE
-        )
+        seconds, text = time.process_time() - begun, _solved_closely(problem.model)
+        error = density_error(text, problem.data, compile_stan(text, data, Limits()))
+        matches = error < (_TOLERANCE if text == problem.model else _SOLVER_TOLERANCE)
         matched += matches
         tables.print_row([name, seconds, f"{error:.1e}", "yes" if matches else "NO"])
     print(f"\n{matched} of {len(names)} match.")

@@ -71,11 +71,13 @@ def _print_totals(rows: list[_Row]) -> None:
     ratios = [row.stans / row.seconds for row in rows if row.stans > _SLOW_SECONDS]
     quick = [row.seconds for row in rows if row.stans <= _SLOW_SECONDS]
     waits = [row.waited for row in rows]
-    print(f"\nRight and converged: {sum(bool(r.right and r.converged) for r in judged)} of {len(judged)}.")
+    good = sum(bool(row.right and row.converged) for row in judged)
+    print(f"\nRight and converged: {good} of {len(judged)}.")
     print(f"Wrong and marked converged: {sum(r.converged and not r.right for r in judged)}.")
     if ratios:
         mean, behind = geometric_mean(ratios), sum(ratio < 1 for ratio in ratios)
-        print(f"Where Stan needs over 2 s: {mean:.1f} times as quick; behind on {behind} of {len(ratios)}.")
+        lost = f"and behind on {behind} of {len(ratios)}"
+        print(f"Where Stan needs over 2 s: {mean:.1f} times as quick, {lost}.")
     if quick:
         print(f"Where it needs less: a median of {median(quick):.2f} s, over {len(quick)}.")
     print(f"To the first step: a median of {median(waits):.2f} s, and at most {max(waits):.1f} s.")
@@ -105,12 +107,21 @@ def main() -> None:
             converged = all(job["converged"] for job in mine.jobs)
             rows.append(_Row(name, mine.seconds, mine.waited, converged, right, stans))
             verdict = {True: "yes", False: "NO", None: ""}[right]
-            cells = [mine.seconds, mine.waited, mine.converged, verdict, stans, stans / mine.seconds]
+            cells = [
+                mine.seconds,
+                mine.waited,
+                mine.converged,
+                verdict,
+                stans,
+                stans / mine.seconds,
+            ]
             tables.print_row([name, *cells])
     runner.print_notes()
     _print_totals(rows)
     if arguments.chart:
-        chart.draw_ratios([(row.stans, row.seconds, row.converged) for row in rows], arguments.chart)
+        chart.draw_ratios(
+            [(row.stans, row.seconds, row.converged) for row in rows], arguments.chart
+        )
 
 
 if __name__ == "__main__":
