@@ -79,6 +79,13 @@ def _not_converged(observed: Observed, short: Shortfall, ending: str) -> list[No
     return found
 
 
+def _spoilt(observed: Observed, found: rounding.Spoilt, ending: str) -> list[Notice]:
+    """A posterior that collapses to a point ends in rounding too, and then that is the cause."""
+    short = shortfall(observed) if ending == "hopeless" else None
+    collapse = _not_converged(observed, short, ending) if short and short.factor == math.inf else []
+    return [*collapse, rounding.warning(observed.model, found)]
+
+
 # Only the first that fails gives its advice, so a cause comes before its symptoms.
 CHECKS: list[Check[Any]] = [
     Check(
@@ -93,11 +100,7 @@ CHECKS: list[Check[Any]] = [
         lambda observed, columns, _: [advice.lost_mass(observed.model, columns)],
     ),
     Check("cut_posterior", cut_by_solver, lambda observed, cut, _: [cut_warning(observed, cut)]),
-    Check(
-        "rounding",
-        rounding.spoilt_term,
-        lambda observed, found, _: [rounding.warning(observed.model, found)],
-    ),
+    Check("rounding", rounding.spoilt_term, _spoilt),
     Check("separate_modes", _too_few_entries, _separate_modes, factor=_entries_factor),
     Check(
         "unfound_modes",

@@ -86,8 +86,9 @@ def _moderated(value: Array, modest: Array, vast: float, low: Array, high: Array
     """A bound or a prior's scale such as 1e30 is seldom meant as a guess at the value."""
     size = np.where(np.isfinite(value), np.abs(value), np.minimum(np.abs(low), np.abs(high)))
     modest = np.where(_inside(modest, low, high), modest, -modest)
-    is_vast = (size > vast) & (size < np.inf) & _inside(modest, low, high)
-    return np.where(is_vast, modest, value)
+    is_open = ~np.isfinite(value) & (low < 0) & (high > 0)  # as with no bounds, it may be tiny
+    gives_way = ((size > vast) | (is_open & (vast < np.inf))) & (size < np.inf)
+    return np.where(gives_way & _inside(modest, low, high), modest, value)
 
 
 def _values(operands: Sequence[Operand], given: dict[Node, AnyArray]) -> list[AnyArray]:
