@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from tilewalk_engine.common.array_types import Array
 
 from tilewalk_api.plots.fit_numbers import fit_panels
-from tilewalk_api.plots.panels import Band, Panel
+from tilewalk_api.plots.panels import Band, Panel, spans_decades
 from tilewalk_api.plots.style import INK, Scale, Subject, as_text
 
 _SHADES = (((0, 3), "#d3e1f0", "95% predictive"), ((1, 2), "#a3c0df", "68% predictive"))
@@ -38,6 +38,9 @@ def draw(subject: Subject) -> Figure:
 
 def _draw_panel(upper: Axes, lower: Axes, panel: Panel) -> None:
     x_scale, y_scale = _scale(panel.points.x), _scale(panel.observed)
+    if panel.curve and spans_decades(panel.points.x):
+        x_scale = Scale()
+        lower.set_xscale("log")
     band, x = panel.curve or panel.points, x_scale.apply(panel.points.x)
     unit = 10.0**y_scale.power
     is_few = len(x) <= _FEW_POINTS

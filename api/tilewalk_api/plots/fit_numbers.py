@@ -20,7 +20,7 @@ from tilewalk_engine.model.prediction.prediction import Observation, Prediction
 from tilewalk_jobs.chains import StoredChain
 
 from tilewalk_api.plots import tallies
-from tilewalk_api.plots.panels import LEVELS, Band, Panel, Replicator
+from tilewalk_api.plots.panels import LEVELS, Band, Panel, Replicator, spans_decades
 
 MAX_PANELS = 6
 
@@ -163,7 +163,8 @@ class _Panels:
 
         # A convolution or a running sum depends on the whole of x, and has no value on a new grid.
         rows = kept[:: max(2, len(kept) // 20)][::-1]
-        grid = np.linspace(np.nanmin(x), np.nanmax(x), _GRID_POINTS)
+        spaced = np.geomspace if spans_decades(x[kept]) else np.linspace
+        grid = spaced(np.nanmin(x), np.nanmax(x), _GRID_POINTS)
         trial, dense = at(x[rows], rows), at(grid)
         if trial is None or dense is None or not self._agree(item, trial, rows):
             return None

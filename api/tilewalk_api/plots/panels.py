@@ -43,6 +43,11 @@ class Panel:
     censored: AnyArray | None = None  # -1 where the true value is this or less, 1 if this or more
 
 
+def spans_decades(x: Array) -> bool:
+    """Whether an even axis would crowd half the points into its first hundredth."""
+    return bool(np.nanmin(x) > 0 and np.nanmax(x) > 100 * np.nanmedian(x))
+
+
 class Replicator:
     def __init__(self, model: Model, chain: StoredChain) -> None:
         most = min(_MOST_DRAWS, max(_LEAST_DRAWS, _ALL_NUMBERS // model.parameter_values))

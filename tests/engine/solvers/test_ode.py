@@ -127,6 +127,28 @@ result = ode(f, [0, 0], 0, t)"""
     check(text, [2, 1.7, 0.9], exact, 5e-6, compiled=compiled, t=T)
 
 
+@LONG
+@pytest.mark.parametrize(
+    ("rate", "start", "exact"),
+    [
+        ("interp(t, [1, 1.001, 1.002], [0, p[0], 0])", 0, lambda a: (T > 1) * a * 0.001),
+        ("interp(t, [0, 1, 9], [0, p[0], p[0]])", 0, lambda a: a * np.maximum(T - 0.5, 0.125)),
+        ("where(y > 0, -p[0], 0)", 1, lambda a: np.maximum(1 - a * T, 0)),
+        ("-100 * p[0] * where(y > 0, y, 0)", 1, lambda a: np.exp(-100 * a * T)),
+        ("p[0] * (1 + sqrt(y)) / (1 + y**0.5)", 0, lambda a: a * T),
+    ],
+)
+def test_tables_guards_and_roots_in_the_rate(rate, start, exact):
+    text = f"def f(t, y):\n    return {rate}\nresult = ode(f, {start}, 0, t) + 1e-3 * p[0]"
+    check(text, [0.4], lambda a: exact(a) + 1e-3 * a, 5e-6, compiled=True, t=T)
+
+
+@LONG
+def test_shooting_by_a_root_of_a_solution():
+    text = f"{DECAY}def miss(k):\n    return ode(f, 1, 0, 2, k) - p[0]\nresult = root(miss, 0, 10)"
+    check(text, [0.4], lambda end: -np.log(end) / 2, 5e-6, compiled=True)
+
+
 @BOTH
 def test_one_solve_for_each_subject(compiled):
     text = """

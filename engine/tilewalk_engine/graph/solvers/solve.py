@@ -78,7 +78,7 @@ class Solve(Map):
         derivatives = make("map", *node.arguments, node, detail=self._derivatives)
         terms = back.times(arrays.reshape(back.whole, (*node.shape, 1)), derivatives)
         axes = tuple(range(1 + (back.place == self.diagonal), node.ndim))
-        sums = arrays.reduce("add", terms, axes)
+        sums = arrays.reduce("add", arrays.broadcast_to(terms, derivatives.shape), axes)
         own = arrays.along(sums, sums.ndim - 1, slice(first, first + widths[number]))
         if argument.shape[0] < node.shape[0]:
             own = arrays.reduce("add", own, 0)

@@ -40,9 +40,9 @@ def integrate(
             shares = system.crossing(t, z, end, reached)
             share = arrays.reduce("minimum", shares)
             gap = maximum(0.01 * settings.rtol * minimum(h, abs(goal - t0)), 4 * _SHORTEST * abs(t))
-            passes = (share <= 1) & (length <= 4 * gap)
+            passes = (share <= 1) & (length <= 8 * gap)
             is_early = (share <= 1) & ~passes
-            cap = where(is_early, maximum(minimum(share, 0.999_999) * length - gap, 3 * gap), cap)
+            cap = where(is_early, maximum(share * length - 0.5 * gap, 2 * gap), cap)
             reached = where(passes, system.across(shares, t, z, end, reached), reached)
             fresh = method.first_memory(system, end, reached)
             learned = [where(passes, *pair) for pair in zip(fresh, learned, strict=True)]
@@ -50,10 +50,11 @@ def integrate(
         ok = (error <= 1) & (largest(reached) < math.inf) & ~is_early
         factor = minimum(_SAFETY / sqrt(sqrt(error)), where(ok, _MOST_FACTOR, _SAFETY))
         proposed = length * where(factor > _LEAST_FACTOR, factor, _LEAST_FACTOR)
+        proposed = where(ok & (factor > 1), maximum(h, proposed), proposed)
         return [
             left - as_number(~(ok & arrives)),
             where(ok, end, t),
-            where(is_early | (ok & (factor > 1)), maximum(h, where(ok, proposed, 0)), proposed),
+            where(is_early, 0.5 * h, proposed),  # the crossing may be a long step's own error
             cap,
             *(where(ok, *pair) for pair in zip([reached, *learned], [z, *memory], strict=True)),
         ]

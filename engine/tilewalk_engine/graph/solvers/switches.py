@@ -1,4 +1,4 @@
-"""The places at which a rate can jump: where a comparison flips, or a `floor` or `%` moves on.
+"""The places at which a rate can jump: a comparison flips, or a `floor`, `%` or table moves on.
 
 A step that crosses one is cut short, and the switch itself is passed in a step of next to no
 length. So a brief dose is never stepped over, and the sensitivities get their own jump there.
@@ -13,12 +13,19 @@ import numpy as np
 
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.gradient.reverse import value_and_gradient
-from tilewalk_engine.graph.maths import equal, floor, not_equal, where
-from tilewalk_engine.graph.node import Node, as_number, constant
+from tilewalk_engine.graph.maths import equal, floor, maximum, minimum, not_equal, where
+from tilewalk_engine.graph.node import Node, as_number, constant, make
 from tilewalk_engine.graph.solvers.control import call
 from tilewalk_engine.graph.solvers.subgraph import Subgraph, dependents, placeholder
 
-_COMPARISONS, _ROUNDINGS = ("less", "less_equal"), ("floor", "remainder")
+_COMPARISONS, _ROUNDINGS = ("less", "less_equal"), ("floor", "remainder", "search")
+_LONGEST_TABLE = 1000  # a stop at each point of a longer one would use up all the steps
+
+
+def _is_switch(node: Node) -> bool:
+    if node.operation == "search":
+        return 1 < node.arguments[0].size <= _LONGEST_TABLE
+    return node.operation in _COMPARISONS + _ROUNDINGS
 
 
 def _measure(node: Node) -> Node:
@@ -26,11 +33,15 @@ def _measure(node: Node) -> Node:
     first, second = node.arguments[0], node.arguments[-1]
     if node.operation == "floor":
         return first
+    if node.operation == "search":
+        above = minimum(maximum(node, 1), arrays.count(first.size - 1))
+        low, high = (make("gather", first, place) for place in (above - 1, above))
+        return above + (second - low) / (high - low)
     return first / second if node.operation == "remainder" else first - second
 
 
 def _side(node: Node) -> Node:
-    return as_number(node) if node.operation in _COMPARISONS else floor(_measure(node))
+    return floor(_measure(node)) if node.operation == "remainder" else as_number(node)
 
 
 def _joined(nodes: Sequence[Node]) -> Node:
@@ -44,7 +55,7 @@ class Switches:
     @cached_property
     def nodes(self) -> list[Node]:
         moving = dependents(self.function.inputs[:2], self.function.output)
-        return [node for node in moving if node.operation in _COMPARISONS + _ROUNDINGS]
+        return [node for node in moving if _is_switch(node)]
 
     @cached_property
     def _measures(self) -> Node:

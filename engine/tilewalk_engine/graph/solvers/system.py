@@ -41,7 +41,10 @@ class System:
 
     def _slopes(self, t: Node, z: Node) -> Node:
         self._jacobian = self._jacobian or jacobian(self._function, [1, *self._active])
-        return call(self._jacobian, *self._arguments(t, z))
+        slopes = call(self._jacobian, *self._arguments(t, z))
+        # As `sqrt(y)` has at a start from 0, where it multiplies sensitivities of 0.
+        may_be_infinite = any(node.operation in ("sqrt", "power") for node in self._function.nodes)
+        return where(abs(slopes) < math.inf, slopes, 0) if may_be_infinite else slopes
 
     def jacobian(self, t: Node, z: Node) -> Node:
         """Of dy/dt, by y."""
