@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from tilewalk.catalogue import widened
 from tilewalk.connection import Connection, job_path
 from tilewalk.data import Datasets, sent, upload_any
 from tilewalk.errors import Json, Refused, refusal
 from tilewalk.evaluation.function import Likelihood
+from tilewalk.installed import optional
 from tilewalk.job import Job
 from tilewalk.models import read_model
 from tilewalk.result import Result
@@ -127,6 +129,12 @@ class Client:
     def jobs(self, *, status: str | None = None, group: str | None = None) -> Iterator[Job]:
         """Yield the jobs, newest first."""
         return map(self._job, self._connection.jobs(status=status, group=group))
+
+    def catalogue(self, group: str) -> Any:
+        """Return a pandas data frame with a row for each job of a group, and columns as `m_q50`."""
+        pandas = optional("pandas", "`catalogue`")
+        table = widened(self._connection.json("GET", "v1/summaries", group=group))
+        return pandas.DataFrame(table["rows"], columns=table["columns"])
 
     def close(self) -> None:
         """Disconnect, and stop a private server, whose living results first fetch their draws."""

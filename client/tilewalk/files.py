@@ -19,8 +19,8 @@ CHAIN_FORMATS = {
     ".hdf5": "emcee",
     ".zip": "stan_csv",
 }
-PLOTS = ("corner", "trace", "fit")
-PLOT_FORMATS = (".png", ".pdf")
+PLOTS = ("corner", "trace", "fit", "forest")
+PLOT_FORMATS = (".png", ".pdf", ".svg")
 
 
 def read_text(path: Path) -> str:

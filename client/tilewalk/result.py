@@ -1,7 +1,6 @@
 """`tilewalk.Result`: what a job has found."""
 
 import os
-import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -16,7 +15,7 @@ from tilewalk.connection import Connection, job_path
 from tilewalk.data import Datasets, sent
 from tilewalk.errors import Json, refusal, warn
 from tilewalk.installed import optional
-from tilewalk.summary import Summary
+from tilewalk.summary import Summary, array_shape, labelled_names
 
 Array = NDArray[np.float64]
 
@@ -44,7 +43,7 @@ class Result:
         return bool(self._info["converged"])
 
     @property
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Summary:
         """`parameters`, `best` and `log_evidence`. It prints as a table."""
         return self._summary
 
@@ -148,9 +147,21 @@ class Result:
         *,
         names: Sequence[str] | None = None,
         x: str | None = None,
+        by: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        units: Mapping[str, str] | None = None,
     ) -> None:
-        """Save the `corner`, `trace` or `fit` plot as `.png` or `.pdf`. `x` is the fit's axis."""
-        files.save_plot(self._connection, self._id, kind, Path(path).expanduser(), names=names, x=x)
+        """Save the `corner`, `trace`, `fit` or `forest` plot as `.png`, `.pdf` or `.svg`.
+
+        `x` is the fit's axis, and `by` the data whose groups get a curve each. `labels` and `units`
+        give text for values, data and observations by name, with TeX between dollar signs.
+        """
+        query: Json = {"names": names, "x": x, "by": by}
+        for field, texts in (("label", labels), ("unit", units)):
+            if texts is not None and not isinstance(texts, Mapping):
+                raise refusal(f"`{field}s` is a dict by name, such as {{'m': 'slope'}}.")
+            query[field] = [f"{name}={text}" for name, text in (texts or {}).items()]
+        files.save_plot(self._connection, self._id, kind, Path(path).expanduser(), **query)
 
     def __repr__(self) -> str:
         verdict = "converged" if self.converged else "not converged"
@@ -213,12 +224,7 @@ class _Draws(Mapping[str, Array]):
         self._names, self._flat = names, flat
         self._elements = {name: place for place, name in enumerate(names)}
         missing = {name for name in rows if name not in self._elements}
-        self._labelled = {  # a bare integer is a position, even if a label is spelled so
-            f"{name.partition('[')[0]}[{quote}{label}{quote}]": name
-            for name, row in rows.items()
-            if (label := row.get("label"))
-            for quote in ['"', "'"] + [""] * (not re.fullmatch(r"[-+\d,]+", label))
-        }
+        self._labelled = labelled_names(rows)
         self._not_kept = missing | {name.partition("[")[0] for name in missing}
         self._places: dict[str, list[int]] = {}
         for place, name in enumerate(names):
@@ -235,11 +241,7 @@ class _Draws(Mapping[str, Array]):
                 "or get a sample from `predict(names=...)`."
             )
         places = self._places[name]
-        first, last = (  # Stan's elements count from 1
-            np.array(self._names[place].partition("[")[2].removesuffix("]").split(","), int)
-            for place in (places[0], places[-1])
-        )
-        return self._flat[:, places].reshape(-1, *(last - first + 1))
+        return self._flat[:, places].reshape(-1, *array_shape([self._names[p] for p in places]))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._places)

@@ -1,7 +1,8 @@
 """A job's summary, as a dict that prints as a table."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
@@ -9,6 +10,8 @@ from rich.cells import cell_len
 
 from tilewalk.digits import MISSING, rounded, rounded_quantiles
 from tilewalk.errors import Json, printable
+from tilewalk.installed import optional
+from tilewalk.latex import tabular
 
 _QUANTILES = {"q05": "5%", "q50": "50%", "q95": "95%"}
 HEADINGS = ["name", "mean", "sd", *_QUANTILES.values(), "ess", "rhat"]
@@ -50,11 +53,78 @@ def shown_names(names: Iterable[str]) -> list[str]:
     return shown
 
 
+def labelled_names(rows: Mapping[str, Json]) -> dict[str, str]:
+    """From `a[north]` to `a[0]`. A bare integer is a position, even if a label is spelled so."""
+    return {
+        f"{name.partition('[')[0]}[{quote}{label}{quote}]": name
+        for name, row in rows.items()
+        if (label := row.get("label"))
+        for quote in ['"', "'"] + [""] * (not re.fullmatch(r"[-+\d,]+", label))
+    }
+
+
+def array_shape(elements: Sequence[str]) -> tuple[int, ...]:
+    first, last = (name.partition("[")[2][:-1].split(",") for name in (elements[0], elements[-1]))
+    return tuple(int(end) - int(start) + 1 for start, end in zip(first, last, strict=True))
+
+
 class Summary(dict[str, Any]):
-    """The summary route's reply. `summary["m"]` is short for `summary["parameters"]["m"]`."""
+    """The summary route's reply. `summary["m"]` is short for `summary["parameters"]["m"]`.
+
+    For an array, it has each statistic as an array of that shape.
+    """
 
     def __missing__(self, name: str) -> Any:
-        return self["parameters"][name]
+        if name in self["parameters"] or not isinstance(name, str):
+            return self["parameters"][name]
+        rows = self._chosen([name])
+        if len(rows) == 1 and "[" in name:
+            return next(iter(rows.values()))
+        import numpy as np  # which the commands start without
+
+        return {
+            key: np.array(
+                [row[key] for row in rows.values()], str if key == "label" else float
+            ).reshape(array_shape(list(rows)))
+            for key in next(iter(rows.values()))
+        }
+
+    def to_frame(self, names: Sequence[str] | None = None) -> Any:
+        """Return a pandas data frame, with a row for each value and every digit."""
+        pandas = optional("pandas", "`to_frame`")
+        rows = self._chosen(names)
+        return pandas.DataFrame(list(rows.values()), index=pandas.Index(list(rows), name="name"))
+
+    def to_latex(
+        self,
+        names: Sequence[str] | None = None,
+        *,
+        labels: Mapping[str, str] | None = None,
+        units: Mapping[str, str] | None = None,
+    ) -> str:
+        """Return a `tabular` of medians and 68% intervals, rounded to two digits of the errors.
+
+        `labels` and `units` are LaTeX, by name, and may be the same dicts as a plot's.
+        """
+        return tabular(self._chosen(names), self._respelled(labels), self._respelled(units))
+
+    def _respelled(self, texts: Mapping[str, str] | None) -> dict[str, str]:
+        labelled = labelled_names(self["parameters"])
+        return {labelled.get(name, name): text for name, text in (texts or {}).items()}
+
+    def _chosen(self, names: Sequence[str] | None) -> Json:
+        """An array's name gives all of it, and an element may be named by its label."""
+        rows = self["parameters"]
+        if names is None:
+            return dict(rows)
+        chosen, labelled = {}, labelled_names(rows)
+        for name in [names] if isinstance(names, str) else names:
+            name = labelled.get(name, name)
+            own = [name] if name in rows else [n for n in rows if n.partition("[")[0] == name]
+            if not own:
+                raise KeyError(name)
+            chosen |= {element: rows[element] for element in own}
+        return chosen
 
     def __repr__(self) -> str:
         return self.text()

@@ -7,6 +7,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -153,3 +154,17 @@ def test_extend_follows_the_advice_of_a_job_that_stopped_short(tilewalk, server)
     found = json.loads(tilewalk(f"extend {job_id} --target-ess 5000 --json").stdout)
     assert found["job"]["converged"]
     assert_line_posterior(found["summary"])
+
+
+@pytest.mark.long
+def test_the_flags_for_a_paper(tilewalk):
+    one, two = write_line("one.csv"), write_line("two.csv", shift=10)
+    assert tilewalk(f"run model.tw --each {one} {two} --wide --out all.csv").exit_code == 0
+    assert [round(float(row["b_q50"])) for row in read_table("all.csv")] == [1, 11]
+    saved = "--out c.nc --chains ensembles --log-prior --posterior-predictive"
+    plots = "--plots . --plot-format svg --plot-forest m --plot-label x=Time --plot-unit x=d"
+    assert tilewalk(f"run model.tw --data {one} {saved} {plots}").exit_code == 0
+    assert "Time [d]" in Path("fit.svg").read_text()
+    assert Path("forest.svg").exists()
+    with h5py.File("c.nc") as file:
+        assert len(file["posterior_predictive/y"]) == len(file["log_prior/flat"]) == 4

@@ -1,6 +1,7 @@
 """The figures, and the numbers that they show."""
 
 import io
+import re
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from PIL import Image
 from scipy import special
 from tilewalk_api.plots.corner import estimate
 from tilewalk_api.plots.fit_numbers import fit_panels
-from tilewalk_api.plots.style import Scale
+from tilewalk_api.plots.style import Scale, shown_range
 from tilewalk_engine.common.limits import Limits
 from tilewalk_jobs.spec import ModelSpec
 
@@ -165,3 +166,62 @@ def test_a_hidden_markov_model_is_shown_given_its_other_times():
     (found,) = panels(model, {"y": [0, 0, None, 0, 20, 0, 0, 20, 20, 20]}, [20])
     assert found.x_label == "row"
     assert np.allclose(found.points.centre[[2, 4, 8]], [0, 0, 20], atol=0.2)
+
+
+def test_each_group_has_its_own_curve_over_its_own_range():
+    data = {"x": X, "y": X, "yerr": np.repeat([1, 3], 5), "site": ["b"] * 5 + ["a"] * 5}
+    model = "param m[levels(site)]\ny ~ normal(m[site] * (x - mean(x)), yerr)"
+    compiled = ModelSpec(model=model, data=data).compile(Limits())
+    (found,), _ = fit_panels(compiled, GivenChain([[2, -1]]), Limits(), [], by="site")
+    assert (found.x_label, [group.name for group in found.groups]) == ("x", ["a", "b"])
+    for group, rows, slope, error in zip(
+        found.groups, (X[5:], X[:5]), (2, -1), (3, 1), strict=True
+    ):
+        assert np.array_equal(group.observed, rows)
+        assert np.array_equal(group.curve.x[[0, -1]], rows[[0, -1]])
+        assert np.allclose(group.curve.centre, slope * (group.curve.x - 4.5))
+        assert np.mean(group.curve.limits[2] - group.curve.centre) == pytest.approx(error, rel=0.03)
+
+
+def svg_texts(content):
+    """Matplotlib draws glyphs, and keeps each text in a comment."""
+    return re.findall(r"<!-- (.*?) -->", content.decode())
+
+
+def test_a_forest_has_the_users_labels_and_says_that_it_is_a_prior(client, server, tmp_path):
+    model = "param s ~ halfnormal(1)\nparam a[levels(site)] ~ normal(0, 1)"
+    result = client.submit(model, {"site": ["north", "south"]}, prior_only=True).wait()
+    labels = {"a": r"$\alpha$", "a[south]": "S"}
+    result.plot("forest", path := tmp_path / "a.svg", labels=labels, units={"a": "km"})
+    texts = svg_texts(path.read_bytes())
+    assert {"north", "S", r"$\alpha$ [km]"} <= set(texts)
+    assert any(text.startswith("Prior only") for text in texts)
+    for label, words in {
+        "aa=x": "Did you mean",
+        r"a=$\nothing$": "Unknown symbol",
+        "a=5$": "not closed",
+        r"a=$x\hspace{99999}y$": "larger than a page",
+        "a": "NAME=TEXT",
+    }.items():
+        reply = server.http.get(
+            f"/v1/jobs/{result.info['id']}/plots/trace.png", params={"label": label}
+        )
+        assert words in problem(reply)["msg"]
+
+
+@pytest.mark.parametrize("span", [(-1.7e308, 1.7e308), (1.7e308, 1.7001e308), (0, 5e-320)])
+def test_any_span_of_floats_has_an_axis(span):
+    with np.errstate(over="ignore"):
+        ends = Scale.of(*span).apply(np.array(shown_range(np.array(span))))
+    assert -1e5 < ends[0] < ends[1] < 1e5
+
+
+@pytest.mark.long
+def test_walkers_that_ran_to_the_largest_floats_are_drawn(server):
+    spec = {"model": "param a\nparam b\ny ~ normal(a + b, 1)", "data": {"y": [1, 2, 3, 2.5]}}
+    job_id = server.run(spec | {"sampler": {"seed": 5, "steps": 20_000, "warmup": 0}})
+    assert np.abs(server.arrays(job_id, thin=100)["chain"]).max() > 1e307
+    for kind in ("corner", "trace", "fit", "forest"):
+        assert "Not converged." in " ".join(
+            svg_texts(server.get(f"/v1/jobs/{job_id}/plots/{kind}.svg").content)
+        )

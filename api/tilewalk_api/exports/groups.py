@@ -98,6 +98,9 @@ def _numbers(node: Node, given: Given, count: int) -> AnyArray:
 
 
 def _log_likelihood(model: Model, joint: bool) -> dict[str, Computed]:
+    if model.program.is_outside:
+        message = "The job's likelihood is computed on your side, and has no pointwise values."
+        raise Fault("outside_likelihood", message, ("log_likelihood",))
     nodes = {n: t.elements for n, t in likelihood_terms(model).items() if t.elements is not None}
     if not nodes:
         raise Fault("no_likelihood", "The model has a prior alone.", ("log_likelihood",))

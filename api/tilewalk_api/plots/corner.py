@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from tilewalk_engine.common.faults import listing
 
+from tilewalk_api.plots.captions import printed_length
 from tilewalk_api.plots.sample import sample_points
 from tilewalk_api.plots.style import INK, Scale, Subject, nothing_to_draw, shown_range
 
@@ -23,7 +24,7 @@ def draw(subject: Subject) -> Figure:
     shown = {place: span for place, span in ranges.items() if span and place not in constant}
     if not shown:
         raise nothing_to_draw("These values never vary. Choose others with `names`.")
-    if fixed := listing(subject.label(place) for place in places if place not in shown):
+    if fixed := listing(subject.value_names[place] for place in places if place not in shown):
         subject.notes.append(f"Left out, as they never vary: {fixed}.")
     points = points[:, [place in shown for place in places]]
     if not (finite := np.isfinite(points).all(axis=1)).all():
@@ -42,7 +43,10 @@ def draw(subject: Subject) -> Figure:
             np.nan_to_num(np.stack(columns, axis=1), nan=np.inf),
             fig=figure,
             range=[s.apply(np.array(span)) for s, span in zip(scales, shown.values(), strict=True)],
-            labels=[s.label(subject.label(p), "\n") for s, p in zip(scales, shown, strict=True)],
+            labels=[
+                s.label(subject.label(p), subject.unit(subject.value_names[p]), "\n")
+                for s, p in zip(scales, shown, strict=True)
+            ],
             bins=32,
             smooth=1.0,
             color=INK,
@@ -63,7 +67,11 @@ def draw(subject: Subject) -> Figure:
             for value in scale.apply(np.array(quantiles)):
                 axes.axvline(value, color=INK, linestyle="dashed", linewidth=0.7)
             label, text = subject.label(place), estimate(*quantiles)
-            is_wide = count > 1 and (len(label) > 18 or len(text) > 36)  # the room is on the right
+            unit = subject.unit(subject.value_names[place])
+            is_wide = count > 1 and (
+                printed_length(label) > 18 or len(text) + printed_length(unit) > 36
+            )
+            text = f"{text} {unit}".rstrip()  # if it is wide, the room is on the right
             axes.set_title(f"{label}\n{text}", loc="left" if is_wide else "center")
     return figure
 
@@ -71,7 +79,7 @@ def draw(subject: Subject) -> Figure:
 def estimate(low: float, median: float, high: float) -> str:
     """The summary's median and 68% interval, down to the second digit of its narrower side."""
     sides = [side for side in (median - low, high - median) if side > 0]
-    if not sides:
+    if not sides or math.inf in sides:
         return f"{median:.6g}"
     last = math.floor(math.log10(max(min(sides), max(sides) / 100))) - 1
     first = math.floor(math.log10(max(abs(median), *sides)))

@@ -22,14 +22,19 @@ from tilewalk_jobs.chains import StoredChain
 from tilewalk_api.plots import tallies
 from tilewalk_api.plots.panels import LEVELS, Band, Panel, Replicator, spans_decades
 
-MAX_PANELS = 6
+MAX_PANELS, _MAX_GROUPS = 6, 10
 
 _MAX_POINTS, _GRID_POINTS = 5000, 600
 _ERROR_NAME = re.compile(r"(?i)(?!.*(var|sq))(.*(err|sig|unc|std)|(e|sd|se)_|.*_(sd|se|e)$|dy$)")
 
 
 def fit_panels(
-    model: Model, chain: StoredChain, limits: Limits, names: list[str], x: str | None = None
+    model: Model,
+    chain: StoredChain,
+    limits: Limits,
+    names: list[str],
+    x: str | None = None,
+    by: str | None = None,
 ) -> tuple[list[Panel], int]:
     """Return the panels of the first observations and the count of all, or refuse."""
     fit = Prediction(model, {}, limits)
@@ -47,10 +52,11 @@ def fit_panels(
             known = listing(f"`{known[:40]}`" for known in found)
             message = f"The model has no observation `{name[:60]}`. It has {known}."
             raise Refusal(Fault("unknown_name", message, ("names",)))
-    if x is not None and x not in fit.data_read:
-        message = f"The model reads no `{x[:60]}`.{suggestion(x, fit.data_read)}"
-        raise Refusal(Fault("unknown_name", message, ("x",)))
-    panels = _Panels(model, fit, limits, Replicator(model, chain))
+    for field, column in (("x", x), ("by", by)):
+        if column is not None and column not in fit.data_read:
+            message = f"The model reads no `{column[:60]}`.{suggestion(column, fit.data_read)}"
+            raise Refusal(Fault("unknown_name", message, (field,)))
+    panels = _Panels(model, fit, limits, Replicator(model, chain), by)
     chosen = list(dict.fromkeys(wanted or found))
     shown: list[Panel] = []
     room = MAX_PANELS - len(chosen)
@@ -59,12 +65,18 @@ def fit_panels(
             own = list(islice(panels.of(name, found[name], x), 1 + max(room, 0)))
             own[0] = replace(own[0], caveat=fit.caveat(found[name]))
             shown, room = shown + own, room + 1 - len(own)
+    if by and not any(panel.groups for panel in shown):
+        message = f"`{by}` has no value for each point of these observations. Choose other `names`."
+        raise Refusal(Fault("shapes", message, ("by",)))
     return shown, len(chosen)
 
 
 class _Panels:
-    def __init__(self, model: Model, fit: Prediction, limits: Limits, source: Replicator) -> None:
+    def __init__(
+        self, model: Model, fit: Prediction, limits: Limits, source: Replicator, by: str | None
+    ) -> None:
         self._model, self._fit, self._limits, self._source = model, fit, limits, source
+        self._by = by
 
     def of(self, name: str, item: Observation, x_name: str | None) -> Iterator[Panel]:
         """The first is always shown, and the others if there is room."""
@@ -79,9 +91,13 @@ class _Panels:
             with building():
                 series = given_others(item.distribution, constant(item.observed))
             item, predictors = replace(item, distribution=series), []
+        groups = self._fit.column(self._by, item) if self._by else None
         if item.distribution.family.categories:
             x_name = x_name or (predictors[0] if len(predictors) == 1 else None)
             yield from self._categories(name, item, observed, x_name)
+        elif groups is not None:
+            predictors = [each for each in predictors if each != self._by]
+            yield self._points(name, item, observed, x_name, predictors, sorted(others), groups)
         elif x_name is None and not item.distribution.shape and observed.size > 1:
             yield tallies.histogram(self._source, name, item, observed)
         else:
@@ -110,6 +126,7 @@ class _Panels:
         x_name: str | None,
         predictors: list[str],
         others: list[str],
+        groups: Array | None = None,
     ) -> Panel:
         is_single = len(predictors) == 1 and x_name in (None, *predictors)
         if is_single and not self._model.data[min(predictors)].labels:
@@ -131,9 +148,31 @@ class _Panels:
             if (column := self._fit.column(other, item)) is not None and (column >= 0).all():
                 panel = replace(panel, errors=np.where(sides, 0, column[rows]), error_name=other)
                 break
-        if x_name and is_single:
-            panel = replace(panel, curve=self._curve(name, item, x_name, others, kept))
-        return panel
+
+        def curve(among: np.ndarray | None = None) -> Band | None:
+            if not (x_name and is_single):
+                return None
+            return self._curve(name, item, x_name, others, kept, among)
+
+        if groups is None:
+            return replace(panel, curve=curve())
+        parts = [
+            replace(panel.part(marks), name=label, curve=curve(rows[marks]))
+            for label, marks in self._groups(groups[rows])
+        ]
+        return replace(panel, groups=tuple(parts))
+
+    def _groups(self, codes: Array) -> Iterator[tuple[str, np.ndarray]]:
+        assert self._by is not None
+        labels, found = self._model.data[self._by].labels, np.unique(codes[~np.isnan(codes)])
+        if len(found) > _MAX_GROUPS:
+            message = (
+                f"`{self._by}` has {len(found):,} values, and colours tell {_MAX_GROUPS} apart. "
+                "Leave `by` out, and see the groups in the `forest` plot."
+            )
+            raise Refusal(Fault("limit", message, ("by",)))
+        for code in found:
+            yield labels[int(code)] if labels else f"{code:.15g}", codes == code
 
     def _band(self, item: Observation, kept: np.ndarray) -> Band:
         replicates, centres = self._source.replicate(item, lambda drawn: drawn[kept])
@@ -142,29 +181,43 @@ class _Panels:
         return Band(kept.astype(float), centre, np.quantile(replicates, LEVELS, axis=1))
 
     def _curve(
-        self, name: str, item: Observation, x_name: str, others: list[str], kept: np.ndarray
+        self,
+        name: str,
+        item: Observation,
+        x_name: str,
+        others: list[str],
+        kept: np.ndarray,
+        group: np.ndarray | None,
     ) -> Band | None:
-        """Predict on a grid, with other columns such as the errors held at their medians."""
+        """Predict on a grid, with other columns such as the errors held at their medians.
+
+        The grid and the medians are those of the `group`'s rows, if there is one.
+        """
         data, x = self._model.data, self._model.data[x_name].values
         if x.shape != item.shape or x.ndim != 1 or len(np.unique(x[kept])) < 4:
             return None
         columns = [other for other in others if data[other].values.shape == x.shape]
-        if any(data[other].labels or data[other].boolean for other in columns):
+        if any(
+            data[n].labels or data[n].boolean for n in columns if group is None or n != self._by
+        ):
             return None
+        own = slice(None) if group is None else group
+        if group is not None and self._by:
+            columns.append(self._by)
 
         def at(grid: Array, rows: np.ndarray | None = None) -> Observation | None:
             changed = {x_name: Variable(grid)}
             for other in columns:
                 values = data[other].values
-                held = np.full(len(grid), np.sort(values)[len(values) // 2])
-                changed[other] = Variable(held if rows is None else values[rows])
+                held = np.full(len(grid), np.sort(values[own])[len(values[own]) // 2])
+                changed[other] = replace(data[other], values=held if rows is None else values[rows])
             found = Prediction(self._model, changed, self._limits, self._fit).observations.get(name)
             return found if isinstance(found, Observation) and found.shape == grid.shape else None
 
         # A convolution or a running sum depends on the whole of x, and has no value on a new grid.
         rows = kept[:: max(2, len(kept) // 20)][::-1]
         spaced = np.geomspace if spans_decades(x[kept]) else np.linspace
-        grid = spaced(np.nanmin(x), np.nanmax(x), _GRID_POINTS)
+        grid = spaced(np.nanmin(x[own]), np.nanmax(x[own]), _GRID_POINTS)
         trial, dense = at(x[rows], rows), at(grid)
         if trial is None or dense is None or not self._agree(item, trial, rows):
             return None

@@ -1,7 +1,7 @@
 """What a panel of the fit plot holds, and the replicates from which its bands are made."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from tilewalk_engine.common.array_types import AnyArray, Array
@@ -41,6 +41,17 @@ class Panel:
     caveat: str = ""  # on comparing the observations with their replicates at all
     ticks: tuple[str, ...] = ()  # for each point, if x only names it
     censored: AnyArray | None = None  # -1 where the true value is this or less, 1 if this or more
+    groups: tuple["Panel", ...] = ()  # its points again, apart, each named by its group
+
+    def part(self, marks: AnyArray) -> "Panel":
+        whole = self.points
+        return replace(
+            self,
+            observed=self.observed[marks],
+            points=Band(whole.x[marks], whole.centre[marks], whole.limits[:, marks]),
+            errors=None if self.errors is None else self.errors[marks],
+            censored=None if self.censored is None else self.censored[marks],
+        )
 
 
 def spans_decades(x: Array) -> bool:

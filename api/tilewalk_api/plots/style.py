@@ -1,14 +1,16 @@
 """What the figures share: their look, their labels, and the choice of what to show."""
 
 import math
+import sys
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.common.faults import Fault, Refusal
+from tilewalk_engine.common.faults import Fault, Refusal, suggestion
 from tilewalk_engine.model.model import Model
+from tilewalk_engine.model.names import UnknownName, places_of
 from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.chains import JobDraws, StoredChain
 from tilewalk_jobs.tables import Job
@@ -17,6 +19,8 @@ from tilewalk_api.exports.selection import choose_values, default_values
 
 INK, WARNING = "#1f5a96", "#b3261e"
 ENSEMBLE_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")  # Okabe-Ito
+GROUP_COLOURS = (*ENSEMBLE_COLOURS, "#332288", "#999933", "#882255", "#777777")  # and Tol's
+_FIXED_TEXTS = ("residual", "count", "row")
 STYLE: Any = {
     "font.size": 10,
     "axes.titlesize": 10,
@@ -29,6 +33,7 @@ STYLE: Any = {
     "ytick.labelsize": 9,
     "legend.frameon": False,
     "pdf.fonttype": 42,  # text stays text, as journals ask
+    "svg.hashsalt": "tilewalk",  # so that the same figure has the same bytes
 }
 
 
@@ -46,7 +51,23 @@ class Subject:
     draws: JobDraws
     names: list[str]  # as asked for
     x: str | None
+    by: str | None
+    labels: dict[str, str] = field(default_factory=dict)  # the user's, by name
+    units: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # for the foot of the figure
+
+    def known(self, name: str) -> str:
+        """The usual spelling of a name that some figure of the job may show."""
+        try:
+            places = places_of(self.value_names, [name])
+        except UnknownName as unknown:
+            others = {*self.model.data, *(term.text for term in self.model.terms), *_FIXED_TEXTS}
+            if name.removeprefix("predicted ") in others:
+                return name
+            hint = unknown.hint or suggestion(name, others)
+            message = f"The job has no value, data or observation `{name[:60]}`.{hint}"
+            raise Fault("unknown_name", message) from None
+        return self.value_names[places[0]] if "[" in name and places else name
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -80,10 +101,25 @@ class Subject:
             self.notes.append(f"From one draw in {chain.stride}, since `keep` leaves some out.")
         return places, chain
 
-    def label(self, place: int) -> str:
+    def subscript(self, place: int) -> str:
+        """An element's label, or else its position."""
         name = self.value_names[place]
-        label = self.summary.get(name, {}).get("label")
-        return as_text(f"{name.partition('[')[0]}[{label}]" if label else name)
+        return self.summary.get(name, {}).get("label") or name.partition("[")[2].removesuffix("]")
+
+    def label(self, place: int) -> str:
+        name, inside = self.value_names[place], self.subscript(place)
+        whole = name.partition("[")[0]
+        if inside and name not in self.labels and whole in self.labels:
+            return self.labels[whole] + as_text(f"[{inside}]")
+        return self.labels.get(name, as_text(f"{whole}[{inside}]" if inside else name))
+
+    def caption(self, name: str, most: int = 30) -> str:
+        return self.labels.get(name, as_text(name, most))
+
+    def unit(self, name: str) -> str:
+        """An element has its array's, and a prediction its observation's."""
+        whole = name.removeprefix("predicted ").partition("[")[0]
+        return self.units.get(name, self.units.get(whole, ""))
 
 
 @dataclass(frozen=True)
@@ -95,23 +131,29 @@ class Scale:
 
     @classmethod
     def of(cls, low: float, high: float) -> "Scale":
-        if not 0 < (width := high - low) < math.inf:
+        if not 0 < (half := high / 2 - low / 2) < math.inf:  # the whole width may overflow
             return cls()
         offset = 0.0
-        if min(abs(low), abs(high)) > 1000 * width:
-            offset = round((low + high) / 2, -math.ceil(math.log10(width)))
+        if min(abs(low), abs(high)) / 2000 > half:
+            offset = round(float(low + half), -math.ceil(math.log10(2 * half)))
         power = math.floor(math.log10(max(abs(low - offset), abs(high - offset))))
-        return cls(offset, 0 if -3 < power < 5 else power)
+        return cls(offset, 0 if -3 < power < 5 else max(power, sys.float_info.min_10_exp))
+
+    @classmethod
+    def covering(cls, values: Array) -> "Scale":
+        finite = values[np.isfinite(values)]
+        return cls.of(finite.min(), finite.max()) if len(finite) else cls()
 
     def apply(self, values: Array) -> Array:
         scaled: Array = (values - self.offset) / 10.0**self.power
         return scaled
 
-    def label(self, name: str, joint: str = " ") -> str:
+    def label(self, name: str, unit: str = "", joint: str = " ") -> str:
         if self.offset:
             sign = "\u2212" if self.offset > 0 else "+"
             name = f"{name} {sign} {abs(self.offset):.15g}"
-        return f"{name}{joint}[$10^{{{self.power}}}$]" if self.power else name
+        unit = f"$10^{{{self.power}}}$ {unit}".rstrip() if self.power else unit
+        return f"{name}{joint}[{unit}]" if unit else name
 
 
 def shown_range(values: Array) -> tuple[float, float] | None:
@@ -119,9 +161,10 @@ def shown_range(values: Array) -> tuple[float, float] | None:
     finite = values[np.isfinite(values)]
     if not len(finite) or finite.min() == finite.max():
         return None
-    low, inner_low, inner_high, high = np.quantile(finite, [0.0005, 0.05, 0.95, 0.9995])
+    # Halved, since walkers that have run away may be further apart than any float.
+    low, inner_low, inner_high, high = np.quantile(finite / 2, [0.0005, 0.05, 0.95, 0.9995])
     if reach := 2 * (inner_high - inner_low):
-        return max(low, inner_low - reach), min(high, inner_high + reach)
+        return 2 * max(low, inner_low - reach), 2 * min(high, inner_high + reach)
     return finite.min(), finite.max()
 
 

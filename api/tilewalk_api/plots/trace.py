@@ -37,12 +37,12 @@ def draw(subject: Subject) -> Figure:
             figure.add_subplot(grid[index // columns, index % columns]),
             draws[..., index],
         )
-        finite = values[np.isfinite(values)]
-        scale = Scale.of(finite.min(), finite.max()) if len(finite) else Scale()
+        scale = Scale.covering(values)
         axes.set_prop_cycle(color=colours)
         marker = "." if len(steps) == 1 else ""
         axes.plot(steps, scale.apply(values), marker=marker, linewidth=0.5, alpha=0.55)
-        axes.set_title(scale.label(subject.label(place)), loc="left", pad=3, y=1)
+        title = scale.label(subject.label(place), subject.unit(subject.value_names[place]))
+        axes.set_title(title, loc="left", pad=3, y=1)
         axes.margins(x=0)
         axes.xaxis.set_major_locator(MaxNLocator(8 if columns == 1 else 4, integer=True))
         axes.yaxis.set_major_locator(MaxNLocator(3))

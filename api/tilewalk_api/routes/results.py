@@ -33,7 +33,7 @@ from tilewalk_api.scratch import scratch_file
 from tilewalk_api.service import Service, ServiceDependency
 
 _CHUNK_BYTES = 2**20
-_PLOT_TYPES = {"png": "image/png", "pdf": "application/pdf"}
+_PLOT_TYPES = {"png": "image/png", "pdf": "application/pdf", "svg": "image/svg+xml"}
 
 router = APIRouter(prefix="/v1/jobs/{job_id}", tags=["results"])
 
@@ -64,6 +64,9 @@ class PlotQuery(BaseModel):
 
     names: list[str] = Field([], description="The values to show; for `fit`, the observations.")
     x: Label | None = Field(None, description="For `fit`, the data on the horizontal axis.")
+    by: Label | None = Field(None, description="For `fit`, the data whose groups get a curve each.")
+    label: list[str] = Field([], max_length=200, description="`NAME=TEXT`, with TeX between `$`.")
+    unit: list[str] = Field([], max_length=200, description="`NAME=TEXT`, likewise.")
 
 
 class PredictiveRequest(WithData):
@@ -171,7 +174,7 @@ async def draw_predictions(
 def _render(job_id: str, kind: str, ending: str, query: PlotQuery, catalogue: Catalogue) -> bytes:
     from tilewalk_api.plots.figures import render  # only the process that draws loads Matplotlib
 
-    return render(job_id, kind, ending, query.names, query.x, catalogue)
+    return render(job_id, kind, ending, catalogue, **query.model_dump())
 
 
 @router.get(
@@ -181,16 +184,18 @@ def _render(job_id: str, kind: str, ending: str, query: PlotQuery, catalogue: Ca
 )
 async def get_plot(
     job: JobDependency,
-    kind: Literal["corner", "trace", "fit"],
-    ending: Literal["png", "pdf"],
+    kind: Literal["corner", "trace", "fit", "forest"],
+    ending: Literal["png", "pdf", "svg"],
     query: Annotated[PlotQuery, Query()],
     service: ServiceDependency,
 ) -> Response:
     """Get a figure of the draws so far."""
     if job.progress["steps"] < (job.sampler["thin"] or 1):
         raise Conflict("This job has no draws to plot.")
-    if query.x is not None and kind != "fit":
-        raise http_error(422, "unknown_name", "Only the fit plot takes `x`.", "query", "x")
+    for field in ("x", "by"):
+        if getattr(query, field) is not None and kind != "fit":
+            message = f"Only the fit plot takes `{field}`."
+            raise http_error(422, "unknown_name", message, "query", field)
     figure = await service.run_by_size(True, partial(_render, job.id, kind, ending, query))
     headers = {"Content-Disposition": f'inline; filename="{job.id}-{kind}.{ending}"'}
     return Response(figure, media_type=_PLOT_TYPES[ending], headers=headers)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewalk import __version__, display, files
+from tilewalk.catalogue import widened
 from tilewalk.commands.common import FAILED, REFUSED, UNCONVERGED, ModelFile
 from tilewalk.commands.data_files import DataFile, uploaded
 from tilewalk.commands.journal import Journal, fingerprint
@@ -46,7 +47,7 @@ class Batch:
         self._pending: dict[str, tuple[Path, str]] = {}  # by job, with the journal's key
         self._refusals: list[Json] = []  # the first file's, to show under the model's line
 
-    def run(self, paths: list[Path], out: Path | None, as_json: bool) -> int:
+    def run(self, paths: list[Path], out: Path | None, as_json: bool, wide: bool) -> int:
         with self._journal as journal:
             stem = files.shown_name(Path((self._model.path or Path()).stem))[:100]
             self._group = self._spec["group"] or f"{stem}-{journal.tag}"
@@ -59,7 +60,7 @@ class Batch:
             except (KeyboardInterrupt, Error) as error:
                 raise Error(self._stopped(error, len(paths))) from None
         rows = [dict.fromkeys(columns) | row for path in paths for row in self._rows[path]]
-        _write({"columns": columns, "rows": rows}, out, as_json)
+        _write({"columns": columns, "rows": rows}, out, as_json, wide)
         return self._report([self._rows[path][0] for path in paths])
 
     def _fit_all(self, paths: list[Path], bar: Bar) -> None:
@@ -206,14 +207,15 @@ def _is_every_files(problem: Json) -> bool:
     return problem["type"] == "syntax" or not (depends_on_data or problem["type"] == "limit")
 
 
-def _write(table: Json, out: Path | None, as_json: bool) -> None:
+def _write(table: Json, out: Path | None, as_json: bool, wide: bool) -> None:
+    saved = widened(table) if wide else table
     if out:
         with files.writing_whole(out) as file:
-            text = _as_csv(table) if out.suffix.lower() == ".csv" else json.dumps(table, indent=1)
+            text = _as_csv(saved) if out.suffix.lower() == ".csv" else json.dumps(saved, indent=1)
             file.write(text.encode(errors="replace"))
         display.say(f"The table is in {out}.")
     if as_json:
-        display.show_json(table)
+        display.show_json(saved)
     elif not out:
         rows = [[row["name"], display.verdict(row), *_cells(row)] for row in table["rows"]]
         display.show_table(["file", "verdict", *HEADINGS], rows, left=3)

@@ -37,6 +37,7 @@ from tilewalk.progress import REFRESH_SECONDS, progress_bar
 @reading_flags
 @click.option("--drop-missing", is_flag=True, help="Drop rows in which a used column is missing.")
 @click.option("--each", is_flag=True, help="Fit each FILE alone, and make one table for --out.")
+@click.option("--wide", is_flag=True, help="With --each, give each file one row in --out.")
 @click.option("--restart", is_flag=True, help="With --each, fit again what an earlier run did.")
 @output_flags
 @json_option
@@ -51,6 +52,7 @@ def run(
     data: tuple[str, ...],
     each: bool,
     restart: bool,
+    wide: bool,
     as_json: bool,
     server: str | None,
     **flags: Any,
@@ -66,7 +68,7 @@ def run(
         model.path, model.text = model_path, own["model"]
         spec = {field: flags.pop(field) for field in ("name", "group", "device", "drop_missing")}
         spec |= own | {"sampler": sampler_fields(flags)}
-        if each != bool(each_paths) or (restart and not each):
+        if each != bool(each_paths) or ((restart or wide) and not each):
             raise refusal("Write --data FILE for one job, or --each FILE... for a job of each.")
         given = data_files(data, {} if each else options)
         inputs = [model_path, *each_paths, *(file.path for file in given)]
@@ -77,14 +79,14 @@ def run(
         with closing(Connection(server, device=spec["device"])) as connection:
             if each:
                 batch = Batch(connection, model, spec, given, options, restart)
-                status = batch.run(list(dict.fromkeys(each_paths)), outputs.out, as_json)
+                status = batch.run(list(dict.fromkeys(each_paths)), outputs.out, as_json, wide)
             else:
                 status = _run_one(connection, model, spec, given, outputs, as_json)
     sys.exit(status)
 
 
 def _check_batch(outputs: Outputs, spec: Json, inputs: list[Path]) -> None:
-    if outputs.plots or outputs.log_likelihood or spec["name"]:
+    if outputs.plots or outputs.groups or spec["name"]:
         raise refusal("--each makes one table, and takes no --plots, --log-likelihood or --name.")
     if outputs.out:
         files.check_destination(outputs.out, TABLE_FORMATS, inputs)

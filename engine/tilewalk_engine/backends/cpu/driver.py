@@ -7,6 +7,7 @@ half before theirs is done, so a thread that the system pauses holds up one task
 
 import ctypes
 import math
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -140,7 +141,9 @@ class _Walk:
         with code.as_long_as(
             lambda: Value(code, code.builder.load_atomic(field, "acquire", 8, typ=WHOLE)) < tickets
         ):
-            code.call("sched_yield", ir.IntType(32))
+            code.call(
+                "SwitchToThread" if sys.platform == "win32" else "sched_yield", ir.IntType(32)
+            )
 
     def _task(self, step: Value, half: Value, block: Value) -> None:
         code = self.code

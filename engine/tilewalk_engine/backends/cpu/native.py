@@ -23,6 +23,11 @@ _KEPT_IN_MEMORY = 64
 _KEPT_ON_DISK = 2_000
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
+# Windows has only LLVM's older linker, which may put code and its constants far apart.
+_HAS_JIT_LINK = sys.platform != "win32"
+_NEAR = {"reloc": "pic", "codemodel": "small"}
+_ANYWHERE = {"reloc": "static", "codemodel": "jitdefault"}
+
 _lock = threading.Lock()  # LLVM's context is not thread safe
 _loaded: OrderedDict[str, Any] = OrderedDict()
 _library_numbers = count()
@@ -74,7 +79,7 @@ def _machine(target: Target) -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     return binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
-        target.processor, target.features, opt=2, reloc="pic", codemodel="small"
+        target.processor, target.features, opt=2, **(_NEAR if _HAS_JIT_LINK else _ANYWHERE)
     )
 
 
@@ -82,7 +87,7 @@ def _machine(target: Target) -> Any:
 def _linker() -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    return binding.create_lljit_compiler(use_jit_link=sys.platform != "win32")  # which has none
+    return binding.create_lljit_compiler(use_jit_link=_HAS_JIT_LINK)
 
 
 def optimised(text: str, target: Target) -> Any:
