@@ -70,6 +70,15 @@ def test_the_horizontal_axis(line, x_label, has_curve):
     assert (found.x_label, found.curve is not None) == (x_label, has_curve)
 
 
+def test_a_solution_over_decades_has_a_curve_in_even_ratios():
+    model = "param k\ndef f(t, y):\n    return -k * y * y\ny ~ normal(ode(f, 1, 0, t), 0.1)"
+    curve = panel(
+        model, {"t": np.logspace(-2, 4, 9).tolist(), "y": [0] * 9}, np.ones((64, 1))
+    ).curve
+    assert np.allclose(curve.x, np.logspace(-2, 4, len(curve.x)))
+    assert np.allclose(curve.centre, 1 / (1 + curve.x), 1e-5)
+
+
 def test_a_mask_picks_the_same_rows_of_the_horizontal_axis():
     model = "param a\nkeep = x > 2\ny[keep] ~ normal(a * z[keep], 1)\nkeep = x < 7"
     found = panel(model, {"x": X, "y": X, "z": X**2}, [[1]])

@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 from tilewalk_engine.common.chain import MemoryChain
 from tilewalk_engine.common.faults import RunFailure
+from tilewalk_engine.graph.solvers.solve import solves_in
 from tilewalk_engine.graph.work import work_of
 from tilewalk_engine.run.devices import obstacle
 from tilewalk_engine.run.run import Run
 
 from tests.engine.fitting import assert_right, finish, fit, prepare
+from tests.engine.language.models import build, fault
+from tests.engine.language.test_predictive import ask, at
 
 LONG = pytest.mark.long
 # The root is `m` itself, so the posterior is normal(0, 1), less what the lower limit cuts off.
@@ -26,7 +29,8 @@ def f(t, y):
 y ~ normal(ode(f, 0, 0, 1, max_steps=100), 1)"""
 
 
-@pytest.mark.parametrize("moves", ["auto", pytest.param("hmc", marks=LONG)])
+@LONG
+@pytest.mark.parametrize("moves", ["auto", "hmc"])
 def test_failures_outside_the_bulk_are_counted_and_do_no_harm(moves):
     result = fit(ROOT.format(low=-3.6), {"y": 0}, moves=moves)
     assert_right(result, {"m": (0, 1)})
@@ -100,6 +104,24 @@ def test_the_search_spends_no_solves_on_absurd_values():
         False,
         False,
     ]
+
+
+def test_a_prediction_solves_at_the_new_times():
+    text = """param k ~ lognormal(0, 1)
+def f(t, y):
+    return -k * y
+curve = ode(f, 1, 0, t)
+y ~ normal(curve, 0.1)"""
+    model, times = build(text, t=[1, 2], y=[0.5, 0.3]), np.array([5, 0, 0.25, -1])
+    curves = ask(model, at(0.7), t=times)["values"]["curve"]
+    np.testing.assert_allclose(curves, [np.exp(-0.7 * times)] * 5, 5e-6)
+
+
+def test_a_solve_of_data_alone_is_done_once_if_it_is_bounded():
+    text = "def f(t, y):\n    return -y\nparam m ~ normal(ode(f, 1, 0, 1), 1)"
+    assert not solves_in([build(text).density])
+    text = "def f(x):\n    return exp(x)\nparam m ~ normal(sum(quad(f, x, 1, max_steps=1e6)), 1)"
+    assert "could take too long" in fault(text, x=np.zeros(1000)).message
 
 
 def test_an_accelerator_refuses_a_solver_in_the_density_alone():

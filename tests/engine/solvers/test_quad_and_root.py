@@ -71,6 +71,7 @@ def test_roots(formula, limits, exact, compiled):
     check(program, [0.3, 2], exact, 2e-12, **options)
 
 
+@pytest.mark.long
 @BOTH
 def test_solvers_within_solvers_and_loops(compiled):
     program = """
@@ -96,7 +97,7 @@ for i in range(2):
         ("quad", "a / x", "0, 1"),
         ("quad", "a / x", "1, inf"),
         ("quad", "x**-b", "0, 1"),
-        ("quad", "1 / (x - a)**2", "0, 1"),
+        pytest.param("quad", "1 / (x - a)**2", "0, 1", marks=pytest.mark.long),
         ("quad", "sqrt(a - x)", "0, 1"),
         ("quad", "a", "0, sqrt(-p[0])"),
         ("root", "x * x + a", "-1, 1"),

@@ -33,6 +33,9 @@ class Map:
     body: Subgraph
     may_be_long: bool  # it can take more steps than NumPy gets through in a second or so
 
+    def on(self, arguments: Sequence[Node]) -> Node:
+        return make("map", *arguments, detail=self)
+
     def adjoint(self, back: Backward) -> Node | None:
         raise NotImplementedError("Only a whole solve is differentiated, and never its steps.")
 
@@ -57,7 +60,7 @@ def for_each(function: Callable[..., Node], *stacks: Node) -> Node:
     """The function of each row of the stacks, stacked."""
     rows = [placeholder(stack.shape[1:], stack.boolean) for stack in stacks]
     body, captured = closed(rows, function(*rows))
-    return make("map", *stacks, *map(for_all, captured), detail=Map(body, may_be_long=False))
+    return Map(body, may_be_long=False).on([*stacks, *map(for_all, captured)])
 
 
 def for_all(x: Node) -> Node:
@@ -67,7 +70,7 @@ def for_all(x: Node) -> Node:
 def call(function: Subgraph, *arguments: Node) -> Node:
     if function.is_small:
         return function.inlined(arguments)
-    once = make("map", *map(for_all, arguments), detail=Map(function, may_be_long=False))
+    once = Map(function, may_be_long=False).on([for_all(argument) for argument in arguments])
     return arrays.reshape(once, function.output.shape)
 
 
@@ -178,5 +181,5 @@ def stacked_map(node: Node, every: Callable[[Node], Node], iterations: int) -> N
         whole = arrays.broadcast_to(every(argument), (iterations, rows, *shape))
         return arrays.reshape(whole, (math.prod(whole.shape[:2]), *shape))
 
-    result = make("map", *map(stacked, node.arguments), detail=node.detail)
+    result = node.detail.on([stacked(argument) for argument in node.arguments])
     return arrays.reshape(result, (iterations, *node.shape))

@@ -32,9 +32,11 @@ from tilewalk_engine.graph.solvers.subgraph import (
     placeholder,
     with_scanned,
 )
+from tilewalk_engine.graph.work import PER_SECOND
 
 _MOST_UNROLLED_ROWS = 8  # of a Jacobian; more are a loop, which compiles sooner and runs slower
-_FEW_STEPS = 1000
+_FEW_STEPS, _CALLS_IN_A_STEP = 1000, 10
+_MOST_WORK_ON_DATA = 3 * PER_SECOND
 _DEEPEST = 3  # solvers within solvers: each multiplies the bound on the work
 
 
@@ -54,12 +56,24 @@ class Solve(Map):
     name: str
     settings: Settings
     depth: int
+    most_work: int  # roughly, for one row that takes all its steps
     active: tuple[int, ...]  # the places of the arguments that change with the parameters
     # From the inputs and the result: along a further axis, the result's derivatives with respect to
     # each element of the active inputs.
     rule: Callable[[Sequence[Node], Node, tuple[int, ...]], Node]
     # An input whose elements each change just their own row of the result. It has one column.
     diagonal: int | None = None
+
+    def on(self, arguments: Sequence[Node]) -> Node:
+        if all(argument.value is not None for argument in arguments):  # it is solved at once
+            rows = max(argument.shape[0] for argument in arguments)
+            if rows * self.most_work > _MOST_WORK_ON_DATA:
+                raise Fault(
+                    "limit",
+                    f"`{self.name}` of data alone is computed at submission, and this could take "
+                    "too long. Lower `max_steps=`, or compute it before you send the data.",
+                )
+        return super().on(arguments)
 
     @cached_property
     def _derivatives(self) -> Map:
@@ -75,7 +89,7 @@ class Solve(Map):
         widths = [1 if k == self.diagonal else self.body.inputs[k].size for k in self.active]
         number = self.active.index(back.place)
         first = list(accumulate(widths, initial=0))[number]
-        derivatives = make("map", *node.arguments, node, detail=self._derivatives)
+        derivatives = self._derivatives.on([*node.arguments, node])
         terms = back.times(arrays.reshape(back.whole, (*node.shape, 1)), derivatives)
         axes = tuple(range(1 + (back.place == self.diagonal), node.ndim))
         sums = arrays.reduce("add", arrays.broadcast_to(terms, derivatives.shape), axes)
@@ -95,17 +109,14 @@ def solved(
     diagonal: int | None = None,
 ) -> Node:
     """`function` is the user's, and `solver` makes a row of the result from a row of each."""
-    inner = [solve.depth for solve in solves_in([function.output])]
-    if (depth := 1 + max(inner, default=0)) > _DEEPEST:
+    inner = solves_in([function.output])
+    if (depth := 1 + max((solve.depth for solve in inner), default=0)) > _DEEPEST:
         raise Fault("limit", f"Solvers may be nested {_DEEPEST} deep at most. Tabulate one first.")
     inputs = tuple(placeholder(argument.shape[1:], argument.boolean) for argument in arguments)
     active = tuple(place for place, argument in enumerate(arguments) if _is_active(argument))
     body, is_long = Subgraph(inputs, solver(inputs)), depth > 1 or settings.max_steps > _FEW_STEPS
-    return make(
-        "map",
-        *arguments,
-        detail=Solve(body, is_long, name, settings, depth, active, rule, diagonal),
-    )
+    most = settings.max_steps * _CALLS_IN_A_STEP * (function.work + sum(s.most_work for s in inner))
+    return Solve(body, is_long, name, settings, depth, most, active, rule, diagonal).on(arguments)
 
 
 def solves_in(outputs: Sequence[Node]) -> list[Solve]:
