@@ -21,10 +21,12 @@ from tilewalk_engine.search.climb import newton_climb
 def far_points(model: Model, points: Array) -> Array:
     """Of shape (2 sides, reaches, coordinates, dimensions), from the rows of a settled ensemble."""
     probed, reaches = _probed(model), np.array(policy.TAIL_REACHES)[:, None]
-    widths = np.ptp(points, axis=0)[probed]
-    distances = np.where(unbounded(model)[probed], widths * np.exp(reaches), reaches)
+    low, high = points.min(axis=0)[probed], points.max(axis=0)[probed]
+    # A logarithm's mass can span more than the reaches, and a place within it is no tail.
+    logarithms = reaches + policy.TAIL_MARGIN * (high - low)
+    distances = np.where(unbounded(model)[probed], (high - low) * np.exp(reaches), logarithms)
     far = np.tile(points[0], (2, len(reaches), len(probed), 1))
-    far[:, :, np.arange(len(probed)), probed] += np.array([distances, -distances])
+    far[:, :, np.arange(len(probed)), probed] = [high + distances, low - distances]
     return far
 
 
@@ -44,6 +46,7 @@ def probe_tails(posterior: Posterior, points: Array, marginal: bool) -> Tails:
     return tails_from(posterior, far, np.array(log_densities))
 
 
+@np.errstate(all="ignore")  # values and densities may be 0 that far out
 def tails_from(posterior: Posterior, far: Array, log_densities: Array) -> Tails:
     """From estimates, along the first axis, of the log marginals at the `far` points."""
     model, probed = posterior.model, _probed(posterior.model)

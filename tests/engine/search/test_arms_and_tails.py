@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from scipy import stats
+from tilewalk_engine.model.coordinates import to_points
 from tilewalk_engine.search.arms import find_arms, has_long_tail
 from tilewalk_engine.search.tails import probe_tails
 
@@ -45,6 +47,20 @@ target += -0.5 * log1p(endless**2)"""
     tails = probe_tails(posterior_of(text), walkers, marginal=False)
     assert tails.heavy.tolist() == [False, True, True, False]
     assert tails.endless.tolist() == [False, False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("prior", "exact", "heavy"),
+    [
+        ("beta(0.02, 3)", stats.beta(0.02, 3), False),
+        ("gamma(0.02, 1)", stats.gamma(0.02), False),
+        ("inv_gamma(0.1, 1)", stats.invgamma(0.1), True),
+    ],
+)
+def test_mass_that_spreads_far_towards_zero_is_no_tail(prior, exact, heavy):
+    posterior = posterior_of(f"param x[200] ~ {prior}")
+    walkers = to_points(posterior.model, exact.rvs((16, 200), random_state=0))
+    assert np.all(probe_tails(posterior, walkers, marginal=False).heavy == heavy)
 
 
 @pytest.mark.parametrize(("points", "heavy"), [(4, True), (5, False)])
