@@ -28,7 +28,7 @@ from tilewalk_engine.diagnostics.verdict import Verdict
 from tilewalk_engine.graph.folding.rewrite import fold
 from tilewalk_engine.graph.solvers.solve import solves_in
 from tilewalk_engine.model.bad_density import nan_warning
-from tilewalk_engine.model.building.assembly import with_unshifted_bounds
+from tilewalk_engine.model.building.build import with_unshifted_bounds
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.run.checkpoint import decode, encode
 from tilewalk_engine.run.evidence import log_evidence

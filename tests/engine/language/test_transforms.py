@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from tilewalk_engine.common.limits import Limits
-from tilewalk_engine.model.building.assembly import with_unshifted_bounds
+from tilewalk_engine.model.building.build import with_unshifted_bounds
 from tilewalk_engine.model.coordinates import bounds_at, to_points
 from tilewalk_engine.model.prior import draw_positions
 from tilewalk_engine.model.transforms import AROUND_ZERO, BOUNDS, TRANSFORMS

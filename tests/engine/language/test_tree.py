@@ -8,7 +8,7 @@ from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.languages.tw.statements import parse
 from tilewalk_engine.model import tree
-from tilewalk_engine.model.building.assembly import build_model
+from tilewalk_engine.model.building.build import build_model
 from tilewalk_engine.model.data import read_data
 from tilewalk_engine.model.prediction.prediction import Prediction
 

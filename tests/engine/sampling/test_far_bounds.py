@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.numpy_reader import evaluate
-from tilewalk_engine.model.building.assembly import with_unshifted_bounds
+from tilewalk_engine.model.building.build import with_unshifted_bounds
 from tilewalk_engine.model.coordinates import to_points
 from tilewalk_engine.run import checkpoint
 from tilewalk_engine.run.run import Run

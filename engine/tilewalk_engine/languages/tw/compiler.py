@@ -3,7 +3,7 @@
 from tilewalk_engine.common.faults import Fault, Refusal
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.languages.tw.statements import parse
-from tilewalk_engine.model.building.assembly import build_model
+from tilewalk_engine.model.building.build import build_model
 from tilewalk_engine.model.data import Data
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.tree import Span

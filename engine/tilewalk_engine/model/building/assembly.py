@@ -1,15 +1,11 @@
 """Puts a `Model` together from what the builder hands over, and gathers the faults."""
 
 import math
-from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from tilewalk_engine.common.array_types import Shape
 from tilewalk_engine.common.faults import Fault, Notice, Refusal
 from tilewalk_engine.common.limits import Limits
-from tilewalk_engine.common.linear_algebra import use_one_thread
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.drawing import random_among
 from tilewalk_engine.graph.maths import opaque, where
@@ -17,7 +13,6 @@ from tilewalk_engine.graph.node import (
     Node,
     as_node,
     as_number,
-    building,
     check_shape,
     in_order,
     input_node,
@@ -25,30 +20,20 @@ from tilewalk_engine.graph.node import (
 )
 from tilewalk_engine.graph.operation import ELEMENTWISE
 from tilewalk_engine.model import values
-from tilewalk_engine.model.building import checks
-from tilewalk_engine.model.building.builder import Builder, Problem
+from tilewalk_engine.model.building import checks, constraints
+from tilewalk_engine.model.building.builder import Problem
 from tilewalk_engine.model.building.repeated import Repeated
-from tilewalk_engine.model.building.scope import Scope
 from tilewalk_engine.model.building.sides import Once
 from tilewalk_engine.model.building.slips import WatchingSlips, uncalled_functions
-from tilewalk_engine.model.building.unobserved import without_absent_observations
-from tilewalk_engine.model.data import Data
 from tilewalk_engine.model.distributions.distribution import Distribution
-from tilewalk_engine.model.exits import without_exits
-from tilewalk_engine.model.missing_rows import symmetric_matrices, without_missing_rows
 from tilewalk_engine.model.model import Model, Parameter, Quantity, Term, densities, find_angles
 from tilewalk_engine.model.transforms import (
-    BOUNDS,
     SHIFTED,
-    TRANSFORMS,
     around_zero,
-    implied_by,
 )
-from tilewalk_engine.model.transforms.transform import Transform
 from tilewalk_engine.model.tree import (
     Assignment,
     Conditional,
-    Constraint,
     Declaration,
     Definition,
     Distributed,
@@ -56,74 +41,12 @@ from tilewalk_engine.model.tree import (
     Local,
     Program,
     Repetition,
-    Span,
     Statement,
     Unreadable,
     flattened,
-    names_read,
 )
 
 _MAX_FAULTS = 20
-
-_Range = tuple[Transform, Node, Node]
-
-
-def build_model(
-    program: Program,
-    data: Data,
-    limits: Limits,
-    *,
-    drop_missing: bool = False,
-    prior_only: bool = False,
-) -> Model:
-    """Return the model, or raise a `Refusal` with each fault's line and column."""
-    use_one_thread()
-    program = without_absent_observations(program, data) if prior_only else program
-    build = partial(_build, program, limits, prior_only)
-    try:
-        if not drop_missing:
-            return build(data, [])
-        # A fault here comes alone: with no rows dropped, others may be false.
-        used = names_read(program.statements)
-        try:
-            return build(*without_missing_rows(data, used))
-        except Refusal:  # a square matrix may be a table, or need to stay square
-            if not (symmetric := symmetric_matrices(data, used)):
-                raise
-            return build(*without_missing_rows(data, used, symmetric))
-    except Fault as fault:
-        raise Refusal(Span(1, 1).locate(fault)) from None
-
-
-def with_unshifted_bounds(model: Model, limits: Limits, prior_only: bool = False) -> Model:
-    """The model in the coordinates of checkpoints from before `AroundZero`."""
-    if all(parameter.transform not in SHIFTED.values() for parameter in model.parameters):
-        return model
-    old = _build(model.program, limits, prior_only, model.data, [], shifts_bounds=False)
-    return replace(old, warnings=model.warnings)
-
-
-def _build(
-    program: Program,
-    limits: Limits,
-    prior_only: bool,
-    data: Data,
-    warnings: list[Notice],
-    shifts_bounds: bool = True,
-) -> Model:
-    program = program._replace(statements=without_exits(program.statements))
-    scope = Scope(data)
-    scope.warnings = warnings
-    for statement in flattened(program.statements):
-        if isinstance(statement, Declaration | Assignment):
-            scope.defined_on.setdefault(statement.name, statement.span.line)
-    with building(limits):
-        evaluator = WatchingSlips(scope, program.hints)
-        assembly = Assembly(evaluator, limits, prior_only, shifts_bounds)
-        Builder(evaluator, assembly).read(program.statements)
-        if assembly.faults:
-            raise Refusal(*assembly.faults)
-        return assembly.model(program)
 
 
 class Assembly:
@@ -199,7 +122,9 @@ class Assembly:
             for p in self.parameters:
                 if p.value is left:
                     checks.has_constraint_of(p.name, p.transform, distribution)
-                    self._warn_if_cut(p.name, distribution, p.transform, p.low, p.high)
+                    constraints.warn_if_cut(
+                        self.scope, p.name, distribution, p.transform, p.low, p.high
+                    )
         ends = (distribution.support.low, distribution.support.high)
         self.has_walls |= any(isinstance(end, Node) and end.value is None for end in ends)
         earlier = [term.line for term in self.terms if term.left is left]
@@ -280,7 +205,9 @@ class Assembly:
     def declare(self, statement: Declaration, axes: values.Items) -> None:
         name, shape = statement.name, values.sizes(axes)
         prior = self.evaluator.distribution(statement.prior) if statement.prior else None
-        transform, low, high = self._range(statement, shape, prior)
+        transform, low, high = constraints.range_of(statement, shape, prior, self.evaluator)
+        if transform in SHIFTED and self.shifts_bounds and around_zero.suits(low, high):
+            transform = SHIFTED[transform]
         own_shape = transform.free_shape(shape)
         rows = slice(self.dimensions, self.dimensions + math.prod(own_shape))
         self.limits.check(
@@ -305,54 +232,6 @@ class Assembly:
         self.jacobians.append(jacobian)
         if prior:
             self._distribute(statement, name, value, prior, is_prior=True)
-
-    def _range(self, statement: Declaration, shape: Shape, prior: Distribution | None) -> _Range:
-        written = statement.constraint
-        transform = TRANSFORMS[written.transform] if written else implied_by(prior)
-        low, high = (
-            self._bounds(written) if written and written.bounds else transform.default_bounds()
-        )
-        if prior:
-            checks.continuous(prior)
-            self._warn_if_cut(statement.name, prior, transform, low, high)
-            checks.has_constraint_of(statement.name, transform, prior)
-        low, high = transform.checked_bounds(statement.name, shape, low, high, prior)
-        self.scope.refuse_missing(low.missing)
-        self.scope.refuse_missing(high.missing)
-        if transform in SHIFTED and self.shifts_bounds and around_zero.suits(low, high):
-            transform = SHIFTED[transform]
-        return transform, low, high
-
-    def _bounds(self, written: Constraint) -> tuple[Node, Node]:
-        assert written.bounds is not None
-        hints = self.evaluator.hints
-        try:
-            pair = self.evaluator.value(written.bounds)
-        except Fault as fault:
-            if written.transform == BOUNDS.name and (slip := hints.constraint(written.span.text)):
-                raise written.span.fault(fault.code, hints.constraint_forms + slip) from None
-            raise
-        if not isinstance(pair, tuple) or len(pair) != 2:
-            raise written.span.fault("bounds", hints.constraint_forms)
-        low, high = (as_number(values.array(bound)) for bound in pair)
-        return low, high
-
-    def _warn_if_cut(
-        self, name: str, prior: Distribution, transform: Transform, low: Node, high: Node
-    ) -> None:
-        if transform.has_fewer_dimensions and any(a.value is None for a in prior.arguments):
-            self.scope.warn(
-                "cut_prior",
-                f"`in {transform.name}` cuts a prior whose arguments are parameters, and does not "
-                f"renormalise it, which pulls a scale down. Give `{name}` a fixed prior, and "
-                "multiply it by the scale.",
-            )
-        elif checks.cuts_varying_prior(prior, low, high):
-            self.scope.warn(
-                "cut_prior",
-                f"the bounds of `{name}` cut a prior whose arguments are parameters, "
-                "and do not renormalise it. A `truncated` prior is usually what is meant.",
-            )
 
     def _warn_if_ignored(self, program: Program) -> None:
         """A likelihood that is only given a name leaves a model that converges, to its prior."""
