@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 _POINTS = {1: 801, 2: 71}
+_FINE, _LEAST_CELLS = 16_001, 30  # for a peak so few cells wide, as beside a wall and a long tail
 _DEPTH = 25  # below the peak's log density, where the mass ends
 _LONG_TAILED = 12  # a kurtosis, beyond which the quantiles are judged in place of the moments
 
@@ -48,7 +49,10 @@ def posterior(log_density, axes):
         if not round_ and any(_goes_on(np.moveaxis(heights, k, 0)) for k in range(len(axes))):
             return None
         if round_ and all(last - first > 0.7 * count for first, last in places):
-            break
+            if len(axes) > 1 or count == _FINE or np.exp(heights).sum() > _LEAST_CELLS:
+                break
+            count = _FINE
+            continue
         limits = [
             (grid[max(first - 1, 0)], grid[min(last + 1, count - 1)])
             for grid, (first, last) in zip(grids, places, strict=True)
