@@ -15,7 +15,7 @@ from sqlalchemy import bindparam, insert, select
 from tilewalk_jobs.tables import Job
 
 from benchmarks.tables import print_head, print_machine, print_row
-from tests.dashboard.browsing import Tab, chromium
+from tests.dashboard.browsing import Tab, launched
 from tests.service.harness import line
 from tests.service.lab import Lab
 
@@ -131,7 +131,7 @@ def time_list(lab, server):
 
 def main():
     print_machine(["plotly", "playwright"])
-    with tempfile.TemporaryDirectory() as folder, Lab(folder) as lab, chromium() as browser:
+    with tempfile.TemporaryDirectory() as folder, Lab(folder) as lab, launched() as browser:
         server = lab.server()
         time_job_pages(browser, server)
         time_list(lab, server)

@@ -194,7 +194,7 @@ class Catalogue:
     def _parse_summary(self, job_id: str, _checkpoint: str | None) -> dict[str, Any]:
         return dict(orjson.loads(self.summary_json(job_id)))
 
-    def draws(self, job_id: str) -> tuple[list[str], JobDraws]:
+    def draws(self, job_id: str) -> tuple[ValueNames, JobDraws]:
         """The names of all values, and the draws committed so far."""
         with self.database.reading() as session:
             job = find(session, Job, job_id)

@@ -68,7 +68,9 @@ def end_turn(session: Session, job: Job, slice_seconds: float, seconds: float) -
 
 def front(session: Session, visible: ColumnElement[bool], count: int) -> list[Job]:
     """The queued jobs that are next, in turn."""
-    rank = func.row_number().over((Job.owner, Job.device), (Job.turn, Job.number))
+    rank = func.row_number().over(
+        partition_by=(Job.owner, Job.device), order_by=(Job.turn, Job.number)
+    )
     ranked = (
         select(Job.number, rank.label("rank"))
         .where(visible, Job.status == Status.QUEUED)

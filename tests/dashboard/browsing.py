@@ -1,5 +1,7 @@
-"""The machine's own Chromium, driven by Playwright, and what each of its tabs did."""
+"""The machine's own Chromium or Firefox, driven by Playwright, and what each of its tabs did."""
 
+import os
+import re
 import shutil
 from contextlib import contextmanager
 
@@ -19,16 +21,39 @@ _OFFLINE = [
 expect.set_options(timeout=30_000)
 
 
-def find_chromium():
-    return next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
+# Firefox is driven over WebDriver BiDi, since Playwright's own builds are not at hand offline.
+BROWSER = os.environ.get("TEST_BROWSER", "chromium")
+
+
+def find_browser():
+    return next(filter(None, map(shutil.which, (BROWSER, f"{BROWSER}-browser"))), None)
 
 
 @contextmanager
-def chromium():
+def launched():
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=find_chromium(), args=_OFFLINE)
+        if BROWSER == "firefox":
+            browser = playwright.firefox.launch(
+                executable_path=find_browser(), channel="moz-firefox"
+            )
+        else:
+            browser = playwright.chromium.launch(executable_path=find_browser(), args=_OFFLINE)
         yield browser
         browser.close()
+
+
+def job_on(page):
+    expect(page).to_have_url(re.compile(r"#/jobs/\w+"))
+    return re.search(r"#/jobs/(\w+)", page.url)[1]
+
+
+def signed_in(new_tab, user, address):
+    tab = new_tab(user.url)
+    tab.open(address)
+    tab.sign_in(user.token)
+    expect(tab.page.get_by_text("Sign out")).to_be_visible()
+    tab.excuse("status of 401")
+    return tab
 
 
 class Tab:
@@ -52,9 +77,21 @@ class Tab:
         self.page.goto(f"{self.url}/#/{address}")
         return self.page
 
-    def sign_in(self, token):
+    def sign_in(self, token, lasting=False):
+        self.page.get_by_label("Stay signed in").set_checked(lasting)
         self.page.get_by_label("Token").fill(token)
         self.page.keyboard.press("Enter")
+
+    def choose(self, name, content, inside=None):
+        """Give the page a file, as its chooser would."""
+        content = content.encode() if isinstance(content, str) else content
+        file = {"name": name, "mimeType": "application/octet-stream", "buffer": content}
+        (inside or self.page).locator("input[type=file]").set_input_files(file)
+
+    def saved(self, text, inside=None):
+        with self.page.expect_download() as download:
+            self.press(text, inside)
+        return download.value
 
     def part(self, title):
         return self.page.get_by_role("region", name=title, exact=True)

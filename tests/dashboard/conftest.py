@@ -3,8 +3,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.dashboard.browsing import Tab, chromium, find_chromium
-from tests.service.harness import Server
+from tests.dashboard.browsing import BROWSER, Tab, find_browser, launched
+from tests.service.conftest import s3  # noqa: F401
+from tests.service.harness import Server, line
+from tests.service.lab import Lab
 
 
 @pytest.fixture(scope="session")
@@ -13,13 +15,24 @@ def server(tmp_path_factory):
         yield started
 
 
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    """A server with users."""
+    with Lab(tmp_path_factory.mktemp("lab"), slice_seconds=0.1) as started:
+        started.public = started.server()
+        started.admin = started.user(started.public, "admin", admin=True)
+        started.member = started.user(started.public, "member", stored_bytes=10**9)
+        started.job_id = started.member.run(line() | {"name": "a/line"})
+        yield started
+
+
 @pytest.fixture(scope="module")  # Playwright holds the thread's event loop while it lives
 def browser():
-    if not find_chromium():
-        reason = "there is no `chromium` on PATH"
+    if not find_browser():
+        reason = f"there is no `{BROWSER}` on PATH"
         pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason)
-    with chromium() as launched:
-        yield launched
+    with launched() as started:
+        yield started
 
 
 @pytest.fixture

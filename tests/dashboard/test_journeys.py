@@ -7,16 +7,11 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.browsing import PHONE
+from tests.dashboard.browsing import PHONE, job_on
 from tests.service.harness import LINE_DATA, LINE_POSTERIOR, endless, line
 
 MARKUP = '<img src=x onerror="alert(1)"><b>%{x}</b>&amp;'
 LINE_CSV = "x,Flux (Jy)\n" + "".join(f"{x},{y}\n" for x, y in zip(*LINE_DATA.values(), strict=True))
-
-
-def job_on(page):
-    page.wait_for_url(re.compile(r"#/jobs/\w+"))
-    return re.search(r"#/jobs/(\w+)", page.url)[1]
 
 
 def summary_row(tab, name):
@@ -122,8 +117,7 @@ def test_upload_fault_fix_run_and_run_again(tab, server):
 
 def test_a_file_with_no_header_is_read_once_its_columns_are_named(tab):
     page = tab.open("new")
-    bare = {"name": "bare.dat", "mimeType": "text/plain", "buffer": b"1 2\n3 4\n5 6\n"}
-    page.locator("input[type=file]").set_input_files(bare)
+    tab.choose("bare.dat", "1 2\n3 4\n5 6\n")
     tab.press("Say how to read it")
     tab.excuse("status of 422")
     page.get_by_label("Column names").fill("time,level")
@@ -152,7 +146,6 @@ def test_watch_cancel_extend_and_delete(tab, server):
     page.get_by_label("Amount").fill("1")
     page.keyboard.press("Enter")
     expect(page.get_by_role("dialog")).to_contain_text("Ask for more")
-    tab.excuse("status of 422")
     page.get_by_label("Amount").fill(str(goal))
     page.keyboard.press("Enter")
     expect(verdict).to_contain_text(f"After {goal:,} steps")
@@ -179,12 +172,12 @@ def test_the_list_is_live_searched_and_paged(tab, server):
     page.get_by_role("searchbox").fill("STAR 26")
     expect(names).to_have_text(["star 26"])
 
-    page.get_by_label("Compare star 26").focus()
+    page.get_by_label("Select star 26").focus()
     page.keyboard.press("Space")
     server.run(line() | {"name": "star 26 again", "group": "paged"})
     expect(names).to_have_text(["star 26 again", "star 26"])
-    expect(page.get_by_label("Compare star 26", exact=True)).to_be_focused()
-    expect(page.get_by_label("Compare star 26", exact=True)).to_be_checked()
+    expect(page.get_by_label("Select star 26", exact=True)).to_be_focused()
+    expect(page.get_by_label("Select star 26", exact=True)).to_be_checked()
     page.get_by_label("Verdict").select_option("true")
     expect(names).to_have_text(["star 26 again"])
 

@@ -7,27 +7,9 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from tests.dashboard.browsing import signed_in
 from tests.service.harness import endless, line
 from tests.service.lab import Lab
-
-
-@pytest.fixture(scope="module")
-def lab(tmp_path_factory):
-    with Lab(tmp_path_factory.mktemp("lab"), slice_seconds=0.1) as started:
-        started.public = started.server()
-        started.admin = started.user(started.public, "admin", admin=True)
-        started.member = started.user(started.public, "member", stored_bytes=10**9)
-        started.job_id = started.member.run(line() | {"name": "a/line"})
-        yield started
-
-
-def signed_in(new_tab, user, address):
-    tab = new_tab(user.url)
-    tab.open(address)
-    tab.sign_in(user.token)
-    expect(tab.page.get_by_text("Sign out")).to_be_visible()
-    tab.excuse("status of 401")
-    return tab
 
 
 def test_sign_in_a_refused_token_and_a_revoked_one(new_tab, lab):
@@ -60,10 +42,9 @@ def test_downloads_go_to_disk_with_no_token_in_any_address(new_tab, lab):
     tab.press("Download")
 
     def saved(text):
-        with tab.page.expect_download() as download:
-            tab.press(text)
-        assert download.value.url == f"{tab.url}/ui/download"  # and so no blob, held in memory
-        return download.value.suggested_filename, download.value.path().read_bytes()
+        download = tab.saved(text)
+        assert download.url == f"{tab.url}/ui/download"  # and so no blob, held in memory
+        return download.suggested_filename, download.path().read_bytes()
 
     name, content = saved("NumPy")
     assert name == "a-line-chain.npz"
@@ -74,8 +55,9 @@ def test_downloads_go_to_disk_with_no_token_in_any_address(new_tab, lab):
     assert not [request.url for request in tab.requests if lab.member.token in request.url]
     assert tab.context.cookies() == []
 
-    tab.page.evaluate("sessionStorage.setItem('tilewalk.token', 'tw_wrong')")
     tab.page.route("**/v1/jobs/*", lambda _route: None)  # or polling would notice first
+    lab.accounts().revoke("member")
+    lab.member = lab.signed_in(lab.public, lab.accounts().new_token("member"))
     tab.press("CSV")
     expect(tab.page.get_by_role("dialog")).to_contain_text("This token is unknown")
     tab.excuse("status of 401")
@@ -84,7 +66,7 @@ def test_downloads_go_to_disk_with_no_token_in_any_address(new_tab, lab):
 @pytest.mark.long
 def test_every_download_button_gives_its_kind_of_file(new_tab, lab):
     starts = {"npz": b"PK", "csv": b"draw", "json": b"{", "nc": b"\x89HDF", "h5": b"\x89HDF"}
-    starts |= {"png": b"\x89PNG", "pdf": b"%PDF"}
+    starts |= {"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<?xml", "zip": b"PK"}
     tab = signed_in(new_tab, lab.member, f"jobs/{lab.job_id}")
     tab.press("Download")
     endings = set()
@@ -114,7 +96,6 @@ def test_the_lab_shows_each_user_their_own_and_an_admin_everyones(new_tab, lab):
     expect(member.part("Queue")).to_contain_text("Number 1 in the queue")
     admin.press("Enable")
     expect(admin.part("Devices")).to_contain_text("Idle")
-    admin.excuse("status of 404")  # if it asked for the device's job just as that was deleted
 
 
 def test_the_page_recovers_when_the_server_comes_back(new_tab, tmp_path):

@@ -35,6 +35,11 @@ class Stored:
         parts = (angles.rows, angles.columns, angles.low, angles.period)
         return CentredChain(stored, stored.draw_shape, Angles(*(part[shown] for part in parts)))
 
+    def period(self, column: int) -> float | None:
+        """Of an angle."""
+        periods = self._angles.period[self._angles.columns == column] if self._angles else []
+        return next(map(float, periods), None)
+
     def columns(self, asked: list[str], first: int) -> list[int]:
         """The places of the values to plot. With none asked for, so many of the foremost."""
         chosen = choose_values(self.names, asked)[:MOST_PLOTTED]

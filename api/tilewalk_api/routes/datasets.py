@@ -64,7 +64,7 @@ class PageQuery(BaseModel):
     cursor: int | None = Field(None, ge=0, lt=2**63, description="The last page's `next`.")
 
 
-def _view(row: Dataset) -> DatasetView:
+def dataset_view(row: Dataset) -> DatasetView:
     fields = {name: getattr(row, name) for name in DatasetView.model_fields}
     return DatasetView.model_validate(fields | {"owner": row.owner or None})
 
@@ -97,7 +97,7 @@ def _add(
         key_digest=key_digest(caller, key),
         upload_digest=hashlib.sha256(identity).hexdigest(),
     )
-    return _view(catalogue.datasets.add(row, reading.contents, caller))
+    return dataset_view(catalogue.datasets.add(row, reading.contents, caller))
 
 
 async def _receive(request: Request, file: IO[bytes], limit: int) -> None:
@@ -149,13 +149,13 @@ def list_datasets(
     found = service.catalogue.datasets.page(caller, query.cursor, query.limit + 1)
     rows = found[: query.limit]
     cursor = str(rows[-1].number) if len(found) > len(rows) else None
-    return DatasetPage(datasets=[_view(row) for row in rows], next=cursor)
+    return DatasetPage(datasets=[dataset_view(row) for row in rows], next=cursor)
 
 
 @router.get("/{dataset_id}")
 async def get_dataset(dataset: DatasetDependency) -> DatasetView:
     """Get a data set's variables, and the warnings from reading it."""
-    return _view(dataset)
+    return dataset_view(dataset)
 
 
 def _values_json(dataset_id: str, catalogue: Catalogue) -> bytes:

@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter, map_coordinates
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.common.chain import Chain
 
-from tilewalk_api.dashboard.reduction.digits import finite_columns, offset_of, shortened
+from tilewalk_api.dashboard.reduction.digits import finite_columns, offset_of, plottable, shortened
 
 _SAMPLED_DRAWS = 40_000
 _LEAST_ROWS = 64  # with many walkers, a few rows would show only a few moments of the run
@@ -29,7 +29,9 @@ def sample(chain: Chain, all_walkers: int, columns: list[int]) -> Array:
     if not rows or not columns:
         return np.empty((len(columns), 0))
     reads = (chain.read(rows, slice(column, column + 1)) for column in columns)
-    return np.stack([draws.reshape(len(rows), -1)[:, walkers].ravel() for draws in reads])
+    return plottable(
+        np.stack([draws.reshape(len(rows), -1)[:, walkers].ravel() for draws in reads])
+    )
 
 
 def _limits(draws: Array) -> tuple[float, float]:
@@ -45,7 +47,7 @@ def _limits(draws: Array) -> tuple[float, float]:
 
 def marginal(draws: Array) -> dict[str, Any]:
     if not (finite := draws[np.isfinite(draws)]).size:
-        return {"low": 0.0, "high": 1.0, "density": [0.0], "quantiles": []}
+        return {"low": 0.0, "high": 1.0, "density": [0.0], "quantiles": [], "left_out": 1.0}
     low, high = _limits(finite)
     counts, _ = np.histogram(finite, _BINS, (low, high))
     density = counts / len(finite) / (high - low) * _BINS
@@ -55,6 +57,7 @@ def marginal(draws: Array) -> dict[str, Any]:
         "high": high,
         "density": shortened(density, density.max() * 10),
         "quantiles": quantiles,
+        "left_out": 1 - len(finite) / len(draws),
     }
 
 

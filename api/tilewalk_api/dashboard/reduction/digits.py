@@ -6,6 +6,12 @@ import numpy as np
 from tilewalk_engine.common.array_types import AnyArray, Array
 
 _DIGITS = 4  # of the spread
+_LARGEST = 1e150  # whose square is still a float
+
+
+def plottable(numbers: Array) -> Array:
+    """NaN in place of the draws of walkers that ran away, on which arithmetic would overflow."""
+    return np.where(np.abs(numbers) < _LARGEST, numbers, np.nan)
 
 
 def spread(numbers: AnyArray) -> float:

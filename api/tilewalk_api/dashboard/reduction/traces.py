@@ -5,7 +5,13 @@ from typing import Any
 import numpy as np
 from tilewalk_engine.common.chain import Chain
 
-from tilewalk_api.dashboard.reduction.digits import offset_of, rows_within, shortened, spread
+from tilewalk_api.dashboard.reduction.digits import (
+    offset_of,
+    plottable,
+    rows_within,
+    shortened,
+    spread,
+)
 
 _ROWS = 256
 _NUMBERS_READ = 2**21
@@ -24,7 +30,9 @@ def traces(
     walkers = [all_walkers * place // _WALKERS for place in range(_WALKERS)]
     values = []
     for column in columns:
-        draws = chain.read(rows, slice(column, column + 1)).reshape(len(rows), all_walkers)
+        draws = plottable(chain.read(rows, slice(column, column + 1))).reshape(
+            len(rows), all_walkers
+        )
         draws -= (offset := offset_of(draws[:, walkers]))
         low, high = np.quantile(draws, _BAND, axis=1, method="nearest")
         width = spread(draws[:, walkers]) * 10

@@ -16,7 +16,7 @@ from tilewalk_api.errors import http_error
 
 _LARGEST_FORM_BYTES = 4096
 _ADDRESS = re.compile(
-    r"(v1/jobs/[0-9a-f]+/(?:chain|summary|spec|plots/[a-z]+\.[a-z]+))(?:\?([a-z_=&]*))?"
+    r"(v1/jobs/[0-9a-f]+/(?:chain|summary|spec|plots/[a-z]+\.[a-z]+))(?:\?([!-~]*))?"
 )
 _REPLACED_HEADERS = (b"authorization", b"content-length", b"content-type", b"if-none-match")
 _CONNECTION = ("type", "asgi", "http_version", "scheme", "server", "client", "root_path", "state")

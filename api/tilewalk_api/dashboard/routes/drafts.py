@@ -1,5 +1,6 @@
 """What a new job starts from, and the check of its model as it is typed."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -7,9 +8,15 @@ import orjson
 from fastapi import APIRouter, HTTPException, Response
 from tilewalk_engine.common.faults import Refusal
 from tilewalk_engine.model.data import read_data
+from tilewalk_jobs.accounts import Caller, find
 from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.datasets.archive import as_cells
+from tilewalk_jobs.datasets.joining import prefixed
+from tilewalk_jobs.errors import NotFound
 from tilewalk_jobs.settings import Settings
+from tilewalk_jobs.spec import JobSpec
+from tilewalk_jobs.store import JobFolder
+from tilewalk_jobs.tables import Dataset
 
 from tilewalk_api.access import CallerDependency, JobDependency
 from tilewalk_api.bodies import JSON, exact_json, json_response
@@ -18,6 +25,7 @@ from tilewalk_api.errors import describe, http_error
 from tilewalk_api.posted import PostedDependency
 from tilewalk_api.readers import read_file
 from tilewalk_api.readers.reading import Reading, ReadOptions
+from tilewalk_api.routes.datasets import dataset_view
 from tilewalk_api.routes.models import check_model
 from tilewalk_api.service import ServiceDependency
 
@@ -51,15 +59,32 @@ def get_example(name: str, service: ServiceDependency) -> Response:
     return json_response(_example_draft(examples()[name], service.settings))
 
 
-def _job_draft(job_id: str, catalogue: Catalogue) -> bytes:
-    spec = catalogue.spec(job_id)
+def _files_still_stored(
+    spec: JobSpec, caller: Caller, catalogue: Catalogue
+) -> list[dict[str, Any]]:
+    files = []
+    with catalogue.database.reading() as session:
+        for reference in spec.references():
+            with suppress(NotFound):
+                dataset = dataset_view(find(session, Dataset, reference.id, caller))
+                files.append(dataset.model_dump() | {"prefix": reference.prefix})
+    return files
+
+
+def _job_draft(job_id: str, caller: Caller, catalogue: Catalogue) -> bytes:
+    """The job as its user posted it. Its own copy of the data stands in for deleted files."""
+    spec = JobFolder(catalogue.settings, job_id).read_spec(amendments={})
+    files = _files_still_stored(spec, caller, catalogue)
     draft = {
         "name": spec.name or "",
         "group": spec.group or "",
         "sampler": spec.sampler.model_dump(exclude_defaults=True),
+        "datasets": files,
     }
     draft |= spec.model_dump(include={"model", "device", "drop_missing"})
-    cells = spec.as_posted_alone()["data"]
+    in_files = {prefixed(file["prefix"], name) for file in files for name in file["variables"]}
+    data = spec.as_posted_alone()["data"]
+    cells = {name: data[name] for name in data if name in spec.data or name not in in_files}
     reading = Reading(ReadOptions(filename=""), catalogue.settings)
     for name, variable in read_data(cells, catalogue.settings).items():
         reading.add(name, variable)
@@ -69,8 +94,10 @@ def _job_draft(job_id: str, catalogue: Catalogue) -> bytes:
 
 
 @router.get("/jobs/{job_id}/draft")
-async def get_job_draft(job: JobDependency, service: ServiceDependency) -> Response:
-    body = await service.run_by_size(job.is_large, partial(_job_draft, job.id))
+async def get_job_draft(
+    job: JobDependency, service: ServiceDependency, caller: CallerDependency
+) -> Response:
+    body = await service.run_by_size(job.is_large, partial(_job_draft, job.id, caller))
     return Response(body, media_type=JSON)
 
 

@@ -4,13 +4,14 @@ import { currentAddress, pageAddress, setTitle } from "./core/addresses.js";
 import { get, server } from "./core/api.js";
 import { element, fill } from "./core/dom.js";
 import { watch } from "./core/polling.js";
+import { leaveScroll } from "./core/scrolling.js";
 import { startTheme } from "./core/theme.js";
-import { forgetToken, token } from "./core/token.js";
+import { forgetToken, signOut, token } from "./core/token.js";
 import { comparePage } from "./pages/compare.js";
 import { jobPage } from "./pages/job/page.js";
 import { jobsPage } from "./pages/jobs.js";
 import { labPage } from "./pages/lab.js";
-import { forgetDraft } from "./pages/new/draft.js";
+import { forgetOthersDrafts } from "./pages/new/draft.js";
 import { newJobPage } from "./pages/new/page.js";
 import { signInPage } from "./pages/sign-in.js";
 import { showOutages } from "./widgets/outages.js";
@@ -42,13 +43,14 @@ function missingPage() {
 function replacePage(build) {
   leaving.abort();
   leaving = new AbortController();
+  const scroll = leaveScroll();
   fill(main, build(leaving.signal));
   navigation.hidden = !session;
   fill(
     account,
     session?.user && [element("span.user", {}, session.user), button("Sign out", signOut, "link")],
   );
-  window.scrollTo(0, 0);
+  scroll(leaving.signal);
   (main.querySelector("[data-first]") ?? main).focus({ preventScroll: true });
 }
 
@@ -65,20 +67,18 @@ function openPage() {
 function askForToken(reason) {
   session = null;
   forgetToken();
-  replacePage(() => signInPage(reason, start));
-}
-
-function signOut() {
-  forgetToken();
-  forgetDraft();
-  location.reload(); // so that nothing of this user's stays in memory
+  replacePage(() => signInPage(reason));
 }
 
 function start() {
   replacePage((signal) => {
     const retry = watch(signal, {
       load: () => get("ui/session", { signal }),
-      show: (found) => openPage((session = found)),
+      show(found) {
+        session = found;
+        forgetOthersDrafts(session.user);
+        openPage();
+      },
       fail: (error) => (error.status === 401 ? refused(error) : fill(main, failure(error, retry))),
     });
     return loading();

@@ -12,7 +12,7 @@ export function currentAddress() {
 
 /** Records a page's own state in the address, without opening the page again. */
 export function rememberQuery(query) {
-  history.replaceState(null, "", pageAddress(currentAddress().path, query));
+  history.replaceState(history.state, "", pageAddress(currentAddress().path, query));
 }
 
 export function setTitle(title) {

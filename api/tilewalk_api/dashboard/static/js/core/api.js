@@ -3,9 +3,13 @@
 import { token } from "./token.js";
 
 const REMEMBERED_REPLIES = 60;
+const OVERDUE = 3000;
 const OUTAGES = [0, 502, 503, 504];
 
-/** Fires `answered` (with the bytes received), `outage` (with the error) and `refused`. */
+/**
+ * Fires `answered` (with the bytes received), `overdue` while a reply is long in coming, and with
+ * the error, `outage`, `slowed` (by a limit on the rate of requests) and `refused`.
+ */
 export const server = new EventTarget();
 
 const remembered = new Map();
@@ -16,9 +20,13 @@ export class ApiError extends Error {
     Object.assign(this, { status, problems, retrySeconds });
   }
 
+  get isOutage() {
+    return OUTAGES.includes(this.status);
+  }
+
   /** Whether the same request may succeed later, with nothing changed. */
   get passes() {
-    return OUTAGES.includes(this.status) || this.retrySeconds !== null;
+    return this.isOutage || this.retrySeconds !== null;
   }
 }
 
@@ -40,28 +48,40 @@ export function problemsIn(text, otherwise) {
   }
 }
 
+const isOverRate = (problems) => problems[0]?.type === "requests_per_second";
 const announce = (type, detail) => server.dispatchEvent(new CustomEvent(type, { detail }));
 
-async function exchange(url, { headers, as = token(), ...options }) {
+async function exchange(url, { headers, as = token(), patience, signal, ...options }) {
   let response, text;
+  const waiting = setInterval(() => announce("overdue"), OVERDUE);
   try {
     const authorization = as ? { Authorization: `Bearer ${as}` } : {};
     headers = { ...authorization, ...headers };
-    response = await fetch(url, { cache: "no-store", headers, ...options });
+    response = await fetch(url, {
+      cache: "no-store",
+      headers,
+      signal: patience ? AbortSignal.timeout(patience) : signal,
+      ...options,
+    });
     text = await response.text();
   } catch (error) {
-    if (options.signal?.aborted) throw error;
+    if (signal?.aborted) throw error;
     throw reported(new ApiError(0, [{ msg: "The server does not answer." }]));
+  } finally {
+    clearInterval(waiting);
   }
   if (!OUTAGES.includes(response.status)) announce("answered", text.length);
   if (response.status < 400) return { response, text };
   const problems = problemsIn(text, `The server answered with status ${response.status}.`);
   const retrySeconds = Number(response.headers.get("Retry-After")) || null;
+  // Its advice is for programs that poll.
+  if (isOverRate(problems)) problems[0].msg = problems[0].msg.replace(/ Slow down.*/, "");
   throw reported(new ApiError(response.status, problems, retrySeconds));
 }
 
 function reported(error) {
-  if (OUTAGES.includes(error.status)) announce("outage", error);
+  if (error.isOutage) announce("outage", error);
+  if (isOverRate(error.problems)) announce("slowed", error);
   if (error.status === 401) announce("refused", error);
   return error;
 }

@@ -20,7 +20,7 @@ export function download(address, filename, fail) {
   frame.addEventListener("load", () => {
     if (frame.contentDocument?.URL === "about:blank") return;
     const text = frame.contentDocument?.body.textContent;
-    fail(new ApiError(0, problemsIn(text, "The server does not answer.")));
+    fail(new ApiError(text ? 400 : 0, problemsIn(text, "The server does not answer.")));
     frame.remove();
   });
   form.submit();

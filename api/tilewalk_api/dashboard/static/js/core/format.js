@@ -17,6 +17,16 @@ export function rounded(numbers, sd) {
   return numbers.map((number) => (number == null ? MISSING : withMinus(write(number))));
 }
 
+/** A long tail makes the sd too coarse, so each keeps two digits of the gap to its neighbour. */
+export function roundedQuantiles(quantiles, sd) {
+  return rounded(quantiles, sd).map((text, place) => {
+    const own = quantiles[place];
+    const others = quantiles.filter((other) => other != null && other !== own);
+    const width = 10 * Math.min(...others.map((other) => Math.abs(other - own)));
+    return own != null && width < (sd ?? Infinity) ? rounded([own], width)[0] : text;
+  });
+}
+
 function writerFor(numbers, sd) {
   const first = place(Math.max(...numbers.map((number) => Math.abs(number ?? 0))));
   const last = Math.max(place(sd) - SD_DIGITS + 1, first - FLOAT_DIGITS + 1);
@@ -48,10 +58,10 @@ export function bytes(size) {
   return `${+(size / 1000 ** power).toPrecision(3)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
 }
 
-export function moment(iso) {
+export function moment(iso, { second } = {}) {
   const [date, today] = [new Date(iso), new Date()];
   const year = date.getFullYear() === today.getFullYear() ? undefined : "numeric";
   const day =
     date.toDateString() === today.toDateString() ? {} : { day: "numeric", month: "short" };
-  return date.toLocaleString([], { year, ...day, hour: "numeric", minute: "2-digit" });
+  return date.toLocaleString([], { year, ...day, hour: "numeric", minute: "2-digit", second });
 }

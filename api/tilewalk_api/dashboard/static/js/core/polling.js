@@ -12,7 +12,12 @@ let paidUntil = 0;
 server.addEventListener("answered", ({ detail: bytes }) => {
   const now = performance.now();
   const cost = (1000 * bytes) / BYTES_PER_SECOND;
-  paidUntil = Math.min(Math.max(paidUntil, now) + cost, now + LONGEST_DEBT);
+  paidUntil = Math.max(paidUntil, Math.min(Math.max(paidUntil, now) + cost, now + LONGEST_DEBT));
+});
+
+// Polls give way, or they would use up the requests that the user is waiting for.
+server.addEventListener("slowed", ({ detail: { retrySeconds } }) => {
+  paidUntil = Math.max(paidUntil, performance.now() + 1000 * (retrySeconds + 1));
 });
 
 /**
@@ -52,6 +57,7 @@ export function watch(signal, { load, show, fail, every = () => null }) {
     } catch (error) {
       if (signal.aborted) return;
       pause = pauseAfter(error);
+      isUrgent ||= wasUrgent && pause !== null;
     }
     const now = performance.now();
     restUntil = failures || wasUrgent ? 0 : now + IDLE_OVER_BUSY * (now - begun);

@@ -1,15 +1,35 @@
-// The user's token: kept for this tab, or for this browser if they ask.
+// The user's token: kept until the tab closes, or for this browser if they ask.
+// A page has one token for as long as it lives, so it never shows one user's things as another's.
+// Signing in or out starts every open tab afresh.
 
 const KEY = "tilewalk.token";
+const STORES = [sessionStorage, localStorage];
+const otherTabs = new BroadcastChannel(KEY);
 
-export const token = () => sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
+let held = sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
 
-export function keepToken(value, lasting) {
-  forgetToken();
-  (lasting ? localStorage : sessionStorage).setItem(KEY, value);
-}
+/** Fires `signout` in each tab, just before it starts afresh. */
+export const account = new EventTarget();
+export const token = () => held;
 
 export function forgetToken() {
-  sessionStorage.removeItem(KEY);
-  localStorage.removeItem(KEY);
+  for (const store of STORES) if (store.getItem(KEY) === held) store.removeItem(KEY);
+  held = null;
 }
+
+function become({ value, lasting }) {
+  forgetToken();
+  if (value) (lasting ? localStorage : sessionStorage).setItem(KEY, value);
+  else account.dispatchEvent(new Event("signout"));
+  location.reload();
+}
+
+export function signIn(value, lasting) {
+  localStorage.removeItem(KEY);
+  otherTabs.postMessage({ value, lasting });
+  become({ value, lasting });
+}
+
+export const signOut = () => signIn(null, false);
+
+otherTabs.onmessage = ({ data }) => (data.value && data.value === held) || become(data);

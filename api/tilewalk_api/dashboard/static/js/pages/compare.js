@@ -3,64 +3,72 @@
 import { rememberQuery, setTitle } from "../core/addresses.js";
 import { address, get } from "../core/api.js";
 import { debounced, element, fill, update } from "../core/dom.js";
-import { MISSING, moment, plusMinus } from "../core/format.js";
+import { moment } from "../core/format.js";
 import { watch } from "../core/polling.js";
 import { figure } from "../plots/figure.js";
 import { marginalPlot } from "../plots/marginals.js";
 import { loadPlotly, seriesName } from "../plots/plotly.js";
+import { leftOutNote } from "../plots/titles.js";
+import { EVIDENCE_COLUMNS, evidenceCells, evidenceNotes } from "../widgets/evidence.js";
 import { isActive, jobLink, jobName, statusBadge, verdictBadge } from "../widgets/job-state.js";
 import { LOO_COLUMNS, looCells, looNotes } from "../widgets/loo.js";
 import { button, card, heading, hint, searchBox, table } from "../widgets/parts.js";
 import { empty, failure, loading, notice, quiet } from "../widgets/states.js";
-import { valuePicker } from "../widgets/value-picker.js";
+import { valueChoice, valuePicker } from "../widgets/value-picker.js";
 
 export const MOST_COMPARED = 8;
 
 const swatch = (place) =>
   element("span.swatch", { style: { background: `var(--${seriesName(place)})` } });
 
-function evidenceCells(evidence, best) {
-  if (!evidence) return [MISSING, MISSING];
-  const difference = {
-    value: evidence.value - best.value,
-    error: Math.hypot(evidence.error, best.error),
-  };
-  return [evidence === best ? "highest" : plusMinus(difference), plusMinus(evidence)];
+/** Jobs of one name, such as a job and its edit, are told apart by the start of their ids. */
+function titleOf(job, entries) {
+  const namesakes = entries.filter((entry) => entry.job && jobName(entry.job) === jobName(job));
+  return namesakes.length > 1 ? `${jobName(job)} (${job.id.slice(0, 8)})` : jobName(job);
+}
+
+function jobCell({ job, own_line: line }, place) {
+  return element(
+    "div.compared",
+    {},
+    element("span", {}, swatch(place), job ? jobLink(job) : "No such job"),
+    job && [
+      verdictBadge(job) ?? statusBadge(job),
+      element("span.detail", {}, moment(job.created_at)),
+      line && element("code.detail", { title: "Not all of the other models have this line" }, line),
+    ],
+  );
 }
 
 function jobsTable(entries, loo, remove) {
-  const known = entries.map((entry) => entry.log_evidence).filter(Boolean);
-  const best = known.reduce((one, other) => (other.value > one.value ? other : one), known[0]);
-  const evidence = best ? { "Log Bayes factor": "number", "Log evidence": "number" } : {};
-  const scores = loo?.jobs.length ? LOO_COLUMNS : {};
-  const rows = entries.map(({ id, job, log_evidence: own }, place) => {
+  const evidences = entries.map((entry) => entry.log_evidence).filter(Boolean);
+  const columns = {
+    Job: "job",
+    ...(evidences.length ? EVIDENCE_COLUMNS : {}),
+    ...(loo?.jobs.length ? LOO_COLUMNS : {}),
+    Remove: "choice number",
+  };
+  const rows = entries.map((entry, place) => {
+    const { id, job } = entry;
     const removal = button("Remove", () => remove(id), "link");
     removal.ariaLabel = `Remove ${job ? jobName(job) : id}`;
     const cells = [
-      element(
-        "div.compared",
-        {},
-        element("span", {}, swatch(place), job ? jobLink(job) : "No such job"),
-        job && (verdictBadge(job) ?? statusBadge(job)),
-      ),
-      ...(best ? evidenceCells(own, best) : []),
+      jobCell(entry, place),
+      ...(evidences.length ? evidenceCells(evidences, entry.log_evidence) : []),
       ...(loo?.jobs.length ? looCells(loo.jobs, id) : []),
       removal,
     ];
     return { key: id, cells };
   });
-  const explanation = best
-    ? "Each Bayes factor is against the highest evidence. It means something only between jobs with the same data, and it depends on the widths of their priors."
-    : "None of these jobs has an evidence. For one, run a model with proper priors and set Evidence to always.";
   return [
-    table("Compared jobs", { Job: "job", ...evidence, ...scores, Remove: "choice number" }, rows),
+    table("Compared jobs", columns, rows),
     entries.some(({ job }) => job && !job.converged) &&
       notice(
         "warning",
         "Not all of these jobs have converged, so a difference between them may not be real.",
       ),
-    looNotes(loo),
-    hint(explanation),
+    looNotes(loo, (id) => jobName(entries.find((entry) => entry.id === id)?.job ?? { id })),
+    evidenceNotes(evidences),
   ];
 }
 
@@ -72,7 +80,7 @@ function jobFinder(signal, ids, add) {
       "button",
       { type: "button", "data-key": job.id, onclick: () => add(job.id) },
       `+ ${jobName(job)}`,
-      element("span.detail", {}, moment(job.created_at)),
+      element("span.detail", {}, moment(job.created_at, { second: "2-digit" })),
     );
   function render() {
     const others = jobs.filter((job) => !ids.includes(job.id)).slice(0, MOST_COMPARED);
@@ -95,35 +103,33 @@ function jobFinder(signal, ids, add) {
 export function comparePage({ signal, query }) {
   setTitle("Compare");
   const ids = [...new Set(query.getAll("job"))].slice(0, MOST_COMPARED);
-  let [asked, shown] = [query.getAll("value"), []];
+  const choice = valueChoice(query.getAll("value"), changed);
   let [entries, loo] = [[], null];
   let scored = []; // the jobs that have ended with draws, each with its steps
   const [listed, state] = [element("div.stack.tight", {}, loading()), element("div")];
   const plot = figure(signal, marginalPlot);
-  const picker = valuePicker(signal, {
-    find: (search) => get(address("ui/comparison/values", { job: ids, search }), { signal }),
-    chosen: () => (asked.length ? asked : shown),
-    onchange: (names) => changed((asked = names)),
-  });
+  const picker = valuePicker(signal, choice, (search) =>
+    get(address("ui/comparison/values", { job: ids, search }), { signal }),
+  );
   const marginals = card("Marginals", null, picker, state, plot.node);
   marginals.hidden = true;
 
   function changed() {
-    rememberQuery({ job: ids, value: asked });
+    rememberQuery({ job: ids, value: choice.asked });
     finder.render();
     refresh();
   }
 
   function changeJobs(change) {
     change();
-    [asked, picker.open] = [[], false];
+    picker.open = false; // it lists its values afresh when it is opened
     changed();
   }
 
   async function load() {
     if (!ids.length) return { jobs: [], names: [] };
     const [comparison] = await Promise.all([
-      get(address("ui/comparison", { job: ids, names: asked }), { signal }),
+      get(address("ui/comparison", { job: ids, names: choice.asked }), { signal }),
       loadPlotly(),
     ]);
     return comparison;
@@ -142,7 +148,9 @@ export function comparePage({ signal, query }) {
   const score = watch(signal, {
     load: async () => {
       const job = scored.map(([id]) => id);
-      return job.length < 2 ? null : { ...(await get(address("ui/comparison/loo", { job }), { signal })) };
+      return job.length < 2
+        ? null
+        : { ...(await get(address("ui/comparison/loo", { job }), { signal })) };
     },
     show: (reply) => (reply || loo) && list((loo = reply)),
     fail: (error) => list((loo = { jobs: [], refused: error.message })),
@@ -158,11 +166,16 @@ export function comparePage({ signal, query }) {
   }
 
   async function show({ jobs: found, names }) {
-    entries = found;
+    entries = found.map((entry) => ({
+      ...entry,
+      job: entry.job && { ...entry.job, name: titleOf(entry.job, found) },
+    }));
+    choice.showing(names);
     scoreIfChanged();
     list();
-    [shown, marginals.hidden, plot.node.hidden] = [names, !entries.length, !names.length];
-    fill(state, !names.length && quiet("No draws have been stored."));
+    [marginals.hidden, plot.node.hidden] = [!entries.length, !names.length];
+    const leftOut = leftOutNote(entries.flatMap(({ values }) => values));
+    fill(state, names.length ? leftOut && hint(leftOut) : quiet("No draws have been stored."));
     const jobs = entries.map(({ job, values }) => ({ name: job ? jobName(job) : "", values }));
     if (names.length) await plot.show({ names, jobs });
   }

@@ -5,6 +5,8 @@ import { address, get } from "../core/api.js";
 import { debounced, element, update } from "../core/dom.js";
 import { count } from "../core/format.js";
 import { watch } from "../core/polling.js";
+import { openDialog } from "../widgets/dialog.js";
+import { openDeletion } from "../widgets/job-deletion.js";
 import { isActive, jobName } from "../widgets/job-state.js";
 import { jobTable } from "../widgets/job-table.js";
 import { button, heading, hint, linkButton, pager, searchBox, select } from "../widgets/parts.js";
@@ -27,9 +29,11 @@ export function jobsPage({ signal, query, session }) {
   setTitle("Jobs");
   const filters = Object.fromEntries(FILTERS.map((name) => [name, query.get(name) ?? ""]));
   const cursors = query.getAll("cursor"); // of each page up to this one, so that Newer can go back
-  const chosen = new Set();
+  const chosen = new Set(query.getAll("ticked"));
   const list = element("div", {}, loading());
-  const [tools, chips] = [element("div.tools"), element("div.tools")];
+  const [tools, chips, bar] = ["div.tools", "div.tools", "div.selection"].map((kind) =>
+    element(kind),
+  );
   let page;
 
   const refresh = watch(signal, {
@@ -43,8 +47,10 @@ export function jobsPage({ signal, query, session }) {
     every: ({ jobs }) => (jobs.some(isActive) ? 1000 : 2500),
   });
 
+  const remember = () => rememberQuery({ ...filters, cursor: cursors, ticked: [...chosen] });
+
   function go() {
-    rememberQuery({ ...filters, cursor: cursors });
+    remember();
     refresh();
   }
 
@@ -55,31 +61,70 @@ export function jobsPage({ signal, query, session }) {
     go();
   }
 
-  function choice(job) {
-    const onchange = ({ target }) => {
-      chosen[target.checked ? "add" : "delete"](job.id);
-      render();
-    };
-    const checked = chosen.has(job.id);
-    const disabled = !checked && chosen.size >= MOST_COMPARED;
-    return element("input", {
+  function tick(ids, isTicked) {
+    for (const id of ids) chosen[isTicked ? "add" : "delete"](id);
+    remember();
+    render();
+  }
+
+  const choice = (job) =>
+    element("input", {
       type: "checkbox",
-      "aria-label": `Compare ${jobName(job)}`,
-      checked,
-      disabled,
-      onchange,
+      "aria-label": `Select ${jobName(job)}`,
+      checked: chosen.has(job.id),
+      onchange: ({ target }) => tick([job.id], target.checked),
+    });
+
+  /** Some of the ticked jobs may be on other pages, and the dialog must name them too. */
+  async function deleteChosen() {
+    const jobs = [];
+    for (const id of chosen) {
+      try {
+        jobs.push(
+          page.jobs.find((job) => job.id === id) ??
+            (await get(`v1/jobs/${encodeURIComponent(id)}`)),
+        );
+      } catch (error) {
+        if (error.status !== 404)
+          return openDialog(signal, { title: "Nothing was deleted" }).fail(error);
+        tick([id], false);
+      }
+    }
+    if (!jobs.length || signal.aborted) return;
+    openDeletion(signal, jobs, ({ id }) => {
+      tick([id], false);
+      refresh.soon();
     });
   }
 
-  function renderTools() {
+  function selection() {
     const compare = linkButton(
       `Compare ${chosen.size} selected`,
       pageAddress("compare", { job: [...chosen] }),
     );
-    compare.dataset.key = "compare";
+    const deletion = button(`Delete ${chosen.size} selected`, deleteChosen, "risky");
+    return element(
+      "div.tools",
+      {},
+      chosen.size <= MOST_COMPARED && compare,
+      deletion,
+      button(
+        "Select this page",
+        () =>
+          tick(
+            page.jobs.map(({ id }) => id),
+            true,
+          ),
+        "link",
+      ),
+      button("Select none", () => tick([...chosen], false), "link"),
+    );
+  }
+
+  function renderTools() {
     update(
       tools,
-      chosen.size > 0 ? compare : page?.jobs.length > 1 && hint("Tick jobs to compare them"),
+      page?.jobs.length > 1 && hint("Tick jobs to compare or delete them"),
       linkButton("New job", pageAddress("new"), "primary"),
     );
     const set = ["group", "owner"].filter((name) => filters[name]);
@@ -91,6 +136,7 @@ export function jobsPage({ signal, query, session }) {
 
   function render() {
     renderTools();
+    update(bar, chosen.size > 0 && selection());
     const first = cursors.length * PAGE_SIZE;
     const shown = page.jobs.length
       ? `Jobs ${count(first + 1)} to ${count(first + page.jobs.length)}`
@@ -122,10 +168,13 @@ export function jobsPage({ signal, query, session }) {
     );
   }
 
-  const search = searchBox("Search by name, group or id", {
-    value: filters.search,
-    oninput: debounced(signal, 200, () => filter("search", search.value.trim())),
-  });
+  const search = searchBox(
+    `Search by name, group${session.user && session.admin ? ", owner" : ""} or id`,
+    {
+      value: filters.search,
+      oninput: debounced(signal, 200, () => filter("search", search.value.trim())),
+    },
+  );
   const menu = (name, label, options) =>
     select(options, filters[name], {
       "aria-label": label,
@@ -144,5 +193,6 @@ export function jobsPage({ signal, query, session }) {
       chips,
     ),
     element("div.card.flush", {}, list),
+    bar,
   ];
 }

@@ -1,16 +1,15 @@
 // The lab: its devices, the queue, and usage against quotas.
 
 import { pageAddress, setTitle } from "../core/addresses.js";
-import { address, get, send } from "../core/api.js";
+import { get, send } from "../core/api.js";
 import { element, update } from "../core/dom.js";
 import { bytes, capitalised, count, duration } from "../core/format.js";
 import { watch } from "../core/polling.js";
 import { jobLink, progressBar, progressText } from "../widgets/job-state.js";
 import { jobTable } from "../widgets/job-table.js";
-import { badge, button, card, heading, hint, table } from "../widgets/parts.js";
+import { badge, card, heading, hint, table } from "../widgets/parts.js";
 import { failure, loading, notice, quiet } from "../widgets/states.js";
 
-const LISTED_JOBS = 25;
 const NEARLY_FULL = 0.8;
 const DEVICE_TONES = {
   busy: "busy",
@@ -49,12 +48,19 @@ function gauge({ title, used, quota, write }) {
   return [amount, element(`progress.${tone}`, { value: share, "aria-label": title })];
 }
 
-const ownUsage = (usage) =>
+const ownUsage = (usage) => [
   element(
     "div.tiles.even",
     {},
     measures(usage).map((measure) => element("div.tile", {}, hint(measure.title), gauge(measure))),
-  );
+  ),
+  usage.quotas.stored_bytes !== null &&
+    hint(
+      "To make room, tick and delete ",
+      element("a", { href: pageAddress("jobs", { owner: usage.user }) }, "your jobs"),
+      ", or delete uploaded files under New job.",
+    ),
+];
 
 function allUsage({ users }) {
   const columns = Object.fromEntries(
@@ -87,6 +93,12 @@ function occupation({ state, reason }, job) {
 function deviceTile({ device, job }, act) {
   const isDrained = device.state === "drained" || device.state === "draining";
   const action = isDrained ? "enable" : "drain";
+  // One button for both actions, so that it keeps the focus.
+  const toggle = element(
+    "button.link",
+    { type: "button", value: action, onclick: ({ target }) => act(device, target.value) },
+    capitalised(action),
+  );
   const state = badge(
     DEVICE_TONES[device.state] ?? "neutral",
     capitalised(device.state.replaceAll("_", " ")),
@@ -107,35 +119,29 @@ function deviceTile({ device, job }, act) {
       state,
     ),
     occupation(device, job),
-    act &&
-      device.state !== "offline" &&
-      button(capitalised(action), () => act(device, action), "link"),
+    act && device.state !== "offline" && toggle,
   );
 }
 
-function queue([running, queued], session) {
-  const inTurn = queued.jobs.toSorted((one, other) => one.queue_position - other.queue_position);
-  const jobs = [...running.jobs, ...inTurn];
-  const rest = (page, status) =>
-    page.next !== null &&
-    hint(
-      `These are the newest ${LISTED_JOBS} ${status} jobs. `,
-      element("a", { href: pageAddress("jobs", { status }) }, "See all"),
-    );
+function queue({ jobs, totals }, session) {
   if (!jobs.length)
     return quiet(
       session.admin ? "Nothing is queued or running." : "You have nothing queued or running.",
     );
-  return [
-    jobTable("Queue", jobs, { showOwner: session.admin }),
-    rest(running, "running"),
-    rest(queued, "queued"),
-  ];
+  const tally = Object.entries(totals).map(([status, total]) => {
+    const listed = jobs.filter((job) => job.status === status).length;
+    const all = element("a", { href: pageAddress("jobs", { status }) }, "See all");
+    const text = `${count(total)} ${status === "running" ? "begun" : status}`;
+    return total > listed
+      ? [`${text}, of which these are the first ${listed}. `, all, ". "]
+      : `${text}. `;
+  });
+  return [hint(tally), jobTable("Queue", jobs, { showOwner: session.admin })];
 }
 
 export function labPage({ signal, session }) {
   setTitle("Lab");
-  const read = (path, query) => get(address(path, query), { signal });
+  const read = (path) => get(path, { signal });
   const errors = element("div");
 
   function liveCard(title, milliseconds, load, render) {
@@ -147,12 +153,6 @@ export function labPage({ signal, session }) {
       every: () => milliseconds,
     });
     return { node: card(title, null, body), refresh };
-  }
-
-  async function withJob(device) {
-    // The job may have been deleted since the device was listed.
-    const job = device.job && (await read(`v1/jobs/${device.job}`).catch(() => null));
-    return { device, job };
   }
 
   async function act(device, action) {
@@ -168,8 +168,8 @@ export function labPage({ signal, session }) {
   const devices = liveCard(
     "Devices",
     2000,
-    async () => Promise.all((await read("v1/devices")).devices.map(withJob)),
-    (entries) =>
+    () => read("ui/devices"),
+    ({ devices: entries }) =>
       entries.length
         ? element(
             "div.tiles",
@@ -182,14 +182,15 @@ export function labPage({ signal, session }) {
           ),
   );
   devices.node.append(errors);
-  const active = () =>
-    Promise.all(
-      ["running", "queued"].map((status) => read("v1/jobs", { status, limit: LISTED_JOBS })),
-    );
   return [
     heading("Lab"),
     devices.node,
-    liveCard("Queue", 2000, active, (pages) => queue(pages, session)).node,
+    liveCard(
+      "Queue",
+      2000,
+      () => read("ui/queue"),
+      (front) => queue(front, session),
+    ).node,
     liveCard("My usage", 5000, () => read("v1/usage"), ownUsage).node,
     session.user &&
       session.admin &&

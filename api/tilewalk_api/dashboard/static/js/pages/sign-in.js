@@ -3,7 +3,7 @@
 import { setTitle } from "../core/addresses.js";
 import { get } from "../core/api.js";
 import { element, fill } from "../core/dom.js";
-import { keepToken } from "../core/token.js";
+import { signIn } from "../core/token.js";
 import { checkbox, field } from "../widgets/parts.js";
 import { failure, prose } from "../widgets/states.js";
 
@@ -11,7 +11,7 @@ const REFUSED = "That token was refused. It may be mistyped, or have been revoke
 const FIT_FOR_A_HEADER = /^[\x21-\x7e]+$/;
 
 /** `reason` says why the user is here, if they did not just arrive. */
-export function signInPage(reason, done) {
+export function signInPage(reason) {
   setTitle("Sign in");
   const token = element("input", {
     type: "password",
@@ -28,8 +28,7 @@ export function signInPage(reason, done) {
     try {
       if (!FIT_FOR_A_HEADER.test(typed)) throw new Error(REFUSED);
       await get("ui/session", { as: typed });
-      keepToken(typed, lasting.control.checked);
-      done();
+      signIn(typed, lasting.control.checked);
     } catch (error) {
       fill(errors, failure(error.status === 401 ? { message: REFUSED } : error));
       token.select();

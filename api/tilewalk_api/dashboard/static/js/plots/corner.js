@@ -64,8 +64,10 @@ function grid(values, width) {
   const count = values.length;
   const room = (width - 90) / count;
   const middle = (place) => (place + 0.5) / count;
-  const below = values.map((value, place) => panelTitle(value, "x", middle(place), room));
-  const beside = values.map((value, place) => panelTitle(value, "y", 1 - middle(place), room));
+  const below = values.map((value, place) => panelTitle(value, values, "x", middle(place), room));
+  const beside = values.map((value, place) =>
+    panelTitle(value, values, "y", 1 - middle(place), room),
+  );
   const edge = marginFor(below);
   const side = Math.min(width - edge - 10, count * LARGEST_PANEL + 120);
   const spare = (width - edge - 10 - side) / 2;

@@ -105,7 +105,7 @@ export function fitPlot({ panels }, width) {
       showgrid: false,
       ...(panel.ticks.length > 0 && {
         tickvals: panel.points.x,
-        ticktext: panel.ticks.map((tick) => plain(tick, 16)),
+        ticktext: panel.ticks.map((tick) => plain(tick, 16, panel.ticks)),
       }),
     });
     layout[axisKey("y", 2 * place)] = axis(panel.y_label, {

@@ -9,7 +9,7 @@ import {
   exponentFor,
   histogramTrace,
 } from "./plotly.js";
-import { plain } from "./titles.js";
+import { plain, shortened } from "./titles.js";
 
 const LEAST_WIDTH = 300;
 const PANEL_HEIGHT = 170;
@@ -31,7 +31,7 @@ export function marginalPlot({ names, jobs }, width) {
     const across = domain(place % columns, columns, GAPS.across / width);
     const down = domain(rows - 1 - Math.floor(place / columns), rows, GAPS.down / height);
     const { low } = jobs.flatMap((job) => job.values).find((value) => value.name === name);
-    layout[axisKey("x", place)] = axis(name, {
+    layout[axisKey("x", place)] = axis(shortened(name, names), {
       exponentformat: exponentFor(low),
       domain: across,
       anchor: yaxis,

@@ -13,7 +13,7 @@ export function tracePlot({ steps, walkers, values }, width) {
   const room = Math.max(PANEL_HEIGHTS.least, Math.min((width - 60) / count, PANEL_HEIGHTS.most));
   const names = values.map(valueTitle).join(", ");
   const titles = values.map((value, place) =>
-    panelTitle(value, "y", 1 - (place + 0.5) / count, room),
+    panelTitle(value, values, "y", 1 - (place + 0.5) / count, room),
   );
   const layout = {
     height: count * room + 52,

@@ -36,5 +36,5 @@ export function openDialog(signal, { title, content, action, kind = "primary", a
   signal.addEventListener("abort", () => dialog.close());
   document.body.append(dialog);
   dialog.showModal();
-  return { fail, close: () => dialog.close() };
+  return { fail, isOpen: () => dialog.open };
 }

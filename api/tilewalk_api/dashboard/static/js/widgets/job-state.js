@@ -11,7 +11,14 @@ const TONES = { running: "busy", failed: "bad" };
 export const isActive = (job) => job.status === "queued" || job.status === "running";
 export const jobName = (job) => job.name?.trim() || `Job ${job.id.slice(0, 8)}`;
 export const jobLink = (job) => element("a.name", { href: jobAddress(job.id) }, jobName(job));
-export const statusBadge = (job) => badge(TONES[job.status] ?? "neutral", capitalised(job.status));
+/** The warning of a job that no device will take for now. */
+export const haltOf = (job) => job.warnings.find(({ code }) => code === "no_device");
+const isPaused = (job) => job.status === "running" && haltOf(job);
+
+export const statusBadge = (job) =>
+  isPaused(job)
+    ? badge("warning", "Paused")
+    : badge(TONES[job.status] ?? "neutral", capitalised(job.status));
 
 export function verdictBadge(job) {
   if (job.converged === null) return null;
@@ -23,6 +30,7 @@ export function progressText(job) {
   const place = job.queue_position;
   if (job.status === "queued")
     return place ? `Number ${count(place)} in the queue` : "Waiting for a device";
+  if (isPaused(job)) return `Waiting for a ${job.device} device`;
   if (!isActive(job)) return `${counted(steps, "step")} in ${duration(job.timings.total)}`;
   if (job.progress.expected_calls) {
     const calls = `${count(job.stats.evaluations)} of about ${count(job.progress.expected_calls)}`;
@@ -35,5 +43,9 @@ export function progressText(job) {
 
 export function progressBar(job) {
   const value = job.progress.steps ? job.progress.fraction : null;
-  return job.status === "running" && element("progress", { value, "aria-label": "Progress" });
+  return (
+    job.status === "running" &&
+    !isPaused(job) &&
+    element("progress", { value, "aria-label": "Progress" })
+  );
 }

@@ -2,7 +2,7 @@
 
 import { pageAddress } from "../core/addresses.js";
 import { element } from "../core/dom.js";
-import { counted, moment } from "../core/format.js";
+import { bytes, counted, moment } from "../core/format.js";
 import { jobLink, progressBar, progressText, statusBadge, verdictBadge } from "./job-state.js";
 import { table } from "./parts.js";
 
@@ -12,6 +12,7 @@ const COLUMNS = {
   Verdict: "verdict",
   Progress: "progress",
   Device: "device",
+  Size: "size",
   Submitted: "submitted",
 };
 
@@ -31,6 +32,7 @@ function cells(job, showOwner) {
     [verdictBadge(job), warnings > 0 && element("span.detail", {}, counted(warnings, "warning"))],
     [progressBar(job), progressText(job)],
     job.device,
+    bytes(job.stored_bytes),
     element("time", { datetime: job.created_at }, moment(job.created_at)),
   ];
 }

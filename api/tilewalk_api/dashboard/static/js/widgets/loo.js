@@ -2,7 +2,6 @@
 
 import { element } from "../core/dom.js";
 import { MISSING, count, plusMinus } from "../core/format.js";
-import { jobName } from "./job-state.js";
 import { hint } from "./parts.js";
 import { notice, prose } from "./states.js";
 
@@ -25,7 +24,7 @@ export function looCells(scores, id) {
   ];
 }
 
-export function looNotes(loo) {
+export function looNotes(loo, nameOf) {
   if (!loo) return [];
   if (loo.isAwaited) return element("p.hint", { role: "status" }, "Computing LOO…");
   if (loo.refused) return notice("warning", `There is no comparison by LOO. ${loo.refused}`);
@@ -33,7 +32,7 @@ export function looNotes(loo) {
   const ofJobs = loo.jobs.flatMap((job) =>
     job.warnings
       .filter(({ code }) => code !== "not_converged") // the page has said so
-      .map(({ message }) => `${jobName(job)}: ${message}`),
+      .map(({ message }) => `${nameOf(job.id)}: ${message}`),
   );
   const [{ units, unit }] = loo.jobs;
   return [

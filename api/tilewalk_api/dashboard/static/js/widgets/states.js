@@ -18,11 +18,13 @@ export const empty = (title, text, action) =>
 export const notice = (tone, text, ...more) =>
   element(`div.notice.${tone}`, {}, element("p", {}, prose(text)), more);
 
+/** The words of an outage give way to others once the server is back. */
 export function failure(error, retry) {
   const again = retry && element("button", { type: "button", onclick: retry }, "Try again");
   return element(
-    "div",
+    "div.failure",
     { role: "alert", "data-key": "failure" },
-    notice("bad", error.message, again),
+    element("div", { "data-outage": error.isOutage }, notice("bad", error.message)),
+    again,
   );
 }

@@ -9,8 +9,30 @@ import { failure } from "./states.js";
 
 export const MOST_PLOTTED = 8;
 
-/** `find(text)` gives `{values, matches}`. `chosen()` gives the names now shown. */
-export function valuePicker(signal, { find, chosen, onchange }) {
+/**
+ * The values that a page's plots show, which its pickers and downloads share. With none `asked`,
+ * the server chooses. Fires `ask` when the user has chosen, and `change` at any change.
+ */
+export function valueChoice(asked, onask) {
+  let shown = [];
+  const choice = Object.assign(new EventTarget(), {
+    asked,
+    names: () => (choice.asked.length ? choice.asked : shown),
+    showing(names) {
+      shown = names;
+      choice.dispatchEvent(new Event("change"));
+    },
+    ask(names) {
+      onask((choice.asked = names));
+      for (const type of ["ask", "change"]) choice.dispatchEvent(new Event(type));
+    },
+  });
+  return choice;
+}
+
+/** `find(text)` gives `{values, matches}`. */
+export function valuePicker(signal, choice, find) {
+  const chosen = choice.names;
   const options = element("div.options");
   let found = { values: [], matches: 0 };
   let refresh;
@@ -19,8 +41,7 @@ export function valuePicker(signal, { find, chosen, onchange }) {
     const checked = chosen().includes(value.name);
     const toggle = () => {
       const others = chosen().filter((name) => name !== value.name);
-      onchange(others.length < chosen().length ? others : [...others, value.name]);
-      render();
+      choice.ask(others.length < chosen().length ? others : [...others, value.name]);
     };
     const disabled = checked ? chosen().length === 1 : chosen().length >= MOST_PLOTTED;
     const label = checkbox(valueTitle(value), { checked, disabled, onchange: toggle });
@@ -53,6 +74,7 @@ export function valuePicker(signal, { find, chosen, onchange }) {
     refresh();
   }
 
+  choice.addEventListener("change", () => refresh && render());
   const search = searchBox("Find a value to plot", {
     oninput: debounced(signal, 150, () => refresh()),
   });

@@ -4,8 +4,10 @@ import { pageAddress } from "../../core/addresses.js";
 import { send } from "../../core/api.js";
 import { element, update } from "../../core/dom.js";
 import { counted } from "../../core/format.js";
+import { numberIn } from "../../core/numbers.js";
 import { openDialog } from "../../widgets/dialog.js";
-import { isActive, jobName } from "../../widgets/job-state.js";
+import { openDeletion } from "../../widgets/job-deletion.js";
+import { isActive } from "../../widgets/job-state.js";
 import { button, field, linkButton, select } from "../../widgets/parts.js";
 import { openDownloads } from "./downloads.js";
 
@@ -20,7 +22,7 @@ function suggestedGoals({ sampler, progress, converged, status }) {
 
 function openExtension({ id, signal, refresh }, job) {
   const suggested = suggestedGoals(job);
-  const amount = element("input", { type: "number", min: 1, step: "any", required: true });
+  const amount = element("input", { type: "text", inputmode: "numeric", required: true });
   const suggest = () => (amount.value = suggested[goal.value]);
   const goal = select(GOALS, job.sampler.steps ? "steps" : "target_ess", { onchange: suggest });
   suggest();
@@ -36,32 +38,17 @@ function openExtension({ id, signal, refresh }, job) {
     ],
     action: "Extend",
     async act() {
-      const extended = await send(
-        "POST",
-        `v1/jobs/${id}/extend`,
-        JSON.stringify({ [goal.value]: amount.valueAsNumber }),
-      );
+      const wanted = numberIn("Amount", amount.value, { least: 1, whole: goal.value === "steps" });
+      const taken = job.progress.steps;
+      if (goal.value === "steps" && wanted < taken)
+        throw new Error(
+          `Amount: This is the total, and the job has taken ${counted(taken, "step")}. Ask for more.`,
+        );
+      const body = JSON.stringify({ [goal.value]: wanted, after_steps: taken });
+      const extended = await send("POST", `v1/jobs/${id}/extend`, body);
       if (!isActive(extended))
         throw new Error("The job has already been run to that goal. Ask for more.");
       refresh();
-    },
-  });
-}
-
-function openDeletion({ id, signal }, job) {
-  openDialog(signal, {
-    title: "Delete this job?",
-    content: element(
-      "p",
-      {},
-      element("strong", {}, jobName(job)),
-      " and all its draws will be removed for good.",
-    ),
-    action: "Delete",
-    kind: "danger",
-    async act() {
-      await send("DELETE", `v1/jobs/${id}`);
-      location.replace(pageAddress("jobs"));
     },
   });
 }
@@ -90,7 +77,11 @@ export function actions(context) {
         button("Download", () => openDownloads(context, job)),
         linkButton("Edit and run again", pageAddress("new", { from: job.id })),
         linkButton("Compare", pageAddress("compare", { job: job.id })),
-        button("Delete", () => openDeletion(context, job), "risky"),
+        button(
+          "Delete",
+          () => openDeletion(context.signal, [job], () => location.replace(pageAddress("jobs"))),
+          "risky",
+        ),
       );
     },
   };

@@ -1,5 +1,6 @@
 // Everything that a job can be saved as.
 
+import { address } from "../../core/api.js";
 import { download } from "../../core/download.js";
 import { element } from "../../core/dom.js";
 import { openDialog } from "../../widgets/dialog.js";
@@ -7,9 +8,13 @@ import { isActive, jobName } from "../../widgets/job-state.js";
 import { button, hint } from "../../widgets/parts.js";
 
 // Each entry is the button's text, the route below the job, and the end of the file's name.
-const figure = (kind) =>
-  ["png", "pdf"].map((type) => [type.toUpperCase(), `plots/${kind}.${type}`, `${kind}.${type}`]);
-const DOWNLOADS = {
+const figure = (kind, names) =>
+  ["png", "pdf", "svg"].map((type) => [
+    type.toUpperCase(),
+    address(`plots/${kind}.${type}`, { names }),
+    `${kind}.${type}`,
+  ]);
+const downloads = (names) => ({
   Draws: [
     ["NumPy", "chain?format=npz", "chain.npz"],
     ["CSV", "chain?format=csv", "chain.csv"],
@@ -23,16 +28,16 @@ const DOWNLOADS = {
     ["emcee", "chain?format=emcee", "chain.h5"],
     ["CmdStan", "chain?format=stan_csv", "chain.zip"],
   ],
-  "Corner plot": figure("corner"),
-  Traces: figure("trace"),
+  "Corner plot": figure("corner", names),
+  Traces: figure("trace", names),
   Fit: figure("fit"),
   Records: [
     ["Summary", "summary", "summary.json"],
     ["Model, data and seed", "spec", "spec.json"],
   ],
-};
+});
 
-export function openDownloads({ id, signal }, job) {
+export function openDownloads({ id, signal, choice }, job) {
   const stem = jobName(job)
     .replace(/[^\p{L}\p{N}]+/gu, "-")
     .replace(/^-|-$/g, "");
@@ -47,7 +52,7 @@ export function openDownloads({ id, signal }, job) {
     });
   }
 
-  const groups = Object.entries(DOWNLOADS).map(([title, entries]) =>
+  const groups = Object.entries(downloads(choice.asked)).map(([title, entries]) =>
     element(
       "div.downloads",
       { role: "group", "aria-label": title },

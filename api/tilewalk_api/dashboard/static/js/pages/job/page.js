@@ -1,6 +1,6 @@
 // One job. Only the job itself is polled; the other parts reload when it has new draws.
 
-import { pageAddress, setTitle } from "../../core/addresses.js";
+import { pageAddress, rememberQuery, setTitle } from "../../core/addresses.js";
 import { get } from "../../core/api.js";
 import { element, fill, update } from "../../core/dom.js";
 import { moment } from "../../core/format.js";
@@ -8,6 +8,7 @@ import { watch } from "../../core/polling.js";
 import { isActive, jobName, statusBadge } from "../../widgets/job-state.js";
 import { linkButton } from "../../widgets/parts.js";
 import { empty, failure, loading } from "../../widgets/states.js";
+import { valueChoice } from "../../widgets/value-picker.js";
 import { actions } from "./actions.js";
 import { modelPart } from "./model.js";
 import { plotParts } from "./plots.js";
@@ -68,7 +69,7 @@ export function jobPage({ signal, query, match: [, id] }) {
         shownParts = new AbortController();
         parts = layOut(page, {
           id,
-          query,
+          choice: valueChoice(query.getAll("value"), (value) => rememberQuery({ value })),
           refresh,
           signal: AbortSignal.any([signal, shownParts.signal]),
         });

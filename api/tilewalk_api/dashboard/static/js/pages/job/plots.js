@@ -1,6 +1,5 @@
 // The job's plots: traces, the corner plot, and the fit against the data.
 
-import { rememberQuery } from "../../core/addresses.js";
 import { address, get } from "../../core/api.js";
 import { element, fill } from "../../core/dom.js";
 import { count, counted } from "../../core/format.js";
@@ -8,6 +7,7 @@ import { cornerPlot } from "../../plots/corner.js";
 import { figure } from "../../plots/figure.js";
 import { fitCaption, fitPlot } from "../../plots/fit.js";
 import { canZoom, loadPlotly } from "../../plots/plotly.js";
+import { leftOutNote } from "../../plots/titles.js";
 import { tracePlot } from "../../plots/traces.js";
 import { card, hint } from "../../widgets/parts.js";
 import { failure, loading, prose, quiet } from "../../widgets/states.js";
@@ -49,7 +49,7 @@ const PLOTS = {
   },
 };
 
-function plotCard({ id, signal }, kind, names, onshow) {
+function plotCard({ id, signal, choice }, kind) {
   const { title, compose, milliseconds, takesNames, items, caption } = PLOTS[kind];
   const [plot, state, below] = [
     figure(signal, compose),
@@ -61,7 +61,7 @@ function plotCard({ id, signal }, kind, names, onshow) {
   async function load() {
     const url = address(
       `ui/jobs/${id}/${kind}`,
-      takesNames ? { names: names(), first: FIRST_VALUES } : {},
+      takesNames ? { names: choice.asked, first: FIRST_VALUES } : {},
     );
     const [data] = await Promise.all([get(url, { signal }), loadPlotly()]);
     return data;
@@ -72,9 +72,9 @@ function plotCard({ id, signal }, kind, names, onshow) {
     const skipped = data.skipped ?? [];
     plot.node.hidden = isEmpty;
     fill(state, isEmpty && quiet(skipped.join(" ") || "No draws have been stored."));
-    fill(below, !isEmpty && hint(share(data), prose(caption(data))));
+    fill(below, !isEmpty && hint(share(data), prose(caption(data)), leftOutNote(data.values)));
     if (isEmpty) return;
-    onshow?.(data);
+    if (kind === "traces") choice.showing(data.values.map((value) => value.name));
     await plot.show(data);
   }
 
@@ -89,26 +89,13 @@ function plotCard({ id, signal }, kind, names, onshow) {
 }
 
 export function plotParts(context) {
-  const { id, signal, query } = context;
-  let asked = query.getAll("value"); // none leaves the choice to the server
-  let shown = [];
-  const names = () => asked;
-  const remember = ({ values }) => (shown = values.map((value) => value.name));
-  const [traces, corner, fit] = Object.keys(PLOTS).map((kind) =>
-    plotCard(context, kind, names, kind === "traces" ? remember : null),
-  );
-  const picker = () =>
-    valuePicker(signal, {
-      find: (search) => get(address(`ui/jobs/${id}/summary`, { search, limit: 40 }), { signal }),
-      chosen: () => (asked.length ? asked : shown),
-      onchange(chosen) {
-        asked = chosen;
-        rememberQuery({ value: chosen });
-        traces.refresh();
-        corner.refresh();
-      },
-    });
-  for (const { node } of [traces, corner]) node.firstChild.after(picker());
+  const { id, signal, choice } = context;
+  const [traces, corner, fit] = Object.keys(PLOTS).map((kind) => plotCard(context, kind));
+  const find = (search) => get(address(`ui/jobs/${id}/summary`, { search, limit: 40 }), { signal });
+  for (const { node, refresh } of [traces, corner]) {
+    node.firstChild.after(valuePicker(signal, choice, find));
+    choice.addEventListener("ask", refresh);
+  }
   const node = element("div.plots", {}, traces.node, corner.node, fit.node);
   return {
     node,

@@ -2,25 +2,17 @@
 
 import { address, get } from "../../core/api.js";
 import { debounced, element, update } from "../../core/dom.js";
-import { count, MISSING, plusMinus, rounded } from "../../core/format.js";
+import { count, MISSING, plusMinus, rounded, roundedQuantiles } from "../../core/format.js";
 import { card, hint, pager, searchBox, table } from "../../widgets/parts.js";
 import { failure, loading, quiet } from "../../widgets/states.js";
 import { following } from "./following.js";
 
 const PAGE_SIZE = 20;
 const LARGEST_RHAT = 1.01;
-const ROUNDED = {
-  mean: "Mean",
-  sd: "SD",
-  q05: "5%",
-  q16: "16%",
-  q50: "Median",
-  q84: "84%",
-  q95: "95%",
-};
+const QUANTILES = { q05: "5%", q16: "16%", q50: "Median", q84: "84%", q95: "95%" };
 const COLUMNS = Object.fromEntries([
   ["Value", "value"],
-  ...[...Object.values(ROUNDED), "ESS", "R-hat"].map((title) => [title, "number"]),
+  ...["Mean", "SD", ...Object.values(QUANTILES), "ESS", "R-hat"].map((title) => [title, "number"]),
 ]);
 
 const flagged = (text, isPoor, why) =>
@@ -31,8 +23,9 @@ function row(value, targetEss, converged) {
   const { name, label, sd, ess, rhat } = value;
   const cells = [
     [element("code", {}, name), label && element("span.detail", {}, label)],
-    ...rounded(
-      Object.keys(ROUNDED).map((key) => value[key]),
+    ...rounded([value.mean, sd], sd),
+    ...roundedQuantiles(
+      Object.keys(QUANTILES).map((key) => value[key]),
       sd,
     ),
     flagged(count(ess), ess !== null && ess < targetEss, "Below the target"),

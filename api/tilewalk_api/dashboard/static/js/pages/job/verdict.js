@@ -2,7 +2,7 @@
 
 import { element, update } from "../../core/dom.js";
 import { count, counted, duration } from "../../core/format.js";
-import { progressBar, progressText } from "../../widgets/job-state.js";
+import { haltOf, progressBar, progressText } from "../../widgets/job-state.js";
 import { notice } from "../../widgets/states.js";
 
 /** Gives the tone, the headline and the explanation. */
@@ -10,6 +10,8 @@ function verdict(job) {
   const steps = counted(job.progress.steps, "step");
   const kept = job.progress.steps ? `The draws of its ${steps} are kept` : "It had stored no draws";
   if (job.status === "queued") return ["neutral", "Queued", `${progressText(job)}.`];
+  if (job.status === "running" && haltOf(job))
+    return ["warning", "Paused", `${kept}, and everything below is provisional.`];
   if (job.status === "running") {
     const goal = job.sampler.steps
       ? `It stops at ${counted(job.sampler.steps, "step")}`
@@ -34,7 +36,7 @@ function verdict(job) {
   if (job.status === "cancelled") {
     return [
       "warning",
-      "Cancelled before it converged",
+      job.converged === false ? "Cancelled before it converged" : "Cancelled",
       `${kept}. Extend the job to go on from there.`,
     ];
   }
@@ -58,15 +60,15 @@ export function verdictPart() {
       update(words, element("h2", {}, headline), element("p", {}, explanation));
       update(
         progress,
-        job.status === "running" && [
-          progressBar(job),
-          element("span", {}, progressText(job), steps),
-        ],
+        job.status === "running" &&
+          !haltOf(job) && [progressBar(job), element("span", {}, progressText(job), steps)],
       );
       update(
         notices,
         job.error && notice("bad", job.error.message),
-        job.warnings.map((warning) => notice("warning", warning.message)),
+        job.warnings.map((warning) =>
+          notice("warning", warning.message.replace("`max_seconds`", "its time limit")),
+        ),
       );
     },
   };

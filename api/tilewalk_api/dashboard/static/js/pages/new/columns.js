@@ -17,13 +17,15 @@ function holds({ type, labels, missing }) {
   ];
 }
 
+export const columnName = (name, prefix) => (prefix ? `${prefix}_${name}` : name);
+
 export function columnsTable(title, variables, prefix) {
   const entries = Object.entries(variables);
   const rows = entries.slice(0, LISTED).map(([name, variable]) => ({
     key: name,
     cells: [
       [
-        element("code", {}, prefix ? `${prefix}_${name}` : name),
+        element("code", {}, columnName(name, prefix)),
         variable.heading !== name &&
           element("span.detail", { title: variable.heading }, variable.heading),
       ],

@@ -2,33 +2,20 @@
 
 import { element, fill } from "../../core/dom.js";
 import { openDialog } from "../../widgets/dialog.js";
-import { button, card, checkbox, field, hint, select } from "../../widgets/parts.js";
-import { notice } from "../../widgets/states.js";
+import { button, card, checkbox, field, hint } from "../../widgets/parts.js";
+import { failure, notice } from "../../widgets/states.js";
 import { columnsTable } from "./columns.js";
 import { library } from "./library.js";
-import { upload } from "./upload.js";
+import { askHowToRead, optionsText, readingWarning, storedName, upload } from "./reading.js";
+import { DROPPING } from "./refusals.js";
 
-function readingFields() {
-  const text = (name, placeholder) => element("input", { type: "text", name, placeholder });
-  return [
-    field("Column names", text("columns", "x,y,yerr"), "For a table with no header."),
-    field(
-      "Lines to skip",
-      element("input", { type: "number", name: "skip_rows", min: 0 }),
-      "From the top of the file.",
-    ),
-    field("Name of one array", text("name"), "Reads the whole file as one."),
-    field(
-      "Decimal mark",
-      select({ "": "as found", ".": "point", ",": "comma" }, "", { name: "decimal" }),
-    ),
-    field("Sheet", text("sheet", "the first"), "Of a workbook."),
-  ];
-}
+const PREFIX = /^([\p{L}_][\p{L}\p{N}_]*)?$/u;
 
 export function dataPart(signal, draft, changed) {
   const [sources, uploads] = [element("div.stack"), element("div.stack.tight", { role: "status" })];
   const pending = new Set();
+  const files = new Map(); // by their data sets' ids, to read them again
+  const replaced = new Map(); // the data set that each took the place of
 
   function edit(change) {
     change();
@@ -39,43 +26,54 @@ export function dataPart(signal, draft, changed) {
   const forget = (id) =>
     edit(() => (draft.datasets = draft.datasets.filter((dataset) => dataset.id !== id)));
 
-  function use(dataset) {
+  const namesake = (filename) =>
+    draft.datasets.findLast((dataset) => dataset.filename === filename);
+
+  /** It takes the place, and the prefix, of the `earlier` data set if there is one. */
+  function use(dataset, file, earlier = namesake(dataset.filename)) {
+    if (draft.datasets.some(({ id }) => id === dataset.id)) return;
     // A file that has all the columns of an example's data is meant to take its place.
     const isReplaced = Object.keys(draft.inline?.variables ?? {}).every((name) =>
       Object.hasOwn(dataset.variables, name),
     );
     if (isReplaced) draft.inline = null;
-    edit(
-      () => (draft.datasets = [...draft.datasets.filter(({ id }) => id !== dataset.id), dataset]),
-    );
+    files.set(dataset.id, file);
+    replaced.set(dataset.id, earlier);
+    const others = draft.datasets.filter((other) => other !== earlier);
+    edit(() => (draft.datasets = [...others, { ...dataset, prefix: earlier?.prefix }]));
     stored.reload();
   }
 
-  function askHowToRead(file, row) {
-    const fields = element("div.fields", {}, readingFields());
-    async function act() {
-      const options = [...fields.querySelectorAll("[name]")].map(({ name, value }) => [
-        name,
-        value.trim(),
-      ]);
-      use(await upload(file, Object.fromEntries(options), signal));
-      row.remove();
-    }
-    openDialog(signal, { title: `Read ${file.name}`, content: fields, action: "Read", act });
+  function keepBoth(dataset) {
+    const earlier = replaced.get(dataset.id);
+    replaced.delete(dataset.id);
+    delete dataset.prefix;
+    edit(() => draft.datasets.splice(draft.datasets.indexOf(dataset), 0, earlier));
   }
+
+  const readAgain = (dataset) =>
+    askHowToRead(signal, { ...dataset, file: files.get(dataset.id) }, (fresh, file) =>
+      use(fresh, file, dataset),
+    );
 
   async function add(file) {
     const row = element("div", {}, element("p.hint.loading", {}, `Reading ${file.name}…`));
-    const work = upload(file, {}, signal);
+    const options = namesake(storedName(file))?.options ?? {};
+    const work = upload(file, options, signal);
     uploads.append(row);
     pending.add(work);
     try {
-      use(await work);
+      use(await work, file);
       row.remove();
     } catch (error) {
+      const ask = () =>
+        askHowToRead(signal, { filename: file.name, file, options }, (dataset) => {
+          use(dataset, file);
+          row.remove();
+        });
       const again =
         error.status === 422
-          ? button("Say how to read it", () => askHowToRead(file, row))
+          ? button("Say how to read it", ask)
           : button("Try again", () => add(file, row.remove()));
       const tools = element(
         "div.tools",
@@ -83,29 +81,51 @@ export function dataPart(signal, draft, changed) {
         again,
         button("Dismiss", () => row.remove()),
       );
-      fill(row, notice("bad", `${file.name}: ${error.message}`, tools));
+      const message = `${file.name}: ${error.message}`;
+      fill(
+        row,
+        element("div.stack.tight", {}, failure({ message, isOutage: error.isOutage }), tools),
+      );
     }
     pending.delete(work);
   }
 
   function askForPrefix(dataset) {
-    const prefix = element("input", { type: "text", value: dataset.prefix, autocapitalize: "off" });
+    const prefix = element("input", {
+      type: "text",
+      value: dataset.prefix,
+      maxlength: 100,
+      autocapitalize: "off",
+    });
     const content = field(
       "Prefix",
       prefix,
       "With the prefix a, the column flux is a_flux. Two files may then share column names.",
     );
-    const act = () => edit(() => (dataset.prefix = prefix.value.trim()));
+    function act() {
+      if (!PREFIX.test(prefix.value.trim()))
+        throw new Error("A prefix starts with a letter, and has only letters, digits and _.");
+      edit(() => (dataset.prefix = prefix.value.trim()));
+    }
     openDialog(signal, { title: `Prefix for ${dataset.filename}`, content, action: "Set", act });
   }
 
-  function source(title, { variables, prefix, warnings = [] }, tools) {
+  function source(title, data, tools) {
+    const { id, variables, prefix, options, warnings = [] } = data;
+    const earlier = replaced.get(id);
     return element(
       "div.source",
       { role: "group", "aria-label": title },
       element("header", {}, element("strong", {}, title), tools),
+      optionsText(options) && hint(optionsText(options)),
+      earlier &&
+        !draft.datasets.some((other) => other.id === earlier.id) &&
+        hint(
+          `It replaces the earlier ${earlier.filename}. `,
+          button("Keep both", () => keepBoth(data), "link"),
+        ),
       columnsTable(title, variables, prefix),
-      warnings.map((warning) => notice("warning", warning.message)),
+      warnings.map((warning) => notice("warning", readingWarning(warning))),
     );
   }
 
@@ -113,7 +133,7 @@ export function dataPart(signal, draft, changed) {
     const { inline, datasets } = draft;
     const cells = [inline, ...datasets].flatMap((each) => Object.values(each?.variables ?? {}));
     const onchange = ({ target }) => changed((draft.drop_missing = target.checked));
-    const dropping = checkbox("Drop rows in which a column that the model uses is missing", {
+    const dropping = checkbox(DROPPING, {
       checked: draft.drop_missing,
       onchange,
     });
@@ -127,6 +147,7 @@ export function dataPart(signal, draft, changed) {
         ),
       datasets.map((dataset) =>
         source(dataset.filename, dataset, [
+          button("Reading options", () => readAgain(dataset), "link"),
           button("Prefix", () => askForPrefix(dataset), "link"),
           button("Remove", () => forget(dataset.id), "link"),
         ]),

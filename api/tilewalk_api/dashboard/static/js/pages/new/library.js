@@ -2,12 +2,24 @@
 
 import { address, get, send } from "../../core/api.js";
 import { element, update } from "../../core/dom.js";
-import { bytes } from "../../core/format.js";
+import { bytes, counted, moment } from "../../core/format.js";
 import { watch } from "../../core/polling.js";
 import { button, hint, pager } from "../../widgets/parts.js";
 import { failure, loading } from "../../widgets/states.js";
 
 const PAGE_SIZE = 8;
+const LISTED_COLUMNS = 6;
+
+function details({ created_at: created, stored_bytes: size, owner, variables }) {
+  const names = Object.keys(variables);
+  const rows = Math.max(...Object.values(variables).map(({ shape }) => shape[0] ?? 1));
+  const listed =
+    names.slice(0, LISTED_COLUMNS).join(", ") + (names.length > LISTED_COLUMNS ? ", …" : "");
+  return [
+    [moment(created, { second: "2-digit" }), bytes(size), owner].filter(Boolean).join(" · "),
+    `${counted(rows, "row")}, ${counted(names.length, "column")}: ${listed}`,
+  ];
+}
 
 export function library(signal, { use, forget }) {
   const list = element("div.stack.tight", {}, loading());
@@ -18,11 +30,11 @@ export function library(signal, { use, forget }) {
   async function remove({ id }) {
     try {
       await send("DELETE", `v1/datasets/${id}`);
-      forget(id);
-      refresh();
     } catch (error) {
-      fail(error);
+      if (error.status !== 404) return fail(error);
     }
+    forget(id);
+    refresh();
   }
 
   const row = (dataset) =>
@@ -33,12 +45,7 @@ export function library(signal, { use, forget }) {
         "span",
         {},
         dataset.filename,
-        " ",
-        element(
-          "span.detail",
-          {},
-          [bytes(dataset.stored_bytes), dataset.owner].filter(Boolean).join(" · "),
-        ),
+        details(dataset).map((text) => element("span.detail", {}, text)),
       ),
       button("Use", () => use(dataset), "link"),
       button(

@@ -9,6 +9,7 @@ import { button, card, hint, newId } from "../../widgets/parts.js";
 import { failure, notice, prose } from "../../widgets/states.js";
 import { requestBody } from "./draft.js";
 import { reference } from "./reference.js";
+import { inOwnWords, problemsOf } from "./refusals.js";
 
 const TYPING_PAUSE = 350;
 const LISTED_NAMES = 12;
@@ -57,7 +58,13 @@ export function modelPart(signal, draft, changed) {
     if (!draft.model.trim()) return { faults: [] };
     const model = draft.model;
     const body = requestBody(draft, { prior_only: draft.sampler.prior_only === "true" });
-    return { ...(await send("POST", "ui/check", body, { signal })), text: model };
+    try {
+      const reply = await send("POST", "ui/check", body, { signal });
+      return { model: reply.model, faults: inOwnWords(reply.faults, draft), text: model };
+    } catch (error) {
+      if (error.status !== 404) throw error;
+      return { faults: await problemsOf(error, draft), text: model };
+    }
   }
 
   function show({ faults, model, text: checked = draft.model }) {

@@ -1,36 +1,32 @@
 // A new job: from an example, from an earlier job, or from nothing.
 
 import { jobAddress, rememberQuery, setTitle } from "../../core/addresses.js";
-import { get, send } from "../../core/api.js";
+import { ApiError, get, send } from "../../core/api.js";
 import { element, fill } from "../../core/dom.js";
 import { watch } from "../../core/polling.js";
 import { button, card, field, heading, hint } from "../../widgets/parts.js";
 import { failure, loading, notice } from "../../widgets/states.js";
 import { dataPart } from "./data.js";
-import { blankDraft, forgetDraft, requestBody, savedDraft, saveDraft } from "./draft.js";
+import { blankDraft, openDrafts, requestBody } from "./draft.js";
 import { modelPart } from "./model.js";
-import { samplerOf, settingLabel, settingsPart, textsOf } from "./settings.js";
-import { upload } from "./upload.js";
+import { upload } from "./reading.js";
+import { problemsOf } from "./refusals.js";
+import { doubtsAbout, samplerOf, settingsPart, textsOf } from "./settings.js";
 
 // Inline data goes with every check of the model, so more than this is uploaded once.
 const LARGEST_INLINE = 300_000;
-
-const randomKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 async function draftFrom(url, signal) {
   const { data: json, variables, sampler, ...fields } = await get(url, { signal });
   const draft = { ...blankDraft(), ...fields, sampler: textsOf(sampler) };
   const title = url.includes("examples") ? "The example's data" : "The earlier job's data";
   if (json.length > LARGEST_INLINE)
-    draft.datasets = [await upload(new File([json], `${title}.json`), {}, signal)];
+    draft.datasets.push(await upload(new File([json], `${title}.json`), {}, signal));
   else if (Object.keys(variables).length) draft.inline = { title, json, variables };
   return draft;
 }
 
-function refusal({ loc = [], ctx, msg }) {
-  if (ctx?.line) return `Line ${ctx.line}: ${msg}`;
-  return loc[1] === "sampler" && loc[2] ? `${settingLabel(loc[2])}: ${msg}` : msg;
-}
+const refusal = ({ ctx, msg }) => notice("bad", ctx?.line ? `Line ${ctx.line}: ${msg}` : msg);
 
 function examplesPart(signal, start) {
   const list = element("div.examples", {}, loading());
@@ -49,13 +45,13 @@ function examplesPart(signal, start) {
   return card("Start from an example", null, list);
 }
 
-export function newJobPage({ signal, query }) {
+export function newJobPage({ signal, query, session }) {
   setTitle("New job");
-  const draft = savedDraft();
-  let key = randomKey(); // the same draft, sent again after a lost reply, is the same job
+  const drafts = openDrafts(session.user);
+  const { draft } = drafts;
+  let starting; // the example or job that is on its way
   const changed = () => {
-    key = randomKey();
-    saveDraft(draft);
+    drafts.edited();
     fill(errors);
   };
   const [errors, replaced] = [element("div.stack.tight", { role: "alert" }), element("div")];
@@ -80,28 +76,20 @@ export function newJobPage({ signal, query }) {
   function render() {
     for (const input of labels) input.value = draft[input.name];
     for (const part of [model, data, settings]) part.render();
-  }
-
-  function replaceDraft(fresh, canUndo = true) {
-    const before = structuredClone(draft);
-    Object.assign(draft, fresh);
-    const hadWork = canUndo && before.model.trim() && before.model !== draft.model;
-    const undo = button("Undo", () => replaceDraft(before, false), "link");
-    fill(
-      replaced,
-      hadWork &&
-        element("div", { role: "status" }, hint("Your earlier draft was replaced. ", undo)),
-    );
-    changed();
-    render();
+    const undo = button("Undo", () => render(drafts.undo()), "link");
+    const offer = hint("Your earlier draft was replaced. ", undo);
+    fill(replaced, drafts.canUndo() && element("div", { role: "status" }, offer));
+    fill(errors);
   }
 
   function start(url) {
     fill(replaced, loading());
-    const retry = watch(signal, {
+    starting?.abort();
+    starting = new AbortController();
+    const retry = watch(AbortSignal.any([signal, starting.signal]), {
       load: () => draftFrom(url, signal),
       show(fresh) {
-        replaceDraft(fresh);
+        render(drafts.replace(fresh));
         (replaced.firstChild ? replaced : model.node).scrollIntoView();
         rememberQuery({}); // a reload must keep the edits, and not copy the job again
       },
@@ -115,6 +103,8 @@ export function newJobPage({ signal, query }) {
     try {
       await data.uploaded();
       const { name, group, device, sampler } = draft;
+      const doubts = doubtsAbout(sampler);
+      if (doubts.length) throw new ApiError(422, doubts);
       const fields = {
         name: name.trim() || null,
         group: group.trim() || null,
@@ -122,18 +112,15 @@ export function newJobPage({ signal, query }) {
         sampler: samplerOf(sampler),
       };
       const job = await send("POST", "v1/jobs", requestBody(draft, fields), {
-        headers: { "Idempotency-Key": key },
+        headers: { "Idempotency-Key": draft.key },
       });
-      forgetDraft();
+      drafts.submitted();
       if (!signal.aborted) location.assign(jobAddress(job.id));
     } catch (error) {
-      const problems = error.problems ?? [{ msg: error.message }];
+      const problems = await problemsOf(error, draft);
       if (problems.some(({ loc }) => loc?.[1] === "sampler" || loc?.[1] === "device"))
         settings.reveal();
-      fill(
-        errors,
-        problems.map((problem) => notice("bad", refusal(problem))),
-      );
+      fill(errors, error.isOutage ? failure(error) : problems.map(refusal));
       errors.scrollIntoView({ block: "nearest" });
     }
     submit.ariaBusy = null;
@@ -148,7 +135,7 @@ export function newJobPage({ signal, query }) {
     { onkeydown },
     heading(
       "New job",
-      button("Clear", () => replaceDraft(blankDraft())),
+      button("Clear", () => render(drafts.replace(blankDraft()))),
     ),
     examplesPart(signal, start),
     replaced,

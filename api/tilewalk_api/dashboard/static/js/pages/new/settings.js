@@ -1,6 +1,7 @@
 // The sampler's settings, folded away. A field left empty is left to Tilewalk.
 
 import { element, fill } from "../../core/dom.js";
+import { doubtAbout } from "../../core/numbers.js";
 import { checkbox, field, select } from "../../widgets/parts.js";
 
 const DEVICES = Object.fromEntries(
@@ -33,7 +34,39 @@ const SWITCHES = {
   fold: ["Reduce sums over the data once, where that is exact", true],
 };
 
-export const settingLabel = (name) => FIELDS[name]?.[0] ?? name;
+// What each field takes, for when the server's validator has refused it in words of its own.
+const COUNT = "a whole number, 1 or more";
+const WANTED = {
+  target_ess: "a number from 1 to 1e12",
+  max_seconds: "a number of seconds above 0",
+  temperatures: `auto, or ${COUNT}`,
+  evidence: "always, true or false",
+  seed: "a whole number, 0 or more, of up to 15 digits",
+  moves: 'a name, or weights such as {"de": 0.8, "stretch": 0.2}',
+  target_accept: "a number between 0 and 1",
+  keep: 'a list such as ["mu", "sigma"]',
+  warmup: "a whole number, 0 or more",
+  stretch_scale: "a number above 1",
+  init_scale: 'a number above 0, or one for each parameter, as in {"m": 0.1}',
+  init: 'values by name, as in {"m": 1.5, "b": 0}',
+  init_walkers: 'lists by name, as in {"m": [1.4, 1.6]}',
+};
+
+const labelOf = (name) => FIELDS[name]?.[0] ?? SWITCHES[name]?.[0];
+
+export function settingRefusal(name, message) {
+  const isValidators = /^\w+ should /.test(message);
+  const own = message.replace(/`(\w+)`/g, (whole, word) =>
+    Object.hasOwn(FIELDS, word) ? `“${labelOf(word)}”` : whole,
+  );
+  return `${labelOf(name) ?? name}: ${isValidators ? `Give ${WANTED[name] ?? COUNT}, or leave it empty.` : own}`;
+}
+
+/** The settings that could be read in two ways, in the form of the server's problems. */
+export const doubtsAbout = (texts) =>
+  Object.entries(texts)
+    .map(([name, text]) => ({ loc: ["body", "sampler", name], msg: doubtAbout(text) }))
+    .filter(({ msg }) => msg);
 
 /** What is not JSON goes as a word, and the server says if it is not one that it knows. */
 function read(text) {
