@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.browsing import PHONE
-from tests.service.harness import endless, line, slow
+from tests.service.harness import line, slow
 
 long = pytest.mark.long
 
@@ -129,7 +129,10 @@ def test_the_verdict_follows_a_drain_a_cancel_and_an_extension(tab, server):
         expect(headline).to_have_text("Queued")
 
     device = "/v1/devices/" + server.get("/v1/devices").json()["devices"][0]["name"]
-    converged, running = server.run(line()), server.submit(endless())
+    converged, running = (
+        server.run(line()),
+        server.submit(slow(steps=1_000_000, max_seconds=120, target_ess=1e9)),
+    )
     verdict = tab.part("Verdict")
     headline = verdict.get_by_role("heading")
     try:
