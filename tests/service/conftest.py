@@ -1,4 +1,5 @@
 import os
+import shutil
 from contextlib import closing
 
 import pytest
@@ -9,7 +10,7 @@ from tilewalk_jobs.settings import Settings
 
 from tests.service.harness import STEPS, Server, endless, slow
 from tests.service.lab import Lab
-from tests.service.servers import S3, Postgres, Redis
+from tests.service.servers import S3, MinIO, Postgres, Redis
 
 
 @pytest.fixture(scope="session")
@@ -42,7 +43,10 @@ def postgres():
 
 @pytest.fixture(scope="session")
 def s3():
-    with S3() as started, pytest.MonkeyPatch.context() as patch:
+    with (
+        (MinIO if shutil.which("minio") else S3)() as started,
+        pytest.MonkeyPatch.context() as patch,
+    ):
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             patch.delenv(name)
         for name, value in started.environment.items():

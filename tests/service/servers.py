@@ -132,6 +132,15 @@ class Postgres(_Daemon):
         return self._url(name)
 
 
+def _aws_environment(port):
+    return {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": "tilewalk",
+        "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16),
+        "AWS_REGION": "us-east-1",
+    }
+
+
 class S3(_Daemon):
     """SeaweedFS, which makes a bucket when an admin first writes to it."""
 
@@ -146,19 +155,17 @@ class S3(_Daemon):
             for kind in ("", ".grpc")
         ]
         self._ports = dict(zip(names, free_ports(len(names)), strict=True))
-        keys = {"accessKey": "tilewalk", "secretKey": secrets.token_hex(16)}
+        self.environment = _aws_environment(self._ports["s3.port"])
+        keys = {
+            "accessKey": self.environment["AWS_ACCESS_KEY_ID"],
+            "secretKey": self.environment["AWS_SECRET_ACCESS_KEY"],
+        }
         admin = {
             "name": "admin",
             "credentials": [keys],
             "actions": ["Admin", "Read", "Write", "List"],
         }
         (self._folder / "s3.json").write_text(json.dumps({"identities": [admin]}))
-        self.environment = {
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self._ports['s3.port']}",
-            "AWS_ACCESS_KEY_ID": keys["accessKey"],
-            "AWS_SECRET_ACCESS_KEY": keys["secretKey"],
-            "AWS_REGION": "us-east-1",
-        }
 
     def _command(self):
         options = {
@@ -175,3 +182,37 @@ class S3(_Daemon):
 
     def new_store(self):
         return f"s3://chains/{secrets.token_hex(4)}"
+
+
+class MinIO(S3):
+    """For machines without SeaweedFS. It takes each folder of its drive for a bucket."""
+
+    def __init__(self):
+        self._program = program("minio", required_in_ci=False)
+        _Daemon.__init__(self)
+        (port,) = free_ports(1)
+        self._address = f"127.0.0.1:{port}"
+        self.environment = _aws_environment(port)
+        (self._folder / "drive" / "chains").mkdir(parents=True)
+
+    def _command(self):
+        settings = {
+            "ROOT_USER": self.environment["AWS_ACCESS_KEY_ID"],
+            "ROOT_PASSWORD": self.environment["AWS_SECRET_ACCESS_KEY"],
+            "BROWSER": "off",
+            "UPDATE": "off",
+        }
+        start = ["env", *(f"MINIO_{name}={value}" for name, value in settings.items())]
+        return [
+            *start,
+            self._program,
+            "server",
+            "drive",
+            "--address",
+            self._address,
+            "--certs-dir",
+            "certs",
+        ]
+
+    def _ping(self):
+        return httpx.get(f"http://{self._address}/minio/health/cluster", trust_env=False).is_success
