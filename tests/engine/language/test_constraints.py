@@ -74,3 +74,9 @@ def test_priors_are_drawn_within_their_constraints():
 )
 def test_faults(line, words):
     assert words in fault(f"param a in (0, 1)\n{line}").message
+
+
+@pytest.mark.parametrize("name", ["correlation", "covariance", "unit_vector", "sum_to_zero"])
+def test_a_models_own_name_for_bounds_comes_before_a_constraint(name):
+    (rho,) = build(f"{name} = (-1, 2)\nparam rho[2, 2] in {name}").parameters
+    assert (rho.low.value, rho.high.value, rho.dimensions) == (-1, 2, 4)

@@ -2,31 +2,25 @@
 
 from tilewalk_engine.common.array_types import Shape
 from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.graph.node import (
-    Node,
-    as_number,
-)
+from tilewalk_engine.graph.node import Node, as_number
 from tilewalk_engine.model import values
 from tilewalk_engine.model.building import checks
 from tilewalk_engine.model.building.evaluator import Evaluator
 from tilewalk_engine.model.building.scope import Scope
 from tilewalk_engine.model.distributions.distribution import Distribution
-from tilewalk_engine.model.transforms import (
-    BOUNDS,
-    TRANSFORMS,
-    implied_by,
-)
+from tilewalk_engine.model.transforms import BOUNDS, TRANSFORMS, implied_by
 from tilewalk_engine.model.transforms.transform import Transform
-from tilewalk_engine.model.tree import (
-    Constraint,
-    Declaration,
-)
+from tilewalk_engine.model.tree import Constraint, Declaration, Name
+
+_RESERVED = ("simplex", "ordered")  # these have always come first
 
 
 def range_of(
     statement: Declaration, shape: Shape, prior: Distribution | None, evaluator: Evaluator
 ) -> tuple[Transform, Node, Node]:
     written, scope = statement.constraint, evaluator.scope
+    if written and _is_own_pair(written, scope):
+        written = Constraint(written.span, BOUNDS.name, Name(written.span, written.transform))
     transform = TRANSFORMS[written.transform] if written else implied_by(prior)
     low, high = (
         _bounds(written, evaluator) if written and written.bounds else transform.default_bounds()
@@ -39,6 +33,13 @@ def range_of(
     scope.refuse_missing(low.missing)
     scope.refuse_missing(high.missing)
     return transform, low, high
+
+
+def _is_own_pair(written: Constraint, scope: Scope) -> bool:
+    """A model's name for its bounds comes first, so that a new constraint breaks no model."""
+    name = written.transform
+    is_free = not written.bounds and name not in _RESERVED and name in scope.own
+    return is_free and isinstance(pair := scope.read(name), tuple) and len(pair) == 2
 
 
 def _bounds(written: Constraint, evaluator: Evaluator) -> tuple[Node, Node]:
