@@ -11,12 +11,6 @@ _DIRECT_LAGS = (8, 32)  # most series need no more, and these cost far less than
 _WORTH_TRYING = 2**13  # numbers; for fewer, the calls cost more than the transform
 
 
-def split_halves(series: Array) -> Array:
-    """(time, chains, ...) becomes (time / 2, 2 chains, ...), so that a drift shows as discord."""
-    half = len(series) // 2
-    return np.concatenate([series[len(series) - 2 * half : -half], series[-half:]], axis=1)
-
-
 def lagged_products(series: AnyArray, lags: int) -> AnyArray:
     """For (..., time, chains): the sum of each row's products with those 0, 1, 2... before it.
 

@@ -84,7 +84,8 @@ def array(value: Value) -> Node:
             raise Fault(
                 "text",
                 f"`{value.name}` is text, since {value.first_text}. Make every cell a number, or "
-                f'use it as an index, in `{value.name} == "..."` or in `levels({value.name})`.',
+                f'use it as an index, in `{value.name} == "..."` or in `levels({value.name})`. '
+                f"`codes({value.name}, [...])` numbers its labels.",
             )
         case Distribution():
             raise Fault(

@@ -176,6 +176,26 @@ def test_an_equals_sign_for_a_tilde_is_told_where_the_model_still_runs():
     assert told(text + "\n2 ~ y", z=1) == {}
 
 
+def test_a_function_may_return_a_distribution():
+    text = "param a ~ normal(0, 1)\ndef noise(m):\n  return normal(m, 1)\ny ~ noise(a)"
+    assert told(text, y=Y) == {}
+    assert told(text + "\nz = noise(a)", y=Y)["unused_distribution"].startswith("Line 5:")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("param L[2, 2] ~ lkj_corr_cholesky(2)\nv ~ multi_normal(0, L)", "`L @ transpose(L)`"),
+        ("param R[2, 2] ~ lkj_corr(2)\nv ~ multi_normal_cholesky(0, R)", "`cholesky(R)`"),
+        ("param a\nv ~ censored(normal(a, 1), v == 1)", "not flags"),
+        ("param a\nderived z = normal_rng(a, 1)", "`draw(normal(...))`"),
+        ("param a\ntarget += odeint(a)", "`ode(f, y0, t0, times)`"),
+    ],
+)
+def test_a_habit_from_elsewhere_is_refused_with_its_fix(text, words):
+    assert words in fault(text, v=[1, 2]).message
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [

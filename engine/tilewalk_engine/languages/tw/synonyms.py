@@ -39,6 +39,9 @@ _INSTEAD = {
     "degrees rad2deg": "`x * 180 / pi`",
     "gauss gaussian": "`normal(mu, sigma)`",
     "chi2": "`chi_square(nu)`",
+    "odeint solve_ivp ode_rk45 ode_bdf": "`ode(f, y0, t0, times)`, where `f` takes `(t, y)`",
+    "integrate integrate_1d": "`quad(f, low, high)`",
+    "brentq fsolve uniroot": "`root(f, low, high)`",
 }
 _BY_NAME = {name: form for names, form in _INSTEAD.items() for name in names.split()}
 _STAN_SUFFIXES = {"lpdf": "logpdf", "lpmf": "logpdf", "lcdf": "logcdf", "lccdf": "logsf"}
@@ -49,6 +52,8 @@ def in_place_of(name: str) -> str:
     stan = re.fullmatch(rf"(\w+)_({'|'.join(_STAN_SUFFIXES)})", name)
     if stan and stan[1] in DISTRIBUTIONS:
         return f" Write `{_STAN_SUFFIXES[stan[2]]}({stan[1]}(...), x)`."
+    if name.endswith("_rng") and name[:-4] in DISTRIBUTIONS:
+        return f" Write `draw({name[:-4]}(...))`."
     if form := _BY_NAME.get(name.lower()):
         return f" Write {form}."
     return suggestion(name, CALLABLE)

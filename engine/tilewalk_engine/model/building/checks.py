@@ -16,6 +16,8 @@ from tilewalk_engine.model.transforms import BOUNDS, implied_by
 from tilewalk_engine.model.transforms.intervals import is_finite
 from tilewalk_engine.model.transforms.transform import Transform
 
+_NEEDS_FACTOR = {"cov": False, "precision": False, "L": True}  # of the arguments that are matrices
+
 
 def continuous(prior: Distribution) -> None:
     if prior.support.whole:
@@ -129,6 +131,12 @@ def can_be_met(distribution: Distribution, parameters: Sequence[Parameter]) -> N
                 f"`{distribution.name}`'s `{argument}` must sum to 1, and `{owner.name}` is free."
             )
             raise Fault("free_weights", f"{message} Declare it `in simplex`, or use `softmax`.")
+        if (
+            argument in _NEEDS_FACTOR
+            and (owner := _owner(node, parameters))
+            and node.shape[-2:] == owner.shape[-2:] != (1, 1)
+        ):
+            _has_form(distribution, argument, owner)
     given = zip(distribution.family.arguments, distribution.arguments, strict=True)
     weights = [_owner(node, parameters) for name, node in given if name.startswith("weights[")]
     if weights and all(owner and not owner.transform.sums_to_one for owner in weights):
@@ -137,6 +145,16 @@ def can_be_met(distribution: Distribution, parameters: Sequence[Parameter]) -> N
             "`mixture`'s weights must sum to 1, and these are free. Declare them as "
             "`param w[K] in simplex`, or write two as `[p, 1 - p]`.",
         )
+
+
+def _has_form(distribution: Distribution, argument: str, owner: Parameter) -> None:
+    subject, name = f"`{distribution.name}`'s `{argument}`", owner.name
+    if _NEEDS_FACTOR[argument] and owner.transform.is_symmetric:
+        message = f"{subject} is a lower factor, and `{name}` is a whole matrix."
+        raise Fault("argument", f"{message} Write `cholesky({name})`.")
+    if not _NEEDS_FACTOR[argument] and owner.transform.is_factor:
+        message = f"{subject} is a whole matrix, and `{name}` is a factor."
+        raise Fault("argument", f"{message} Write `{name} @ transpose({name})`.")
 
 
 def unordered_cuts(distribution: Distribution, parameters: Sequence[Parameter]) -> list[str]:

@@ -11,6 +11,7 @@ from tilewalk_engine.model.building.evaluator import Evaluator
 from tilewalk_engine.model.building.scope import Scope
 from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.model.tree import (
+    RESULT,
     Assignment,
     Binary,
     Call,
@@ -120,7 +121,12 @@ class WatchingSlips(Evaluator):
     # `y = normal(...)`, for `y ~ normal(...)`.
 
     def assigned(self, statement: Assignment, value: Value) -> None:
-        if isinstance(value, Distribution) and isinstance(statement.value, Call):
+        is_returned = str(statement.name) == str(RESULT)  # the caller has another name for it
+        if (
+            isinstance(value, Distribution)
+            and isinstance(statement.value, Call)
+            and not is_returned
+        ):
             self._named[statement.name] = statement
 
     def unused_distributions(self) -> list[Fault]:

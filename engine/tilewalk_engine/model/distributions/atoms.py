@@ -50,6 +50,9 @@ def _around(inner: Distribution, own: dict[str, Domain], family: Family) -> Fami
 
 def censored(inner: Distribution, low: Node | None, high: Node | None) -> Distribution:
     inner.needs_one_variable("censored")
+    if any(end and end.boolean for end in (low, high)):
+        message = "`censored` takes the limits' values, not flags. For rows that are lower limits,"
+        raise Fault("argument", f"{message} write `high=where(flag == 1, y, inf)`.")
     limits = as_number(low or -math.inf), as_number(high or math.inf)
     if any((end.varies or end.recurs) if end.loop else end.value is None for end in limits):
         message = "`censored`'s limits cannot depend on parameters, since data must equal them."

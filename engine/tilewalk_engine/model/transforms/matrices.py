@@ -126,6 +126,7 @@ class _Triangle(Transform):
 
 class CholeskyCorrelation(_Triangle):
     name = "cholesky_correlation"
+    is_factor = True
     description = "lower triangular matrices with a positive diagonal, and rows of length 1"
     is_correlation = is_compact = True
 
@@ -167,6 +168,7 @@ class CholeskyCorrelation(_Triangle):
 
 class Correlation(CholeskyCorrelation):
     name = "correlation"
+    is_factor = False
     description = "symmetric, positive definite matrices with 1 on the diagonal"
     is_symmetric = True
     within = "covariance"
@@ -186,6 +188,7 @@ class Correlation(CholeskyCorrelation):
 
 class CholeskyCovariance(_Triangle):
     name = "cholesky_covariance"
+    is_factor = True
     description = "lower triangular matrices with a positive diagonal"
     is_correlation = False
 
