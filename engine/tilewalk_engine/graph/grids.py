@@ -11,10 +11,22 @@ from tilewalk_engine.common.faults import Fault, listing
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.composite import composite
 from tilewalk_engine.graph.maths import isnan, maximum, minimum, where
-from tilewalk_engine.graph.node import Node, as_node, as_number, broadcast_shape, in_order, make
+from tilewalk_engine.graph.node import (
+    Node,
+    as_node,
+    as_number,
+    broadcast_shape,
+    building,
+    in_order,
+    make,
+)
+from tilewalk_engine.graph.numpy_reader import evaluate
+from tilewalk_engine.graph.scan import scans_in
 from tilewalk_engine.graph.signals import gather, is_in_order
+from tilewalk_engine.graph.solvers.solve import solves_in
 
 MOST_AXES = 6  # each doubles the corners of a cell
+_CORNERS, _FAR = 8, 1e12  # pairs of opposite positions, at which every transform is at its end
 
 
 @composite(lambda *_: 1, None, None, strict=(0,))
@@ -31,6 +43,22 @@ def is_outside(output: Node) -> Node | None:
         if node.operation == "on_grid"
     ]
     return reduce(operator.or_, tests) if tests else None
+
+
+def can_leave_grid(output: Node, position: Node) -> bool:
+    """Whether a lookup's coordinates can pass an edge, judged at some corners of the bounds."""
+    nodes = in_order([output])
+    if any(n.operation == "on_grid" for node in nodes for s in scans_in(node) for n in s.nodes):
+        return True
+    with building():
+        if (outside := is_outside(output)) is None:
+            return False
+    if any(node.operation == "scan" for node in in_order([outside])) or solves_in([outside]):
+        return True  # too slow to try, and bounds seldom hold the result
+    signs = np.random.default_rng(0).choice([-1, 1], (position.size, _CORNERS))
+    signs[:, 0] = 1
+    with np.errstate(all="ignore"):
+        return bool(evaluate([outside], {position: _FAR * np.hstack([signs, -signs])})[0].any())
 
 
 def with_edges(log_density: Node) -> Node:

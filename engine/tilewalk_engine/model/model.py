@@ -104,7 +104,7 @@ class Model:
     prior_density: Node = field(repr=False)  # the same, with the likelihood left out
     totals: tuple[Node, Node, Node] = field(repr=False)  # from which those two are made
     angles: Angles
-    has_jumps: bool  # a parameter is compared, is rounded, or bounds a support
+    has_jumps: bool  # a parameter is compared, is rounded, bounds a support, or can leave a grid
     unclear_line: int | None = None  # of a term that may be prior or likelihood, if any is
     # If its statements hold built values, which no other data would change: it at other data.
     rerun: "Callable[[Data], Model] | None" = None

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 from scipy.interpolate import RegularGridInterpolator
+from tilewalk_engine.backends.accelerator import kinds
 from tilewalk_engine.graph.fusion import stored_elements
 from tilewalk_engine.graph.gradient.reverse import value_and_gradient
 from tilewalk_engine.graph.node import building
+from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.graph.work import work_of
 from tilewalk_engine.model.bad_density import culprit
 
@@ -57,6 +59,50 @@ def test_a_point_outside_is_rejected_unless_that_branch_is_not_taken(read):
     assert_agrees(likelihood(f"where(a > 2, 7, {lookup})"), [2.5, 7, np.nan])
 
 
+_AFTER = "z = 0\nfor i in range(2):\n  z = tanh(z) + {}\ntarget += z"
+
+
+@pytest.mark.parametrize("found", ["interpn([[0, 2]], [0, 2], [a])", "root(f, 0, 2, a)"])
+@pytest.mark.parametrize(
+    ("lines", "inside", "outside"),
+    [
+        ("target += X > 1", [0, 1], None),
+        ("target += where(~(X < 1), 3, 4)", [4, 3], None),
+        ("target += ([X, a] > 1)[0]", [0, 1], None),
+        ("target += ([X, a] > 1)[1]", [0, 1], 1),
+        ("if X > 1:\n  target += 3", [0, 3], None),
+        ("if X:\n  target += 3", [3, 3], None),
+        ("for i in range(2):\n  if X > i:\n    target += 3", [3, 6], None),
+        (_AFTER.format("(X > z + 1)"), [0, np.tanh(1)], None),
+        ("target += where(a < 2, X > 1, 7)", [0, 1], 7),
+        ("target += 3 if a < 2 and X > 1 else 4", [4, 3], 4),
+        ("target += (X < 1) | (a > 2)", [1, 0], 1),
+        ("target += isnan(X)", [0, 0], 1),
+    ],
+)
+def test_a_comparison_does_not_hide_a_failure(found, lines, inside, outside):
+    model = build("param a\ndef f(x, a):\n  return x - a\n" + lines.replace("X", found))
+    values = evaluate([model.density], {model.position: np.array([[0.5, 1.5, 3]])})[0][1]
+    assert values[:2] == pytest.approx(inside)
+    assert values[2] == outside if outside else not np.isfinite(values[2])
+
+
+@pytest.mark.parametrize(
+    ("declared", "coordinate", "is_wall"),
+    [
+        ("~ normal(1, 1)", "a", True),
+        ("in (0, 2)", "a", False),
+        ("in (0, 2.1)", "a", True),
+        ("in (0, 2)", "a[0] - a[1]", True),
+        ("in (0, [2, 9])", "a[0]", False),
+        ("~ normal(1, 1)", "2 * expit(a)", False),
+    ],
+)
+def test_an_edge_that_can_be_reached_is_a_wall(declared, coordinate, is_wall):
+    model = build(f"param a[2] {declared}\ntarget += interpn([[0, 2]], [0, 1], [{coordinate}])")
+    assert model.has_jumps == is_wall
+
+
 def test_a_loop_looks_up_as_whole_arrays_do(read):
     head = "param a\nparam b\n"
     data = {"x": [0.1, 0.5, 0.9], "u": [0, 0.3, 1], "v": GENERATOR.normal(size=(3, 3, 2))}
@@ -86,6 +132,14 @@ def test_nor_does_each_pass_of_a_recurrence_cost_a_table_of_parameters():
             return work_of(*value_and_gradient(model.totals[1], [model.position])[1])
 
     assert work(3000, 20) - work(3000, 10) == work(3, 20) - work(3, 10)
+
+
+def test_a_table_too_long_for_single_precision_is_kept_from_accelerators(monkeypatch):
+    text = "param a in (0, 1)\ntarget += interpn([u, u], v, [a, a])"
+    density = build(text, u=[0, 1, 2], v=np.eye(3)).density
+    assert kinds.too_long(density) is None
+    monkeypatch.setattr(kinds, "_LONGEST_TABLE", 8)
+    assert "a table has 9 points" in kinds.too_long(density)
 
 
 def test_a_search_that_finds_no_start_is_told_of_the_grid():

@@ -65,6 +65,9 @@ def too_long(density: Node) -> str | None:
     nodes += [each for node in nodes for scan in scans_in(node) for each in scan.nodes]
     if any(node.operation == "expm" for node in nodes):
         return "`expm` takes as many steps as its matrix needs, and an accelerator's are fixed"
+    rows = max((n.arguments[0].shape[0] for n in nodes if n.operation == "gather"), default=0)
+    if rows > _LONGEST_TABLE:
+        return f"a table has {rows:,} points, and an accelerator can look up {_LONGEST_TABLE:,}"
     size = max((n.arguments[0].shape[-1] for n in nodes if n.operation in _BY_COLUMN), default=0)
     if size > _LARGEST_MATRIX:
         return (

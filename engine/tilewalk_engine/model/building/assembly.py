@@ -1,6 +1,7 @@
 """Puts a `Model` together from what the builder hands over, and gathers the faults."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from tilewalk_engine.common.faults import Fault, Notice, Refusal
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.drawing import random_among
+from tilewalk_engine.graph.grids import can_leave_grid
 from tilewalk_engine.graph.maths import opaque, where
 from tilewalk_engine.graph.node import (
     Node,
@@ -27,10 +29,7 @@ from tilewalk_engine.model.building.sides import Once
 from tilewalk_engine.model.building.slips import WatchingSlips, uncalled_functions
 from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.model.model import Model, Parameter, Quantity, Term, densities, find_angles
-from tilewalk_engine.model.transforms import (
-    SHIFTED,
-    around_zero,
-)
+from tilewalk_engine.model.transforms import SHIFTED, around_zero
 from tilewalk_engine.model.tree import (
     Assignment,
     Conditional,
@@ -271,14 +270,17 @@ class Assembly:
         ]
         self.scope.warnings += self.scope.gaps.warnings() + uncalled_functions(program.statements)
         self._warn_if_ignored(program)
+        totals = [term.total for term in self.terms]
+        jumps = set(self.scope.jumps) - random_among(self.scope.jumps)
+        used = set(in_order(totals)) if jumps else set()
+        totals = self.scope.failed_tests.spread(totals, [p.value for p in self.parameters])
+        terms = [replace(term, total=total) for term, total in zip(self.terms, totals, strict=True)]
         prior, likelihood = (
-            arrays.add_all([term.total for term in self.terms if term.is_prior is wanted])
+            arrays.add_all([term.total for term in terms if term.is_prior is wanted])
             for wanted in (True, False)
         )
         jacobian = arrays.add_all(self.jacobians)
         position = input_node("position", (self.dimensions,))
-        jumps = set(self.scope.jumps) - random_among(self.scope.jumps)
-        used = set(in_order([prior, likelihood])) if jumps else set()
         angles = find_angles(self.parameters)
         density, prior_density = densities(prior, likelihood, jacobian, position, angles)
         random = random_among([q.value for q in self.derived])
@@ -286,12 +288,13 @@ class Assembly:
             arrays.filled(q.shape, math.nan) if q.value in random else as_number(q.value)
             for q in (*self.parameters, *self.derived)
         ]
+        has_walls = self.has_walls or can_leave_grid(prior + likelihood, position)
         return Model(
             program=program,
             data=self.scope.data,
             parameters=tuple(self.parameters),
             derived=tuple(self.derived),
-            terms=tuple(self.terms),
+            terms=tuple(terms),
             named={
                 name: value
                 for name, value in self.scope.own.items()
@@ -305,5 +308,5 @@ class Assembly:
             prior_density=prior_density,
             totals=(prior, likelihood, jacobian),
             angles=angles,
-            has_jumps=self.has_walls or any(jump.loop or jump in used for jump in jumps),
+            has_jumps=has_walls or any(jump.loop or jump in used for jump in jumps),
         )

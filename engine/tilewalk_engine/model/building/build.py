@@ -6,9 +6,7 @@ from functools import partial
 from tilewalk_engine.common.faults import Fault, Notice, Refusal
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.common.linear_algebra import use_one_thread
-from tilewalk_engine.graph.node import (
-    building,
-)
+from tilewalk_engine.graph.node import building
 from tilewalk_engine.model.building.assembly import Assembly
 from tilewalk_engine.model.building.builder import Builder
 from tilewalk_engine.model.building.scope import Scope
@@ -18,17 +16,8 @@ from tilewalk_engine.model.data import Data
 from tilewalk_engine.model.exits import without_exits
 from tilewalk_engine.model.missing_rows import symmetric_matrices, without_missing_rows
 from tilewalk_engine.model.model import Model
-from tilewalk_engine.model.transforms import (
-    SHIFTED,
-)
-from tilewalk_engine.model.tree import (
-    Assignment,
-    Declaration,
-    Program,
-    Span,
-    flattened,
-    names_read,
-)
+from tilewalk_engine.model.transforms import SHIFTED
+from tilewalk_engine.model.tree import Assignment, Declaration, Program, Span, flattened, names_read
 
 
 def build_model(

@@ -140,7 +140,7 @@ class Evaluator:
                     f"A condition must be one value, and this has the shape {test.shape}. On "
                     "arrays, write `where(condition, a, b)`, and `(a > 0) & (b > 0)`, `|` and `~`.",
                 )
-            if not test.boolean and _jumps(test := maths.not_equal(test, 0)):
+            if not test.boolean and _jumps(test := maths.not_equal(self._tested(test), 0)):
                 self.scope.jumps.append(test)
             outcome = branches.decided(test, self.scope)
         return test if outcome is None else outcome
@@ -250,7 +250,10 @@ class Evaluator:
                 left, right = right, left
             if isinstance(left, Text) and isinstance(right, str | Text):
                 right, left = self._codes(right, left), left.codes
-        return _COMPARISONS[test](values.array(left), values.array(right))
+        return _COMPARISONS[test](*(self._tested(values.array(side)) for side in (left, right)))
+
+    def _tested(self, x: Node) -> Node:
+        return x if self.scope.isolated else self.scope.failed_tests.marked(x)
 
     def _codes(self, other: str | Text, text: Text) -> Node:
         """`other` in the codes of `text`, with -1 for a label that it lacks."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.common.faults import Fault, Notice, listing, suggestion
+from tilewalk_engine.graph.failed_tests import FailedTests
 from tilewalk_engine.graph.loop import Loop
 from tilewalk_engine.graph.loops.batching import Batching
 from tilewalk_engine.graph.node import Node, as_node, constant
@@ -61,6 +62,7 @@ class Scope:
         self.calling: dict[Definition, dict[str, str]] = {}  # with their arguments, as written
         self.isolated = False  # in a function that one of the catalogue calls
         self.jumps: list[Node] = []  # comparisons and roundings of parameters
+        self.failed_tests = FailedTests()
         self.broken: set[str] = set()
         self.warnings: list[Notice] = []
         self.span = Span(0, 0)  # of the statement in hand
