@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 KERNEL_ENV ?= .venv-kernel
 
 .PHONY: run serve test test-kernel test-long lint
-.PHONY: bench bench-analyses bench-dimensions bench-emcee bench-hierarchies bench-large bench-service
+.PHONY: bench bench-analyses bench-dimensions bench-emcee bench-hierarchies bench-large bench-outside bench-service
 .PHONY: bench-stan
 
 run: $(VENV)/.base
@@ -55,6 +55,10 @@ bench-large: $(VENV)/.extra-bench
 
 bench-dimensions: $(VENV)/.extra-bench
 	$(BENCH) benchmarks.dimensions
+
+bench-outside: $(VENV)/.extra-bench-outside
+	$(BENCH) benchmarks.outside
+	$(BENCH) benchmarks.outside --timed
 
 bench-emcee: $(VENV)/.extra-bench
 	$(BENCH) benchmarks.emcee_script

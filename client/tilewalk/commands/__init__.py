@@ -7,6 +7,7 @@ from tilewalk.commands.backup import backup, restore
 from tilewalk.commands.compare import compare
 from tilewalk.commands.devices import devices
 from tilewalk.commands.doctor import doctor
+from tilewalk.commands.evaluate import evaluate
 from tilewalk.commands.extend import extend
 from tilewalk.commands.jobs import cancel, download, jobs, show
 from tilewalk.commands.run import run
@@ -24,6 +25,7 @@ from tilewalk.commands.worker import worker
         devices,
         doctor,
         download,
+        evaluate,
         extend,
         jobs,
         restore,

@@ -17,10 +17,11 @@ from tilewalk.commands.data_files import (
     reading_options,
     uploaded,
 )
+from tilewalk.commands.likelihood import Evaluation, evaluation_flags
 from tilewalk.commands.outputs import Outputs, output_flags
 from tilewalk.commands.sampler_flags import sampler_fields, sampler_flags
 from tilewalk.connection import ACTIVE, Connection, job_path
-from tilewalk.errors import Error, Json, refusal
+from tilewalk.errors import Error, Json, Refused, refusal
 from tilewalk.models import read_model
 from tilewalk.progress import REFRESH_SECONDS, progress_bar
 
@@ -39,6 +40,8 @@ from tilewalk.progress import REFRESH_SECONDS, progress_bar
 @click.option("--each", is_flag=True, help="Fit each FILE alone, and make one table for --out.")
 @click.option("--wide", is_flag=True, help="With --each, give each file one row in --out.")
 @click.option("--restart", is_flag=True, help="With --each, fit again what an earlier run did.")
+@click.option("--likelihood", metavar="FILE.py:NAME", help="A log likelihood to compute here.")
+@evaluation_flags
 @output_flags
 @json_option
 @click.option("--server", envvar="TILEWALK_SERVER", metavar="URL", help="[default: a private one]")
@@ -67,6 +70,10 @@ def run(
         own = read_model(model_path)
         model.path, model.text = model_path, own["model"]
         spec = {field: flags.pop(field) for field in ("name", "group", "device", "drop_missing")}
+        if evaluation := Evaluation.taken_from(flags):
+            if each:
+                raise refusal("--each takes no --likelihood, which would not know the file.")
+            spec["likelihood"] = "outside"
         spec |= own | {"sampler": sampler_fields(flags)}
         if each != bool(each_paths) or ((restart or wide) and not each):
             raise refusal("Write --data FILE for one job, or --each FILE... for a job of each.")
@@ -81,7 +88,7 @@ def run(
                 batch = Batch(connection, model, spec, given, options, restart)
                 status = batch.run(list(dict.fromkeys(each_paths)), outputs.out, as_json, wide)
             else:
-                status = _run_one(connection, model, spec, given, outputs, as_json)
+                status = _run_one(connection, model, spec, given, outputs, as_json, evaluation)
     sys.exit(status)
 
 
@@ -99,6 +106,7 @@ def _run_one(
     given: list[DataFile],
     outputs: Outputs,
     as_json: bool,
+    evaluation: Evaluation | None,
 ) -> int:
     name = spec["name"] or files.shown_name(Path((model.path or Path()).stem))[:200]
     job: Json = {}
@@ -115,12 +123,18 @@ def _run_one(
             display.say(f"Stopped before the server had answered.{made}")
             return FAILED
         job = _cancel(connection, job)
-    return see_through(connection, job, outputs, as_json)
+    return see_through(connection, job, outputs, as_json, evaluation)
 
 
-def see_through(connection: Connection, job: Json, outputs: Outputs, as_json: bool) -> int:
+def see_through(
+    connection: Connection,
+    job: Json,
+    outputs: Outputs,
+    as_json: bool,
+    evaluation: Evaluation | None = None,
+) -> int:
     """Wait for the job, show and save what it found, and return the exit status."""
-    job = _follow(connection, job)
+    job = _follow(connection, job, evaluation)
     try:
         display.show_job(job, connection.json("GET", job_path(job["id"], "summary")), as_json)
     finally:  # a closed pipe, as after `| head`, must not cost the chain
@@ -138,10 +152,15 @@ def see_through(connection: Connection, job: Json, outputs: Outputs, as_json: bo
     return exit_status(job)
 
 
-def _follow(connection: Connection, job: Json) -> Json:
+def _follow(connection: Connection, job: Json, evaluation: Evaluation | None) -> Json:
     """Return the job once it has ended. Ctrl-C cancels it and keeps its draws."""
     is_cancelled = False
     try:
+        try:
+            if evaluation:
+                evaluation.run(connection, job["id"])
+        except KeyboardInterrupt:
+            is_cancelled, job = True, _cancel(connection, job)
         with progress_bar() as bar:
             while job["status"] in ACTIVE:
                 try:
@@ -151,6 +170,8 @@ def _follow(connection: Connection, job: Json) -> Json:
                     if is_cancelled:
                         raise
                     is_cancelled, job = True, _cancel(connection, job)
+    except Refused:
+        raise
     except (KeyboardInterrupt, Error) as error:
         fate = (
             "The job and its draws are gone with the private server."

@@ -1,0 +1,156 @@
+"""The run of a likelihood that is computed on the user's side."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+from tilewalk_engine.common import policy
+from tilewalk_engine.common.faults import Refusal, RunFailure
+from tilewalk_engine.run.outside import OutsideRun
+from tilewalk_engine.samplers.screened import learning
+from tilewalk_engine.samplers.screened.proposal import Proposal
+
+from benchmarks import outside_problems
+from tests.engine.fitting import assert_right
+from tests.engine.outside import evaluate, fit_outside, plan_of
+
+PAIR = "param a ~ normal(0, 10)\nparam b ~ uniform(-20, 20)"
+
+
+def tilted(x):
+    return -0.5 * (x[0] - 1) ** 2 - 0.5 * (x[1] - x[0]) ** 2 / 0.01 - math.log(0.2 * math.pi)
+
+
+TILTED = {"a": (1 / 1.01, 1.01**-0.5), "b": (1 / 1.01, (1 / 1.01 + 0.01) ** 0.5)}
+
+
+def exact(problem):
+    return {f"x[{n}]": pair for n, pair in enumerate(zip(*problem.exact, strict=True))}
+
+
+@pytest.mark.parametrize("sampler", [{"temperatures": "auto"}, {"evidence": "always"}])
+def test_it_gives_the_posterior_and_evidence_and_counts_its_calls(sampler):
+    asked = []
+    result = fit_outside(
+        PAIR, lambda x: asked.append(tuple(x)) or tilted(x), target_ess=4000, **sampler
+    )
+    assert_right(result, TILTED)
+    assert result.report.stats["evaluations"] == len(asked)
+    assert "temperatures" in sampler or len(asked) < 10_000
+    evidence = result.report.summary["log_evidence"]
+    truth = stats.norm.logpdf(1, 0, 101**0.5) - math.log(40)
+    assert abs(evidence["value"] - truth) < 4 * evidence["error"] < 0.1
+    a, b, log_prob = result.chain.draws[-1, 0, :, 0]
+    assert log_prob == pytest.approx(tilted([a, b]) + stats.norm.logpdf(a, 0, 10) - math.log(40))
+
+
+def test_checkpoints_and_extensions_do_not_change_the_chain():
+    def reloaded(run):
+        return OutsideRun(run._model, run._plan, run._chain, checkpoint=run.checkpoint())
+
+    problem = outside_problems.two_modes()
+    whole = fit_outside(problem.model, problem.log_likelihood, steps=30, thin=3)
+    cut = fit_outside(problem.model, problem.log_likelihood, reloaded, steps=7, thin=3)
+    plan = plan_of(cut.model, steps=30, thin=3)
+    run = OutsideRun(cut.model, plan, cut.chain, checkpoint=cut.run.checkpoint(), extension=1)
+    calls = evaluate(run, problem.log_likelihood).report().stats["evaluations"]
+    assert cut.chain.draws.tobytes() == whole.chain.draws.tobytes()
+    assert calls == whole.report.stats["evaluations"]
+
+
+@pytest.mark.parametrize("wrong", [[0, 3, 0, -2, 0, -1], [0, 1e300, -1e300, 0, 0, np.nan]])
+def test_a_surrogate_that_is_wrong_on_purpose_leaves_the_posterior_exact(monkeypatch, wrong):
+    def misled(self, generator, *sample):
+        pieces = [replace(piece, coefficients=np.array(wrong, float)) for piece in self.pieces]
+        own = replace(self, pieces=pieces, trust=1.0, level=pieces[0].peak + 3, bypass=0.05)
+        return own, own.draw(generator, 1000)[2].mean()
+
+    monkeypatch.setattr(Proposal, "tuned", misled)
+    monkeypatch.setattr(learning.Learning, "_has_settled", lambda self: True)
+    result = fit_outside(PAIR, tilted, target_ess=4000)
+    assert_right(result, TILTED)
+    assert result.report.stats["acceptance"] < 0.8
+
+
+def test_a_fixed_share_of_the_calls_bypasses_the_surrogate():
+    proposal = fit_outside(PAIR, tilted, steps=1).run._sampler.proposal
+    chances = proposal.draw(np.random.default_rng(0), 20_000)[2]
+    assert proposal.trust == 1
+    assert chances.min() / chances.mean() == pytest.approx(policy.BYPASS_SHARE, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    "seed", [1, 2, *(pytest.param(n, marks=pytest.mark.long) for n in range(3, 21))]
+)
+def test_a_narrow_mode_with_a_small_basin_is_found(seed):
+    problem = outside_problems.two_modes()
+    result = fit_outside(problem.model, problem.log_likelihood, seed=seed, target_ess=4000)
+    assert_right(result, exact(problem))
+    assert "several_modes" in result.warnings
+
+
+def test_a_proposal_of_vast_weight_keeps_the_job_from_converging():
+    def late_spike(run):
+        if run._outside.stage == "sampling" and run.report().progress["steps"] == 0:
+            spike.append(run.batch.values[-1])
+        return run
+
+    def likelihood(x):
+        return tilted(x) + 10 * any((x == point).all() for point in spike)
+
+    spike = []
+    result = fit_outside(PAIR, likelihood, late_spike, steps=100)
+    assert not result.report.converged
+    assert "weights" in result.warnings["not_converged"]
+
+
+def test_nan_is_rejected_and_reported_and_flat_priors_need_no_start():
+    result = fit_outside(
+        "param a\nparam b",
+        lambda x: np.nan if x[0] < 300 else -0.5 * (x[0] - 300) ** 2 - 0.5 * (x[1] / 1e-4) ** 2,
+        target_ess=4000,
+    )
+    assert_right(result, {"a": (300 + stats.halfnorm.mean(), stats.halfnorm.std()), "b": (0, 1e-4)})
+    assert "for example, at a = " in result.warnings["nan_density"]
+
+
+def test_angles_simplexes_and_the_models_own_likelihood():
+    text = (
+        "param t in circle(0, 2 * pi)\nparam w[3] ~ dirichlet([1, 1, 1])\ntarget += 4 * log(w[0])"
+    )
+    result = fit_outside(text, lambda x: 50 * np.cos(x[0]) + 2 * np.log(x[2]), target_ess=4000)
+    shares = stats.dirichlet([5, 3, 1])
+    assert_right(result, {f"w[{n}]": (shares.mean()[n], shares.var()[n] ** 0.5) for n in range(3)})
+    assert result["t"]["sd"] == pytest.approx(50**-0.5, rel=0.1)
+
+
+@pytest.mark.parametrize(("value", "code"), [(-np.inf, "no_start"), (np.inf, "infinite_density")])
+def test_a_likelihood_with_no_posterior_fails(value, code):
+    with pytest.raises(RunFailure) as failure:
+        fit_outside(PAIR, lambda x: value)
+    assert failure.value.code == code
+
+
+@pytest.mark.parametrize("sampler", [{"moves": "hmc"}, {"warmup": 0}])
+def test_settings_that_cannot_be_met_are_refused(sampler):
+    with pytest.raises(Refusal, match="outside likelihood"):
+        fit_outside(PAIR, tilted, **sampler)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(1, 6))
+def test_a_curved_posterior(seed):
+    problem = outside_problems.curved()
+    result = fit_outside(problem.model, problem.log_likelihood, seed=seed, target_ess=4000)
+    assert_right(result, exact(problem))
+
+
+@pytest.mark.long
+def test_heavy_and_endless_tails_are_named():
+    cauchy = fit_outside("param a", lambda x: -np.log1p(x[0] ** 2))
+    assert "heavy_tail" in cauchy.warnings
+    assert cauchy["a"]["q84"] == pytest.approx(stats.cauchy.ppf(0.84), rel=0.3)
+    free = fit_outside("param a\nparam b", lambda x: -0.5 * x[0] ** 2, steps=200)
+    assert not free.report.converged
