@@ -64,13 +64,13 @@ def refusal(message: str) -> Refused:
     return Refused([{"loc": [], "msg": message, "type": "input"}])
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[Warning] = TilewalkWarning) -> None:
     """Warn at the user's own line, and every time: each fit of a loop may go wrong alike."""
     frame, package = inspect.currentframe(), Path(__file__).parent
     while frame and frame.f_back and package in Path(frame.f_code.co_filename).parents:
         frame = frame.f_back
     place = (frame.f_code.co_filename, frame.f_lineno) if frame else ("tilewalk", 0)
-    warnings.warn_explicit(printable(message), TilewalkWarning, *place)
+    warnings.warn_explicit(printable(message), category, *place)
 
 
 def place_in_model(problem: Json) -> tuple[int, int] | None:

@@ -13,36 +13,10 @@ import tilewalk
 from tilewalk.job import Job
 
 from benchmarks.emcee_script import agreement, script
-from tests.service.harness import LINE_DATA, LINE_POSTERIOR
 from tests.tracing.habits import ARGS, HABITS, START
+from tests.tracing.lines import BALL, X, Y, assert_line, line
 
 pytestmark = pytest.mark.filterwarnings("error::tilewalk.TilewalkWarning")
-
-X, Y = np.array(LINE_DATA["x"]), np.array(LINE_DATA["y"])
-BALL = [2, 1] + 0.01 * np.random.default_rng(0).standard_normal((16, 2))
-
-
-def line(theta, y=Y):
-    if not 0 < theta[0] < 5:
-        return -np.inf
-    return -2 * np.sum((y - theta[0] * X - theta[1]) ** 2)
-
-
-@pytest.fixture
-def make(client):
-    def seeded(function=line, shape=(16, 2), **options):
-        np.random.seed(1)
-        return tilewalk.EnsembleSampler(*shape, function, server=client, **options)
-
-    return seeded
-
-
-def assert_line(sampler):
-    chain = sampler.get_chain(discard=200, flat=True)
-    means, widths = np.transpose(list(LINE_POSTERIOR.values()))
-    error = np.sqrt(sampler.get_autocorr_time(discard=200) / len(chain))
-    assert np.all(np.abs(chain.mean(axis=0) - means) < 4 * error * widths)
-    assert np.all(np.abs(chain.std(axis=0) / widths - 1) < 4 * error)
 
 
 def test_shapes_and_estimates_are_emcees(make):
@@ -51,7 +25,8 @@ def test_shapes_and_estimates_are_emcees(make):
     for options in ({}, {"flat": True}, {"discard": 7, "thin": 15}, {"discard": 1000}):
         assert ours.get_chain(**options).shape == theirs.get_chain(**options).shape
         assert ours.get_log_prob(**options).shape == theirs.get_log_prob(**options).shape
-    assert ours.chain.shape == (16, 1000, 2)
+    with pytest.deprecated_call():
+        assert ours.chain.shape == (16, 1000, 2)
     assert (ours.iteration, len(state), ours.get_blobs()) == (1000, len(their_state), None)
     np.testing.assert_array_equal(state.coords, ours.get_last_sample().coords)
     np.testing.assert_allclose(state.log_prob, list(map(line, state[0])), rtol=1e-10)
@@ -165,8 +140,9 @@ def test_blobs(make):
 def test_a_short_chain_has_no_autocorrelation_time(make):
     sampler = make()
     sampler.run_mcmc(BALL, 100)
-    with pytest.raises(emcee.autocorr.AutocorrError):
+    with pytest.raises(emcee.autocorr.AutocorrError) as caught:
         sampler.get_autocorr_time()
+    assert isinstance(pickle.loads(pickle.dumps(caught.value)), tilewalk.autocorr.AutocorrError)
     with pytest.warns(tilewalk.TilewalkWarning, match="shorter than 50 times"):
         tau = sampler.get_autocorr_time(quiet=True)
     np.testing.assert_array_equal(sampler.get_autocorr_time(tol=0), tau)
@@ -175,17 +151,10 @@ def test_a_short_chain_has_no_autocorrelation_time(make):
 @pytest.mark.parametrize(
     ("options", "run", "words"),
     [
-        ({"backend": emcee.backends.Backend()}, {}, "`backend`"),
         ({"moves": emcee.moves.KDEMove}, {}, "`moves`"),
-        ({"moves": [emcee.moves.DESnookerMove()]}, {}, "DESnookerMove"),
         ({"parameter_names": ["m"]}, {}, "`parameter_names`"),
-        ({"pool": object()}, {}, "`pool`"),
         ({"threads": 4}, {}, "`threads`"),
-        ({"moves": emcee.moves.DEMove(gamma0=1)}, {}, "`gamma0`"),
-        ({}, {"tune": True}, "`tune`"),
-        ({}, {"thin": 2}, "`thin`"),
         ({}, {"thin_by": 0}, "`thin_by`"),
-        ({}, {"skip_initial_state_check": True}, "`skip_initial_state_check`"),
         ({}, {"nonsense": 1}, "nonsense"),
     ],
 )
@@ -200,17 +169,14 @@ def test_an_argument_that_cannot_be_honoured_is_named(make, options, run, words)
         (None, "needs the walkers' positions"),
         (BALL[:8], r"shape \(8, 2\)"),
         (np.ones((16, 2)), "could never leave"),
-        (np.vstack([[[6, 1]], BALL[1:]]), r"`theta\[0\]` is outside its bounds in walker 0"),
+        (np.vstack([[[np.nan, 1]], BALL[1:]]), "finite"),
+        (tilewalk.State(BALL[:, :1]), "shape"),
     ],
 )
 def test_bad_starts(make, start, words):
-    with pytest.raises(tilewalk.Refused, match=words):
+    with pytest.raises(tilewalk.Refused, match=words) as caught:
         make().run_mcmc(start, 10)
-
-
-def test_emcees_other_names_say_what_to_do():
-    with pytest.raises(AttributeError, match="keep `import emcee`"):
-        _ = tilewalk.moves
+    assert isinstance(caught.value, ValueError)
 
 
 def test_nan_densities_are_reported(make):

@@ -1,1 +1,1 @@
-"""`tilewalk.EnsembleSampler`: emcee 3's interface, on a traced function."""
+"""emcee 3's interface: on a server where the function can be traced, and here where it cannot."""

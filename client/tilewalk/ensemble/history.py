@@ -1,34 +1,46 @@
-"""The steps that a sampler has stored."""
+"""A sampler's own backend, which computes the blobs of a server's steps when they are read."""
+
+from typing import Any
 
 import numpy as np
 
-from tilewalk.errors import refusal
+from tilewalk.ensemble.backend import Backend
+from tilewalk.ensemble.density import Density
+from tilewalk.ensemble.state import Steps
+from tilewalk.errors import warn
 from tilewalk.tracing.graph import Array
 
+# Above what float32 and solvers' tolerances do to a log probability.
+_RELATIVE, _ABSOLUTE = 1e-5, 0.2
 
-class History:
-    def __init__(self, walkers: int, dimensions: int) -> None:
-        self.steps = 0
-        self.accepted = np.zeros(walkers)
-        self._arrays = {
-            "chain": np.empty((0, walkers, dimensions)),
-            "log_prob": np.empty((0, walkers)),
-        }
 
-    def add(self, chain: Array, log_prob: Array, accepted: Array) -> None:
-        end = self.steps + len(chain)
-        for name, new in (("chain", chain), ("log_prob", log_prob)):
-            if end > len(old := self._arrays[name]):
-                self._arrays[name] = np.empty((max(end, self.steps * 3 // 2), *old.shape[1:]))
-                self._arrays[name][: self.steps] = old[: self.steps]
-            self._arrays[name][self.steps : end] = new
-        self.steps = end
-        self.accepted += accepted.sum(axis=0)
+class History(Backend):
+    """Blobs cost a call in Python each, and most scripts read only a thinned part of them."""
 
-    def get(self, name: str, flat: bool, thin: int, discard: int) -> Array:
-        if not self.steps:
-            raise AttributeError("No steps are stored yet. Call `run_mcmc` first.")
-        if thin < 1:
-            raise refusal("`thin` must be 1 or more.")
-        part = self._arrays[name][: self.steps][discard + thin - 1 :: thin]
-        return part.reshape(len(part) * part.shape[1], *part.shape[2:]) if flat else part
+    def __init__(self, density: Density) -> None:
+        super().__init__()
+        self.density = density
+
+    def reset(self, nwalkers: int, ndim: int) -> None:
+        super().reset(nwalkers, ndim)
+        self._owed: Array = np.empty(0, int)  # the steps whose blobs are not yet computed
+
+    def save_steps(self, steps: Steps, random_state: Any) -> None:
+        if self.blobs is None or steps.blobs is not None:
+            super().save_steps(steps, random_state)
+        else:
+            self.grow(len(steps), np.empty(self.blobs.shape[1:], self.blobs.dtype))
+            self._owed = np.append(self._owed, self.iteration + np.arange(len(steps)))
+            self._append(steps, random_state)
+
+    def _read(self, name: str, rows: slice) -> Array:
+        if name == "blobs" and len(due := np.intersect1d(self._owed, np.r_[rows])):
+            log_prob, blobs = self.density.along(self.chain[due])
+            if not np.allclose(log_prob, self.log_prob[due], _RELATIVE, _ABSOLUTE):
+                warn(
+                    "The function or its data changed since these steps were taken, and their "
+                    "blobs are those of the new one. With a `backend`, blobs are computed at once."
+                )
+            self._write_blobs(due, blobs)
+            self._owed = np.setdiff1d(self._owed, due)
+        return super()._read(name, rows)

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import warnings
 import weakref
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +12,9 @@ from typing import Any
 import numpy as np
 
 from tilewalk.client import Client
-from tilewalk.errors import Error, warn
+from tilewalk.ensemble.state import State, Steps
+from tilewalk.errors import Error, Refused, TilewalkWarning, warn
+from tilewalk.installed import has_server
 from tilewalk.job import Job, JobFailed
 from tilewalk.result import download_chain
 from tilewalk.tracing.graph import Array
@@ -33,12 +36,18 @@ def _shared_client(url: str | None, process: int) -> Client:
 _abandoned: list[Job] = []  # on private servers; they are deleted outside the garbage collector
 
 
-@dataclass(frozen=True)
-class Steps:
-    chain: Array
-    log_prob: Array
-    accepted: Array  # for each step and walker
-    interruption: KeyboardInterrupt | None
+class Unfit(Exception):
+    """The steps cannot be taken on a server, for this reason. It `lasts` whatever the start."""
+
+    def __init__(self, reason: object, lasts: bool) -> None:
+        super().__init__(str(reason))
+        self.lasts = lasts
+
+
+def server_obstacle(server: str | Client | None) -> str | None:
+    if server or os.environ.get("TILEWALK_SERVER") or has_server():
+        return None
+    return "No server is installed or named. Give `server=URL`, or set TILEWALK_SERVER."
 
 
 @dataclass
@@ -57,7 +66,7 @@ class Walk:
         self.original, self._server, self._fields = original, server, fields
         self._traced: Traced | None = None
         self._leg: _Leg | None = None
-        self.has_blobs = False
+        self._is_fresh = False  # the function was compared with its model since the last steps
         self._warned: set[str] = set()
         self._client()  # a private server loads while the script goes on
 
@@ -73,29 +82,62 @@ class Walk:
     def forget_job(self) -> None:
         self._leg = None
 
+    def trace(self, start: Array) -> Traced:
+        """Trace the function, unless it has been traced and is still the same."""
+        if self._traced is not None and self._traced._reference.still_holds():
+            self._is_fresh = True
+            return self._traced
+        self._leg = self._traced = None
+        # Remarks on a model are held back until it is known that there is one.
+        with warnings.catch_warnings(record=True, action="always") as remarks:
+            try:
+                traced = trace_original(self.original, start, None)
+            except Exception as error:  # the function's own is raised again when it is next called
+                lasts = self.original.at(start[0]) not in (None, -np.inf)
+                raise Unfit(error, lasts=lasts) from error
+        self._traced, self._is_fresh = traced, True
+        for remark in remarks:
+            if remark.category is TilewalkWarning:
+                warn(str(remark.message))
+        return traced
+
+    def can_start(self, state: State) -> bool:
+        """Whether all walkers are strictly inside the traced model's support."""
+        assert self._traced is not None
+        if self._leg and np.array_equal(self._leg.position, state.coords):
+            return True
+        leeway = self._traced._reference.leeway
+        is_inside = ((leeway.low < state.coords) & (state.coords < leeway.high)).all(axis=1)
+        return bool(np.all(is_inside & (state.log_prob > leeway.stand_in)))
+
     def take(
         self, start: Array, draws: int, thin: int, random: np.random.RandomState, progress: bool
-    ) -> Steps:
-        if self._traced is None or not self._traced._reference.still_holds():
-            self._leg = None
-            self._traced = trace_original(self.original, start, None)
-            self.has_blobs = self.original.has_blobs(self._traced._reference.points[0])
+    ) -> tuple[Steps, KeyboardInterrupt | None]:
+        traced = self._traced if self._is_fresh and self._traced else self.trace(start)
+        self._is_fresh = False
         leg, self._leg = self._leg, None  # after any error, the next call starts a job of its own
-        if leg and leg.thin == thin and np.array_equal(leg.position, start):
-            leg.job.extend(steps=(leg.stored + draws) * thin)
-        else:
-            leg = self._begin(self._traced, start, draws, thin, random)
+        try:
+            if leg and leg.thin == thin and np.array_equal(leg.position, start):
+                leg.job.extend(steps=(leg.stored + draws) * thin)
+            else:
+                leg = self._begin(traced, start, draws, thin, random)
+        except Refused as refused:
+            reason = " ".join(problem["msg"] for problem in refused.problems)
+            raise Unfit(reason, lasts=False) from refused
         interruption = self._wait(leg.job, progress)
         chain, log_prob, _ = download_chain(leg.job._connection, leg.job.id, discard=leg.stored)
         if len(chain):
-            leg.job._check_draws(self._traced, chain, log_prob)
+            try:
+                leg.job._check_draws(traced, chain, log_prob)
+            except JobFailed as mismatch:
+                raise Unfit(mismatch, lasts=True) from mismatch
         if len(chain) < draws and not interruption:
             message = f"Job {leg.job.id} ended after {len(chain):,} of {draws:,} steps."
             raise JobFailed(message, leg.job)
         accepted = self._accepted(leg, chain)
         if not interruption:
             leg.position, leg.stored, self._leg = chain[-1].copy(), leg.stored + draws, leg
-        return Steps(chain, log_prob, accepted, interruption)
+        return Steps(chain, log_prob, accepted), interruption
 
     def _begin(
         self, traced: Traced, start: Array, draws: int, thin: int, random: np.random.RandomState
@@ -127,7 +169,7 @@ class Walk:
             job.cancel()._follow(np.inf, False)
             return interruption
         if job.info["status"] == "failed":
-            raise JobFailed(f"Job {job.id} failed: {job.info['error']['message']}", job)
+            raise Unfit(f"Job {job.id} failed: {job.info['error']['message']}", lasts=False)
         for warning in job.info["warnings"]:
             if warning["code"] not in _ABOUT_CONVERGENCE | self._warned:
                 self._warned.add(warning["code"])

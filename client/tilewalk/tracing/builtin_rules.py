@@ -9,7 +9,7 @@ import numpy as np
 
 from tilewalk.tracing.paths import recording, refuse
 from tilewalk.tracing.rules import reductions, shapes
-from tilewalk.tracing.symbol import Symbol, adopt, lift, unwrap, varies
+from tilewalk.tracing.symbol import Symbol, adopt, held, lift, unwrap, varies
 
 
 def _extreme(how: str, *args: Any, **options: Any) -> Any:
@@ -60,7 +60,7 @@ def _open(file: Any, mode: str = "r", *args: Any, **options: Any) -> Any:
         refuse(
             "This writes a file, which the compiled model would not do.",
             "Leave it out. If it feeds an outside program, tabulate that program's output "
-            "beforehand and use np.interp, or stay with emcee.",
+            "beforehand and use np.interp.",
         )
     return open(file, mode, *args, **options)  # noqa: PTH123
 
@@ -74,6 +74,7 @@ class _StandIn(type):
         real = cls.__tilewalk_original__
         if real is type:
             return _stand_in_for(type(_example(*args))) if len(args) == 1 else type(*args)
+        args = tuple(held(arg, "__int__" if real is int else "__float__") for arg in args)
         if len(args) == 1 and isinstance(args[0], Symbol) and varies(args):
             is_python = real.__module__ == "builtins"
             return shapes.converted(lift(args[0]).item() if is_python else args[0], real)

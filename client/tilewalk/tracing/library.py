@@ -118,7 +118,7 @@ def _refuse_outside(function: Any) -> None:
     if package_of(function) in _OUTSIDE_MODULES or rule_name(function) in _OUTSIDE_FUNCTIONS:
         refuse(
             "This runs or feeds an outside program, which the compiled model cannot do.",
-            "Tabulate its output beforehand and use np.interp, or stay with emcee.",
+            "Tabulate its output beforehand and use np.interp, or submit it as a `likelihood`.",
         )
 
 

@@ -39,10 +39,6 @@ class Original:
         result = self.whole_result(point, copy)
         return result[0] if isinstance(result, tuple | list) else result
 
-    def has_blobs(self, point: Array) -> bool:
-        result = self.whole_result(point.copy())
-        return isinstance(result, tuple | list) and len(result) > 1
-
     def __call__(self, point: Array) -> float:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             result = np.asarray(self.on(point.copy()))

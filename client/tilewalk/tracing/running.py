@@ -68,7 +68,7 @@ def _explore(original: Original, theta: Node, trace: Trace, merge: bool) -> None
 def _follow(call: Callable[[], Any], current: Recording) -> Node:
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            result = graph.as_number(graph.reshape(node_of(call()), ()))
+            result = graph.as_number(graph.reshape(_only(call()), ()))
     except Untraceable as problem:
         raise problem.error from None
     except SystemExit:  # the user's way to raise, on a path that may never be taken
@@ -81,6 +81,13 @@ def _follow(call: Callable[[], Any], current: Recording) -> Node:
     if current.refused:
         raise current.refused.error
     return result
+
+
+def _only(result: Any) -> Node:
+    """What a mask selects is a result where it is one number, as after a test of its size."""
+    if not isinstance(result, Symbol) or result.mask is None:
+        return node_of(result)
+    return node_of(np.where(result.size == 1, result.sum(), np.nan))
 
 
 def _is_deliberate(error: Exception) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tilewalk.tracing import graph
-from tilewalk.tracing.errors import TABULATE
+from tilewalk.tracing.errors import COPIED, TABULATE
 from tilewalk.tracing.graph import Array, Node, Shape, apply, constant
 from tilewalk.tracing.paths import doubt, note_frame, recording, refuse
 from tilewalk.tracing.store import Store
@@ -292,8 +292,17 @@ def lift(value: Any) -> Symbol:
     return value if isinstance(value, Symbol) else Symbol(node_of(value))
 
 
+def held(value: Any, method: str = "__array__") -> Any:
+    """What an object of the user's stands for, as lmfit's `Parameter` does, or else the value.
+
+    The method is called directly, since NumPy and Python would not let it return a symbol.
+    """
+    is_holder = COPIED in vars(type(value)) and hasattr(type(value), method)
+    return getattr(value, method)() if is_holder else value
+
+
 def node_of(value: Any) -> Node:
-    if isinstance(value, Symbol):
+    if isinstance(value := held(value), Symbol):
         return plain(value).node
     if isinstance(value, float | int):
         return constant(value if isinstance(value, bool) else float(value))
@@ -321,7 +330,7 @@ def node_of(value: Any) -> Node:
 
 def varies(value: Any) -> bool:
     """Whether it holds anything that depends on parameters."""
-    if isinstance(value, Symbol):
+    if isinstance(value := held(value), Symbol):
         return not value.known
     if isinstance(value, np.ndarray) and value.dtype == object:
         return any(map(varies, value.flat))

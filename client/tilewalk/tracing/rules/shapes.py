@@ -71,7 +71,7 @@ rule("iterable")(lambda a: not isinstance(a, Symbol) or bool(a.full_shape))
 rule("diag_indices_from")(lambda a: adopt(np.diag_indices_from(plain(a).places)))
 rule("triu_indices_from")(lambda a, k=0: adopt(np.triu_indices_from(plain(a).places, k)))
 rule("tril_indices_from")(lambda a, k=0: adopt(np.tril_indices_from(plain(a).places, k)))
-rule("iscomplexobj")(lambda a: False)
+rule("iscomplexobj scipy.issparse")(lambda a: False)
 rule("isrealobj")(lambda a: True)
 
 
@@ -127,6 +127,8 @@ def _gather(node: Node, sources: Array) -> Node:
 def _moved(function: Callable[..., Any], a: Any, *args: Any, **options: Any) -> Any:
     if varies((*args, *options.values())):
         refuse("The places or sizes here depend on parameters.", USE_WHERE)
+    if lift(a).mask is not None and function in (np.ravel, np.ndarray.ravel, np.atleast_1d):
+        return a  # what a mask selects is a vector already
     x, args = plain(a), unwrap(args)
     options = {word: unwrap(value) for word, value in options.items()}
     places = function(x.places, *args, **options)
