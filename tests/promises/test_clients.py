@@ -65,3 +65,22 @@ def test_the_command(user, release, tmp_path):
     assert "cpu" in tilewalk("devices")
     assert "stored" in tilewalk("usage").lower()
     tilewalk("run", "model.tw", status=2)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("release", releases(), ids=str)
+def test_a_pickled_sampler_goes_on(user, release, tmp_path):
+    start = "import pickle, numpy as np, tilewalk\ndef log_prob(x): return -x @ x, 2 * x[0]\n"
+    save = (
+        "sampler = tilewalk.EnsembleSampler(8, 2, log_prob, moves='de')\n"
+        "sampler.run_mcmc(np.random.randn(8, 2), 20)\n"
+        "pickle.dump(sampler, open('sampler.pickle', 'wb'))\n"
+    )
+    load = "sampler = pickle.load(open('sampler.pickle', 'rb'))\n"
+    show = "print(sampler.get_chain(), sampler.get_blobs(), sampler.acceptance_fraction)"
+    go_on = "sampler.run_mcmc(None, 5); print(sampler.get_blobs().shape)"
+    then, now, later = (
+        run(user, tmp_path, client, sys.executable, "-c", start + code)
+        for client, code in ((release, save + show), (None, load + show), (None, load + go_on))
+    )
+    assert (now, later) == (then, "(25, 8)\n")

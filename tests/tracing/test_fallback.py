@@ -168,11 +168,11 @@ def drifting(coords, random):
     "move",
     [
         moves.StretchMove(a=3, nsplits=3),
-        moves.WalkMove(),
+        pytest.param(moves.WalkMove(), marks=pytest.mark.long),
         moves.WalkMove(s=3),
         moves.DEMove(sigma=0.1),
         moves.DESnookerMove(),
-        moves.KDEMove(),
+        pytest.param(moves.KDEMove(), marks=pytest.mark.long),
         moves.MHMove(drifting),
         moves.GaussianMove(COVARIANCE, factor=2),
         moves.GaussianMove(np.diag(COVARIANCE) / 4, "random"),

@@ -126,6 +126,20 @@ def _element(node: Node, shape: graph.Shape, place: int, depth: int = 3) -> Node
     return graph.element(node, place)
 
 
+def ruled_out(test: Node) -> list[Node]:
+    """The tests of single parameters that fail if this one, such as `any(theta > high)`, does."""
+    counted = _any_of(test)
+    if counted is None or not any(part.operation == "parameters" for part in counted.arguments):
+        return []
+    return [_element(counted, counted.shape, place) for place in range(counted.size)]
+
+
+def is_never(test: Node) -> bool:
+    """As when code clips a value to limits that are infinite."""
+    limit = {">": np.inf, "<": -np.inf}.get(test.operation)
+    return limit is not None and test.arguments[1].equals(limit)
+
+
 def tighten(test: Node, outcome: bool, theta: Node, low: Array, high: Array) -> bool:
     """Apply a test of one number if it is a bound, and say whether it was."""
     if test.operation not in ("<", "<=", ">", ">="):

@@ -8,6 +8,7 @@ from functools import partial, reduce
 from types import FrameType
 from typing import Any, NoReturn
 
+from tilewalk.tracing.bounds import is_never, ruled_out
 from tilewalk.tracing.errors import COPIED, Place, Untraceable, current_place
 from tilewalk.tracing.graph import FALSE, ZERO, Node, apply
 
@@ -26,6 +27,7 @@ class Paths:
         self._most_formulas, self._outer = most_formulas, outer
         self._script: list[tuple[Node, bool]] = []
         self._decided: dict[Node, bool] = {}
+        self._ruled_out: set[Node] = set()  # by those decisions
         self._closed: list[list[Node]] = []  # after each path, the conditions it completes
         self._formulas = self._depth = 0
         self.last_fork: Place | None = None
@@ -39,6 +41,8 @@ class Paths:
         return bool(self._script)
 
     def known(self, condition: Node) -> bool | None:
+        if condition in self._ruled_out or is_never(condition):
+            return False
         known = self._decided.get(condition)
         return self._outer.known(condition) if known is None and self._outer else known
 
@@ -64,13 +68,15 @@ class Paths:
         elif position == len(self._script) - 1:
             self.last_fork = current_place()
         self._decided[condition] = choice = self._script[position][1]
+        if not choice:
+            self._ruled_out.update(ruled_out(condition))
         return choice
 
     def advance(self, gave_formula: bool) -> bool:
         """End a path, and say whether another is left."""
         self._depth = max(self._depth, len(self._script))
         self._formulas += gave_formula
-        self._decided = {}
+        self._decided, self._ruled_out = {}, set()
         self._closed.append([])
         while self._script and not self._script[-1][1]:
             self._closed[-1].append(self._script.pop()[0])
