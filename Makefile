@@ -43,7 +43,7 @@ bench-hierarchies: $(VENV)/.extra-bench
 	$(BENCH) benchmarks.hierarchies $(addprefix --cases ,$(HIERARCHIES))
 
 bench-analyses: $(VENV)/.extra-bench
-	$(BENCH) benchmarks.hierarchies --analyses
+	$(BENCH) benchmarks.analyses
 
 # PROGRAMS is a folder laid out as docs/stan.md says. Without it, regressions are simulated.
 bench-stan: $(VENV)/.extra-bench

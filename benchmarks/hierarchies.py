@@ -1,9 +1,8 @@
-"""Default jobs on hierarchies or everyday analyses, beside Stan's default run and its ESS."""
+"""Default jobs on hierarchies, beside Stan's default run and its ESS."""
 
 from statistics import median
 
 from benchmarks import engine, multilevel, nutpie_peer, stan, tables
-from benchmarks.analyses.analysis import analyses
 from benchmarks.cases import read_cases
 from benchmarks.options import Options, count
 from benchmarks.problems import Problem
@@ -76,14 +75,12 @@ def _beside_nutpie(cases: list[Problem], runner: stan.Runner, mine: dict[Problem
 def main() -> None:
     options = Options(__doc__, seeds=3)
     options.add_argument("--cases", type=read_cases, help="a folder of cases, not simulated data")
-    options.add_argument("--analyses", action="store_true", help="the cookbook's, not hierarchies")
     options.add_argument("--max-seconds", type=count, help="for each of our jobs")
     options.add_argument("--peers", action="store_true", help="run nutpie too")
     options.add_argument("--only-peers", action="store_true", help="leave Tilewalk out")
     options.add_stan_file()
     arguments = options.parse_args()
-    makers = [a.problem for a in analyses()] if arguments.analyses else multilevel.HIERARCHIES
-    known = arguments.cases or (make() for make in makers)
+    known = arguments.cases or (make() for make in multilevel.HIERARCHIES)
     cases, runner = options.problems(arguments, known), stan.Runner(arguments.seeds, arguments.stan)
     tables.print_machine(["tilewalk", "stanli", "arviz", *["nutpie"] * arguments.peers])
     seeds = 0 if arguments.only_peers else arguments.seeds

@@ -90,7 +90,8 @@ class Settings:
     fast_math: bool = True
     warmup: int = DEFAULT_ITERATIONS
     samples: int = DEFAULT_ITERATIONS
-    metrics: tuple[str, ...] = METRICS  # the first is always waited for
+    metrics: tuple[str, ...] = METRICS
+    first_patience: float | None = None  # seconds, until one of them has ended
     most_patience: float = 3_600  # seconds, for the others
 
 
@@ -203,7 +204,7 @@ class Runner:
         return [[Fit(**fields) for fields in runs] for runs in saved[key]["fits"]]
 
     def _run(self, program: str, data: str, settings: Settings) -> dict[str, Any]:
-        fits, notes, patience = [], [], None
+        fits, notes, patience = [], [], settings.first_patience
         for metric in settings.metrics:
             runs: list[Fit] = []
             mode = f"`{metric}`" + " with `fast_math`" * settings.fast_math
