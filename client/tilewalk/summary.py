@@ -117,7 +117,8 @@ class Summary(dict[str, Any]):
         rows = self["parameters"]
         if names is None:
             return dict(rows)
-        chosen, labelled = {}, labelled_names(rows)
+        chosen: Json = {}
+        labelled = labelled_names(rows)
         for name in [names] if isinstance(names, str) else names:
             name = labelled.get(name, name)
             own = [name] if name in rows else [n for n in rows if n.partition("[")[0] == name]

@@ -105,7 +105,7 @@ def _axes(group: Any, name: str, shape: Shape, labels: Labels, first: int) -> tu
     axes = tuple(f"{name}_dim_{place}" for place in range(len(shape)))
     for place, (axis, length) in enumerate(zip(axes, shape, strict=True)):
         group.dimensions[axis] = length
-        if text := labels and labels[place]:
+        if text := labels[place] if labels else None:
             cells = np.array([label.replace("\0", " ") for label in text], object)
             group.create_variable(axis, (axis,), h5py.string_dtype(), data=cells)
         else:

@@ -108,7 +108,7 @@ class Outputs:
         if self.out:
             self._save_chain(connection, job_id, self.out, part)
             written.append(self.out)
-        choices = {
+        choices: dict[str, dict[str, Any]] = {
             "corner": {"names": self.plot_names},
             "trace": {"names": self.plot_names},
             "fit": {"x": self.plot_x, "by": self.plot_by},
