@@ -344,6 +344,8 @@ MOST_EMPTY_POOLS = 8  # with no finite density, each a decade wider than the las
 FIRST_AXES = 0.02  # of the candidates' spread, since a posterior is narrower than its prior
 STENCIL_SDS = 0.25  # long enough to see past the noise of a solver's tolerance
 TRIED_LENGTHS = (0.1, 0.4, 1.0, 2.5)  # of Newton's step
+GOOD_STEP = 0.5  # of the best length's gain, from which the full step is taken
+CHEAP_STENCIL_DIMENSIONS = 4  # up to here, a wasted stencil costs less than a round trip
 THRIFTY_CURVATURES = (1e-2, 1e8)  # an axis grows tenfold at most, and a cliff does not crush it
 SCALED_CURVATURE = 1.4  # in its logarithm: each axis is within a factor of two of an sd
 STEEPEST = 1e100  # a slope whose square is finite
@@ -351,7 +353,7 @@ LONGEST_BOUNDED_STEP = 2.0  # of a logit or logarithm; further out lies a platea
 THRIFTY_GAIN = 0.2  # in log density; warm-up finds the centre anyway
 STALLED_ITERATIONS, HOPEFUL = 3, 10  # a climb ends that so many times their gain would not save
 THRIFTY_ITERATIONS, LEADER_PATIENCE = 20, 4  # and two for each dimension; times that for the best
-SAME_PEAK = 1.0  # a fall in log density
+SAME_PEAK = 4.0  # a fall in log density, within which warm-up's proposals reach any other
 EXPLAINED_FALL = 0.03  # a climber this close to a known peak's parabola is on its way there
 
 # Warm-up.
@@ -378,7 +380,7 @@ PLANNED_ESS, BEST_EFFICIENCY = 2000, 0.8
 # The surrogate, and its screen.
 SURROGATE_TERMS = (1400, 170, 130)  # the most at degree 2, 3 and 4, whose fits take milliseconds
 POINTS_PER_TERM = 1.5
-SURROGATE_DEPTH = 3  # times one more than the root of the dimensions, below the bulk
+SURROGATE_DEPTH = 2  # times one more than the root of the dimensions, below the bulk
 EXACT_SURROGATE, ROUGH_SURROGATE = 0.1, 0.25  # errors that need no more terms, and more pieces
 SURROGATE_TRUSTS = (0.0, 0.5, 1.0)
 BYPASS_SHARE = 0.1  # of the calls, so no surrogate can make a weight more than ten times as large

@@ -68,7 +68,7 @@ class ThriftySearch:
     @property
     def wants_scouts(self) -> bool:
         """Once the highest climb has ended, its peak shows which candidates are odd."""
-        if self.pool is None or any(climber.is_trying for climber in self.climbing):
+        if self.pool is None:
             return False
         return max(self.climbers, key=lambda climber: climber.log_density).has_ended
 
@@ -105,12 +105,12 @@ class ThriftySearch:
 
     def tell(self, model: Model, log_densities: Array) -> None:
         bounded, climbing = ~unbounded(model), self.climbing
-        for climber, own in zip(climbing, np.split(log_densities, len(climbing)), strict=True):
+        ends = np.cumsum([len(climber.ask()) for climber in climbing])
+        for climber, own in zip(climbing, np.split(log_densities, ends[:-1]), strict=True):
             climber.tell(own, bounded)
             climber.point = model.angles.in_window(climber.point)
         self.climbers.sort(key=lambda climber: -climber.log_density)
-        if not climbing[0].is_trying or any(climber.has_ended for climber in climbing):
-            self._thin_out(climbing)
+        self._thin_out(climbing)
 
     def _thin_out(self, moved: list[Climber]) -> None:
         """End the climbs that can show nothing new."""
@@ -153,7 +153,7 @@ def _explains(leader: Climber, other: Climber) -> bool:
     if not leader.is_scaled:
         return False
     fall, found = 0.5 * leader.squared_distance(other.point), leader.log_density - other.log_density
-    if fall < policy.SAME_PEAK:
+    if fall < policy.SAME_PEAK * (1 if leader.has_ended else 0.25):
         return True
     return leader.has_ended and abs(found - fall) < policy.EXPLAINED_FALL * fall
 

@@ -2,7 +2,8 @@
 
 Each climber has axes that are about one sd long. A pair of points along each gives the slope and
 the curvature there, BFGS's update turns the axes towards conjugate directions (Powell 1987), and a
-few points along the step are tried at once.
+few points along the step are tried at once. In few dimensions the next pairs go into the same
+batch, which saves a round trip whenever the full step is good.
 """
 
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ import numpy as np
 
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import AnyArray, Array
+
+_FULL = policy.TRIED_LENGTHS.index(1)
 
 
 @dataclass
@@ -32,6 +35,10 @@ class Climber:
         return Climber(point, log_density, np.diag(widths), 0 * point, 0 * point, [])
 
     @property
+    def looks_ahead(self) -> bool:
+        return len(self.point) <= policy.CHEAP_STENCIL_DIMENSIONS
+
+    @property
     def log_mass(self) -> float:
         """By Laplace's approximation."""
         volume = np.linalg.slogdet(self.axes)[1] + 0.5 * len(self.axes) * np.log(2 * np.pi)
@@ -43,22 +50,25 @@ class Climber:
         return float(offsets @ offsets)
 
     def ask(self) -> Array:
-        if self.is_trying:
-            return self.point + np.outer(policy.TRIED_LENGTHS, self.axes @ self.step)
-        return self.point + policy.STENCIL_SDS * np.concatenate([self.axes.T, -self.axes.T])
+        stencil = policy.STENCIL_SDS * np.concatenate([self.axes.T, -self.axes.T])
+        if not self.is_trying:
+            return np.asarray(self.point + stencil)
+        tried = self.point + np.outer(policy.TRIED_LENGTHS, self.axes @ self.step)
+        return np.concatenate([tried, tried[_FULL] + stencil]) if self.looks_ahead else tried
 
     def tell(self, log_densities: Array, bounded: AnyArray) -> None:
         """`bounded` marks the coordinates that a transform flattens far out."""
         if self.is_trying:
-            self._move(log_densities)
-        else:
-            self._turn(*self._measure(log_densities.reshape(2, -1) - self.log_density))
-            self.step = self.reach * self.slopes
-            longest = np.abs(self.axes @ self.step)[bounded].max(initial=0)
-            self.step /= max(1, longest / policy.LONGEST_BOUNDED_STEP)
-            if self.is_scaled and self.slopes @ self.slopes < 2 * policy.THRIFTY_GAIN:
-                self.has_ended = True
-        self.is_trying = not self.is_trying
+            tried, log_densities = np.split(log_densities, [len(policy.TRIED_LENGTHS)])
+            if not self._move(tried):
+                self.is_trying = False
+                return
+        self._turn(*self._measure(log_densities.reshape(2, -1) - self.log_density))
+        self.step, self.is_trying = self.reach * self.slopes, True
+        longest = np.abs(self.axes @ self.step)[bounded].max(initial=0)
+        self.step /= max(1, longest / policy.LONGEST_BOUNDED_STEP)
+        if self.is_scaled and self.slopes @ self.slopes < 2 * policy.THRIFTY_GAIN:
+            self.has_ended = True
 
     def _measure(self, rises: Array) -> tuple[Array, Array]:
         """The slopes and curvatures. Beside a wall, an axis shrinks and leads only away from it."""
@@ -87,17 +97,20 @@ class Climber:
         else:
             self.has_ended = True
 
-    def _move(self, log_densities: Array) -> None:
-        best = int(log_densities.argmax())
-        gain = max(0.0, float(log_densities[best] - self.log_density))
-        if gain:
+    def _move(self, log_densities: Array) -> bool:
+        """Return whether it went where it had looked ahead."""
+        gains, lengths = log_densities - self.log_density, policy.TRIED_LENGTHS
+        is_good = bool(gains[_FULL] > max(0, policy.GOOD_STEP * gains.max()))
+        is_measured = is_good and self.looks_ahead
+        best = _FULL if is_measured else int(gains.argmax())
+        if gain := max(0.0, float(gains[best])):
             self.point, self.log_density = self.ask()[best], float(log_densities[best])
-            self.step = self.step * policy.TRIED_LENGTHS[best]
-            is_longest = best == len(log_densities) - 1
-            self.reach = self.reach * policy.TRIED_LENGTHS[best] if is_longest else 1.0
+            self.step = self.step * lengths[best]
+            self.reach = self.reach * lengths[-1] if gains[-1] == gains.max() else 1.0
         else:
             self.step, self.reach = 0 * self.step, self.reach * policy.TRIED_LENGTHS[0] ** 2
         self.gains.append(gain)
         recent = self.gains[-policy.STALLED_ITERATIONS * (1 if self.is_scaled else 3) :]
         if len(recent) < len(self.gains) and sum(recent) < policy.THRIFTY_GAIN:
             self.has_ended = True
+        return is_measured

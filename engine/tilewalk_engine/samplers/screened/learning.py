@@ -213,7 +213,8 @@ class Learning:
         if region.is_covered:  # which minimises the weights' variance, and so follows a tail out
             shortfall = target - region.mixture.log_density(region.mixture.distances(points))
             emphasis = np.exp(shortfall - weights @ shortfall)
-            weights = weights * np.clip(emphasis, 1, policy.MOST_EMPHASIS)
+            spare = effective_size(weights) / (policy.POINTS_PER_TERM * terms_of(dimensions, 2))
+            weights = weights * np.clip(emphasis, 1, np.clip(spare, 1, policy.MOST_EMPHASIS))
         used = weights > 1e-3 * weights.mean()
         region.mixture = region.mixture.refitted(points[used], weights[used], components)
         region.pieces = fit_pieces(region.mixture, points, log_densities)
