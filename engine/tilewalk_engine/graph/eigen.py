@@ -21,8 +21,8 @@ _SPARE_SWEEPS = 8  # beyond the logarithm of the size, after which convergence i
 def symmetric_eigen(matrix: Node) -> tuple[Node, Node]:
     """The values in increasing order, and the vectors as columns, each with either sign."""
     if matrix.value is not None and np.isfinite(matrix.value).all():
-        values, vectors = np.linalg.eigh(matrix.value)
-        return constant(values, uses_data=True), constant(vectors, uses_data=True)
+        found = np.linalg.eigh(matrix.value)
+        return constant(found[0], uses_data=True), constant(found[1], uses_data=True)
     if matrix.loop:
         raise Fault("not_constant", "Eigenvalues cannot be found within a loop.")
     basis = stop_gradient(_sorted_vectors(stop_gradient(matrix)))
@@ -40,7 +40,7 @@ def _partners(size: int) -> AnyArray:
     if size % 2:
         return partners
     np.fill_diagonal(partners, odd)
-    return np.c_[partners, np.arange(odd)]
+    return np.column_stack([partners, np.arange(odd)])
 
 
 def _sorted_vectors(matrix: Node) -> Node:

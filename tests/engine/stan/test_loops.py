@@ -24,13 +24,15 @@ def gradient(model, positions):
     return evaluate([slopes], {model.position: positions})[0]
 
 
-def assert_same(text, monkeypatch):
+def assert_same(text, monkeypatch, with_gradient=True):
     model, plain = compiled(text), written_out(text, monkeypatch)
     positions = points(model)
     expected = target(plain, positions)
     np.testing.assert_allclose(target(model, positions), expected, 1e-11)
     mine, theirs = (np.array([*values(each, positions).values()]) for each in (model, plain))
     np.testing.assert_allclose(mine, theirs, 1e-11, 1e-12)
+    if not with_gradient:
+        return
     allowed = positions[:, np.isfinite(expected)]
     assert allowed.size
     np.testing.assert_allclose(gradient(model, allowed), gradient(plain, allowed), 1e-9, 1e-11)
@@ -38,6 +40,12 @@ def assert_same(text, monkeypatch):
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_program_means_what_it_does_written_out(name, monkeypatch):
+    assert_same(PROGRAMS[name], monkeypatch, with_gradient=False)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_and_has_the_same_gradient(name, monkeypatch):
     assert_same(PROGRAMS[name], monkeypatch)
 
 
@@ -115,7 +123,7 @@ class RandomProgram:
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(10), *(pytest.param(n, marks=pytest.mark.long) for n in range(10, 300))]
+    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.long) for n in range(4, 300))]
 )
 def test_random_loops(seed, monkeypatch):
     assert_same(RandomProgram(seed).text(), monkeypatch)

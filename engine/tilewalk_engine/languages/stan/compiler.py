@@ -100,7 +100,7 @@ class _Compiler:
             assembly.derive(declaration, where(failed, math.nan, value) if failed else value)
         model = assembly.finished()
         notices = [*self._program.warnings, *[_FIXED_DRAWS] * machine.randomness.drew_data]
-        if line := machine.uncancelled_line():
+        if line := machine.densities.uncancelled_line():
             notices.append(Notice("constants_kept", f"Line {line}: {CONSTANTS_KEPT}"))
         return replace(model, warnings=[*notices, *model.warnings])
 

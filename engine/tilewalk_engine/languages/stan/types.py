@@ -28,7 +28,7 @@ class Type(NamedTuple):
         own = tuple(kept[self.depth :])
         base = self.base
         if not all(own):
-            base = {(True, False): "vector", (False, True): "row_vector"}.get(own[:2], "real")
+            base = "real" if not any(own) else "vector" if own[0] else "row_vector"
         return Type(base, sum(kept[: self.depth]))
 
     def __str__(self) -> str:

@@ -1,6 +1,5 @@
 """Stan's indices: from 1, with ranges that include their end, and each list on its own axis."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,8 +13,14 @@ from tilewalk_engine.graph.loop import Loop
 from tilewalk_engine.graph.maths import equal, where
 from tilewalk_engine.graph.node import Node, check_shape, constant, make
 from tilewalk_engine.languages.stan.execution.control import Control
-from tilewalk_engine.languages.stan.execution.values import Places, Value, node_of, shape_of
-from tilewalk_engine.languages.stan.library.requirements import Failure
+from tilewalk_engine.languages.stan.execution.values import (
+    Places,
+    Value,
+    node_of,
+    settled,
+    shape_of,
+)
+from tilewalk_engine.languages.stan.library.requirements import Failure, size_fault
 from tilewalk_engine.model.tree import Span
 
 
@@ -35,7 +40,7 @@ def select(
     for size, index in zip(shape, indices, strict=True):
         message = f"An index of {name} must be from 1 to {size}, but{{place}} is {{value}}"
         own = index.loop if isinstance(index, Node) and control.loop else None
-        if index is not None and not size and math.prod(shape_of(index)):
+        if index is not None and not size and 0 not in shape_of(index):
             raise Fault("index", f"{name} is empty, so it has no elements to pick.")
         if index is None or (table := control.stacking.table(index, own)) is None:
             tables.append(Places(np.arange(size)[None]))
@@ -94,3 +99,30 @@ def scattered(block: Node, places: Node, value: Node) -> Node:
     hits = equal(arrays.index(own, ..., None), arrays.flatten(places))
     last = arrays.reshape(arrays.reduce("maximum", where(hits, order, -1), -1), block.shape)
     return where(last < 0, block, gathered(value, where(last < 0, 0, last)))
+
+
+def known_place(shape: Shape, indices: Sequence[Value | None]) -> tuple[int, ...]:
+    """One element's index, from 0, or nothing if it is anything less simple."""
+    pairs = zip(indices, shape, strict=False)
+    place = tuple(int(i) - 1 for i, size in pairs if isinstance(i, float) and 1 <= i <= size)
+    return place if len(place) == len(shape) else ()
+
+
+def range_of(
+    control: Control, size: int, start: Value | None, stop: Value | None, count: Value | None
+) -> Value:
+    """The indices that a `Range` with these parts picks from an axis."""
+    if count is None:
+        start = 1.0 if start is None else start
+        gap = _added(float(size) if stop is None else stop, -start)
+        length = max(control.size(gap, "A range's length") + 1, 0)
+    elif (length := control.size(count, "A range's length")) < 0:
+        raise size_fault(f"A number of elements cannot be {length}.")
+    check_shape((length,))
+    return _added(float(size - length + 1) if start is None else start, np.arange(float(length)))
+
+
+def _added(first: Value, second: Value) -> Value:
+    if isinstance(first, Node) or isinstance(second, Node):
+        return settled(node_of(first) + node_of(second))
+    return first + second

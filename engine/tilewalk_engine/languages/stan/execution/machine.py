@@ -1,7 +1,7 @@
 """Runs statements and evaluates expressions."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial, reduce
@@ -21,13 +21,15 @@ from tilewalk_engine.languages.stan.execution.control import (
     STEPS_FOR_A_NEST,
     UNDECIDED,
     Control,
-    Path,
     anywhere,
 )
-from tilewalk_engine.languages.stan.execution.effects import Added, Observed, Rejection
+from tilewalk_engine.languages.stan.execution.densities import Densities
+from tilewalk_engine.languages.stan.execution.effects import Added, Rejection
 from tilewalk_engine.languages.stan.execution.indexing import (
     Selection,
     gathered,
+    known_place,
+    range_of,
     scattered,
     select,
 )
@@ -58,10 +60,9 @@ class Machine(Control):
     def __init__(self, limits: Limits, intact: set[Node]) -> None:
         super().__init__(limits, intact)
         self.randomness = Randomness()
-        self._densities: dict[Node, Observed] = {}  # by their totals
+        self.densities = Densities(intact)
         self._results: dict[Expression, Symbol] = {}
         self._summations: dict[Expression, Summation | None] = {}
-        self._dropped: dict[Hashable, dict[Path, int]] = {}  # where Stan drops each constant
         self._depth = 0
 
     # Statements.
@@ -102,7 +103,9 @@ class Machine(Control):
     def _if(self, statement: syntax.If) -> None:
         test = self.value(statement.test)
         if isinstance(test, Node):
-            sides = [s and partial(self.run, s) for s in (statement.then, statement.otherwise)]
+            sides = [
+                partial(self.run, s) if s else None for s in (statement.then, statement.otherwise)
+            ]
             self.branch(test, statement.assigned, sides)
         elif side := statement.then if test else statement.otherwise:
             self.run(side)
@@ -144,35 +147,16 @@ class Machine(Control):
             return
         value, span = node_of(self.value(statement.value)), statement.span
         if self.masks and statement.drops_constants:
-            self._note_constants(span, self._densities.get(value))
+            self.densities.note_dropped(span, value, self.path)
         if self.masks or statement.is_jacobian:
             value = where(self.masks[-1], value, 0) if self.masks else value
             self.leave(Added(span, self.loop, value, statement.is_jacobian))
             return
-        densities, rest = self._densities_in(value)
+        densities, rest = self.densities.split(value)
         for each in densities:
             self.leave(replace(each, loop=self.loop))
         for each_value in rest:
             self.leave(Added(span, self.loop, each_value))
-
-    def _note_constants(self, span: Span, density: Observed | None) -> None:
-        """Under a mask, what Stan drops cancels only if the other side drops the same."""
-        key: Hashable = span
-        if density:
-            given = (density.left, *density.distribution.arguments)
-            fixed = (
-                x.shape if x.varies or x.recurs or (not x.loop and x.value is None) else x
-                for x in given
-            )
-            key = (density.distribution.name, density.label, *fixed)
-        paths, path = self._dropped.setdefault(key, {}), self.path
-        while path and paths.pop((*path[:-1], (path[-1][0], not path[-1][1])), None):
-            path = path[:-1]
-        if path:
-            paths[path] = span.line
-
-    def uncancelled_line(self) -> int | None:
-        return min((n for paths in self._dropped.values() for n in paths.values()), default=None)
 
     def _ragged(self, call: Expression) -> Summation | None:
         """A sum as a loop, if it has too many lengths to compile for each."""
@@ -193,32 +177,18 @@ class Machine(Control):
         self.run(summation.loop(syntax.Assign(term.span, total.symbol, term, adds=True)))
         return total.read(None, self.loop, self.stacking)
 
-    def _densities_in(self, value: Node) -> tuple[list[Observed], list[Node]]:
-        """The distributions' log densities that a sum adds, and its other terms."""
-        densities, rest, waiting = [], [], [value]
-        while waiting and len(densities) + len(rest) < self.limits.max_graph_nodes:
-            if (node := waiting.pop()) in self._densities:
-                densities.append(self._densities[node])
-            elif (
-                node.operation in ("add", "subtract") and not node.ndim and node not in self.intact
-            ):
-                first, second = node.arguments
-                waiting += [second if node.operation == "add" else -second, first]
-            else:
-                rest.append(node)
-        return (densities, rest) if densities and not waiting else ([], [value])
-
     def _assign(self, statement: syntax.Assign) -> None:
         variable, value = self.frame[statement.symbol], self.value(statement.value)
         indices = (
             self._indices(variable.shape or (), statement.indices) if statement.indices else []
         )
         if isinstance(value, float) and self._is_at_hand(variable):
-            if not variable.shape and (not statement.adds or isinstance(variable.whole, float)):
+            old = variable.whole if statement.adds else 0.0
+            if not variable.shape and isinstance(old, float):
                 variable.shape = ()
-                variable.hold(variable.whole + value if statement.adds else value)
+                variable.hold(old + value if statement.adds else value)
                 return
-            place = _known_place(variable.shape or (), indices)
+            place = known_place(variable.shape or (), indices)
             if place and (numbers := variable.numbers()) is not None:
                 numbers[place] = numbers[place] + value if statement.adds else value
                 return
@@ -327,7 +297,7 @@ class Machine(Control):
             nodes = [x if isinstance(x, int) or callable(x) else node_of(x) for x in given]
             built = function.build(*nodes)
             if isinstance(built, Scored):
-                built = self._scored(call, built)
+                built = self.densities.total(call, built)
         for failure in failures:
             self.reject(call.span, failure)
         result = settled(built)
@@ -336,15 +306,6 @@ class Machine(Control):
         )
         return result
 
-    def _scored(self, call: syntax.Apply, scored: Scored) -> Node:
-        left, distribution, suffix = scored
-        elements = distribution.logpdf(left)
-        total = arrays.total(elements, self.intact)
-        if total.value is None:
-            label = call.arguments[0].span.text + suffix
-            self._densities[total] = Observed(call, None, label, left, distribution)
-        return total
-
     def _indices(self, shape: Shape, indices: Sequence[Index]) -> list[Value | None]:
         return [
             self._range(size, index) if isinstance(index, tuple) else self.value(index)
@@ -352,21 +313,8 @@ class Machine(Control):
         ]
 
     def _range(self, size: int, index: syntax.Range) -> Value | None:
-        if not any(index):
-            return None
-        start, stop, count = (part and self.value(part) for part in index)
-        if count is None:
-            start, stop = 1.0 if start is None else start, float(size) if stop is None else stop
-            if isinstance(start, Node) or isinstance(stop, Node):
-                start, stop = node_of(start), node_of(stop)
-            length = max(self.size(stop - start + 1, "A range's length"), 0)  # type: ignore[operator]
-            start = settled(start) if isinstance(start, Node) else start
-        elif (length := self.size(count, "A range's length")) < 0:
-            raise size_fault(f"A number of elements cannot be {length}.")
-        check_shape((length,))
-        steps = np.arange(length, dtype=float)
-        start = float(size - length + 1) if start is None else start
-        return settled(start + node_of(steps)) if isinstance(start, Node) else start + steps
+        parts = (self.value(part) if part else None for part in index)
+        return range_of(self, size, *parts) if any(index) else None
 
     def _indexed(self, indexed: syntax.Indexed) -> Value:
         target = indexed.target
@@ -380,7 +328,7 @@ class Machine(Control):
             variable.hold(value)
         indices = self._indices(variable.shape or (), indexed.indices)
         numbers = None if variable.is_open else variable.whole
-        if isinstance(numbers, np.ndarray) and (place := _known_place(numbers.shape, indices)):
+        if isinstance(numbers, np.ndarray) and (place := known_place(numbers.shape, indices)):
             return np.float64(numbers[place])
         self.spend(_STEPS_FOR_A_CALL)
         chosen: Selection = select(self, indexed.span, name, variable.shape or (), indices)
@@ -453,13 +401,6 @@ class Machine(Control):
             return where(reduce(or_, tests), math.nan, result) if tests else result
         finally:
             self.loop, self.masks, self.effects, self.in_solver, self.on_data = before
-
-
-def _known_place(shape: Shape, indices: Sequence[Value | None]) -> tuple[int, ...]:
-    """One element's index, from 0, or nothing if it is anything less simple."""
-    pairs = zip(indices, shape, strict=False)
-    place = tuple(int(i) - 1 for i, size in pairs if isinstance(i, float) and 1 <= i <= size)
-    return place if len(place) == len(shape) else ()
 
 
 def _shown(value: Value) -> str:

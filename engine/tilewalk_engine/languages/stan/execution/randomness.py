@@ -13,7 +13,7 @@ from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.choices import log_softmax
 from tilewalk_engine.graph.drawing import drawing_in, random_node
 from tilewalk_engine.graph.maths import exp, expit, isnan, where
-from tilewalk_engine.graph.node import Node, check_shape, constant
+from tilewalk_engine.graph.node import Node, Operand, check_shape, constant
 from tilewalk_engine.languages.stan.execution.control import Control
 from tilewalk_engine.languages.stan.library import probability
 from tilewalk_engine.model.distributions.distribution import Distribution
@@ -53,11 +53,16 @@ class Randomness:
 
 def _category(shape: Shape, shares: Node) -> Node:
     ends = arrays.index(arrays.cumsum(shares, -1), ..., slice(-1))
-    return arrays.reduce("add", arrays.index(_uniform(shape), ..., None) >= ends, -1)
+    passed = arrays.reduce("add", arrays.index(_uniform(shape), ..., None) >= ends, -1)
+    return passed + 0 * arrays.reduce("add", shares, -1)  # NaN stays NaN
 
 
-def _uniform(shape: Shape) -> Node:
-    return random_node(Generator.random, shape)
+def _uniform(shape: Shape, low: Operand = 0, high: Operand = 1) -> Node:
+    return random_node(Generator.random, shape) * (high - low) + low
+
+
+def _bernoulli(shape: Shape, p: Node) -> Node:
+    return where(isnan(p), p, _uniform(shape) < p)
 
 
 def _normal(shape: Shape, mu: Node, sigma: Node) -> Node:
@@ -68,11 +73,11 @@ def _normal(shape: Shape, mu: Node, sigma: Node) -> Node:
 _FROM_NOISE: dict[str, Callable[..., Node]] = {
     "normal": _normal,
     "lognormal": lambda *given: exp(_normal(*given)),
-    "uniform": lambda shape, low, high: low + (high - low) * _uniform(shape),
-    "bernoulli": lambda shape, p: (_uniform(shape) < p) + 0 * p,
-    "bernoulli_logit": lambda shape, eta: where(isnan(eta), eta, _uniform(shape) < expit(eta)),
+    "uniform": _uniform,
+    "bernoulli": _bernoulli,
+    "bernoulli_logit": lambda *given: _bernoulli(given[0], expit(given[1])),
     "categorical": _category,
-    "categorical_logit": lambda shape, eta: _category(shape, exp(log_softmax(eta))),
+    "categorical_logit": lambda *given: _category(given[0], exp(log_softmax(given[1]))),
 }
 
 

@@ -132,13 +132,13 @@ class Variable:
     def _cells(self, places: Places, loop: Loop | None) -> AnyArray:
         rows = iterations(loop, self.home)
         check_shape((rows.size, *places.shape))
-        return places.at(loop).reshape(rows.size, -1) + self.size * rows[:, None]
+        return np.asarray(places.at(loop).reshape(rows.size, -1) + self.size * rows[:, None])
 
     def _new_sources(self, value: Value, loop: Loop | None) -> AnyArray:
         self._parts.append(part := self._part(value, loop))
         size = math.prod(shape_of(value))
         own = iterations(loop, part.loop)[:, None] * size + np.arange(size)
-        return (len(self._parts) - 1) * _PART + own
+        return np.asarray((len(self._parts) - 1) * _PART + own)
 
     def _table(self) -> AnyArray:
         if self._sources is None:

@@ -138,7 +138,7 @@ def _rank(x: Node, place: int) -> Node:
 
 def _linspaced(size: int, low: Node, high: Node) -> Node:
     fail_if(~(low <= high), "`linspaced` needs its lower end first")
-    steps = constant(np.linspace(0, 1, *_sizes(size)) if size != 1 else np.ones(1))
+    steps = constant(np.linspace(0, 1, _sizes(size)[0]) if size != 1 else np.ones(1))
     return where(steps < 1, low + (high - low) * steps, high)
 
 

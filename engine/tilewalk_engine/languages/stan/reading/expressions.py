@@ -74,7 +74,7 @@ def indexed(span: Span, target: Expression, indices: Sequence[Index]) -> Indexed
         raise span.fault("index", f"There are too many indices for the type `{target.type}`.")
     result = target.type.indexed([not is_single(index) for index in indices])
     if isinstance(target, Indexed) and all(map(is_single, target.indices)):
-        target, indices = target.target, (*target.indices, *indices)
+        return Indexed(span, result, target.target, (*target.indices, *indices))
     return Indexed(span, result, target, tuple(indices))
 
 
@@ -163,7 +163,7 @@ class Expressions:
     def _binary(self, span: Span, first: Any, operator: Token, second: Parsed) -> Expression:
         links = [(span, operator, second)]
         while first.data == "binary":  # a long sum leans left without end
-            links.append((self.span(first), *first.children[1:]))
+            links.append((self.span(first), first.children[1], first.children[2]))
             first = first.children[0]
         left = self.read(first)
         for whole, mark, right in reversed(links):
