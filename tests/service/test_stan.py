@@ -53,8 +53,11 @@ def test_a_fit_and_all_its_results(server, path):
         result = client.submit(path, DATA, seed=1).wait()
         assert result.converged
         assert result.names[:4] == ["b[1]", "b[2]", "s", "M[1,1]"]
-        assert result.draws["M"].mean(axis=0) == pytest.approx(np.array([[1, 2], [0.1, 7]]), abs=0.1)
-        new = result.predict({"N": 2, "x": [0, 10], "y": [0, 0]}, seed=1)
+        assert result.draws["M"].mean(axis=0) == pytest.approx(
+            np.array([[1, 2], [0.1, 7]]), abs=0.1
+        )
+        with pytest.warns(tilewalk.TilewalkWarning, match="computed anew"):
+            new = result.predict({"N": 2, "x": [0, 10], "y": [0, 0]}, seed=1)
         assert new["y"].mean(axis=0) == pytest.approx([1, 21], abs=1)
         with pytest.warns(tilewalk.TilewalkWarning) as told:
             assert 1 < result.loo()["p_loo"] < 5

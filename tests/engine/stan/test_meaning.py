@@ -150,7 +150,9 @@ def test_brms_terms_are_seen_as_priors_and_a_likelihood():
 
 def test_a_prior_that_cannot_be_told_from_the_likelihood_is_not_sampled():
     with pytest.raises(Refusal, match="line 5 may belong to the prior"):
-        make_plan(compiled(program("target += -a^4;")), SamplerSettings(seed=1, prior_only=True), Limits())
+        make_plan(
+            compiled(program("target += -a^4;")), SamplerSettings(seed=1, prior_only=True), Limits()
+        )
 
 
 @pytest.mark.parametrize(
