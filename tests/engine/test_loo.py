@@ -229,6 +229,22 @@ def test_other_observations_are_not_compared(second, data, words):
         compared("y ~ lognormal(a, 1)", second, **data)
 
 
+def test_categories_are_the_same_however_they_are_numbered():
+    words = ["low", "high", "middle", "low", "high", "high"] * 2
+    texts = [
+        "w ~ categorical_logit([a, 0, -a] * x[:, None])",
+        'codes(w, ["low", "middle", "high"]) ~ categorical_logit([0, -a, a] * x[:, None])',
+    ]
+
+    def rows(second):
+        fits = {"A": partial(fit_of, texts[0], w=words), "B": partial(fit_of, texts[1], w=second)}
+        return compare(fits, (), Limits())[0]
+
+    assert [row["se_diff"] for row in rows(words)] == pytest.approx([0, 0], abs=1e-12)
+    with pytest.raises(Fault, match="their values differ"):
+        rows(["high", *words[1:]])
+
+
 def test_equal_values_in_another_order_cannot_be_paired():
     with pytest.raises(Fault, match="which is which"):
         compared(*["k ~ bernoulli_logit(a)"] * 2, k=sorted(DATA["k"]))

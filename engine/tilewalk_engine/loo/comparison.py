@@ -26,6 +26,7 @@ class _Scored:
     values: Array | None = None  # a number that stands for each unit's data, if that is known
     places: AnyArray | None = None  # which rise with its place in the data
     measures: AnyArray | None = None
+    categorical: AnyArray | None = None  # nonzero for the units that are categories
 
     def orders(self) -> Iterator[AnyArray | None]:
         """Ways to line the units up with another job's: by line, by place, and by value."""
@@ -46,13 +47,23 @@ def _scored(units: Units) -> _Scored:
         count, width = each.rows.shape
         weights = np.sqrt(np.arange(width) + width)  # so that vectors with one sum are told apart
         values = np.nan_to_num(each.rows) @ weights
-        columns.append([values, each.places, np.full(count, each.measure)])
+        kinds = np.full(count, each.measure), np.full(count, each.are_categories)
+        columns.append([values, each.places, *kinds])
     splits = any(each.rows.shape[1] > 1 for each in observed)
     return _Scored(units.count, description, splits, *np.hstack(columns))
 
 
 def _are_same(first: Array, second: Array) -> bool:
     return bool(np.allclose(first, second, rtol=_SAME, atol=0))
+
+
+def _are_renumbered(first: _Scored, other: _Scored, ours: AnyArray, theirs: AnyArray) -> bool:
+    """Whether the values, in those orders, differ only in how categories are numbered."""
+    named = np.asarray(first.categorical)[ours] * np.asarray(other.categorical)[theirs] > 0
+    pairs = np.array([np.asarray(first.values)[ours], np.asarray(other.values)[theirs]])
+    kinds = np.unique(pairs[:, named], axis=1)
+    is_one_to_one = all(np.unique(row).size == row.size for row in kinds)
+    return is_one_to_one and _are_same(*pairs[:, ~named])
 
 
 def _pairing(names: tuple[str, str], first: _Scored, other: _Scored) -> AnyArray:
@@ -68,6 +79,9 @@ def _pairing(names: tuple[str, str], first: _Scored, other: _Scored) -> AnyArray
                 continue
             if _are_same(first.values[ours], other.values[theirs]):
                 return theirs[np.argsort(ours)]
+        ours, theirs = (np.argsort(np.asarray(s.places), kind="stable") for s in (first, other))
+        if _are_renumbered(first, other, ours, theirs):
+            return theirs[np.argsort(ours)]
         problem = "their values differ"
         if _are_same(np.sort(first.values), np.sort(other.values)):
             problem = "their order differs, and equal values leave it unknown which is which"

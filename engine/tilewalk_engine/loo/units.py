@@ -27,6 +27,7 @@ class Observed:
     rows: Array  # one for each unit
     places: AnyArray  # which rise with each one's place in the data
     measure: int  # 0 for densities, 2 for probabilities, and 1 where some values have each
+    are_categories: bool  # whose numbers only name them
 
 
 @dataclass(frozen=True)
@@ -192,7 +193,7 @@ def _observation(term: Term, places: AnyArray, by_element: bool) -> Part:
     )
     present = np.flatnonzero(~np.isnan(rows).all(axis=1))
     measure = 2 if distribution.support.whole else int(bool(distribution.support.atoms))
-    observed = Observed(rows[present], places[present, 0], measure)
+    observed = Observed(rows[present], places[present, 0], measure, bool(family.categories))
     taken = density if present.size == density.size else arrays.take(density, present)
     return Part(term.text, unit, density.shape, present, taken, observed)
 
