@@ -340,6 +340,7 @@ THRIFTY_CLIMBERS = 10  # in a round, from the best candidates and from any
 SCOUTS = 6  # more, from odd candidates, which find a basin with 1% of the prior. Off: 0
 ODD_FALL = 0.05  # in the logarithm of a fall in log density; round a Gaussian none is so odd
 THRIFTY_ROUNDS, TEMPERED_ROUNDS = (1, 5), (4, 12)  # the least and most
+ROUNDS_TO_TELL_MODES = 4  # of warm-up, by when the peaks along one ridge have been joined
 MOST_EMPTY_POOLS = 8  # with no finite density, each a decade wider than the last
 FIRST_AXES = 0.02  # of the candidates' spread, since a posterior is narrower than its prior
 STENCIL_SDS = 0.25  # long enough to see past the noise of a solver's tolerance

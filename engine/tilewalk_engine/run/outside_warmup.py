@@ -92,18 +92,22 @@ class OutsideWarmup:
         least, each = policy.MOST_LEARNING_CALLS
         given = (plan.settings.warmup or 0) * plan.ensembles * plan.walkers
         may_learn = learning.calls < (given or least + each * self._model.dimensions**2)
-        if may_learn and not learning.is_settled:
+        is_learning = may_learn and not learning.is_settled
+        # A rugged density's fit is not worth finishing while a higher peak may turn up.
+        if is_learning and len(learning.rounds) < search.learnt + policy.ROUNDS_TO_TELL_MODES:
             outside.stage = "warmup"
             return
-        finds = [mode.finds for mode in learning.modes().real] or [0]
+        finds = min((mode.finds for mode in learning.modes().real), default=0)
         search.is_rugged |= len(learning.regions) > 1
         is_tempered = plan.settings.temperatures != 1
         fewest, most = policy.TEMPERED_ROUNDS if is_tempered else policy.THRIFTY_ROUNDS
-        is_sure = min(finds) >= policy.SURE_FINDS and search.rounds >= fewest + search.is_rugged
-        if plan.settings.search and not is_sure and search.pools < most and may_learn:
-            outside.stage = "start"
+        is_sure = finds >= policy.SURE_FINDS and search.rounds >= fewest + search.is_rugged
+        if plan.settings.search and not is_sure and search.pools < most:
+            outside.stage, search.learnt = "start", len(learning.rounds)
+        elif is_learning:
+            outside.stage = "warmup"
         else:
-            outside.is_incomplete |= plan.settings.search and search.is_rugged and min(finds) < 2
+            outside.is_incomplete |= plan.settings.search and search.is_rugged and finds < 2
             outside.stage = "tails"
 
     def _start(self, points: Array, log_densities: Array) -> None:

@@ -38,6 +38,7 @@ class ThriftySearch:
     pools: int = 0  # of candidates
     rounds: int = 0  # the pools that had a start in them
     pool: Array | None = None  # this round's candidates and their log densities, until scouts leave
+    learnt: int = 0  # warm-up's rounds before this one began
     is_rugged: bool = False  # it has found peaks that are apart, so there may be more
 
     @property
