@@ -16,9 +16,10 @@ from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.common.estimate import Estimate
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.maths import isnan, log, sqrt, square, where
-from tilewalk_engine.graph.node import Node, as_node, building
+from tilewalk_engine.graph.node import Node, as_node, building, in_order
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model.ancestry import Generation, Share, ancestry_of
+from tilewalk_engine.model.distributions.distribution import Distribution
 from tilewalk_engine.model.distributions.window import Window
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.prior import draw_positions
@@ -54,25 +55,35 @@ def prior_mass(model: Model, generator: Generator, count: int) -> PriorMass:
 def _weighed(model: Model, positions: Array) -> tuple[Array, AnyArray, bool]:
     """The draws' log weights, which of them a float64 cannot hold, and whether all is known.
 
-    The first parameter that fails decides a draw's fate, since its children fail with it.
+    The first parameter that fails decides a draw's fate, since its children fail with it. A random
+    walk is not drawn, so no mass is known that varies with it or with its descendants.
     """
     given, count = {model.position: positions}, positions.shape[1]
     log_weights, lost, known, drawn = np.zeros(count), np.zeros(count, bool), True, set()
+    stand_ins: set[Node] = set()
     for generation in ancestry_of(model):
+        parameter = generation.parameter
         distributions = [share.distribution for share in generation.shares]
         drawn |= set(map(id, distributions))
         varying = [a for each in distributions for a in each.arguments if a.value is None]
         with building():
             node = _log_mass(generation)
-            mass, *arguments = evaluate([node or as_node(0), *varying], given)
-        known &= node is not None
+            valid = _where_valid(distributions, node or as_node(0))
+            mass, *arguments = evaluate([valid, *varying], given)
+        is_chained = any(share.chained for share in generation.shares)
+        if is_chained or stand_ins.intersection(
+            in_order([parameter.low, parameter.high, *varying])
+        ):
+            stand_ins.add(parameter.value)
+        known &= node is not None and stand_ins.isdisjoint(in_order([node]))
         is_valid, overflowed = mass > -np.inf, np.zeros(count, bool)
         for argument in arguments:
             overflowed |= (np.isinf(argument) | (argument == 0)).reshape(-1, count).any(axis=0)
-        unheld = np.isnan(positions[generation.parameter.rows]).any(axis=0)
+        unheld = np.isnan(positions[parameter.rows]).any(axis=0)
         lost |= (log_weights > -np.inf) & np.where(is_valid, unheld, overflowed)
         log_weights += np.where(is_valid, mass, -np.inf)
     further = [t.total for t in model.terms if t.is_prior and id(t.distribution) not in drawn]
+    known &= stand_ins.isdisjoint(in_order(further))
     log_weights += sum(evaluate(further, given))
     return np.where(np.isnan(log_weights), -np.inf, log_weights), lost, known
 
@@ -125,19 +136,26 @@ def _is_alike(generation: Generation) -> bool:
 
 def _share_mass(share: Share, low: Node, high: Node) -> Node | None:
     distribution, support = share.distribution, share.distribution.support
-    mass: Node = as_node(0)
     if support.angle:
         turns = (high - low).value
         if turns is None or not np.allclose(turns, 2 * math.pi, rtol=policy.NEGLIGIBLE_SHARE):
             return None
     elif not all(
-        test.value is not None and test.value.all()
-        for test in (low <= support.low, high >= support.high)
+        any(test.value is not None and test.value.all() for test in tests)
+        for tests in [
+            (low <= support.low, low <= -math.inf),
+            (high >= support.high, high >= math.inf),
+        ]
     ):
         if distribution.family.joint or not distribution.family.tails:
             return None
-        mass = arrays.total(Window(distribution, low, high).log_mass)
-    tests = [breach.test for breach in distribution.argument_breaches()]
-    for test in [*tests, *map(isnan, distribution.arguments)]:
-        mass = where(arrays.reduce("add", test) > 0, -math.inf, mass)
+        return arrays.total(Window(distribution, low, high).log_mass)
+    return as_node(0)
+
+
+def _where_valid(distributions: list[Distribution], mass: Node) -> Node:
+    for distribution in distributions:
+        tests = [breach.test for breach in distribution.argument_breaches()]
+        for test in [*tests, *map(isnan, distribution.arguments)]:
+            mass = where(arrays.reduce("add", test) > 0, -math.inf, mass)
     return mass

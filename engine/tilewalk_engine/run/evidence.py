@@ -81,7 +81,7 @@ def _undefined(model: Model) -> Notice | None:
     if names := improper_parameters(model):
         return _withheld(
             f"the prior of {listing(f'`{name}`' for name in names)} is improper, or not known to "
-            "be proper. Give each a distribution, or two finite bounds."
+            "be proper. Give each a distribution on its `param` line, or two finite bounds."
         )
     return None
 

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 from tilewalk_engine.common import policy
+from tilewalk_engine.model.prior_mass import prior_mass
 
 from tests.engine import targets
-from tests.engine.fitting import assert_right, fit
+from tests.engine.fitting import assert_right, fit, prepare
 
 PAIR = "param theta[2] ~ normal(0, 10)\ny ~ normal(theta, 1)", {"y": [1, 1]}
 PAIR_EVIDENCE = 2 * stats.norm.logpdf(1, 0, np.sqrt(101))
@@ -180,6 +181,29 @@ def test_a_prior_whose_mass_is_unknown_needs_tempering():
     evidence = fit(text, temperatures=4).report.summary["log_evidence"]
     exact = np.log1p(0.5 / stats.norm.cdf(1 / np.sqrt(2)))
     assert abs(evidence["value"] - exact) < 3.5 * evidence["error"] < 0.05
+
+
+WALK = "a ~ normal(concatenate([zeros(1), a[:-1]]), 1)"
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        f"param a[2] in (0, inf)\n{WALK}",
+        f"param a[2]\n{WALK}\nparam b ~ normal(a[1], 1)\nb ~ normal(0, 1)",
+        f"param a[2]\n{WALK}\nparam b in (1, inf) ~ normal(a[1], 1)",
+    ],
+)
+def test_the_mass_of_a_random_walk_that_is_cut_is_not_guessed(prior):
+    model, _ = prepare(prior)
+    assert prior_mass(model, np.random.default_rng(0), 1000).logarithm is None
+
+
+def test_tempering_weighs_a_random_walk_within_bounds():
+    """Of two steps that stay above 0, with a chance of 3/8, the second rises with one of 1/4."""
+    text = f"param a[2] in (0, inf)\n{WALK}\ntarget += log(1 + 3 * (a[1] > a[0]))"
+    evidence = fit(text, temperatures=4).report.summary["log_evidence"]
+    assert abs(evidence["value"] - np.log(3)) < 3.5 * evidence["error"] < 0.05
 
 
 def test_an_improper_prior_has_a_posterior_but_no_evidence():
