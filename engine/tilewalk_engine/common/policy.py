@@ -91,6 +91,7 @@ LONG_TAIL_VARIANCE = 0.05  # the part from beyond 10 sds that prolongs warm-up
 # Tails with no variance or no mass.
 TAIL_REACHES = (15.0, 25.0)  # logarithms of the distance, in widths of the ensemble
 TAIL_MARGIN = 0.1  # of its width on a log scale, by which the mass may outreach the ensemble
+LAST_REACHES = (590.0, 600.0)  # logarithms of the value itself; a float ends at 709
 TAIL_POWER_SLACK = 0.03  # a Cauchy or flat tail has exactly the critical power
 TAIL_SECONDS = 0.5  # for the probe in which the other parameters follow. Off: 0
 

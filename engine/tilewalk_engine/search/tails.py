@@ -43,7 +43,12 @@ def probe_tails(posterior: Posterior, points: Array, marginal: bool) -> Tails:
     if marginal and dimensions > 1 and 4 * len(probed) < affordable:
         moving = np.broadcast_to(probed[:, None] != np.arange(dimensions), far.shape)
         log_densities.append(_log_marginals(posterior, far, log_densities[0], moving))
-    return tails_from(posterior, far, np.array(log_densities))
+    tails = tails_from(posterior, far, np.array(log_densities))
+    model, improper = posterior.model, improper_parameters(posterior.model)
+    rows = [row for p in model.parameters if p.name in improper for row in np.r_[p.rows]]
+    if len(flat := probed[~unbounded(model)[probed] & np.isin(probed, rows)]):
+        tails.endless[np.asarray(model.columns)[flat]] |= _turns_up(posterior, points[0], flat)
+    return tails
 
 
 @np.errstate(all="ignore")  # values and densities may be 0 that far out
@@ -66,6 +71,18 @@ def tails_from(posterior: Posterior, far: Array, log_densities: Array) -> Tails:
         if parameter.transform.redundant(parameter.shape).any():  # a matrix's elements share tails
             tails.heavy[parameter.columns] = tails.heavy[parameter.columns].any()
     return tails
+
+
+def _turns_up(posterior: Posterior, point: Array, probed: AnyArray) -> AnyArray:
+    """Marks the logarithmic coordinates whose mass grows again, near the end of the floats.
+
+    A density that falls as a power of the logarithm looks proper for hundreds of e-folds.
+    """
+    reaches, slack = np.array(policy.LAST_REACHES), policy.TAIL_POWER_SLACK
+    far = np.tile(point, (len(reaches), len(probed), 1))
+    far[:, np.arange(len(probed)), probed] = reaches[:, None]
+    powers = np.diff(posterior.log_density(far), axis=0)[0] / np.ptp(reaches)
+    return np.asarray((powers > slack) & (powers < 1 - slack / 100))  # 1 may be rounding's plateau
 
 
 def _log_marginals(

@@ -22,6 +22,7 @@ C, GUESS = 0.3, np.array([0.25, 1 / 3])
 FORMS = {
     "expit(x)": WIDE,
     "clip(expit(x), 0, 1)": WIDE,
+    "(1 + erf(x)) / 2": [-9, 0, 9],
     "1 - expit(2 * x)": WIDE,
     "1 / (1 + exp(-x))": WIDE,
     "exp(x) / (1 + exp(x))": WIDE,
@@ -84,7 +85,7 @@ def exact(text, x):
 @pytest.mark.parametrize(
     "form",  # mpmath takes a second over the normal's far tails
     [
-        pytest.param(f, marks=[pytest.mark.long] * (FORMS[f] is NARROW and "(1 +" not in f))
+        pytest.param(f, marks=[pytest.mark.long] * (FORMS[f] is NARROW or f == "erf(x)"))
         for f in FORMS
     ],
 )

@@ -57,6 +57,11 @@ def test_an_ordered_vector_between_far_bounds(bounds):
     assert_right(fit(text, {"y": Y}), {"k[0]": (1.3675, 0.025), "k[1]": (2.3675, 0.025)})
 
 
+def test_a_tail_that_turns_up_near_the_end_of_the_floats_is_improper():
+    text = "param b in (0, inf)\ny ~ loguniform(0.1, b)"
+    assert "improper_posterior" in fit(text, {"y": np.geomspace(1, 60, 60)}, steps=10).warnings
+
+
 def test_a_support_far_smaller_than_the_bounds_is_found():
     result = fit("param k in (-1, inf)\ny ~ uniform(k - 1e-23, k + 1e-23)", {"y": [3e-23]})
     assert_right(result, {"k": (3e-23, 1e-23 / 3**0.5)})
