@@ -30,7 +30,7 @@ class Transform(Protocol):
     is_compact: bool = False  # a flat prior on it is proper, whatever its bounds
     is_symmetric: bool = False  # in the last two axes
     has_fewer_dimensions: bool = False  # than an element-wise prior counts on
-    is_factor = False  # a lower triangular matrix
+    is_factor: bool = False  # a lower triangular matrix
     within: str = ""  # a constraint that its values meet too
 
     def forward(self, free: Node, low: Node, high: Node) -> tuple[Node, Node]:
