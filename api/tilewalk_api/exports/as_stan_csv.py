@@ -2,7 +2,7 @@
 
 Each walker's draws follow the last walker's, so that a file reads as one chain with the right
 autocorrelation. The header says `fixed_param`, which is how CmdStan marks draws that have none of
-NUTS's columns.
+NUTS's columns. Its warm-up and times are placeholders, without which CmdStanPy refuses a file.
 """
 
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ _HEADER = """\
 # method = sample
 #   sample
 #     num_samples = {draws}
-#     num_warmup = 0
+#     num_warmup = 1
 #     save_warmup = 0
 #     thin = 1
 #     algorithm = fixed_param
@@ -31,7 +31,6 @@ _HEADER = """\
 # Drawn by Tilewalk, and not by Stan: {walkers} walkers, one after another. lp__ has no Jacobian.
 {columns}
 """
-# CmdStanPy will not read a file without these.
 _FOOTER = b"""\
 #
 #  Elapsed Time: 0 seconds (Warm-up)
@@ -68,7 +67,7 @@ def _file_name(ensemble: int) -> str:
 
 def _configuration(ensembles: int, draws: int) -> bytes:
     """What the headers say, which CmdStanPy 2 reads only from this file."""
-    sample = {"num_samples": draws, "num_warmup": 0, "num_chains": ensembles}
+    sample = {"num_samples": draws, "num_warmup": 1, "num_chains": ensembles}
     version = {"major": "2", "minor": "37", "patch": "0"}
     return orjson.dumps(
         {
