@@ -69,7 +69,7 @@ class DeviceProcess:
 
     def wait_until_ready(self, timeout: float) -> bool:
         if not self.ready and (greeting := self._read(timeout)) is not None:
-            self.ready, self._problem = True, greeting.decode()
+            self.ready, self._problem = True, greeting.decode().strip()
         return self.ready
 
     def require_accelerators(self) -> None:

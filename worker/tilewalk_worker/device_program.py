@@ -191,7 +191,7 @@ def main() -> None:
     if link:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that the link is closed
     try:
-        pipe.send_bytes(_start(link).encode())
+        pipe.send_bytes(f"{_start(link)}\n".encode())  # a Windows pipe may lose an empty message
         _serve(pipe, settings, assignments, link)
     finally:
         if link:
