@@ -123,7 +123,7 @@ def uncancelled(x: Node) -> Node:
 
 
 def _may_saturate(x: Node) -> bool:
-    waiting, seen, found = [x], set(), False
+    waiting, seen, found = [x], set[Node](), False
     while waiting and len(seen) <= _MOST_NODES:
         if (node := waiting.pop()) not in seen:
             seen.add(node)
