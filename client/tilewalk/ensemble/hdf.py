@@ -65,7 +65,7 @@ class HDFBackend(Backend):
         return self._read("accepted", slice(None))
 
     @property
-    def random_state(self) -> Any:  # type: ignore[override]
+    def random_state(self) -> Any:
         with self.open() as file:
             found = file[self.name].attrs
             return [found[key] for key in sorted(found) if key.startswith(_RANDOM)] or None

@@ -86,7 +86,8 @@ class DESnookerMove(RedBlueMove):
     """
 
     def __init__(self, gammas: float = 1.7, **kwargs: Any) -> None:
-        super().__init__(**{"nsplits": 4} | kwargs)
+        kwargs.setdefault("nsplits", 4)
+        super().__init__(**kwargs)
         self.gammas = gammas
 
     def get_proposal(self, sample: Array, complement: list[Array], random: Random) -> Proposal:
