@@ -48,7 +48,7 @@ class JobPage(BaseModel):
 
 
 def view(job: Job, place: int | None = None, halt: Notice | None = None) -> JobView:
-    fields = {name: getattr(job, name, None) for name in JobView.model_fields}
+    fields: dict[str, Any] = {name: getattr(job, name, None) for name in JobView.model_fields}
     fields["owner"], fields["queue_position"] = job.owner or None, place
     fields["warnings"] = job.warnings + job.service_warnings
     fields["progress"] = shown_progress(job)

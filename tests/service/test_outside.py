@@ -102,6 +102,8 @@ def test_a_job_outlives_an_exception_and_refuses_another_function(server, client
     assert server.npz(job.id) == reference[0]
     assert 0 < server.job(job.id)["stats"]["evaluations"] - reference[1] <= 3
     assert problem(server.http.get(f"/v1/jobs/{job.id}/loo"))["type"] == "outside_likelihood"
+    for form in ("netcdf", "emcee", "csv"):
+        assert server.get(f"/v1/jobs/{job.id}/chain", format=form).content
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -78,7 +78,7 @@ class Mixture:
         power = 0.5 * (freedom + dimensions)
         constant = math.lgamma(power) - math.lgamma(0.5 * freedom)
         constant -= 0.5 * dimensions * math.log(freedom * math.pi)
-        return constant + log_sum(self._log_heights - power * np.log1p(distances / freedom))
+        return log_sum(constant + self._log_heights - power * np.log1p(distances / freedom))
 
     def draw(self, generator: Generator, count: int) -> Array:
         freedom, chosen = (
