@@ -3,6 +3,7 @@
 import { colour } from "../core/theme.js";
 
 const LABEL_CHARACTERS = 28;
+const TELLING_CHARACTERS = 4;
 const CHARACTER_WIDTH = 6.6;
 const TICK_ROOM = 48;
 
@@ -19,8 +20,9 @@ export function shortened(text, siblings = [], most = LABEL_CHARACTERS) {
   const characters = [...text];
   if (characters.length <= most) return text;
   const shared = Math.max(0, ...siblings.map((other) => sharedLength(characters, other)));
-  if (shared < most - 1) return `${characters.slice(0, most - 1).join("")}…`;
-  const start = Math.min(shared - 1, characters.length - most + 1);
+  if (!shared || shared + TELLING_CHARACTERS < most)
+    return `${characters.slice(0, most - 1).join("")}…`;
+  const start = Math.min(Math.max(shared - 1, 1), characters.length - most + 1);
   return `…${shortened(characters.slice(start).join(""), [], most - 1)}`;
 }
 

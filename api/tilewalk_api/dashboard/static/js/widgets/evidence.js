@@ -1,5 +1,6 @@
 // A comparison by evidence: its columns in a table of jobs, and its notes.
 
+import { element } from "../core/dom.js";
 import { MISSING, plusMinus } from "../core/format.js";
 import { hint } from "./parts.js";
 import { notice } from "./states.js";
@@ -15,7 +16,9 @@ export function evidenceCells(all, own) {
   const text = rivals.length < 2 ? MISSING : own === best ? "highest" : plusMinus(factor);
   const hasOtherData = all.some(({ data }) => data);
   return [
-    hasOtherData && rivals.length > 1 ? `${text} (data ${own.data + 1})` : text,
+    hasOtherData && rivals.length > 1
+      ? [text, element("p.hint", {}, `for data ${own.data + 1}`)]
+      : text,
     plusMinus(own),
   ];
 }

@@ -116,7 +116,7 @@ export function dataPart(signal, draft, changed) {
     return element(
       "div.source",
       { role: "group", "aria-label": title },
-      element("header", {}, element("strong", {}, title), tools),
+      element("header", {}, element("strong", {}, title), element("div.tools", {}, tools)),
       optionsText(options) && hint(optionsText(options)),
       earlier &&
         !draft.datasets.some((other) => other.id === earlier.id) &&
