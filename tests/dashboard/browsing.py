@@ -21,7 +21,7 @@ _OFFLINE = [
 expect.set_options(timeout=30_000)
 
 
-# Firefox is driven over WebDriver BiDi, since Playwright's own builds are not at hand offline.
+# `firefox` is the machine's own, driven over WebDriver BiDi. docs/dashboard.md has the versions.
 BROWSER = os.environ.get("TEST_BROWSER", "chromium")
 
 

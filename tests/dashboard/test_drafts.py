@@ -34,6 +34,7 @@ def alert(tab, text):
     return tab.page.get_by_role("alert").filter(has_text=text)
 
 
+@long
 def test_a_model_comes_back_after_several_examples_and_a_reload(tab):
     page = drafted(tab, "param mine ~ normal(0, 1)")
     text = page.get_by_label("Model text")

@@ -22,6 +22,7 @@ def compare(tab, *job_ids, value=""):
     )
 
 
+@long
 def test_quantiles_keep_their_digits_under_a_long_tail(tab, server):
     job_id = server.run(
         {"model": "param s ~ halfcauchy(0.05)", "sampler": {"seed": 1, "steps": 2000}}
