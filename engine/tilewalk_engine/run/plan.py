@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from tilewalk_engine.backends.cpu import solves  # noqa: F401  (for all who read a job's graphs)
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.faults import Fault, Notice, Refusal, listing
 from tilewalk_engine.common.limits import Limits

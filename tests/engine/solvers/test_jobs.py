@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from tilewalk_engine.common.chain import MemoryChain
 from tilewalk_engine.common.faults import RunFailure
+from tilewalk_engine.graph.solvers import control
 from tilewalk_engine.graph.solvers.solve import solves_in
 from tilewalk_engine.graph.work import work_of
 from tilewalk_engine.run.devices import obstacle
@@ -138,3 +139,9 @@ for j in range(len(y)):
     few, many = (work_of(prepare(text, {"y": [0] * n})[0].density) for n in (3, 30))
     assert few > 3 * 1000
     assert many == pytest.approx(10 * few, rel=0.05)
+
+
+def test_compiling_a_model_has_its_long_solves_compiled(monkeypatch):
+    monkeypatch.setattr(control, "run_compiled", None)
+    prepare("param a ~ normal(0, 1)")
+    assert control.run_compiled

@@ -1,4 +1,4 @@
-"""Importing this gives the NumPy reader compiled code for its solves.
+"""Compiled code for the NumPy reader's long solves.
 
 A solve is thousands of small steps in a row, over each of which NumPy takes a millisecond. Checks,
 predictions and plots would wait minutes for them.
@@ -26,4 +26,6 @@ def _run(body: Subgraph, operands: dict[int, AnyArray]) -> AnyArray:
     return _kernels[body](*given)[0]
 
 
-control.run_compiled = _run
+def use_compiled_solves() -> None:
+    """From now on, in this process. Whatever compiles a model calls it first."""
+    control.run_compiled = _run

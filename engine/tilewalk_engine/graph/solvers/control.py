@@ -22,7 +22,7 @@ from tilewalk_engine.graph.work import PER_SECOND
 _BATCH_ELEMENTS = 2_000_000
 _WORTH_COMPILING = PER_SECOND // 200  # NumPy then takes as long as the compiler would
 
-# As `Subgraph.run`. A back end sets it, since the graph knows none.
+# As `Subgraph.run`. `use_compiled_solves` sets it, since the graph knows no back end.
 run_compiled: Callable[[Subgraph, dict[int, AnyArray]], AnyArray] | None = None
 
 

@@ -12,6 +12,7 @@ from operator import or_
 
 import numpy as np
 
+from tilewalk_engine.backends.cpu.solves import use_compiled_solves
 from tilewalk_engine.common.array_types import Shape
 from tilewalk_engine.common.faults import Fault, Notice, Refusal
 from tilewalk_engine.common.limits import Limits
@@ -47,6 +48,7 @@ _FIXED_DRAWS = Notice(
 def compile_stan(text: str, data: Data, limits: Limits, *, drop_missing: bool = False) -> Model:
     """Return the model, or raise a `Refusal` with each fault's line and column."""
     use_one_thread()
+    use_compiled_solves()
     try:
         if drop_missing:
             message = "A Stan program declares its sizes, so no rows can be dropped. Leave it out."

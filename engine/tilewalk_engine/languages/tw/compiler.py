@@ -1,5 +1,6 @@
 """From a model's text and data to a `Model`."""
 
+from tilewalk_engine.backends.cpu.solves import use_compiled_solves
 from tilewalk_engine.common.faults import Fault, Refusal
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.languages.tw.statements import parse
@@ -19,6 +20,7 @@ def compile_model(
     outside: bool = False,
 ) -> Model:
     """Return the model, or raise a `Refusal` with each fault's line and column."""
+    use_compiled_solves()
     try:
         fix = "Move numbers to the data."
         limits.check("max_model_characters", len(text), "Characters in the model", fix)
