@@ -76,6 +76,7 @@ BULK_MARGIN = 1.0  # in log mass, by which one must outweigh them
 BASE_DOUBLINGS = 23  # of the top peak's width, to find a broad base under it. Off: 0
 BASE_DRAWS = 16  # at each of those widths
 SPIKE_CLIMBERS = 8  # in a round, towards terms that are negligible in the known modes. Off: 0
+SPIKE_LOOP_STEPS = 400  # a loop over components is written out; a longer one is over rows. Off: 0
 SPIKE_ELEMENTS = 16  # or the dimensions; a term with more is over rows of data, which share no peak
 
 # Arms, and long tails.

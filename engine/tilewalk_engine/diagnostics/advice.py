@@ -129,7 +129,8 @@ def separate_modes(model: Model, modes: Modes, missed: int, tempered: bool) -> N
         "separate_modes",
         f"The posterior has at least {len(modes.real)} modes. Walkers rarely or never crossed "
         f"into the one at {where}, which holds about {modes.shares[missed]:.1%} of the mass. "
-        f"Their shares of the draws cannot be trusted. {_remedy(tempered)}",
+        f"Their shares of the draws cannot be trusted. {_remedy(tempered)} A thin curved ridge "
+        "can pass for many modes: if the draws lie on one, use parameters in which it is straight.",
     )
 
 

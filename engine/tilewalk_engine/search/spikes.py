@@ -9,8 +9,10 @@ import numpy as np
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.graph import arrays
+from tilewalk_engine.graph.maths import log
 from tilewalk_engine.graph.node import Node, as_node, building, in_order
 from tilewalk_engine.graph.numpy_reader import evaluate
+from tilewalk_engine.graph.unrolling import steps_to_unroll, unrolled
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.samplers.mode import Modes
 from tilewalk_engine.samplers.posterior import Posterior
@@ -20,11 +22,18 @@ _PEAKED = {"square", "abs", "power", "multiply"}
 
 
 def _exponents(model: Model) -> list[Node]:
-    """The logarithms of terms that may be spikes, beside what they are added to."""
+    """The logarithms of terms that may be spikes, as shares of the sums that they are in.
+
+    A share is at most 1, so a climb on it is not drawn to where the other terms merely vanish.
+    """
+    totals = [
+        unrolled(total) if steps_to_unroll(total) <= policy.SPIKE_LOOP_STEPS else total
+        for total in model.totals[:2]
+    ]
     parameters = {parameter.value for parameter in model.parameters}
     most, found = max(policy.SPIKE_ELEMENTS, model.dimensions), []
     peaked: set[Node] = set()
-    for node in in_order(model.totals[:2], parameters):
+    for node in in_order(totals, parameters):
         if node.value is not None or node in parameters:
             continue
         if _is_curved(node) or peaked.intersection(node.arguments):
@@ -34,8 +43,10 @@ def _exponents(model: Model) -> list[Node]:
         if node.operation == "exp":
             found.append(node.arguments[0])
         elif node.operation == "logaddexp":
-            first, second = node.arguments
-            found += [first - second, second - first]
+            found += [term - node for term in node.arguments]
+        elif node.operation == "log" and (total := node.arguments[0]).operation == "add":
+            quotients = (term for term in total.arguments if term.operation == "divide")
+            found += [log(term) - node for term in quotients if term in peaked]  # as Lorentzians
     return found
 
 

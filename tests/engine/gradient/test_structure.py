@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from tilewalk_engine.backends.accelerator.unrolling import unrolled
 from tilewalk_engine.backends.cpu.kernel import Kernel
 from tilewalk_engine.backends.cpu.lowering import lower
 from tilewalk_engine.backends.cpu.target import host
@@ -12,6 +11,7 @@ from tilewalk_engine.graph.fusion import stored_elements
 from tilewalk_engine.graph.gradient.reverse import value_and_gradient
 from tilewalk_engine.graph.node import building
 from tilewalk_engine.graph.numpy_reader import evaluate
+from tilewalk_engine.graph.unrolling import unrolled
 from tilewalk_engine.graph.work import work_of
 
 from tests.engine.cpu.instruction_sets import TARGETS

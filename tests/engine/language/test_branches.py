@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 from scipy import stats
-from tilewalk_engine.backends.accelerator.unrolling import steps_to_unroll
 from tilewalk_engine.backends.cpu.lowering import lower
 from tilewalk_engine.backends.cpu.target import host
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.gradient.reverse import value_and_gradient
 from tilewalk_engine.graph.node import building
 from tilewalk_engine.graph.numpy_reader import evaluate
+from tilewalk_engine.graph.unrolling import steps_to_unroll
 from tilewalk_engine.graph.work import work_of
 from tilewalk_engine.model import catalogue, values
 from tilewalk_engine.model.prior import improper_parameters

@@ -6,13 +6,13 @@ from copy import deepcopy
 import numpy as np
 import pytest
 from scipy import special, stats
-from tilewalk_engine.backends.accelerator.unrolling import steps_to_unroll, unrolled
 from tilewalk_engine.backends.cpu.lowering import lower
 from tilewalk_engine.backends.cpu.target import host
 from tilewalk_engine.common.chain import MemoryChain
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.node import building
 from tilewalk_engine.graph.numpy_reader import evaluate
+from tilewalk_engine.graph.unrolling import steps_to_unroll, unrolled
 from tilewalk_engine.graph.work import work_of
 from tilewalk_engine.model.data import read_data
 from tilewalk_engine.model.prediction.reply import predict

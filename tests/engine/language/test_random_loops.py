@@ -4,11 +4,11 @@ import random
 
 import numpy as np
 import pytest
-from tilewalk_engine.backends.accelerator.unrolling import unrolled
 from tilewalk_engine.backends.cpu.kernel import Kernel
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.node import building
 from tilewalk_engine.graph.numpy_reader import evaluate
+from tilewalk_engine.graph.unrolling import unrolled
 
 from tests.engine.language.models import build
 from tests.engine.language.references import assert_agrees

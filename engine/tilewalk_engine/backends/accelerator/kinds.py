@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tilewalk_engine.backends.accelerator.unrolling import MOST_STEPS, steps_to_unroll
 from tilewalk_engine.graph.node import Node, in_order
 from tilewalk_engine.graph.scan import scans_in
 from tilewalk_engine.graph.solvers.solve import solves_in
+from tilewalk_engine.graph.unrolling import steps_to_unroll
 
+_MOST_UNROLLED_STEPS = 10_000  # PopTorch has no loop that could hold a scan
 _ARRAYS_AT_ONCE = 6  # of a density's largest size, where nothing fuses them
 _BY_COLUMN = ("cholesky", "solve", "logdet")
 _LARGEST_MATRIX = 500  # each column is some twenty operations
@@ -56,10 +57,10 @@ def too_long(density: Node) -> str | None:
             f"`{solves[0].name}` on line {solves[0].settings.line} chooses its own number of "
             "steps, and an accelerator's program has a fixed length"
         )
-    if (steps := steps_to_unroll(density)) > MOST_STEPS:
+    if (steps := steps_to_unroll(density)) > _MOST_UNROLLED_STEPS:
         return (
             f"its loops take {steps:,} operations one after another, and an accelerator's "
-            f"program has room for {MOST_STEPS:,}"
+            f"program has room for {_MOST_UNROLLED_STEPS:,}"
         )
     nodes = in_order([density])
     nodes += [each for node in nodes for scan in scans_in(node) for each in scan.nodes]

@@ -10,7 +10,6 @@ from tilewalk_engine.backends.accelerator.device_state import Standardisation
 from tilewalk_engine.backends.accelerator.kinds import Kind, working_bytes
 from tilewalk_engine.backends.accelerator.plain import describe
 from tilewalk_engine.backends.accelerator.trouble import Unsuitable
-from tilewalk_engine.backends.accelerator.unrolling import unrolled
 from tilewalk_engine.backends.backend import Density
 from tilewalk_engine.backends.move_steps import Assignment, Proposal, Tuned
 from tilewalk_engine.backends.state_rows import DENSITY, DENSITY_ROWS, POSITION
@@ -18,6 +17,7 @@ from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.node import Node, building
+from tilewalk_engine.graph.unrolling import unrolled
 from tilewalk_engine.graph.work import PER_SECOND
 
 _CALL_NUMBERS = 2**18  # of state, over the steps of one call

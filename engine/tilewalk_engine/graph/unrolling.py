@@ -1,4 +1,4 @@
-"""Writes out each iteration of a graph's scans, since PopTorch has no loop that could hold them."""
+"""Writes out each iteration of a graph's scans, for a reader that cannot look into a loop."""
 
 from dataclasses import dataclass
 
@@ -10,8 +10,6 @@ from tilewalk_engine.graph.loop import Loop
 from tilewalk_engine.graph.node import Node, in_order, remade
 from tilewalk_engine.graph.scan import Scan
 from tilewalk_engine.graph.work import scan_steps
-
-MOST_STEPS = 10_000
 
 
 def steps_to_unroll(output: Node) -> int:
