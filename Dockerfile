@@ -1,8 +1,9 @@
 # This image has not been built: no Docker engine was at hand. A test runs its install step.
 FROM python:3.11-slim
 
-# For a device's libraries: `[torch]`.
+# For a device's libraries: `[torch]`, and Debian's packages.
 ARG EXTRAS=""
+ARG PACKAGES=""
 
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
@@ -14,6 +15,8 @@ COPY ipu_kernels ipu_kernels
 COPY jobs jobs
 COPY worker worker
 RUN python3 -m pip install --no-cache-dir --constraint constraints.txt ".${EXTRAS}"
+RUN if [ -n "$PACKAGES" ]; then apt-get update \
+    && apt-get install --yes --no-install-recommends $PACKAGES && rm -r /var/lib/apt/lists; fi
 RUN useradd --create-home --uid 10001 tilewalk && install --directory --owner tilewalk /data
 
 USER 10001

@@ -3,8 +3,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 KERNEL_ENV ?= .venv-kernel
+S3_ENV ?= .venv-s3
 
-.PHONY: run serve test test-kernel test-long lint
+.PHONY: run serve test test-kernel test-long test-s3 lint
 .PHONY: bench bench-analyses bench-dimensions bench-emcee bench-hierarchies bench-large bench-outside bench-service
 .PHONY: bench-stan
 
@@ -25,8 +26,11 @@ test-kernel: $(VENV)/.extra-test $(KERNEL_ENV)/bin/pytest
 	KERNEL_PYTHON=$(abspath $(KERNEL_ENV))/bin/python $(BIN)/pytest \
 		tests/accelerators/test_steps.py tests/accelerators/test_runs.py
 
-test-long: $(VENV)/.extra-test
-	$(BIN)/pytest -m long
+test-long: $(VENV)/.extra-test $(S3_ENV)/bin/weed
+	PATH="$$PATH:$(abspath $(S3_ENV))/bin" $(BIN)/pytest -m long
+
+test-s3: $(VENV)/.extra-test $(S3_ENV)/bin/weed
+	PATH="$$PATH:$(abspath $(S3_ENV))/bin" $(BIN)/pytest -m long -k s3 tests/service
 
 # Where these two are set, they hold NumPy to an older kernel, which would be unfair to the peers.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m
@@ -77,6 +81,9 @@ lint: $(VENV)/.extra-test
 $(KERNEL_ENV)/bin/pytest:
 	micromamba create --yes --quiet --prefix $(abspath $(KERNEL_ENV)) --channel conda-forge \
 		python=3.8 'pytorch=2.0.0=cpu*py38*' 'numpy<1.25' pytest
+
+$(S3_ENV)/bin/weed:
+	micromamba create --yes --quiet --prefix $(abspath $(S3_ENV)) --channel conda-forge seaweedfs
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -42,7 +42,7 @@ services:
     profiles: [cuda]
     build:
       context: .
-      args: { EXTRAS: "[torch]" }
+      args: { EXTRAS: "[torch]", PACKAGES: gcc libc6-dev } # torch.compile needs a C compiler
     command: [worker, --device, "cuda:0"]
     deploy:
       resources:
@@ -60,6 +60,8 @@ services:
     # For a PCIe card. A Pod needs the host's network, and so a worker started apart from this file.
     devices:
       - ${IPU_DEVICE:-/dev/ipu0}
+      - ${IPU_DEVICE:-/dev/ipu0}_ex
+      - ${IPU_DEVICE:-/dev/ipu0}_mem
     cap_add: [IPC_LOCK]
     ulimits: { memlock: -1 }
 

@@ -53,6 +53,9 @@ def _identify(request: Request, service: Service) -> Caller:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     token = token.strip() if scheme.lower() == "bearer" else ""
     if token and (caller := token_owner(service.database, token)):
+        rate = with_defaults(service.settings, caller.quotas).requests_per_second
+        request.scope["caller"] = caller  # for the log, even of a refusal
+        service.rates.check(caller.name, rate)
         return caller
     if not has_users(service.database):
         _check_is_local(request, service)
@@ -71,9 +74,6 @@ async def _caller(request: Request) -> Caller:
         service: Service = request.app.state.service
         found = request.scope["caller"] = await run_in_threadpool(_identify, request, service)
         current_user.set(found.name)
-        if found is not ANYONE:
-            rate = with_defaults(service.settings, found.quotas).requests_per_second
-            service.rates.check(found.name, rate)
     caller: Caller = request.scope["caller"]
     return caller
 

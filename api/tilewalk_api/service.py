@@ -11,6 +11,7 @@ from tilewalk_jobs.broker import Dispatcher
 from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.database import Database
 from tilewalk_jobs.errors import NotFound
+from tilewalk_jobs.installation import installation_id
 from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.tables import NOBODY
 
@@ -33,7 +34,8 @@ class Service:
         self.catalogue = Catalogue(settings, database)
         self.dispatcher = Dispatcher(settings, database)
         self.waiters = Waiters(self.catalogue)
-        self.rates = Rates()
+        with database.reading() as session:
+            self.rates = Rates(settings.broker_url, installation_id(session))
         self.worker_is_ready: Callable[[], bool] = lambda: True  # set if this process has one
         self._threads, self._processes = CapacityLimiter(_THREADS), CapacityLimiter(_PROCESSES)
         self._own_threads = defaultdict[str, Semaphore](lambda: Semaphore(_THREADS_EACH))

@@ -135,8 +135,8 @@ class IpuRunner(Runner):
         message = _message(error)
         if isinstance(error, poptorch.RecoverableError):
             action = str(error.recovery_action)
-            # A full reset is a power cycle, which takes a person.
-            code = "unrecoverable" if action == "FULL_RESET" else "recoverable"
+            # Attaching again resets the IPU. Its links, partition or power take a person.
+            code = "recoverable" if action == "IPU_RESET" else "unrecoverable"
             return Trouble(code, f"{message[:500]} (PopTorch asks for {action})")
         if isinstance(error, poptorch.UnrecoverableError):
             return Trouble("unrecoverable", message[:500])

@@ -1,6 +1,7 @@
 """Celery's part. The database holds the truth, and a message only wakes a worker."""
 
 import logging
+import os
 import threading
 from typing import Any
 
@@ -11,6 +12,7 @@ from tilewalk_jobs import memory_transport
 from tilewalk_jobs.database import Database, cause, now
 from tilewalk_jobs.devices import list_devices
 from tilewalk_jobs.leases import claimable
+from tilewalk_jobs.redis_access import verified_url
 from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.tables import Job
 
@@ -33,13 +35,15 @@ def make_celery(settings: Settings) -> Any:
         "socket_connect_timeout": 2,
         "socket_keepalive": True,
     }
-    url = settings.broker_url or "memory://localhost"  # kombu warns of a URL with no host
-    app = Celery("tilewalk", broker=url, set_as_current=False)
+    # These would be another project's, and Celery lets them overrule whatever it is told.
+    for name in [name for name in os.environ if name.startswith("CELERY_")]:
+        os.environ.pop(name, None)
+    # kombu warns of a URL with no host.
+    url = verified_url(settings.broker_url) if settings.broker_url else "memory://localhost"
+    app = Celery("tilewalk", broker=url, set_as_current=False, fixups=[])  # Django's, likewise
     app.conf.update(
         broker_transport=None if settings.broker_url else f"{memory_transport.__name__}:Transport",
-        broker_transport_options=(
-            redis_options if settings.broker_url else {"polling_interval": 0.01}
-        ),
+        broker_transport_options=redis_options if settings.broker_url else {},
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,
         task_acks_late=True,

@@ -15,7 +15,10 @@ from tilewalk_jobs.tables import Device, Job
 _FORGET_AFTER_SECONDS = 3600
 DRAINED = "An admin has drained it."
 
-State = Literal["starting", "idle", "busy", "draining", "drained", "out_of_service", "offline"]
+State = Literal[
+    "starting", "idle", "busy", "disconnected", "draining", "drained", "out_of_service", "offline"
+]
+_TAKING_WORK = ("starting", "idle", "busy", "disconnected")
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class DeviceStatus:
     name: str
     state: State
     job: str | None
-    reason: str | None  # why it takes no work
+    reason: str | None  # why it takes no work, or is slow to
     version: str
 
 
@@ -35,6 +38,7 @@ class Heartbeat:
     ready: bool = True
     stopping: bool = False
     problem: str | None = None
+    broker_problem: str | None = None
 
 
 def record_heartbeat(database: Database, beat: Heartbeat, valid_seconds: float) -> None:
@@ -69,6 +73,8 @@ def _state(device: Device, is_busy: bool, moment: float) -> tuple[State, str | N
         return "busy", None
     if device.problem:
         return "out_of_service", device.problem
+    if device.broker_problem:
+        return "disconnected", device.broker_problem
     return "idle" if device.ready else "starting", None
 
 
@@ -88,4 +94,4 @@ def list_devices(session: Session, caller: Caller = ANYONE) -> list[DeviceStatus
 def offered_kinds(session: Session) -> set[str]:
     """The kinds of device that take work now."""
     devices = list_devices(session)
-    return {device.kind for device in devices if device.state in ("starting", "idle", "busy")}
+    return {device.kind for device in devices if device.state in _TAKING_WORK}

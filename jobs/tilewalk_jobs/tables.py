@@ -192,6 +192,7 @@ class Device(Base):
     ready: Mapped[bool]
     stopping: Mapped[bool]
     problem: Mapped[str | None]
+    broker_problem: Mapped[str | None]
     drained: Mapped[bool] = mapped_column(default=False)
 
 

@@ -184,7 +184,8 @@ def test_failures_in_compiling(double, start, tmp_path, monkeypatch, error, code
     ("error", "code"),
     [
         ("IPU_RESET", "recoverable"),
-        ("PARTITION_RESET", "recoverable"),
+        ("LINK_RESET", "unrecoverable"),
+        ("PARTITION_RESET", "unrecoverable"),
         ("FULL_RESET", "unrecoverable"),
         ("unrecoverable", "unrecoverable"),
         ("something new", "unknown"),

@@ -1,6 +1,7 @@
 """Tokens, privacy, quotas, and the server that has no users."""
 
 import json
+import os
 
 import pytest
 from sqlalchemy import select
@@ -50,18 +51,23 @@ def test_with_no_users_the_server_takes_its_own_pages(server):
         server.http.get("/v1/jobs", headers=headers).raise_for_status()
 
 
-def test_a_server_gets_its_first_users(tmp_path):
+# So that a server takes its address for a public one, and yet no other machine can reach it.
+_NO_LOOPBACK = "import ipaddress\nipaddress.IPv4Address.is_loopback = False"
+
+
+def test_a_server_gets_its_first_users(tmp_path, monkeypatch):
     with Lab(tmp_path) as lab:
         with Server(tmp_path, "--no-worker") as local:
             early = local.submit(line(steps=10))
             assert local.job(early)["owner"] is None
             stored = usage(local)["stored_bytes"]
-        server = lab.server("--no-worker", "--host", "0.0.0.0")
-        server.url = server.url.replace("0.0.0.0", "127.0.0.1")
-        server = lab.signed_in(server, "none")
+        (tmp_path / "sitecustomize.py").write_text(_NO_LOOPBACK)
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+        server = lab.signed_in(lab.server("--no-worker"), "none")
         server.get("/healthz")
         for path in ("/v1/jobs", f"/v1/jobs/{early}", "/v1/anything", "/metrics"):
-            assert "tilewalk users add" in problem(server.http.get(path), 403)["msg"]
+            refusal = problem(server.http.get(path), 403)
+            assert (refusal["type"], "tilewalk users add" in refusal["msg"]) == ("no_users", True)
 
         student = lab.user(server, "student")
         problem(server.http.get("/v1/jobs"), 401)

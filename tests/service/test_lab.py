@@ -158,7 +158,7 @@ def test_a_worker_of_another_version_waits_and_an_upgraded_job_says_so(lab, tmp_
     release = tmp_path / "later" / "tilewalk-99.0.dist-info"
     release.mkdir(parents=True)
     (release / "METADATA").write_text("Metadata-Version: 2.1\nName: tilewalk\nVersion: 99.0\n")
-    monkeypatch.setenv("PYTHONPATH", str(release.parent))
+    monkeypatch.setenv("PYTHONPATH", str(release.parent), prepend=os.pathsep)
     new = lab.server("--no-worker")
     await_states(new, "out_of_service")
     assert f"Tilewalk {began}, and the database is at 99.0" in devices(new)[0]["reason"]
@@ -188,7 +188,7 @@ if any(word.startswith("tilewalk_worker") for word in sys.orig_argv):
 
 def test_a_job_that_always_crashes_its_device_fails_and_blocks_nobody(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(_POISON)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     with Lab(tmp_path / "data", max_attempts=2) as lab:
         server = lab.server()
         careless, other = lab.user(server, "careless"), lab.user(server, "other")

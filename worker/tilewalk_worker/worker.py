@@ -8,18 +8,21 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from redis import RedisError
 from tilewalk_jobs.broker import WAKE_TASK, make_celery, queue_name
 from tilewalk_jobs.database import OUTAGES, Database, cause
 from tilewalk_jobs.devices import Heartbeat, forget_device, record_heartbeat
 from tilewalk_jobs.errors import SetupError
 from tilewalk_jobs.installation import check_store, installation_id, version_problem
 from tilewalk_jobs.leases import Leases
+from tilewalk_jobs.redis_access import open_redis
 from tilewalk_jobs.settings import Settings
 
 from tilewalk_worker.device_process import DeviceProcess
 from tilewalk_worker.slice_loop import SliceLoop
 
 _LOOK_SECONDS = 0.2  # so that a change of the device's state is told at once
+_PING_SECONDS = 2.0  # for Redis to answer
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +43,8 @@ class Worker:
         self._device = device
         self._leases = Leases(settings, database, device.kind, self.name)
         self._loop = SliceLoop(settings, self._leases, device, on_change)
+        self._redis = open_redis(url, _PING_SECONDS) if (url := settings.broker_url) else None
+        self._broker_problem: str | None = None
         self._stopped = threading.Event()
         # Celery takes seconds to stop and holds nothing of value, so it ends with the process.
         self._consumer = threading.Thread(target=self._consume, name="celery", daemon=True)
@@ -88,7 +93,9 @@ class Worker:
     def _heartbeat(self) -> Heartbeat:
         device, loop = self._device, self._loop
         problem = loop.problem or loop.fault
-        return Heartbeat(self.name, device.kind, device.ready, loop.stopping, problem)
+        return Heartbeat(
+            self.name, device.kind, device.ready, loop.stopping, problem, self._broker_problem
+        )
 
     def _find_problem(self) -> str | None:
         with self._database.reading() as session:
@@ -126,4 +133,24 @@ class Worker:
     def _keep_tending(self) -> None:
         while not self._stopped.is_set():
             self._loop.tend_device()
+            self._broker_problem = self._find_broker_problem()
+            if self._broker_problem:  # so nothing will wake it
+                try:
+                    self._loop.run()
+                except Exception:  # as Celery would, the thread goes on
+                    logger.exception("The worker met a bug")
             self._stopped.wait(1)
+
+    def _find_broker_problem(self) -> str | None:
+        try:
+            if self._redis:
+                self._redis.ping()
+        except RedisError as error:
+            # Any user may read this, and the error's own words name the address.
+            if not self._broker_problem:
+                logger.warning("Redis does not answer: %s", error)
+            return (
+                "Its worker cannot reach Redis, and so looks for jobs only once a second. "
+                "See its log, and check its TILEWALK_BROKER_URL."
+            )
+        return None

@@ -15,6 +15,7 @@ const DEVICE_TONES = {
   busy: "busy",
   idle: "good",
   offline: "bad",
+  disconnected: "bad",
   out_of_service: "bad",
   draining: "warning",
   drained: "warning",
