@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 KERNEL_ENV ?= .venv-kernel
 S3_ENV ?= .venv-s3
 
-.PHONY: run serve test test-kernel test-long test-s3 lint
+.PHONY: run serve test test-kernel test-long test-s3 test-slow lint
 .PHONY: bench bench-analyses bench-dimensions bench-emcee bench-hierarchies bench-large bench-outside bench-service
 .PHONY: bench-stan
 
@@ -16,14 +16,16 @@ serve: $(VENV)/.base
 	$(BIN)/tilewalk serve
 
 # The tests start many processes. Under PYTHONDONTWRITEBYTECODE each would compile the source again.
-test: $(VENV)/.extra-test
+test test-slow: $(VENV)/.extra-test
 	$(BIN)/python -m compileall -q api client engine ipu_kernels jobs worker
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(SELECTION)
+
+test-slow: SELECTION = -m 'slow and not long'
 
 # The walker program under the Python and torch that PopTorch needs. micromamba fetches them.
 test-kernel: $(VENV)/.extra-test $(KERNEL_ENV)/bin/pytest
 	PYTHONPATH=ipu_kernels $(KERNEL_ENV)/bin/pytest tests/ipu_kernels
-	KERNEL_PYTHON=$(abspath $(KERNEL_ENV))/bin/python $(BIN)/pytest \
+	KERNEL_PYTHON=$(abspath $(KERNEL_ENV))/bin/python $(BIN)/pytest -m 'not long' \
 		tests/accelerators/test_steps.py tests/accelerators/test_runs.py
 
 test-long: $(VENV)/.extra-test $(S3_ENV)/bin/weed

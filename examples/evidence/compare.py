@@ -15,4 +15,4 @@ with tilewalk.Client() as client:
 
 difference = curved["value"] - straight["value"]
 error = math.hypot(curved["error"], straight["error"])
-print(f"Log Bayes factor of curved over straight: {difference:.2f} +/- {error:.2f}")
+print(f"Log Bayes factor of curved over straight: {difference:.3f} +/- {error:.3f}")

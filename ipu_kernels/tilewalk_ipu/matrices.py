@@ -34,7 +34,7 @@ def _substitute(left: Tensor, right: Tensor, is_lower: bool) -> Tensor:
 
 def _eliminate(wide: Tensor) -> tuple[Tensor, Tensor]:
     """Make the square on the left upper triangular. Returns the sign of the swaps too."""
-    rest, rows, sign = wide, [], torch.ones_like(wide[..., :1, :1, :, :])
+    rest, rows, sign = wide, [], torch.zeros_like(wide[..., :1, :1, :, :]) + 1
     for done in range(wide.shape[-4]):
         sizes, first = rest[..., :1, :, :].abs(), rest[..., :1, :, :, :]
         is_largest = (sizes == sizes.amax(-4, keepdim=True)).to(wide.dtype)

@@ -159,6 +159,7 @@ target += logaddexp(log(0.3) + logpdf(normal(-5, 0.01), x), log(0.7) + logpdf(no
     assert np.mean(result.chain.draws[:, :, 0] < 0) == pytest.approx(0.3, abs=0.03)
 
 
+@pytest.mark.slow
 def test_every_primitive_through_poptorch(ipu_link):
     """The run checks each density against the CPU's, and the double audits each operation."""
     text = expressions.sum_of(expressions.EXPRESSIONS)

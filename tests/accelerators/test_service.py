@@ -66,6 +66,7 @@ def test_jobs_on_torch_cpu(tmp_path):
         assert "`torch-cpu`" in unoffered["msg"]
 
 
+@pytest.mark.slow
 def test_an_ipu_worker_through_its_failures(double):
     """One server for them all, since each start of torch takes seconds."""
     with ipu_server(double) as server:

@@ -14,6 +14,7 @@ SECRET = "param secret ~ normal(0, 1)"
 
 
 @pytest.mark.parametrize("lasting", [True, pytest.param(False, marks=long)])
+@pytest.mark.slow
 def test_every_tab_follows_a_sign_out_and_a_sign_in(new_tab, lab, lasting):
     tab = new_tab(lab.public.url)
     page, other = tab.open("lab"), tab.context.new_page()

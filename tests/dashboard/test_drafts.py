@@ -63,6 +63,7 @@ def test_a_file_of_which_the_model_reads_nothing_is_named_before_and_after_the_r
     expect(tab.part("Verdict")).to_contain_text(warning)
 
 
+@pytest.mark.slow
 def test_an_unclear_or_bad_number_is_refused_in_the_pages_words(tab):
     page = drafted(tab, "param a ~ normal(0, 1)")
     page.get_by_text("Sampler settings").click()

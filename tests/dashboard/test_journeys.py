@@ -78,6 +78,7 @@ def test_a_first_visit_goes_from_an_example_to_a_corner_plot_by_keyboard(tab, se
     expect(tab.plot("Traces")).to_have_accessible_name(re.compile("Traces of m, b, x_intercept"))
 
 
+@pytest.mark.slow
 def test_upload_fault_fix_run_and_run_again(tab, server):
     page = tab.open("new")
     text = page.get_by_label("Model text")
@@ -129,6 +130,7 @@ def test_a_file_with_no_header_is_read_once_its_columns_are_named(tab):
     expect(page.get_by_text("bare.dat")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_watch_cancel_extend_and_delete(tab, server):
     job_id = server.submit(endless())
     page = tab.open(f"jobs/{job_id}")
@@ -159,6 +161,7 @@ def test_watch_cancel_extend_and_delete(tab, server):
     tab.excuse("status of 404")
 
 
+@pytest.mark.slow
 def test_the_list_is_live_searched_and_paged(tab, server):
     for number in range(27):
         last = server.submit(line(steps=2, warmup=0) | {"name": f"star {number}", "group": "paged"})
@@ -208,6 +211,7 @@ def test_polling_is_conditional_and_stops_in_a_hidden_tab(tab):
         set_hidden(False)
 
 
+@pytest.mark.slow
 def test_two_models_are_compared_by_their_evidence(tab, server):
     def tempered(name, width):
         model = f"param theta ~ normal(0, {width})\ny ~ normal(theta, 1)"
@@ -252,6 +256,7 @@ def test_models_are_compared_by_loo_unless_their_observations_differ(tab, server
     expect(page.get_by_role("row").filter(has_text="fitting")).to_contain_text("best")
 
 
+@pytest.mark.slow
 def test_markup_shows_as_text_on_every_page_and_fits_a_phone(new_tab, server):
     tab = new_tab(server.url, viewport=PHONE, color_scheme="dark")
     label = "<b>%{x}&lt;</b>"

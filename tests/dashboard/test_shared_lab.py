@@ -12,6 +12,7 @@ from tests.service.harness import endless, line
 from tests.service.lab import Lab
 
 
+@pytest.mark.slow
 def test_sign_in_a_refused_token_and_a_revoked_one(new_tab, lab):
     visitor = lab.user(lab.public, "visitor")
     tab = new_tab(visitor.url)
@@ -37,6 +38,7 @@ def test_sign_in_a_refused_token_and_a_revoked_one(new_tab, lab):
     tab.excuse("status of 401", "status of 404")
 
 
+@pytest.mark.slow
 def test_downloads_go_to_disk_with_no_token_in_any_address(new_tab, lab):
     tab = signed_in(new_tab, lab.member, f"jobs/{lab.job_id}")
     tab.press("Download")
@@ -78,6 +80,7 @@ def test_every_download_button_gives_its_kind_of_file(new_tab, lab):
     assert endings == set(starts)
 
 
+@pytest.mark.slow
 def test_the_lab_shows_each_user_their_own_and_an_admin_everyones(new_tab, lab):
     running = lab.admin.submit(endless() | {"name": "long survey"})
     member = signed_in(new_tab, lab.member, "lab")
@@ -98,6 +101,7 @@ def test_the_lab_shows_each_user_their_own_and_an_admin_everyones(new_tab, lab):
     expect(admin.part("Devices")).to_contain_text("Idle")
 
 
+@pytest.mark.slow
 def test_the_page_recovers_when_the_server_comes_back(new_tab, tmp_path):
     with Lab(tmp_path) as lab:
         server = lab.server("--no-worker")

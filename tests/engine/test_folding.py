@@ -129,6 +129,7 @@ DESIGNS = [
 
 
 @pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.slow
 def test_as_accurate_as_the_plain_sum(design):
     generator = np.random.default_rng(0)
     columns, truth, noise, *misfit = design(generator, generator.normal(size=500))

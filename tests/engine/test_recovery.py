@@ -177,6 +177,7 @@ def test_two_opposite_phases_keep_their_shares():
     assert np.mean(np.cos(result.samples) > 0) == pytest.approx(special.expit(1), abs=0.04)
 
 
+@pytest.mark.slow
 def test_an_eccentric_orbit_seen_by_two_instruments(generator):
     t, instrument = np.sort(generator.uniform(0, 400, 70)), generator.choice(["a", "b"], 70)
     mean = anomaly = 2 * np.pi * t / 31.7 + 3.1

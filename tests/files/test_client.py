@@ -28,6 +28,7 @@ def test_the_public_names_are_few_and_load_none_of_the_server():
     assert dir(tilewalk) == sorted(tilewalk.__all__)
 
 
+@pytest.mark.slow
 def test_a_private_server_lasts_as_long_as_a_result_needs_it():
     before = set(psutil.Process().children())
     result = tilewalk.Client().submit(LINE_MODEL, LINE_DATA, seed=1).wait()
@@ -40,6 +41,7 @@ def test_a_private_server_lasts_as_long_as_a_result_needs_it():
     assert not server.is_running()
 
 
+@pytest.mark.slow
 def test_draws_outlive_a_closed_private_server():
     with tilewalk.Client() as client:
         result = client.submit(LINE_MODEL, LINE_DATA, seed=1).wait()

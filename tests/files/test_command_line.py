@@ -64,6 +64,7 @@ def test_several_files_with_options_of_their_own(tilewalk):
     assert_line_posterior(json.loads(done.stdout)["summary"])
 
 
+@pytest.mark.slow
 def test_jobs_show_download_and_cancel(tilewalk, server):
     done = server.run(line() | {"group": "listed", "name": "\x1b[2Jfirst"})
     running = server.submit(endless() | {"group": "listed"})

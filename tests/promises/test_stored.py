@@ -25,7 +25,10 @@ def start(lab, release, *arguments):
 
 
 def assert_same(answers, entry, name):
-    assert without_additions(answers, entry["answers"]) == entry["answers"], name
+    old = entry["answers"]
+    if old.get("job", {}).get("status") == "running":
+        old["job"]["progress"].pop("eta_seconds", None)  # a job with no worker has no end in sight
+    assert without_additions(answers, old) == old, name
 
 
 def assert_goes_on(user, entry):
@@ -89,6 +92,7 @@ def test_its_jobs_are_resumed_and_extended(release, tmp_path):
             assert_goes_on(users[entry["owner"]], entry)
 
 
+@pytest.mark.slow
 def test_a_backup_is_restored(release, tmp_path):
     with Lab(tmp_path / "restored") as lab:
         done = lab.command("restore", release.unpack(tmp_path) / "backup")

@@ -55,6 +55,7 @@ def test_with_no_users_the_server_takes_its_own_pages(server):
 _NO_LOOPBACK = "import ipaddress\nipaddress.IPv4Address.is_loopback = False"
 
 
+@pytest.mark.slow
 def test_a_server_gets_its_first_users(tmp_path, monkeypatch):
     with Lab(tmp_path) as lab:
         with Server(tmp_path, "--no-worker") as local:
@@ -78,6 +79,7 @@ def test_a_server_gets_its_first_users(tmp_path, monkeypatch):
         assert (usage(first)["stored_bytes"], usage(second)["stored_bytes"]) == (stored, 0)
 
 
+@pytest.mark.slow
 def test_tokens_are_stored_hashed_and_can_be_revoked(shared_lab):
     lab, user = shared_lab, shared_lab.user(shared_lab.api, "leaver")
     job_id = user.run(line(steps=10))
@@ -92,6 +94,7 @@ def test_tokens_are_stored_hashed_and_can_be_revoked(shared_lab):
     assert ids(back) == [job_id]
 
 
+@pytest.mark.slow
 def test_the_commands_set_and_show_quotas(shared_lab):
     lab, user = shared_lab, shared_lab.user(shared_lab.api, "counted")
     flags = ["--stored-bytes", "2GB", "--queued-jobs", "none", "--device-hours", "1.5"]

@@ -70,6 +70,7 @@ def fuzzer(postgres, tmp_path):
 
 
 @pytest.mark.parametrize("examples", [5, pytest.param(100, marks=pytest.mark.long)])
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error(fuzzer, examples):
     ids, headers = owned_ids(fuzzer), dict(fuzzer.http.headers)
     schema = schemathesis.openapi.from_url(f"{fuzzer.url}/openapi.json")

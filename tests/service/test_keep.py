@@ -127,6 +127,7 @@ def test_a_chain_that_would_not_fit_is_told_of_keep(tmp_path):
             assert ["`keep`" in message for message in warned] == [True] * count
 
 
+@pytest.mark.slow
 def test_a_crash_a_cancel_and_a_backup_change_nothing(server, tmp_path):
     posted = slow(steps=STEPS, keep=["sigma"])
     plain = server.run(posted)

@@ -40,6 +40,7 @@ def finish(server, job_id):
 
 
 @pytest.mark.parametrize("lab", ["folder", pytest.param("s3", marks=long)], indirect=True)
+@pytest.mark.slow
 def test_a_job_outlives_every_part(lab, postgres, broker, server, tmp_path):
     # No two processes share a data folder, as if each had its own machine.
     with ThreadPoolExecutor() as pool:  # all at once, on a database that has no tables yet
@@ -186,6 +187,7 @@ if any(word.startswith("tilewalk_worker") for word in sys.orig_argv):
 """
 
 
+@pytest.mark.slow
 def test_a_job_that_always_crashes_its_device_fails_and_blocks_nobody(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(_POISON)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
@@ -212,6 +214,7 @@ def small_disk(tmp_path):
 
 
 @pytest.mark.parametrize("database", ["sqlite", pytest.param("postgresql", marks=long)])
+@pytest.mark.slow
 def test_a_full_disk_loses_no_draw(small_disk, undisturbed, database, request):
     places = {}
     if database == "postgresql":

@@ -29,6 +29,7 @@ from tests.service.test_state import leases, submit
 
 
 @pytest.mark.parametrize("store", ["folder", pytest.param("s3", marks=pytest.mark.long)])
+@pytest.mark.slow
 def test_a_backup_of_a_running_lab_restores_elsewhere(
     shared_lab, postgres, undisturbed, tmp_path, store, request
 ):
@@ -214,6 +215,7 @@ def test_metrics_follow_the_work(shared_lab):
     assert after["tilewalk_device_seconds_total", "measured"] == usage["device_seconds"]
 
 
+@pytest.mark.slow
 def test_logs_are_json_with_the_jobs_id_and_no_token_or_traceback(tmp_path, capfd):
     with Lab(tmp_path, log_level="debug", slice_seconds=0.01) as lab:
         user = lab.user(lab.server(), "logged")

@@ -19,6 +19,7 @@ from tests.service.harness import (
 )
 
 
+@pytest.mark.slow
 def test_threads_slices_and_neighbours_change_no_byte(server, undisturbed, tmp_path):
     specs = [line(), line(temperatures=3, steps=200), slow(steps=STEPS)]
     expected = [server.npz(server.run(spec)) for spec in specs[:2]] + [undisturbed]
@@ -50,6 +51,7 @@ def test_a_job_survives_its_device_process_and_its_whole_server(undisturbed, tmp
         eventually(lambda: has_ended(device))
 
 
+@pytest.mark.slow
 def test_stopping_the_server_commits_the_slice_in_hand(tmp_path):
     with Server(tmp_path, slice_seconds=1000, threads=1) as server:
         server.run(slow(steps=2))  # compiles the model

@@ -103,9 +103,9 @@ def test_a_body_that_a_web_page_could_post_unasked_is_refused(server):
 
 @pytest.mark.parametrize("route", ["/v1/jobs", "/v1/models/check"])
 def test_a_model_fault_has_its_place(server, route):
-    first = problem(server.http.post(route, json={"model": "param mu\n1 ~ normal(mv, 1)"}))
+    first = problem(server.http.post(route, json={"model": "param mean\n1 ~ normal(maen, 1)"}))
     assert (first["loc"], first["ctx"]) == (["body", "model"], {"line": 2, "column": 12})
-    assert "`mu`" in first["msg"]
+    assert "`mean`" in first["msg"]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from tests.engine.fitting import finish, prepare
 
 
 @pytest.mark.parametrize("dimensions", [1, 2, 7])
+@pytest.mark.slow
 def test_after_a_rehearsal_a_job_compiles_only_its_own_model(dimensions, tmp_path, monkeypatch):
     settings = Settings(data_dir=tmp_path)
     monkeypatch.setattr(native, "_loaded", type(native._loaded)())

@@ -220,6 +220,7 @@ def report_of(package):
     return ran.stdout
 
 
+@pytest.mark.slow
 def test_a_script_with_only_its_import_changed_gives_the_exact_posterior():
     names = {}
     exec(script("emcee").partition("best = ")[0], names)

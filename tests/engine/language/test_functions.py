@@ -109,6 +109,7 @@ def test_every_function_is_compared():
     elsewhere |= {"state_probabilities"}
     elsewhere |= {"j0", "j1", "i0", "i1", "i0e", "i1e", "digamma", "interpn"}
     elsewhere |= {"draw", "days", "codes"}
+    elsewhere |= {"solve", "solve_triangular", "inv", "det", "logdet", "expm", "cholesky", "outer"}
     assert set(FUNCTIONS) == {*UNARY, *re.findall(r"(\w+)\(", written), *elsewhere}
 
 

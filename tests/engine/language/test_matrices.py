@@ -34,6 +34,7 @@ def test_each_walker_has_its_own_pivots_and_squarings(size, compute):
         "inv(a)": np.linalg.inv(a),
         "logdet(a)": np.linalg.slogdet(a).logabsdet,
         "det(a)": np.linalg.det(a),
+        "outer(a[0, 0], b[1, 0])": a[:, 0, 0, :, None] * b[:, 1, 0, None, :],
         "expm(a)": linalg.expm(a),
         "cholesky(a @ transpose(a, [0, 2, 1]) + eye(n))": np.linalg.cholesky(
             a @ a.mT + np.eye(size)

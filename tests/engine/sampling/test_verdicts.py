@@ -195,6 +195,7 @@ def test_ensemble_moves_give_a_funnel_up_early_and_name_it():
 
 
 @pytest.mark.parametrize("make", [targets.bent_arm, targets.saturation])
+@pytest.mark.slow
 def test_a_run_does_not_stop_before_it_has_found_a_thin_arm(make):
     text, data, exact = make()
     results = [fit(text, data, seed=seed) for seed in range(5)]
