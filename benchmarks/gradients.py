@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from tilewalk_engine.backends.cpu.kernel import Kernel, aligned_zeros
+from tilewalk_engine.backends.cpu.kernel import Kernel
+from tilewalk_engine.backends.cpu.scratch import aligned_zeros
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph.gradient.reverse import value_and_gradient
 from tilewalk_engine.graph.node import Node, building

@@ -9,7 +9,8 @@ import numpy as np
 from llvmlite import ir
 from tilewalk_engine.backends.cpu import native
 from tilewalk_engine.backends.cpu.code import NOTHING, POINTER, Code, Variable
-from tilewalk_engine.backends.cpu.kernel import Kernel, aligned_zeros
+from tilewalk_engine.backends.cpu.kernel import Kernel
+from tilewalk_engine.backends.cpu.scratch import aligned_zeros
 from tilewalk_engine.backends.cpu.target import host
 
 from benchmarks import engine, problems, tables

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Annotated
 
 from anyio import CapacityLimiter, Semaphore, to_thread
 from fastapi import Depends, Request
+from tilewalk_engine.common.allowance import Costly, allowing
 from tilewalk_jobs.broker import Dispatcher
 from tilewalk_jobs.catalogue import Catalogue
 from tilewalk_jobs.database import Database
@@ -22,6 +24,8 @@ from tilewalk_api.waiting import Waiters
 # At once, for everyone and for one user, who thus cannot take every place.
 _THREADS, _THREADS_EACH = 6, 2
 _PROCESSES, _PROCESSES_EACH = 3, 1
+# Less is not worth a process, which takes a second or two to start.
+_CHEAP_ELEMENTS, _CHEAP_SECONDS = 2**24, 1.0
 
 current_user: ContextVar[str] = ContextVar("current_user", default=NOBODY)
 
@@ -54,12 +58,19 @@ class Service:
             return await to_thread.run_sync(work, limiter=self._threads)
 
     async def run_by_size(self, is_large: bool, work: Work[Result]) -> Result:
-        """Run `work(catalogue)`, in another process if its input is large.
+        """Run `work(catalogue)`, in another process if its input is large or it proves costly.
 
         So `work` must be a module's function or a `partial` of one, with a result that pickles.
+        It may be broken off while it compiles or evaluates a model, and run again.
         """
-        if not is_large:
-            return await self.run_heavy(lambda: work(self.catalogue))
+
+        def if_cheap() -> list[Result]:
+            with suppress(Costly), allowing(_CHEAP_ELEMENTS, _CHEAP_SECONDS):
+                return [work(self.catalogue)]
+            return []
+
+        if not is_large and (done := await self.run_heavy(if_cheap)):
+            return done[0]
         async with self._own_processes[current_user.get()]:
             return await run_apart(self.settings, work, self._processes)
 

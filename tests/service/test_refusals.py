@@ -2,6 +2,8 @@
 
 import json
 import math
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -146,3 +148,20 @@ def test_the_operators_limits_and_a_server_without_a_worker(tmp_path):
         assert server.arrays(job_id)["chain"].shape == (0, 24, 2)
         problem(server.act(job_id, "predictive"), 409)
         assert server.act(job_id, "cancel").json()["status"] == "cancelled"
+
+
+@pytest.mark.long
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_short_model_that_is_costly_is_compiled_apart(tmp_path):
+    model = "param m\ns = 0\nfor i in range(20000000):\n    s = s + 1\nm ~ normal(s, 1)"
+    with Server(tmp_path, "--no-worker") as server:
+
+        def peak_bytes():
+            status = Path(f"/proc/{server.process.pid}/status").read_text()
+            return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+        server.submit(line())
+        before = peak_bytes()
+        server.submit({"model": model})
+        assert len(server.get("/v1/jobs").json()["jobs"]) == 2
+        assert peak_bytes() - before < 50e6

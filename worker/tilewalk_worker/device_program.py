@@ -97,6 +97,9 @@ class _LoadedJob:
             return "cpu"
         return None
 
+    def close(self) -> None:
+        self._run.close()
+
     def run_slice(self, order: Order, interruptions: set[str]) -> Slice:
         load_seconds, self._load_seconds = self._load_seconds, 0.0
         lease, next_device = order.lease, None
@@ -221,6 +224,8 @@ def _serve(
         outcome: Outcome
         try:
             if job is None or order.segments is not None:
+                if job:
+                    job.close()
                 job = None  # frees the last job's memory first
                 job = _LoadedJob(settings, order.lease, order.segments or [], link)
             outcome = job.run_slice(order, interruptions)
@@ -228,6 +233,8 @@ def _serve(
             outcome = _explain(error, order.lease.job_id)
         pipe.send_bytes(FROM_DEVICE.dump_json(outcome))
         if not isinstance(outcome, Slice) or outcome.report.finished or outcome.next_device:
+            if job:
+                job.close()
             job = None
             if link:
                 link.release()

@@ -41,6 +41,20 @@ class Loop:
         assert self.outer is not None
         return np.repeat(self.outer.iterations_of(ancestor), np.diff(self.starts))
 
+    def variable(self, starts: AnyArray, steps: AnyArray | None = None) -> AnyArray:
+        """Its value in each iteration, given its start and step in each of the outer loop's."""
+        counts = np.diff(self.starts)
+        numbers = np.arange(self.iterations, dtype=float)
+
+        def spread(each: AnyArray) -> AnyArray:
+            return each if len(counts) == 1 else np.repeat(each, counts)
+
+        numbers -= spread(self.starts[:-1])
+        if steps is not None:
+            numbers *= spread(steps)
+        numbers += spread(starts)
+        return numbers
+
     def row(self, table: AnyArray | Node) -> Node:
         """A node that has row i of `table` in iteration i."""
         if not isinstance(table, Node):

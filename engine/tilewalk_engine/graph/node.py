@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewalk_engine.common.allowance import spend
 from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.common.faults import Fault, listing
 from tilewalk_engine.common.limits import Limits
@@ -20,6 +21,7 @@ from tilewalk_engine.graph.operation import ELEMENTWISE, STRUCTURAL, compute
 
 MAX_AXES = 16
 _WORK_PER_ELEMENT = 100  # a loop may compute this many times the largest array allowed
+_ARRAYS_TO_NUMBER = 2  # a loop's iterations; see `Loop.variable`
 _PARTS_FOR_A_NODE = 3  # an operator and its two operands
 _NO_LIMITS = Limits.model_validate(dict.fromkeys(Limits.model_fields, 2**62))
 
@@ -162,7 +164,7 @@ def check_shape(shape: Shape) -> None:
 
 def check_iterations(count: int) -> None:
     _graph.get().limits.check("max_elements", count, "Passes of this loop", "Check its limits.")
-    reserve(count)
+    reserve(_ARRAYS_TO_NUMBER * count)
 
 
 def check_work(elements: int) -> None:
@@ -176,14 +178,20 @@ def check_work(elements: int) -> None:
 
 def reserve(elements: int) -> None:
     """Count a constant's memory, before it is allocated."""
+    require_room(elements)
+    _graph.get().constant_bytes += 8 * elements
+
+
+def require_room(elements: int) -> None:
+    """For arrays that do not last, beside the constants so far."""
     graph = _graph.get()
-    graph.constant_bytes += 8 * elements
     graph.limits.check(
         "max_working_bytes",
-        graph.constant_bytes,
+        graph.constant_bytes + 8 * elements,
         "Bytes of arrays computed from the data",
         "Use fewer or smaller arrays, or prepare them before you send the data.",
     )
+    spend(elements)
 
 
 def count_joined(parts: int) -> None:
@@ -199,6 +207,7 @@ def count_expanded(parts: int) -> None:
     """Count the parts of a body that is read once more, even if it makes no new nodes."""
     graph = _graph.get()
     graph.expanded += parts
+    spend()
     graph.limits.check(
         "max_graph_nodes",
         graph.expanded // _PARTS_FOR_A_NODE,
@@ -216,6 +225,7 @@ def _remember(key: Hashable, node: Node) -> Node:
         "Operations in the model",
         "Write repeated statements as one statement on arrays.",
     )
+    spend()
     graph.nodes[key] = node
     return node
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewalk_engine.common.allowance import spend
 from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.graph.node import Node, in_order
 from tilewalk_engine.graph.numpy_scan import run_scan
@@ -28,6 +29,7 @@ def evaluate(
     order = [node for node in in_order(outputs, given) if node not in given]
     largest = max((node.size for node in order if node.value is None), default=1)
     batch = max(1, _BATCH_ELEMENTS // max(largest, 1))
+    spend(largest if batch == 1 else 0)  # a batch of smaller arrays takes little memory
     results = [np.empty((*n.shape, walkers), bool if n.boolean else np.float64) for n in outputs]
     for first in range(0, walkers, batch):
         some = slice(first, first + batch)
@@ -51,6 +53,7 @@ def run_nodes(
         if node.value is not None:
             values[node] = node.value[..., None]
             continue
+        spend()
         operands = [values[argument] for argument in node.arguments]
         if node.operation == "scan":
             values[node] = run_scan(node.detail, dict(zip(node.arguments, operands, strict=True)))

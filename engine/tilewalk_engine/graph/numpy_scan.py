@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewalk_engine.common.allowance import spend
 from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.graph.node import Node
 from tilewalk_engine.graph.operation import ELEMENTWISE, STRUCTURAL
@@ -68,6 +69,7 @@ class _Run:
         early = [(node, array) for node, array in records if node in states]
         late = {node: array for node, array in records if node not in states}
         for number in scan.numbers(outer_iteration):
+            spend()
             values[scan.loop.counter] = number
             for node, array in early:
                 array[number] = values[node]

@@ -37,6 +37,7 @@ class Plan:
     start: GivenStart
     storage: Storage
     warnings: list[Notice]
+    spare_bytes: int  # of `max_working_bytes`, beside the walkers' own
     sampler: str = "ensemble"  # a key of `SAMPLERS`, or `screened` for an `OutsideRun`
     may_switch: bool = False  # to `hmc`, if warm-up shows ensemble moves to cost more
 
@@ -88,7 +89,7 @@ def make_plan(
         choice = choose(model, settings, device in ("auto", "cpu"), walkers)
         ensembles, walkers = choice.ensembles, choice.walkers
         _check_prior_only(model, settings)
-        _check_memory(model, settings, limits, choice)
+        spare_bytes = _check_memory(model, settings, limits, choice)
         open_ended = settings.steps is None
         storage = Storage.of(model.value_names, settings.keep, ensembles, walkers)
         plan = Plan(
@@ -103,6 +104,7 @@ def make_plan(
             start=read_start(model, settings, ensembles, walkers, choice.sampler == "ensemble"),
             storage=storage,
             warnings=check_storage(model, settings, limits, storage),
+            spare_bytes=spare_bytes,
             sampler=choice.sampler,
             may_switch=choice.may_switch,
         )
@@ -131,7 +133,8 @@ def _check_prior_only(model: Model, settings: SamplerSettings) -> None:
         raise _fault("temperatures", message)
 
 
-def _check_memory(model: Model, settings: SamplerSettings, limits: Limits, choice: Choice) -> None:
+def _check_memory(model: Model, settings: SamplerSettings, limits: Limits, choice: Choice) -> int:
+    """For one thread. Return the bytes that the walkers leave, which others must share."""
     ensembles, walkers = choice.ensembles, choice.walkers
     rungs = 2 if settings.temperatures == "auto" else settings.temperatures
     if rungs > MOST_RUNGS:
@@ -149,9 +152,11 @@ def _check_memory(model: Model, settings: SamplerSettings, limits: Limits, choic
     fits = 4 * rungs * model.dimensions**2
     if choice.sampler == "hmc":
         fits = padded * model.dimensions * (_HMC_VECTORS + _HMC_RUNG_VECTORS * rungs)
+    own = 8 * ensembles * (fits + 3 * padded * model.values.size)
     limits.check(
         "max_working_bytes",
-        8 * (scratch + ensembles * (fits + 3 * padded * model.values.size)),
+        8 * scratch + own,
         "Bytes that the walkers and the model's intermediate arrays need",
         "Use fewer walkers, ensembles or derived values, or less data.",
     )
+    return limits.max_working_bytes - own

@@ -16,6 +16,7 @@ from tilewalk_engine.backends.accelerator.trouble import Unsuitable
 from tilewalk_engine.backends.backend import Backend
 from tilewalk_engine.backends.cpu.backend import CpuBackend
 from tilewalk_engine.backends.cpu.machine import Machine
+from tilewalk_engine.backends.cpu.scratch import Scratch
 from tilewalk_engine.backends.cpu.target import Target, host
 from tilewalk_engine.backends.state_rows import DENSITY, POSITION
 from tilewalk_engine.common.chain import Chain
@@ -44,6 +45,9 @@ from tilewalk_engine.search.rounds import Search
 
 _SLICE_BYTES, _SLICE_DRAWS = 32 * 2**20, 256  # a slice ends once it holds both
 _MOST_SLICE_BYTES = 256 * 2**20
+# Of the memory that the walkers leave: for compiled code, a slice's draws, and the checks.
+_SCRATCH_SHARE, _DRAWS_SHARE, _CHECKS_SHARE = 0.5, 0.25, 0.25
+_CHECKING_BYTES = 32 * 2**20  # for each thread that sorts draws
 
 
 class _Abandoned(Exception):
@@ -79,6 +83,7 @@ class Run:
         )
         if state.unshifted_bounds:
             self._model = with_unshifted_bounds(model, plan.limits, plan.settings.prior_only)
+        self._scratch = Scratch(_SCRATCH_SHARE * plan.spare_bytes, plan.limits)
         self._watch = Stopwatch(state.timings)
         self._interrupted: Callable[[], bool] = lambda: False
         self._verdict: Verdict | None = None  # on the draws so far
@@ -109,7 +114,8 @@ class Run:
     def _slice_draws(self) -> int:
         """Each slice ends with a summary and a checkpoint, which cost as much as several draws."""
         within = self._plan.storage.draws_within
-        return max(1, within(_SLICE_BYTES), min(_SLICE_DRAWS, within(_MOST_SLICE_BYTES)))
+        wanted = max(within(_SLICE_BYTES), min(_SLICE_DRAWS, within(_MOST_SLICE_BYTES)))
+        return max(1, min(wanted, within(int(_DRAWS_SHARE * self._plan.spare_bytes))))
 
     @property
     def finished(self) -> bool:
@@ -122,6 +128,10 @@ class Run:
 
     def stop(self) -> None:
         self._state.ending = self._state.ending or "cancel"
+
+    def close(self) -> None:
+        """Free its largest arrays now, and not when the collector next looks."""
+        self._scratch.clear()
 
     def leave_device(self, why: Unsuitable) -> None:
         """Ready the checkpoint for the CPU, after `advance` has raised `why`."""
@@ -180,7 +190,8 @@ class Run:
 
     def _backend(self) -> Backend:
         lanes = self._target.lanes(self._plan.walkers // 2)
-        cpu = CpuBackend(Machine(self._target, lanes, self._threads, self._cache), self._watch)
+        machine = Machine(self._target, lanes, self._threads, self._cache)
+        cpu = CpuBackend(machine, self._watch, self._scratch)
         if not self._link:
             return cpu
         waiting = partial(self._before_work, 0)
@@ -250,6 +261,8 @@ class Run:
     def _judge(self) -> Verdict | None:
         phase, search, settings = self._state.phase, self._state.search, self._plan.settings
         if isinstance(phase, Sampling) and phase.record.draws and not self._verdict:
+            self._scratch.trim()
+            affordable = int(_CHECKS_SHARE * self._plan.spare_bytes / _CHECKING_BYTES)
             observed = Observed(
                 self._model,
                 self._chain,
@@ -261,7 +274,7 @@ class Run:
                 target_ess=settings.target_ess,
                 prior_only=settings.prior_only,
                 folded=self._state.folded,
-                threads=self._threads,
+                threads=max(1, min(self._threads, affordable)),
                 solving=self._solving(),
                 moves_are_given=settings.moves != "auto",
             )

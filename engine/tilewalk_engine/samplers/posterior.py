@@ -68,7 +68,7 @@ class Posterior:
                 graph = arrays.concatenate([total, gradient])
         except Fault:
             return None
-        size = 8 * _NARROWEST_BLOCK * self.backend.threads * stored_elements(graph)
+        size = 8 * _NARROWEST_BLOCK * stored_elements(graph)
         return graph if size <= self.limits.max_working_bytes else None
 
     @cached_property

@@ -13,9 +13,9 @@ from llvmlite import ir
 
 from tilewalk_engine.backends.cpu import native
 from tilewalk_engine.backends.cpu.code import NOTHING, POINTER, WHOLE, Code, Value
-from tilewalk_engine.backends.cpu.kernel import aligned_zeros
 from tilewalk_engine.backends.cpu.machine import Machine
 from tilewalk_engine.backends.cpu.random_bits import threefry, to_uniform
+from tilewalk_engine.backends.cpu.scratch import aligned_zeros
 from tilewalk_engine.backends.cpu.target import Target
 from tilewalk_engine.backends.ensemble import Ensemble
 from tilewalk_engine.backends.move_steps import MOST_PARTNERS, OWN_UNIFORMS, Assignment, Proposal

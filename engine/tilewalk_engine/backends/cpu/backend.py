@@ -7,6 +7,7 @@ from functools import lru_cache
 from tilewalk_engine.backends.backend import Density
 from tilewalk_engine.backends.cpu.kernel import Kernel
 from tilewalk_engine.backends.cpu.machine import Machine
+from tilewalk_engine.backends.cpu.scratch import Scratch
 from tilewalk_engine.backends.cpu.sequencer import CpuSequencer
 from tilewalk_engine.backends.cpu.stepper import CpuStepper
 from tilewalk_engine.backends.cpu.threads import run_all
@@ -22,8 +23,9 @@ def _general_kernel(stage: Stage, machine: Machine) -> Kernel:
 
 
 class CpuBackend:
-    def __init__(self, machine: Machine, watch: Stopwatch) -> None:
+    def __init__(self, machine: Machine, watch: Stopwatch, scratch: Scratch | None = None) -> None:
         self.machine, self.watch, self.threads = machine, watch, machine.threads
+        self._scratch = scratch or Scratch()
         self._kernels: dict[tuple[tuple[Node, ...], tuple[Node, ...], int], Kernel] = {}
 
     def compile(
@@ -33,7 +35,9 @@ class CpuBackend:
         target, cache = self.machine.target, self.machine.cache
         lanes = target.lanes(1) if seldom else self.machine.lanes
         if (key := (tuple(inputs), tuple(outputs), lanes)) not in self._kernels:
-            self._kernels[key] = Kernel(inputs, outputs, target=target, lanes=lanes, cache=cache)
+            self._kernels[key] = Kernel(
+                inputs, outputs, target=target, lanes=lanes, cache=cache, scratch=self._scratch
+            )
         return self._kernels[key]
 
     def run_all(self, calls: Sequence[Callable[[], None]]) -> None:
@@ -41,7 +45,9 @@ class CpuBackend:
 
     def move_stepper(self, density: Density, walkers: int, seed: int) -> CpuStepper:
         kernel = self.compile([density.position], [density.parts])
-        return CpuStepper(kernel, density.work, walkers, seed, self.machine, self.watch)
+        return CpuStepper(
+            kernel, density.work, walkers, seed, self.machine, self.watch, self._scratch
+        )
 
     def sequencer(self, walkers: int, seed: int) -> CpuSequencer:
         def compiled(stage: Stage) -> Kernel:
@@ -49,4 +55,4 @@ class CpuBackend:
                 return _general_kernel(stage, replace(self.machine, threads=1))
             return self.compile(stage.inputs, stage.outputs)
 
-        return CpuSequencer(compiled, walkers, seed, self.machine, self.watch)
+        return CpuSequencer(compiled, walkers, seed, self.machine, self.watch, self._scratch)

@@ -1,6 +1,5 @@
 """A graph compiled for this processor, and called on NumPy arrays."""
 
-import math
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,21 +13,12 @@ import numpy as np
 from tilewalk_engine.backends.cpu import routines
 from tilewalk_engine.backends.cpu.driver import load_driver
 from tilewalk_engine.backends.cpu.lowering import lower
+from tilewalk_engine.backends.cpu.scratch import Scratch
 from tilewalk_engine.backends.cpu.target import Target, host
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.graph.node import Node
 
-_CACHE_LINE = 64
-
 _compiler = ThreadPoolExecutor(1, "tilewalk-compiler")
-
-
-def aligned_zeros(*shape: int) -> Array:
-    """A vector that straddles two cache lines takes twice as long to load."""
-    size = math.prod(shape)
-    padded = np.zeros(size + _CACHE_LINE // 8)
-    first = -padded.ctypes.data % _CACHE_LINE // 8
-    return padded[first : first + size].reshape(shape)
 
 
 @dataclass(frozen=True)
@@ -51,6 +41,7 @@ class Kernel:
         lanes: int | None = None,
         cache: Path | None = None,
         triangular: Sequence[Node] = (),
+        scratch: Scratch | None = None,
     ) -> None:
         """Products skip the part above the diagonal of the inputs that are `triangular`."""
         target = target or host()
@@ -63,7 +54,7 @@ class Kernel:
         self._library = _compiler.submit(
             routines.load, lowered.text, lowered.routines, ["lanes"], target, cache
         )
-        self._local = threading.local()
+        self._local, self._scratch = threading.local(), scratch or Scratch()
         self.scratch_words = lowered.scratch_words
 
     def wait(self) -> None:
@@ -128,14 +119,15 @@ class Kernel:
         """`layout` holds each array's address, and its strides in words for rows and layers."""
         local = self._local
         if not hasattr(local, "words"):
-            local.scratch, local.table = aligned_zeros(self.scratch_words), None
+            local.table = None
             local.words = np.empty((2, len(layout), 3), np.int64)  # the layout, then the buffers
-            local.addresses = [array.ctypes.data for array in (*local.words, local.scratch)]
+            local.addresses = [array.ctypes.data for array in local.words]
         if shared or not local.table:
             local.table = self.table(shared) if shared else self.table()
         local.words[0] = layout
         counts = len(layout), layers, width // self.lanes
-        self._driver.map(self.address, *counts, local.table.address, *local.addresses)
+        arguments = self.address, *counts, local.table.address, *local.addresses
+        self._scratch.call(self._driver.map, self.scratch_words, *arguments)
 
 
 def warm_up(cache: Path | None) -> None:

@@ -1,7 +1,6 @@
 """Runs a sampler's sequence of kernels in native code, for one block of walkers in each call."""
 
 import ctypes
-import threading
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -11,9 +10,10 @@ from llvmlite import ir
 
 from tilewalk_engine.backends.cpu import native
 from tilewalk_engine.backends.cpu.code import NOTHING, POINTER, WHOLE, Code, Value, Variable
-from tilewalk_engine.backends.cpu.kernel import Kernel, Table, aligned_zeros
+from tilewalk_engine.backends.cpu.kernel import Kernel, Table
 from tilewalk_engine.backends.cpu.machine import Machine
 from tilewalk_engine.backends.cpu.random_bits import threefry, to_uniform
+from tilewalk_engine.backends.cpu.scratch import Scratch, aligned_zeros
 from tilewalk_engine.backends.cpu.target import Target
 from tilewalk_engine.backends.cpu.threads import run_all
 from tilewalk_engine.backends.sequences import (
@@ -98,9 +98,10 @@ class CpuSequencer:
         seed: int,
         machine: Machine,
         watch: Stopwatch,
+        scratch: Scratch,
     ) -> None:
         self._compiled, self._walkers, self._seed = compiled, walkers, seed
-        self._machine, self._watch, self._local = machine, watch, threading.local()
+        self._machine, self._watch, self._scratch = machine, watch, scratch
         self.width = -(-walkers // machine.lanes) * machine.lanes
         address = _library(machine.target, machine.lanes, machine.cache).address("sequence")
         self._function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 11)(address)
@@ -166,8 +167,4 @@ class CpuSequencer:
         return list(traces[..., : self._walkers])
 
     def _call(self, *arguments: int) -> None:
-        if getattr(self._local, "words", -1) < self._scratch_words:
-            self._local.scratch = aligned_zeros(self._scratch_words)
-            self._local.words = self._scratch_words
-            self._local.address = self._local.scratch.ctypes.data
-        self._function(*arguments, self._local.address)
+        self._scratch.call(self._function, self._scratch_words, *arguments)

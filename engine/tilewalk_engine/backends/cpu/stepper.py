@@ -1,6 +1,5 @@
 """Moves ensembles with the native step loop."""
 
-import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -8,8 +7,9 @@ from functools import lru_cache, partial
 import numpy as np
 
 from tilewalk_engine.backends.cpu import driver
-from tilewalk_engine.backends.cpu.kernel import Kernel, aligned_zeros
+from tilewalk_engine.backends.cpu.kernel import Kernel
 from tilewalk_engine.backends.cpu.machine import Machine
+from tilewalk_engine.backends.cpu.scratch import Scratch, aligned_zeros
 from tilewalk_engine.backends.cpu.threads import run_all
 from tilewalk_engine.backends.ensemble import Ensemble, Walk
 from tilewalk_engine.backends.move_steps import Assignment, Proposal
@@ -43,6 +43,7 @@ class CpuStepper:
         seed: int,
         machine: Machine,
         watch: Stopwatch,
+        scratch: Scratch,
     ) -> None:
         """`work` is the density's."""
         self.density, self.density_table = density, density.table()
@@ -50,7 +51,7 @@ class CpuStepper:
         self._work, self._watch, self._threads = work, watch, machine.threads
         self._machine = replace(machine, threads=1)  # as a key: threads do not change the code
         self._driver = driver.load_driver(machine.target, self.lanes, machine.cache)
-        self._local = threading.local()
+        self._scratch = scratch
         # Each half is padded to whole blocks, with copies that are never anyone's partner.
         self.half = half = walkers // 2
         padded = -(-half // self.lanes) * self.lanes
@@ -92,9 +93,7 @@ class CpuStepper:
         return halves.reshape(*array.shape[:-1], 2 * self.half)
 
     def _work_on(self, call: "_Call") -> None:
-        if len(getattr(self._local, "workspace", ())) < call.workspace_words:
-            self._local.workspace = aligned_zeros(call.workspace_words)
-        self._driver.walk(call.argument.ctypes.data, self._local.workspace.ctypes.data)
+        self._scratch.call(self._driver.walk, call.workspace_words, call.argument.ctypes.data)
 
 
 class _Call:

@@ -12,7 +12,7 @@ from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.drawing import drawing_in
 from tilewalk_engine.graph.loop import Loop
 from tilewalk_engine.graph.loops.batching import Batching
-from tilewalk_engine.graph.node import Node, as_node, as_number, check_iterations
+from tilewalk_engine.graph.node import Node, as_node, as_number, check_iterations, require_room
 from tilewalk_engine.model import values
 from tilewalk_engine.model.building import checks
 from tilewalk_engine.model.building.carrying import Carrier
@@ -29,6 +29,8 @@ from tilewalk_engine.model.tree import (
     Statement,
     names_assigned,
 )
+
+_ARRAYS_FOR_LIMITS = 8  # at once, each with a number for every iteration of the outer loop
 
 
 class LoopReader:
@@ -67,6 +69,7 @@ class LoopReader:
         self, limits: list[Node], batching: Batching, outer: Loop | None
     ) -> tuple[Loop, AnyArray]:
         """The loop, and its variable in each iteration."""
+        require_room(_ARRAYS_FOR_LIMITS * outer.iterations if outer else 0)
         reached = batching.reached(self._scope.conditions, outer) if outer else np.ones(1, bool)
         numbers = [batching.whole_numbers(x, outer, "A loop's limit", reached) for x in limits]
         if len(numbers) == 1:
@@ -77,8 +80,7 @@ class LoopReader:
         counts = np.maximum(-((start - stop) // step), 0)
         check_iterations(int(counts.sum(dtype=float)))
         loop = Loop(outer, np.concatenate([[0], np.cumsum(counts)]))
-        within = np.arange(loop.iterations) - np.repeat(loop.starts[:-1], counts)
-        return loop, np.repeat(start, counts) + within * 1.0 * np.repeat(step, counts)
+        return loop, loop.variable(start, step)
 
     def _write_out(self, repetition: Repetition, limits: list[Node]) -> None:
         """For a solver's function, whose arguments a scan could not be parted from."""

@@ -12,6 +12,7 @@ from functools import partial
 
 import numpy as np
 
+from tilewalk_engine.common import allowance
 from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.common.limits import Limits
@@ -90,6 +91,7 @@ class Control:
         self._written_out: set[For] = set()
 
     def spend(self, steps: int) -> None:
+        allowance.spend()
         self._steps += steps
         if self._steps > (most := self._most_steps):
             raise Certain(
@@ -207,11 +209,11 @@ class Control:
             check_iterations(int(counts.sum()))
             self.spend(int(counts.sum()) // _ITERATIONS_FOR_A_STEP)
             loop = Loop(self.loop, np.r_[0, np.cumsum(counts)])
-            numbers = np.arange(loop.iterations) + np.repeat(first - loop.starts[:-1], counts)
+            numbers = loop.variable(np.broadcast_to(first, counts.shape).ravel())
 
             def once() -> None:
                 self._count(statement, loop)
-                body(loop.row(numbers * 1.0))
+                body(loop.row(numbers))
 
             try:
                 self._inside(loop, statement.assigned, once, statement.summed, statement)

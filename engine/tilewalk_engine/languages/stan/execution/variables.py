@@ -16,7 +16,7 @@ from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.loop import Loop
 from tilewalk_engine.graph.maths import where
-from tilewalk_engine.graph.node import Node, check_shape
+from tilewalk_engine.graph.node import Node, check_shape, require_room
 from tilewalk_engine.languages.stan.execution.values import (
     Places,
     Stacking,
@@ -30,6 +30,7 @@ from tilewalk_engine.languages.stan.execution.values import (
 from tilewalk_engine.languages.stan.syntax import For, Symbol
 
 _PART = 2**40  # a source is its part's number times this, plus its place among the part's elements
+_ARRAYS_TO_SORT = 9  # at once, to put the elements that a statement touches in order
 
 
 class Recurrent(Exception):
@@ -132,6 +133,7 @@ class Variable:
     def _cells(self, places: Places, loop: Loop | None) -> AnyArray:
         rows = iterations(loop, self.home)
         check_shape((rows.size, *places.shape))
+        require_room(_ARRAYS_TO_SORT * rows.size * math.prod(places.shape))
         return np.asarray(places.at(loop).reshape(rows.size, -1) + self.size * rows[:, None])
 
     def _new_sources(self, value: Value, loop: Loop | None) -> AnyArray:
@@ -300,6 +302,7 @@ class Variable:
     def add_later(self, places: Places | None, value: Value, loop: Loop) -> None:
         assert self.addends is not None
         if math.prod(shape_of(value)):
+            require_room(_ARRAYS_TO_SORT * loop.iterations * math.prod(shape_of(value)))
             own = (places or self._everywhere()).at(loop).ravel()
             self.addends.append(_Access(loop, own, self._new_sources(value, loop).ravel()))
 
