@@ -14,6 +14,7 @@ _STATS = (
     "acceptance",
     "evaluations",
     "gradients",
+    "device_gradients",
     "divergences",
     "compile_cache_hit",
     "folded",

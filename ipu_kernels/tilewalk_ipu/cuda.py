@@ -1,4 +1,4 @@
-"""Runs the step on one GPU: fused by `torch.compile`, and replayed as one CUDA graph.
+"""Runs a program on one GPU: fused by `torch.compile`, and replayed as CUDA graphs.
 
 Never yet run on a GPU.
 """
@@ -7,12 +7,15 @@ from __future__ import annotations
 
 import logging
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any, Callable, Sequence
 
 import torch
 from torch import Tensor
 
+from tilewalk_ipu import sequence
+from tilewalk_ipu.module import Program
 from tilewalk_ipu.runner import Runner, Trouble, one_by_one
 from tilewalk_ipu.step import Step
 
@@ -21,9 +24,13 @@ _CALLS_BEFORE_CAPTURE = 3  # libraries make their handles and workspaces on firs
 logger = logging.getLogger(__name__)
 
 
-def fuse(step: Step) -> Callable[..., Sequence[Tensor]]:
-    torch._dynamo.reset()  # it would refuse to compile one `forward` for a ninth program
-    return torch.compile(step, fullgraph=True, dynamic=False)
+Function = Callable[..., Any]
+
+
+def fuse(function: Function) -> Function:
+    # Each block of a sequence is a compile of one method, and torch would refuse the ninth.
+    torch._dynamo.config.cache_size_limit = 64
+    return torch.compile(function, fullgraph=True, dynamic=False)
 
 
 class CudaRunner(Runner):
@@ -36,7 +43,7 @@ class CudaRunner(Runner):
         if cache:
             os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache))
         self._device = torch.device("cuda", number)
-        self._graph: Any = None
+        self._graphs: list[Any] = []
         self._inputs: list[Tensor] = []
         self._outputs: list[Tensor] = []
 
@@ -48,50 +55,68 @@ class CudaRunner(Runner):
         torch.zeros(1, device=self._device).item()
         return {}
 
-    def prepare(self, step: Step, key: str, iterations: int) -> bool:
+    def prepare(self, step: Program, key: str, iterations: int) -> bool:
         self.close()
-        self.step, self.iterations = step.to(self._device), 1 if step.reads_values else iterations
+        # CUDA forbids reading a value while it captures a graph.
+        self._is_captured = not (isinstance(step, Step) and step.reads_values)
+        self.step, self.iterations = step.to(self._device), iterations if self._is_captured else 1
         return False
 
     def compile(self) -> None:
-        if self.step.reads_values:  # which CUDA forbids while it captures a graph
-            return
-        self._inputs = [idle.to(self._device) for idle in self.step.idle_inputs(self.iterations)]
-        try:
-            step = fuse(self.step)
-            self._rehearse(step)
-        except torch._dynamo.exc.TorchDynamoException as error:
-            # Triton needs a C compiler, which a worker's host need not have.
-            logger.warning("The step runs unfused, since torch.compile failed: %s", error)
-            step = self.step
-            self._rehearse(step)
-        self._graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph):
-            self._outputs = self._run(step)
+        torch._dynamo.reset()
+        if isinstance(program := self.step, sequence.Sequence):
+            for number in range(len(program.blocks)):
+                # A rehearsal must not count its way past the end of a table.
+                self._capture(partial(program.take, number), lambda take: take(), program.rewind)
+        elif self._is_captured:
+            self._inputs = [idle.to(self._device) for idle in program.idle_inputs(self.iterations)]
+            self._outputs = self._capture(program, self._run, lambda: None)
 
     def _run(self, step: Callable[..., Sequence[Tensor]]) -> list[Tensor]:
         # Fused code assumes aligned inputs, which a step's slice of a batch need not be.
         return one_by_one(lambda *inputs: step(*(part.clone() for part in inputs)), self._inputs)
 
-    def _rehearse(self, step: Callable[..., Sequence[Tensor]]) -> None:
+    def _capture(self, plain: Function, use: Function, reset: Function) -> Any:
+        """Add the graph of `use(function)`, where the function is fused if it can be."""
+        try:
+            function = fuse(plain)
+            self._rehearse(partial(use, function), reset)
+        except torch._dynamo.exc.TorchDynamoException as error:
+            # Triton needs a C compiler, which a worker's host need not have.
+            logger.warning("The step runs unfused, since torch.compile failed: %s", error)
+            function = plain
+            self._rehearse(partial(use, function), reset)
+        # Blocks leave their results in buffers, so all can work in one pool of memory.
+        graph, pool = torch.cuda.CUDAGraph(), self._graphs[0].pool() if self._graphs else None
+        with torch.cuda.graph(graph, pool=pool):
+            outputs = use(function)
+        self._graphs.append(graph)
+        return outputs
+
+    def _rehearse(self, run: Function, reset: Function) -> None:
         stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             for _ in range(_CALLS_BEFORE_CAPTURE):
-                self._run(step)
+                reset()
+                run()
         torch.cuda.synchronize()
 
     def call(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        if self.step.reads_values:
+        if not self._is_captured:
             outputs = self.step(*(given.to(self._device) for given in inputs))
             return [output.cpu() for output in outputs]
         for captured, given in zip(self._inputs, inputs):
             captured.copy_(given)
-        self._graph.replay()
+        self._graphs[0].replay()
         return [output.cpu() for output in self._outputs]
 
+    def take(self, program: sequence.Sequence, number: int) -> None:
+        """The host only queues it, and waits for nothing until the stride's end."""
+        self._graphs[number].replay()
+
     def close(self) -> None:
-        self._graph, self._inputs, self._outputs = None, [], []
+        self._graphs, self._inputs, self._outputs = [], [], []
         vars(self).pop("step", None)
         torch.cuda.empty_cache()
 

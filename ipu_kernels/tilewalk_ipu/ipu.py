@@ -10,13 +10,15 @@ import os
 import re
 import shutil
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
+from tilewalk_ipu import sequence
+from tilewalk_ipu.control import Body, Control
+from tilewalk_ipu.module import Program
 from tilewalk_ipu.runner import Runner, Trouble
-from tilewalk_ipu.step import Step
 
 _KEPT_EXECUTABLES = 32  # PopTorch never prunes its cache
 _OUT_OF_MEMORY = re.compile(r"out of memory|cannot fit|memory.allocation", re.IGNORECASE)
@@ -43,6 +45,22 @@ class Probe(torch.nn.Module):
         return count, torch.logical_and(infinite, unordered).to(torch.float32)
 
 
+class IpuControl(Control):
+    def __init__(self, poptorch: Any) -> None:
+        self._for_loop, self._cond = poptorch.for_loop, poptorch.cond
+        self._dynamic_update = poptorch.dynamic_update
+
+    def repeat(self, count: int, body: Body, carried: list[Tensor]) -> list[Tensor]:
+        return list(self._for_loop(count, body, carried))
+
+    def choose(self, test: Tensor, body: Body, otherwise: Body) -> list[Tensor]:
+        return list(self._cond(test, body, [], otherwise, []))
+
+    def write(self, table: Tensor, place: Tensor, row: Tensor) -> Tensor:
+        written: Tensor = self._dynamic_update(table, row[None], 0, place.to(torch.int32), 1)
+        return written
+
+
 class IpuRunner(Runner):
     def __init__(self, number: int, simulated: bool, cache: Path | None) -> None:
         # These would overrule Tilewalk's settings, or wait for an IPU with no deadline.
@@ -55,6 +73,7 @@ class IpuRunner(Runner):
         self._poptorch, self._number, self._simulated = poptorch, number, simulated
         self._cache = None if simulated else cache  # the simulator cannot use one
         self._executor: Any = None
+        self.control, self._cycles = IpuControl(poptorch), 0
         self._checked: dict[str, Any] | None = None
         if not simulated and not poptorch.ipuHardwareIsAvailable():
             raise Trouble("no_hardware", "PopTorch finds no IPU")
@@ -64,9 +83,9 @@ class IpuRunner(Runner):
         hardware = "IPU Model" if self._simulated else f"IPU {poptorch.ipuHardwareVersion()}"
         return {**super().describe(), "poptorch": poptorch.__version__, "hardware": hardware}
 
-    def _options(self, key: str, iterations: int) -> Any:
-        options = self._poptorch.Options()
-        options.deviceIterations(iterations).outputMode(self._poptorch.OutputMode.All)
+    def _options(self, key: str, iterations: int, returns_all: bool = True) -> Any:
+        options, modes = self._poptorch.Options(), self._poptorch.OutputMode
+        options.deviceIterations(iterations).outputMode(modes.All if returns_all else modes.Final)
         options.showCompilationProgressBar(False).useIpuModel(self._simulated)
         if not self._simulated:
             # Attached from the start, so a busy IPU is known before minutes of compiling.
@@ -89,12 +108,13 @@ class IpuRunner(Runner):
             self._checked = {"counter": counts.tolist(), "counter_ok": counts.tolist() == _COUNTS}
         return self._checked
 
-    def prepare(self, step: Step, key: str, iterations: int) -> bool:
+    def prepare(self, step: Program, key: str, iterations: int) -> bool:
         self.close()
         # Graphcore does test that a buffer lasts from call to call, so one step a call is safe.
         self.step, self.iterations = step, iterations if self.check()["counter_ok"] else 1
         key = f"{key}-{self.iterations}"
-        self._executor = self._poptorch.inferenceModel(step, self._options(key, self.iterations))
+        options = self._options(key, self.iterations, step.returns_every_iteration)
+        self._executor = self._poptorch.inferenceModel(step, options)
         if not self._cache:
             return False
         folder = self._cache / key
@@ -114,10 +134,21 @@ class IpuRunner(Runner):
             self._executor.attachToDevice()  # which uploads
 
     def call(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        return list(self._executor(*inputs))
+        outputs = list(self._executor(*inputs))
+        self._cycles = 0 if self._simulated else int(self._executor.cycleCount())
+        return outputs
+
+    def follow(self, program: sequence.Sequence, order: list[int]) -> Mapping[str, Tensor]:
+        masks, cycles = program.masks(order), 0
+        (idle,) = program.idle_inputs(-len(masks) % self.iterations)
+        for piece in torch.split(torch.cat([masks, idle]), self.iterations):
+            outputs = self.call([piece])
+            cycles += self._cycles
+        self._cycles = cycles
+        return dict(zip(program.shown, outputs))
 
     def cycles(self) -> int | None:
-        return None if self._simulated else int(self._executor.cycleCount())
+        return None if self._simulated else self._cycles
 
     def release(self) -> None:
         if self._executor is not None and self._executor.isAttachedToDevice():

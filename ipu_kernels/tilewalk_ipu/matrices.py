@@ -21,6 +21,29 @@ def cholesky(_: None, tall: Tensor) -> Tensor:
     return torch.cat(columns, -3)
 
 
+def cholesky_adjoint(_: None, factor: Tensor, cotangent: Tensor) -> Tensor:
+    """The steps of `cholesky` in reverse, from the last column to the first."""
+    shape = [max(sizes) for sizes in zip(factor.shape, cotangent.shape)]
+    factor, rest, columns = factor.expand(shape), cotangent.expand(shape), []
+    for k in reversed(range(factor.shape[-3])):
+        known, own = factor[..., k:, k : k + 1, :, :], rest[..., k:, k:, :, :]
+        pivot, top = known[..., :1, :, :, :], own[..., :1, :, :, :]
+        if own.shape[-4] > 1:
+            below = (known[..., 1:, :, :, :] * own[..., 1:, :, :, :]).sum(-4, keepdim=True)
+            column = torch.cat([0.5 * (top - below / pivot), own[..., 1:, :, :, :]], -4) / pivot
+        else:
+            column = 0.5 * top / pivot
+        if k:
+            left = factor[..., k:, :k, :, :]
+            later = rest[..., k:, :k, :, :] - column * left[..., :1, :, :, :]
+            row = later[..., :1, :, :, :] - (column * left).sum(-4, keepdim=True)
+            others = [later[..., 1:, :, :, :]] if later.shape[-4] > 1 else []
+            rest = torch.cat([rest[..., :k, :k, :, :], row, *others], -4)
+            column = torch.cat([torch.zeros_like(factor[..., :k, :1, :, :]), column], -4)
+        columns.append(column)
+    return torch.cat(columns[::-1], -3)
+
+
 def _substitute(left: Tensor, right: Tensor, is_lower: bool) -> Tensor:
     own, others = (slice(1), slice(1, None)) if is_lower else (slice(-1, None), slice(-1))
     rows = []

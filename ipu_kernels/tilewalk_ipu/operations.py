@@ -6,6 +6,7 @@ of each ensemble), and the walkers of a group. Either has length 1 where the val
 
 from __future__ import annotations
 
+import math
 from typing import Any, Callable
 
 import torch
@@ -48,11 +49,13 @@ ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "log": torch.log,
     "log1p": torch.log1p,
     "softplus": lambda x: torch.nn.functional.softplus(x, threshold=40),
+    "softplus_slope": torch.sigmoid,
     "sin": torch.sin,
     "cos": torch.cos,
     "arcsin": torch.asin,
     "arccos": torch.acos,
-    "arctan": torch.atan,
+    # PopART's own is asin(x / sqrt(1 + x²)), which loses its digits as x grows.
+    "arctan": lambda x: torch.atan2(x, torch.full_like(x, 1)),
     "arctan2": torch.atan2,
     "sinh": torch.sinh,
     "cosh": torch.cosh,
@@ -119,6 +122,32 @@ def _gather(_: None, table: Tensor, places: Tensor) -> Tensor:
     return picked.reshape(*flat.shape, -1).permute(0, 3, 1, 2)
 
 
+def _updated(shape: list[int], x: Tensor, places: Tensor, values: Tensor, adds: bool) -> Tensor:
+    """`x`, broadcast to (rows, *rest), with `values` at the `places` among its rows.
+
+    CPU torch needs int64 places, which PopTorch takes as int32.
+    """
+    batch = [max([part.shape[axis] for part in (x, places, values)]) for axis in (-2, -1)]
+    rows, rest = _flat(places).shape[0], math.prod(shape[1:])
+    sources = values.reshape(rows, rest, *values.shape[-2:]).expand(rows, rest, *batch)
+    index = _flat(places).long()[:, None].expand(rows, rest, *batch)
+    table = x.reshape(shape[0], rest, *x.shape[-2:]).expand(shape[0], rest, *batch)
+    return table.scatter_add(0, index, sources) if adds else table.scatter(0, index, sources)
+
+
+def _add_at(shape: list[int], x: Tensor, places: Tensor, values: Tensor) -> Tensor:
+    return _updated([math.prod(shape)], x.expand(*shape, -1, -1), places, values, adds=True)
+
+
+def _scatter(shape: list[int], x: Tensor, places: Tensor, values: Tensor) -> Tensor:
+    return _updated(shape, x.expand(*shape, -1, -1), places, values, adds=True)
+
+
+def _put(_: None, x: Tensor, places: Tensor, values: Tensor) -> Tensor:
+    """No two places are equal."""
+    return _updated([math.prod(x.shape[:-2])], x, places, values, adds=False)
+
+
 def _search(_: None, vector: Tensor, x: Tensor) -> Tensor:
     """By bisection, whose steps are written out."""
     x, span = _flat(x), vector.shape[0]
@@ -140,7 +169,12 @@ STRUCTURAL: dict[str, Callable[..., Tensor]] = {
     "matmul": _matmul,
     "search": _search,
     "gather": _gather,
+    "add_at": _add_at,
+    "scatter": _scatter,
+    "put": _put,
+    "row": lambda _, table, counter: table.index_select(0, counter.to(torch.int32)),
     "cholesky": matrices.cholesky,
+    "cholesky_adjoint": matrices.cholesky_adjoint,
     "solve": matrices.solve,
     "logdet": matrices.logdet,
 }

@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from typing import Any, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
-from tilewalk_ipu.operations import STRUCTURAL, compute
+from tilewalk_ipu.control import Control
+from tilewalk_ipu.operations import ELEMENTWISE, STRUCTURAL, compute
+
+_OWN = {"input", "constant", "indices", "number", "leaf", "scan", "result"}
+
+
+class UnknownOperation(Exception):
+    pass
+
+
+def operations_of(graph: Mapping[str, Any]) -> set[str]:
+    bodies = [node["detail"]["body"] for node in graph["nodes"] if node["operation"] == "scan"]
+    return {node["operation"] for each in (graph, *bodies) for node in each["nodes"]}
 
 
 def constant_shapes(graph: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
@@ -20,8 +32,16 @@ def constant_shapes(graph: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
 
 
 class Reader:
-    def __init__(self, graph: Mapping[str, Any], dtype: torch.dtype) -> None:
+    def __init__(self, graph: Mapping[str, Any], dtype: torch.dtype, control: Control) -> None:
+        if unknown := operations_of(graph) - {*_OWN, *ELEMENTWISE, *STRUCTURAL}:
+            raise UnknownOperation(min(unknown))
         self._nodes, self._outputs, self._dtype = graph["nodes"], graph["outputs"], dtype
+        self.constants = list(constant_shapes(graph))
+        self._scans = {
+            place: _Scan(node["detail"], dtype, control)
+            for place, node in enumerate(self._nodes)
+            if node["operation"] == "scan"
+        }
         last_users = {
             argument: place
             for place, node in enumerate(self._nodes)
@@ -32,15 +52,24 @@ class Reader:
             if argument not in self._outputs:
                 self._finished[place].append(argument)
 
-    def run(self, given: Mapping[str, Tensor]) -> list[Tensor]:
+    def run(self, given: Mapping[str, Tensor], leaves: Sequence[Tensor] = ()) -> list[Tensor]:
         """`given` holds the inputs and the constants by name, all as floats.
 
-        PopTorch would bake an integer or boolean buffer into the executable.
+        PopTorch would bake an integer or boolean buffer into the executable. The body of a scan
+        has `leaves` in their place, as its first nodes.
         """
-        values: dict[int, Tensor] = {}
+        values: dict[int, Any] = {}
         for place, node in enumerate(self._nodes):
             operation, detail = node["operation"], node["detail"]
-            if operation == "indices":
+            value: Any
+            if operation == "leaf":
+                value = leaves[place]
+            elif operation == "scan":
+                value = self._scans[place].run([values[each] for each in node["arguments"]])
+            elif operation == "result":
+                value = values[node["arguments"][0]][detail]
+                value = value > 0.5 if node["boolean"] else value
+            elif operation == "indices":
                 value = given[detail].to(torch.int32)
             elif operation in ("input", "constant"):
                 value = given[detail] > 0.5 if node["boolean"] else given[detail]
@@ -53,3 +82,38 @@ class Reader:
             for argument in self._finished[place]:
                 del values[argument]
         return [values[output] for output in self._outputs]
+
+
+class _Scan:
+    """A loop of the device's own. Its body reads the operands, the states and then the counter."""
+
+    def __init__(self, detail: Mapping[str, Any], dtype: torch.dtype, control: Control) -> None:
+        self._detail, self._dtype, self._control = detail, dtype, control
+        self._body = Reader(detail["body"], dtype, control)
+        outputs = [detail["body"]["nodes"][place] for place in detail["body"]["outputs"]]
+        self._shapes = [node["shape"] for node in outputs]  # of the states, and then the records
+        self._flags = [node["boolean"] for node in outputs[: len(detail["firsts"])]]
+
+    def run(self, operands: list[Tensor]) -> list[Tensor]:
+        """Return each state's last value, and then each record's table, all as floats."""
+        count, states = self._detail["iterations"], len(self._flags)
+        batch = [max([each.shape[axis] for each in operands]) for axis in (-2, -1)]
+        first, stride = (count - 1, -1) if self._detail["reverse"] else (0, 1)
+
+        def filled(values: Sequence[Tensor]) -> list[Tensor]:
+            """What a loop carries must keep its shape and type."""
+            return [v.to(self._dtype).expand(*s, *batch) for v, s in zip(values, self._shapes)]
+
+        def body(counter: Tensor, *carried: Tensor) -> list[Tensor]:
+            old = [x > 0.5 if is_flag else x for x, is_flag in zip(carried, self._flags)]
+            new = filled(self._body.run({}, [*operands, *old, counter]))
+            rows = zip(carried[states:], new[states:])
+            tables = [self._control.write(table, counter, row) for table, row in rows]
+            return [counter + stride, *new[:states], *tables]
+
+        shapes = [[1], *([count, *shape, *batch] for shape in self._shapes[states:])]
+        counter, *tables = (
+            torch.zeros(shape, dtype=self._dtype, device=operands[0].device) for shape in shapes
+        )
+        firsts = filled([operands[place] for place in self._detail["firsts"]])
+        return self._control.repeat(count, body, [counter + first, *firsts, *tables])[1:]

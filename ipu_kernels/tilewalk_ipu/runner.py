@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import platform
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
-from tilewalk_ipu.step import Step
+from tilewalk_ipu import sequence
+from tilewalk_ipu.control import Control
+from tilewalk_ipu.module import Program
 
 
 class Trouble(Exception):
@@ -26,10 +28,11 @@ def one_by_one(step: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]) 
 
 
 class Runner:
-    """Runs a `Step` on CPU torch. Other devices override what they do differently."""
+    """Runs a `Program` on CPU torch. Other devices override what they do differently."""
 
-    step: Step
-    iterations = 1  # the steps in one call, which a device fixes when it compiles
+    step: Program
+    control = Control()
+    iterations = 1  # of `forward` in one call, which a device fixes when it compiles
 
     def describe(self) -> dict[str, Any]:
         return {"python": platform.python_version(), "torch": str(torch.__version__)}
@@ -38,7 +41,7 @@ class Runner:
         """Attach, and return what was found of the rules that the program relies on."""
         return {}
 
-    def prepare(self, step: Step, key: str, iterations: int) -> bool:
+    def prepare(self, step: Program, key: str, iterations: int) -> bool:
         """Take a program in place of the last. Return whether its executable is on disk."""
         self.step = step
         return True
@@ -52,8 +55,17 @@ class Runner:
     def call(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         return list(self.step(*inputs))
 
+    def follow(self, program: sequence.Sequence, order: list[int]) -> Mapping[str, Tensor]:
+        """Take these blocks of the prepared program, and return what it shows."""
+        for number in order:
+            self.take(program, number)
+        return {name: getattr(program, name) for name in program.shown}
+
+    def take(self, program: sequence.Sequence, number: int) -> None:
+        program.take(number)
+
     def cycles(self) -> int | None:
-        """Of the last call, where the hardware counts them."""
+        """Of the last `call` or `follow`, where the hardware counts them."""
         return None
 
     def release(self) -> None:

@@ -7,13 +7,14 @@ import json
 import logging
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Dict, Iterator, Tuple
+from typing import Any, Dict, Iterator, Mapping, Tuple
 
 import numpy as np
 import torch
 
-from tilewalk_ipu import operations
+from tilewalk_ipu.reader import UnknownOperation
 from tilewalk_ipu.runner import Runner, Trouble
+from tilewalk_ipu.sequence import Sequence
 from tilewalk_ipu.step import Step
 
 Message = Tuple[Dict[str, Any], Dict[str, Any]]
@@ -37,6 +38,7 @@ class Session:
         self._key: str | None = None  # of the program that is compiled
         self._next_key: str | None = None
         self._rungs = 1
+        self._shown: Mapping[str, torch.Tensor] = {}  # by the last `follow`
 
     def describe(self) -> Message:
         return self._runner.describe(), {}
@@ -60,15 +62,25 @@ class Session:
 
     def prepare(self, program: dict[str, Any], **arrays: Any) -> Message:
         """Take a job's program and buffers, and say whether `compile` will have little to do."""
-        self._next_key, self._rungs = program_key(program), program["rungs"]
-        cached = self._next_key == self._key
+        self._next_key, self._rungs = program_key(program), program.get("rungs", 1)
+        cached, runner = self._next_key == self._key, self._runner
         if not cached:
-            _require_operations(program["density"])
-            self._key = None
+            try:
+                module = (Sequence if "blocks" in program else Step)(program, runner.control)
+            except UnknownOperation as name:
+                raise Trouble("unsupported", f"torch devices have no `{name}`") from None
+            self._key, self._shown = None, {}
             self.check()
-            cached = self._runner.prepare(Step(program), self._next_key, program["iterations"])
-        self._runner.step.fill(arrays)
+            cached = runner.prepare(module, self._next_key, program["iterations"])
+        self.fill(**arrays)
         return {"cached": cached}, {}
+
+    def fill(self, sizes: dict[str, int] | None = None, packed: Any = (), **arrays: Any) -> Message:
+        """Buffers may come `packed` end to end, since each array of a message takes time."""
+        if sizes:
+            arrays.update(zip(sizes, np.split(packed, np.cumsum(list(sizes.values())))))
+        self._runner.step.fill(arrays)
+        return {}, {}
 
     def compile(self) -> Message:
         if self._key is None:
@@ -81,7 +93,8 @@ class Session:
         """The first call is slow, so it is made here, with steps that change nothing."""
         runner = self._runner
         runner.upload()
-        runner.call(runner.step.idle_inputs(runner.iterations))
+        if isinstance(runner.step, Step):
+            runner.call(runner.step.idle_inputs(runner.iterations))
         return {}, {}
 
     def walk(self, first_record: int, gap: int, **arrays: Any) -> Message:
@@ -109,9 +122,27 @@ class Session:
             **faults.arrays,
         }
 
+    def follow(self, order: Any, records: int, **arrays: Any) -> Message:
+        """Take a sequence's blocks in this order, and return only what they have recorded."""
+        runner, program = self._runner, self._runner.step
+        assert isinstance(program, Sequence)
+        program.begin(arrays)
+        runner.upload()
+        self._shown = runner.follow(program, order.tolist())
+        return {"cycles": runner.cycles()}, {"trace": _copied(self._shown["trace"][:records])}
+
+    def read(self, cells: list[str], summed: bool) -> Message:
+        """As the last `follow` left them, or their sums over each ensemble's walkers."""
+        rows = torch.cat([self._shown[cell] for cell in cells])
+        return {}, {"rows": _copied(rows.sum(-1, keepdim=True) if summed else rows)}
+
     def release(self) -> Message:
         self._runner.release()
         return {}, {}
+
+
+def _copied(tensor: torch.Tensor) -> Any:
+    return tensor.to("cpu", copy=True).numpy()
 
 
 class _Faults:
@@ -135,11 +166,3 @@ class _Faults:
             for ensemble in np.flatnonzero(found.any(axis=(0, 2))):
                 step, walker = np.argwhere(found[:, ensemble])[-1]
                 self.arrays["faults"][kind, :, ensemble] = cold[step, :, ensemble, walker]
-
-
-def _require_operations(graph: dict[str, Any]) -> None:
-    known = {"input", "constant", "indices", "number"}
-    known.update(operations.ELEMENTWISE, operations.STRUCTURAL)
-    for node in graph["nodes"]:
-        if node["operation"] not in known:
-            raise Trouble("unsupported", f"torch devices have no `{node['operation']}`")

@@ -13,43 +13,38 @@ from typing import Any, Mapping
 import torch
 from torch import Tensor
 
-from tilewalk_ipu.reader import Reader, constant_shapes
+from tilewalk_ipu.control import Control
+from tilewalk_ipu.module import Program
+from tilewalk_ipu.reader import Reader, constant_shapes, operations_of
 
 
-class Step(torch.nn.Module):
-    """Every number of a job is in a float buffer, which can be uploaded with no new compile."""
-
+class Step(Program):
     state: Tensor  # (rows, groups, walkers)
     inverse_temperatures: Tensor  # (groups, 1)
 
-    def __init__(self, program: Mapping[str, Any]) -> None:
-        super().__init__()
-        self.dtype: torch.dtype = getattr(torch, program["precision"])
+    def __init__(self, program: Mapping[str, Any], control: Control) -> None:
+        super().__init__(program)
         self._dimensions, self._rungs = program["dimensions"], program["rungs"]
         self._groups, self._half = program["ensembles"] * self._rungs, program["half"]
-        self._density = Reader(program["density"], self.dtype)
+        self._density = Reader(program["density"], self.dtype, control)
         # `series.beta_fraction` asks in float64 whether it may stop, and a trace cannot ask.
-        self.reads_values = self.dtype == torch.float64 and any(
-            node["operation"] == "beta_fraction" for node in program["density"]["nodes"]
-        )
-        self._moves = [(Reader(m["graph"], self.dtype), m["uniforms"]) for m in program["moves"]]
+        has_fraction = "beta_fraction" in operations_of(program["density"])
+        self.reads_values = self.dtype == torch.float64 and has_fraction
+        self._moves = [
+            (Reader(move["graph"], self.dtype, control), move["uniforms"])
+            for move in program["moves"]
+        ]
         shapes = {name: (*shape, self._groups, 1) for name, shape in program["tuned"].items()}
         for graph in (program["density"], *(move["graph"] for move in program["moves"])):
             shapes.update(constant_shapes(graph))
         self._shared = list(shapes)
         shapes["state"] = (self._dimensions + 3, self._groups, 2 * self._half)
         shapes["inverse_temperatures"] = (self._groups, 1)
-        for name, shape in shapes.items():
-            self.register_buffer(name, torch.zeros(shape, dtype=self.dtype))
+        self.add_buffers(shapes)
 
-    def fill(self, arrays: Mapping[str, Any]) -> None:
-        """Write in place, since an executor holds these very tensors."""
-        for name, buffer in self.named_buffers():
-            buffer.copy_(torch.from_numpy(arrays[name]).reshape(buffer.shape))
-
-    def idle_inputs(self, steps: int) -> list[Tensor]:
-        """Inputs for steps that accept nothing, and so leave the state as it is."""
-        batch = (self._groups, self._half)
+    def idle_inputs(self, iterations: int) -> list[Tensor]:
+        """Steps that accept nothing."""
+        steps, batch = iterations, (self._groups, self._half)
         uniforms = max(count for _, count in self._moves)
         return [
             torch.zeros(steps, self._groups, 1, dtype=self.dtype),

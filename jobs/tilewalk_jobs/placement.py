@@ -22,7 +22,7 @@ def choose_kind(asked: str, model: Model, plan: Plan, offered: Set[str]) -> str:
         return next((kind for kind in worthwhile(model, plan) if kind in offered), "cpu")
     if asked in ("auto", "cpu"):
         return "cpu"
-    if reason := obstacle(model, plan):
+    if reason := obstacle(model, plan, asked):
         message = f"`{asked}` cannot run this job: {reason}. Use the device `cpu` or `auto`."
         raise Refusal(Fault("device_unsupported", message, ("device",)))
     if asked not in offered:

@@ -22,6 +22,32 @@ STEP_CASES = {
     "two modes": {"moves": "fitted", "text": TWO_MODES, "temperatures": 2},
 }
 
+TRAJECTORY_CASES = {
+    "groups": """param s ~ halfnormal(1)
+param level ~ normal(0, 3)
+param own[4] ~ normal(0, s)
+y ~ normal(level + own[arange(20) % 4], 0.7)""",
+    "a ridge": MODEL,
+    "two modes": TWO_MODES,
+    "vectors": """param s[3] ~ lognormal(0, 0.3)
+param shape[3, 3] ~ lkj_corr(4)
+param own[4, 3] ~ multi_normal(0, s[:, None] * shape * s)
+reshape(y[:12], (4, 3)) ~ normal(own, 1)""",
+    "a walk": """param s ~ lognormal(-1, 0.3)
+param path[6]
+diff(path) ~ normal(0, s)
+y[:6] ~ normal(path, 1)""",
+    "a recurrence": """param a in (0, 1)
+param b ~ lognormal(0, 0.5)
+variance = ones(7)
+for i in range(1, 7):
+    variance[i] = b + a * (y[i - 1]**2 + variance[i - 1]) / 2
+y[:7] ~ normal(0, sqrt(variance))""",
+    "a table": """param v[3] ~ normal(0, 1)
+param t in (0, 2)
+y ~ normal(interp(t, [0, 1, 2], v), 1)""",
+}
+
 
 def warmed_up(model, plan):
     run = Run(model, plan, MemoryChain())
@@ -47,3 +73,10 @@ def assert_same_steps(link, tolerance, text=MODEL, steps=2, **sampler):
     np.testing.assert_allclose(device.chain.draws, cpu.chain.draws, rtol=tolerance, atol=tolerance)
     assert device.report.stats["acceptance"] == cpu.report.stats["acceptance"]
     return device
+
+
+def assert_same_trajectories(link, tolerance, case):
+    """Few and short, since a trajectory magnifies any difference."""
+    sampler = {"moves": "hmc", "walkers": 10, "warmup": 40, "steps": 2}
+    device = assert_same_steps(link, tolerance, TRAJECTORY_CASES[case], **sampler)
+    assert device.report.stats["device_gradients"] > 0

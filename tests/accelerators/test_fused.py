@@ -3,6 +3,7 @@
 import copy
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,17 +14,39 @@ from tilewalk_ipu.runner import Runner, one_by_one
 from tilewalk_ipu.session import Session
 
 from tests.accelerators import expressions
-from tests.accelerators.comparing import MODEL, STEP_CASES, assert_same_steps
+from tests.accelerators.comparing import (
+    MODEL,
+    STEP_CASES,
+    assert_same_steps,
+    assert_same_trajectories,
+)
 from tests.engine.fitting import finish, prepare
 
 
 class Fused(Runner):
     def prepare(self, step, key, iterations):
+        torch._dynamo.reset()
         self.step, self.iterations, self._fused = step, iterations, cuda.fuse(step)
         return False
 
     def call(self, inputs):
         return one_by_one(self._fused, inputs)
+
+
+class FusedBlocks(Runner):
+    def compile(self):
+        torch._dynamo.reset()
+        self._fused = [cuda.fuse(partial(self.step.take, n)) for n in range(len(self.step.blocks))]
+
+    def take(self, program, number):
+        self._fused[number]()
+
+
+class ValuelessBlocks(Runner):
+    def compile(self):
+        program = copy.deepcopy(self.step).to("meta")
+        for number in range(len(program.blocks)):
+            program.take(number)
 
 
 class OnTheCpu(cuda.CudaRunner):
@@ -64,6 +87,14 @@ class LinkInProcess:
 def test_the_fused_step_is_one_graph_and_the_cpus_step():
     link = LinkInProcess(Fused(), most_iterations=4)
     assert_same_steps(link, 1e-9, steps=6, **STEP_CASES["tempered mixture"])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("runner", "case"), [(FusedBlocks, "groups"), (ValuelessBlocks, "vectors")]
+)
+def test_each_block_of_a_trajectory_is_one_graph_that_reads_no_value(runner, case):
+    assert_same_trajectories(LinkInProcess(runner()), 1e-8, case)
 
 
 def test_a_step_that_reads_values_is_not_captured():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from tilewalk_engine.run.devices import obstacle
 
+from tests.accelerators.comparing import warmed_up
 from tests.engine.fitting import errors, finish, prepare
 
 GENERATOR = np.random.default_rng(4)
@@ -17,6 +18,7 @@ RECURRENCE = """
         y[i] ~ normal(0, sqrt(variance))
         variance = b + a * (y[i]**2 + variance) / 2
 """
+CHAIN = "param a ~ normal(0, 1)\ny ~ hmm([1, 0], ones((2, 2)) / 2, normal([a, 0], 1))"
 MODELS = {
     "recurrence": RECURRENCE,
     "mixture": """
@@ -89,12 +91,31 @@ def test_float32_gives_the_cpus_posterior(name, link):
     assert sd_error < 0.1
 
 
-def test_what_is_too_long_to_write_out_is_known_at_submission():
-    long = {"y": np.ones(5000)}
-    assert "loops take" in obstacle(*prepare(RECURRENCE, long))
-    chain = "param a\ny ~ hmm([1, 0], ones((2, 2)) / 2, normal([a, 0], 1))"
-    assert "loops take" in obstacle(*prepare(chain, long))
-    assert not obstacle(*prepare("param a\nfor i in range(len(y)):\n  y[i] ~ normal(a, 1)", long))
-    process = "param a in (0, 1)\ny[:600] ~ multi_normal(0, a * eye(600))"
-    assert "600 rows" in obstacle(*prepare(process, long))
-    assert "`expm`" in obstacle(*prepare("param a in (0, 1)\ntarget += expm(a * eye(2))"))
+@pytest.mark.long
+@pytest.mark.parametrize("text", [RECURRENCE, CHAIN])
+def test_a_loop_too_long_to_write_out_is_the_devices_own(text, link, ipu_link):
+    data = {"y": GENERATOR.normal(size=2000)}
+    job = prepare(text, data, steps=1, warmup=48, walkers=8)
+    assert "room for 10,000" in obstacle(*job, "cuda")
+    checkpoint = warmed_up(*job)
+    cpu, *devices = (
+        finish(*job, checkpoint=checkpoint, link=way) for way in (None, link, ipu_link)
+    )
+    for device in devices:
+        np.testing.assert_allclose(device.chain.draws, cpu.chain.draws, atol=0.01)
+
+
+def test_what_is_too_long_is_known_at_submission():
+    def why(text, kind="ipu", rows=5000):
+        return obstacle(*prepare(text, {"y": np.ones(rows)}), kind)
+
+    for text in (RECURRENCE, CHAIN):
+        assert ("loops take" in why(text, "cuda"), why(text)) == (True, None)
+    assert "room for 100,000" in why(RECURRENCE, rows=50_000)
+    nested = (
+        "param a\nv = a\nfor i in range(99):\n  for j in range(99):\n    v = sin(v)\ntarget += v"
+    )
+    assert "inside another" in why(nested)
+    assert not why("param a\nfor i in range(len(y)):\n  y[i] ~ normal(a, 1)", "cuda")
+    assert "600 rows" in why("param a in (0, 1)\ny[:600] ~ multi_normal(0, a * eye(600))")
+    assert "`expm`" in why("param a in (0, 1)\ntarget += expm(a * eye(2))")

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import torch
 from tilewalk_engine.backends.accelerator.plain import describe
+from tilewalk_ipu.control import Control
 from tilewalk_ipu.reader import Reader, constant_shapes
 
 
@@ -18,5 +19,5 @@ def read_with_torch(outputs, given, dtype=torch.float64):
     tensors = {name: torch.tensor(np.array(a, float)).to(dtype) for name, a in named.items()}
     return [
         result.expand(*node.shape, groups, walkers // groups).reshape(*node.shape, walkers).numpy()
-        for node, result in zip(outputs, Reader(graph, dtype).run(tensors), strict=True)
+        for node, result in zip(outputs, Reader(graph, dtype, Control()).run(tensors), strict=True)
     ]

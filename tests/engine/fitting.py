@@ -34,11 +34,11 @@ class Fit:
         return {warning.code: warning.message for warning in self.report.warnings}
 
 
-def prepare(text, data=None, limits=None, **sampler):
+def prepare(text, data=None, limits=None, device="cpu", **sampler):
     limits = limits or Limits()
     prior_only = sampler.get("prior_only", False)
     model = compile_model(text, read_data(data or {}, limits), limits, prior_only=prior_only)
-    return model, make_plan(model, SamplerSettings(**{"seed": 1} | sampler), limits)
+    return model, make_plan(model, SamplerSettings(**{"seed": 1} | sampler), limits, device=device)
 
 
 def finish(model, plan, chain=None, **options):

@@ -58,3 +58,18 @@ def test_shapes_are_frozen_and_must_divide(poptorch):
 def test_what_an_ipu_lacks_is_refused(double, model):
     with pytest.raises(double.Error):
         executor(double, model)(torch.zeros(4))
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (lambda loop, x: loop(2, lambda y: [y + 1], [x]), "nested"),
+        (lambda _, x: [x[:1]], "change their form"),
+        (lambda _, x: [x.copy_(x + 1)], "in place"),
+    ],
+)
+def test_a_loop_has_rules(double, body, words):
+    loop = double.for_loop
+    model = Scaled(lambda x: loop(3, lambda y: body(loop, y), [x])[0])
+    with pytest.raises(double.Error, match=words):
+        executor(double, model)(torch.zeros(4))

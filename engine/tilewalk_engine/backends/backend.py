@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tilewalk_engine.backends.move_steps import MoveStepper
-from tilewalk_engine.backends.sequences import Sequencer
+from tilewalk_engine.backends.sequences import DeviceSequencer, Sequencer
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.graph.node import Node
 
@@ -56,3 +56,6 @@ class Backend(Protocol):
 
     def sequencer(self, walkers: int, seed: int) -> Sequencer:
         """The step loop of a sampler whose walkers are independent."""
+
+    def device_sequencer(self, density: Density, walkers: int, seed: int) -> DeviceSequencer | None:
+        """The same on an accelerator, if there is one. `sequencer` is then its host's."""

@@ -4,11 +4,13 @@ Each walker has a column of registers, and a register is a slice of its rows. A 
 instructions that it needs, and gives the order in which to run them.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from tilewalk_engine.backends.ensemble import Ensemble
 from tilewalk_engine.common.array_types import AnyArray, Array
+from tilewalk_engine.common.faults import RunFailure
 from tilewalk_engine.graph.node import Node
 
 
@@ -86,3 +88,73 @@ class Sequencer(Protocol):
 
         Return the rows that each has recorded. `work` is that of all together.
         """
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Instructions, with what an accelerator must know of them before it compiles."""
+
+    instructions: Sequence[Instruction]
+    blocks: Sequence[list[int]]  # places that always run together. Records make a block alone.
+    rows: int
+    states: slice  # the register that lasts from stride to stride
+    shown: Sequence[slice]  # the registers that may be read
+    # In float32, each row is held as its offset from its origin. The `centred` stages, which have
+    # one input, are rewritten for that. The others must be right on offsets as they stand.
+    origins: Array | None
+    centred: Collection[Stage]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a stride on an accelerator has left, with each point's own density in its last rows."""
+
+    states: Array  # (ensembles, rows, walkers)
+    proposals: Array  # of the last step, likewise
+    rejected: Sequence[Array]  # some proposals that had no density
+    step: int
+    gradients: int
+    is_stored: bool
+
+
+class DeviceSequencer(Protocol):
+    """Runs instructions on an accelerator. Arrays have the shape (ensembles, rows, walkers)."""
+
+    @property
+    def centre(self) -> Array | None:
+        """A typical walker's state, if the device's precision needs one."""
+
+    @property
+    def took_last_stride(self) -> bool: ...
+
+    def centre_on(self, ensembles: Sequence[Ensemble]) -> None:
+        """The checkpoint keeps the centre. It counts from the next listing."""
+
+    def load(self, listing: Listing, ensembles: int) -> None: ...
+
+    def stride(self, work: int, operations: int) -> int:
+        """How many steps to take at once, where each has so many operations in a row."""
+
+    def run(
+        self,
+        order: AnyArray,
+        given: Sequence[tuple[slice, Array]],
+        streams: Sequence[int],
+        steps: range,
+    ) -> Array:
+        """Return each ensemble's records. Registers that are not given start at their origins."""
+
+    def read(self, register: slice, *, summed: bool = False) -> Array:
+        """As the last run left it, or `summed` over the walkers."""
+
+    def check_chances(self, states: Array, found: Array, expected: Array) -> RunFailure | None:
+        """Why the device will not do, if its chances of acceptance are too far from the CPU's."""
+
+    def settle(self, outcome: Outcome) -> RunFailure | None:
+        """Likewise for a stride's densities. If they pass, that stride counts as the device's."""
+
+    def give_way(self) -> None:
+        """The CPU takes this stride."""
+
+    def count_gradients(self, gradients: int) -> None:
+        """Those that it has taken beside its strides."""

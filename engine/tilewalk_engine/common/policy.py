@@ -169,6 +169,7 @@ LEAST_HMC_DIMENSIONS = 8
 GRADIENTS_PER_DRAW = 12  # for an effective one, where the posterior is far from Gaussian
 SWITCH_SECONDS = 0.1  # that hmc must save, since it compiles and warms up afresh
 HMC_WALKERS, HMC_BLOCK = 32, 8  # in all, and the least in an ensemble: each pays for warm-up
+DEVICE_DRAW_NUMBERS = 2**18  # an accelerator takes more walkers, while a draw of all is this small
 
 # --- The gradient sampler ---
 
@@ -200,6 +201,8 @@ LEAST_HMC_WARMUP, LEAST_WARMUP_DRAWS = 24, 1500  # steps, and draws of all walke
 WARMUP_TAUS = 8  # so that the start is forgotten, and the fit has seen the slowest coordinate move
 MOST_HMC_WARMUP = 1000  # Stan's; walkers that have not settled by then are left to the checks
 STEADYING_STEPS = 16  # after the last fit, for the step alone
+# So often, the CPU repeats a leap of an accelerator's for so many walkers: under 1% of the work.
+TRIAL_STEPS, TRIAL_WALKERS = 16, 8
 
 # --- Sampling ---
 

@@ -12,15 +12,19 @@ from tilewalk_engine.graph.scan import Scan
 from tilewalk_engine.graph.work import scan_steps
 
 
-def steps_to_unroll(output: Node) -> int:
-    return sum(scan_steps(node.detail) for node in in_order([output]) if node.operation == "scan")
+def steps_to_unroll(*outputs: Node) -> int:
+    return sum(scan_steps(node.detail) for node in in_order(outputs) if node.operation == "scan")
 
 
 def unrolled(output: Node) -> Node:
     """The same value, with no loop in its graph."""
+    return all_unrolled(output)[0]
+
+
+def all_unrolled(*outputs: Node) -> list[Node]:
     new: dict[Node, Node] = {}
     runs: dict[Node, _Unrolling] = {}
-    for node in in_order([output]):
+    for node in in_order(outputs):
         if node.operation == "scan":
             runs[node] = _Unrolling({argument: new[argument] for argument in node.arguments})
             runs[node].repeat(node.detail, 0)
@@ -28,7 +32,7 @@ def unrolled(output: Node) -> Node:
             new[node] = runs[node.arguments[0]].result(node.detail)
         else:
             new[node] = _rebuilt(node, tuple(new[argument] for argument in node.arguments))
-    return new[output]
+    return [new[output] for output in outputs]
 
 
 def _rebuilt(node: Node, arguments: tuple[Node, ...]) -> Node:

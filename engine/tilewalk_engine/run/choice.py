@@ -3,11 +3,15 @@
 import math
 from dataclasses import dataclass
 
+from tilewalk_engine.backends.accelerator.kinds import Kind
+from tilewalk_engine.backends.accelerator.room import largest_array
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.faults import Fault, listing, suggestion
+from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.model.hierarchy import levels_of
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.run.given_start import count_given_walkers
+from tilewalk_engine.run.obstacles import density_of, hmc_obstacle
 from tilewalk_engine.run.settings import SamplerSettings
 from tilewalk_engine.samplers.moves import MOVES
 
@@ -27,27 +31,41 @@ def _fault(field: str, message: str) -> Fault:
     return Fault(field, message, ("sampler", field))
 
 
-def choose(model: Model, settings: SamplerSettings, on_cpu: bool, walkers: int | None) -> Choice:
+def choose(
+    model: Model, settings: SamplerSettings, limits: Limits, kind: Kind | None, walkers: int | None
+) -> Choice:
+    """`kind` is the accelerator that the job asks for."""
     least = max(4, 2 * model.dimensions)
     ensembles, walkers = _given_sizes(settings, walkers or settings.walkers, least)
     if model.program.is_outside and not settings.prior_only:
         return _screened(model, settings, ensembles, walkers)
-    is_free = settings.moves == "auto" and settings.warmup != 0 and on_cpu
+    is_free = settings.moves == "auto" and settings.warmup != 0
     too_few = walkers is not None and walkers < least
-    if _asks_for_hmc(settings, on_cpu) or (is_free and (too_few or suits_hmc(model))):
-        return Choice("hmc", ensembles, _independent_walkers(ensembles, walkers))
+    prefers_hmc = is_free and (too_few or suits_hmc(model))
+    if _asks_for_hmc(settings) or (
+        prefers_hmc and not (kind and hmc_obstacle(kind, model, settings, limits))
+    ):
+        wanted = _device_walkers(model, settings, kind) if kind else policy.HMC_WALKERS
+        return Choice("hmc", ensembles, _independent_walkers(ensembles, walkers, wanted))
     if walkers is None:
         wanted = policy.WALKERS_PER_DIMENSION * model.dimensions
         walkers = math.ceil(wanted / _WALKER_MULTIPLE) * _WALKER_MULTIPLE
     _check_walkers(walkers, least, f"With ensemble moves in {model.dimensions} dimensions it")
-    may_switch = is_free and settings.warmup is None and settings.temperatures == 1
+    may_switch = is_free and not kind and settings.warmup is None and settings.temperatures == 1
     may_switch &= model.dimensions >= policy.LEAST_HMC_DIMENSIONS and not model.has_jumps
     return Choice("ensemble", ensembles, walkers, _shares(settings, walkers), may_switch)
 
 
-def _independent_walkers(ensembles: int, walkers: int | None) -> int:
+def _device_walkers(model: Model, settings: SamplerSettings, kind: Kind) -> int:
+    """In all ensembles. More cost a device little until it is full, and each needs fewer steps."""
+    filling = kind.elements // largest_array([density_of(model, settings)])
+    most = min(filling, kind.most_walkers, policy.DEVICE_DRAW_NUMBERS // model.values.size)
+    return 1 << max(most, policy.HMC_WALKERS).bit_length() - 1
+
+
+def _independent_walkers(ensembles: int, walkers: int | None, wanted: int) -> int:
     if walkers is None:
-        return math.ceil(policy.HMC_WALKERS / (ensembles * policy.HMC_BLOCK)) * policy.HMC_BLOCK
+        return math.ceil(wanted / (ensembles * policy.HMC_BLOCK)) * policy.HMC_BLOCK
     _check_walkers(walkers, 4, "It")
     return walkers
 
@@ -67,7 +85,9 @@ def _screened(
             f"{model.dimensions:,}. Use fewer, or write the likelihood in the model."
         )
         raise Fault("limit", message, ("likelihood",))
-    return Choice("screened", ensembles, _independent_walkers(ensembles, walkers))
+    return Choice(
+        "screened", ensembles, _independent_walkers(ensembles, walkers, policy.HMC_WALKERS)
+    )
 
 
 def suits_hmc(model: Model) -> bool:
@@ -76,7 +96,7 @@ def suits_hmc(model: Model) -> bool:
     return model.dimensions > policy.ENSEMBLE_DIMENSIONS or bool(levels_of(model))
 
 
-def _asks_for_hmc(settings: SamplerSettings, on_cpu: bool) -> bool:
+def _asks_for_hmc(settings: SamplerSettings) -> bool:
     weights = {settings.moves: 1.0} if isinstance(settings.moves, str) else settings.moves
     if not weights.get("hmc"):
         return False
@@ -84,8 +104,6 @@ def _asks_for_hmc(settings: SamplerSettings, on_cpu: bool) -> bool:
         raise _fault("moves", '`hmc` takes all the steps. Write `"hmc"` alone, or leave it out.')
     if settings.warmup == 0:
         raise _fault("moves", "`hmc` is tuned in warm-up. Leave `warmup` out, or use another move.")
-    if not on_cpu:
-        raise _fault("moves", "`hmc` runs on the CPU. Use the device `cpu`, or another move.")
     return True
 
 

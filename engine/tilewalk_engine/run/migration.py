@@ -110,8 +110,13 @@ def _before_outside_jobs(old: Tree) -> Tree:
     return old | {"outside": None}
 
 
+def _before_device_gradients(old: Tree) -> Tree:
+    return old | {"device": old["device"] | {"gradients": 0}}
+
+
 MIGRATIONS: list[Callable[[Tree], Tree]] = [
     _from_format_1,
     _from_format_2,
     _before_outside_jobs,
+    _before_device_gradients,
 ]  # each to the next format

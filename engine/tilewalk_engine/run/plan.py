@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewalk_engine.backends.accelerator.kinds import KINDS
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.faults import Fault, Notice, Refusal, listing
 from tilewalk_engine.common.limits import Limits
@@ -86,7 +87,7 @@ def make_plan(
     """
     assert settings.seed is not None
     try:
-        choice = choose(model, settings, device in ("auto", "cpu"), walkers)
+        choice = choose(model, settings, limits, KINDS.get(device), walkers)
         ensembles, walkers = choice.ensembles, choice.walkers
         _check_prior_only(model, settings)
         spare_bytes = _check_memory(model, settings, limits, choice)

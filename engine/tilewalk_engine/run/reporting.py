@@ -56,6 +56,7 @@ def make_report(
             "acceptance": _acceptance(plan, state),
             "evaluations": state.evaluations,
             "gradients": state.gradients,
+            "device_gradients": state.device.gradients,
             "divergences": _divergences(state),
             "compile_cache_hit": state.compile_cache_hit and state.device.was_cached,
             "folded": state.folded,

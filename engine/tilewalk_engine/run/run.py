@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from tilewalk_engine.backends.accelerator.attachment import Attachment
 from tilewalk_engine.backends.accelerator.backend import AcceleratorBackend
 from tilewalk_engine.backends.accelerator.link import Link
-from tilewalk_engine.backends.accelerator.stepper import Attachment
 from tilewalk_engine.backends.accelerator.trouble import Unsuitable
 from tilewalk_engine.backends.backend import Backend
 from tilewalk_engine.backends.cpu.backend import CpuBackend
@@ -70,7 +70,7 @@ class Run:
     ) -> None:
         """`chain` holds the draws up to `checkpoint`. A higher `extension` reopens the run.
 
-        With a `link`, its accelerators take the sampling steps.
+        With a `link`, its accelerators take the steps: all of `hmc`, or those after warm-up.
         """
         use_one_thread()
         self._link = link

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Discriminator
 
 from tilewalk_engine.samplers.ensemble import EnsembleSampler, EnsembleState
-from tilewalk_engine.samplers.hmc.sampler import HmcSampler
+from tilewalk_engine.samplers.hmc.on_device import hmc_sampler
 from tilewalk_engine.samplers.hmc.state import HmcState
 from tilewalk_engine.samplers.posterior import Posterior
 from tilewalk_engine.samplers.sampler import Options, Sampler
@@ -14,7 +14,7 @@ from tilewalk_engine.samplers.screened.sampler import ScreenedState
 
 SAMPLERS: dict[str, Callable[[Posterior, Options], Sampler[Any]]] = {
     "ensemble": EnsembleSampler,
-    "hmc": HmcSampler,
+    "hmc": hmc_sampler,
 }
 
 AnyState = Annotated[EnsembleState | HmcState | ScreenedState, Discriminator("name")]

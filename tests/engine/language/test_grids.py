@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 from scipy.interpolate import RegularGridInterpolator
-from tilewalk_engine.backends.accelerator import kinds
+from tilewalk_engine.backends.accelerator import room
+from tilewalk_engine.backends.accelerator.kinds import KINDS
 from tilewalk_engine.graph.fusion import stored_elements
 from tilewalk_engine.graph.gradient.reverse import value_and_gradient
 from tilewalk_engine.graph.node import building
@@ -137,9 +138,9 @@ def test_nor_does_each_pass_of_a_recurrence_cost_a_table_of_parameters():
 def test_a_table_too_long_for_single_precision_is_kept_from_accelerators(monkeypatch):
     text = "param a in (0, 1)\ntarget += interpn([u, u], v, [a, a])"
     density = build(text, u=[0, 1, 2], v=np.eye(3)).density
-    assert kinds.too_long(density) is None
-    monkeypatch.setattr(kinds, "_LONGEST_TABLE", 8)
-    assert "a table has 9 points" in kinds.too_long(density)
+    assert room.obstacle_in(KINDS["ipu"], [density]) is None
+    monkeypatch.setattr(room, "_LONGEST_TABLE", 8)
+    assert "a table has 9 points" in room.obstacle_in(KINDS["ipu"], [density])
 
 
 def test_a_search_that_finds_no_start_is_told_of_the_grid():

@@ -190,7 +190,7 @@ def test_auto_keeps_ensemble_moves_only_where_they_are_cheap(target, moves):
     [
         ("param x[42] ~ normal(0, 1)", {}, "ensemble", 128),
         ("param x[43] ~ normal(0, 1)", {}, "hmc", 8),
-        ("param x[43] ~ normal(0, 1)", {"device": "cuda"}, "ensemble", 192),
+        ("param x[43] ~ normal(0, 1)", {"device": "cuda"}, "hmc", 128),
         ("param x[43] ~ normal(0, 1)", {"walkers": 192}, "hmc", 192),
         ("param x[43] ~ normal(0, 1)\ntarget += floor(x)", {}, "ensemble", 192),
         ("param x[43] ~ normal(0, 1)\nderived up = x > 0", {}, "hmc", 8),
@@ -208,7 +208,6 @@ def test_the_plan_chooses_the_sampler(text, options, sampler, walkers):
     [
         ({"moves": "hmc", "warmup": 0}, "cpu", "tuned in warm-up"),
         ({"moves": {"hmc": 1, "de": 1}}, "cpu", "alone"),
-        ({"moves": "hmc"}, "ipu", "runs on the CPU"),
         ({"moves": "hmc", "walkers": 2}, "cpu", "at least 4"),
         ({"moves": "hcm"}, "cpu", "`hmc`"),
     ],

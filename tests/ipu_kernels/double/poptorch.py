@@ -1,7 +1,8 @@
 """A strict stand-in for PopTorch, which runs on CPU torch and enforces its documented rules.
 
 Inputs are cut by `deviceIterations`; shapes freeze at compiling; the device has its own copy of
-the buffers; there are no 64-bit types; an operation needs a handler; an IPU has one holder.
+the buffers; there are no 64-bit types; an operation needs a handler; an IPU has one holder;
+loops do not nest, and their values and a branch's keep their shapes and types.
 It shows that the runner keeps these rules, and nothing of how a real IPU behaves.
 
 POPTORCH_DOUBLE names a folder. In it `journal` lists the calls, `ipuN` is locked while IPU N is
@@ -17,7 +18,7 @@ import time
 from pathlib import Path
 
 import torch
-from poptorch_operations import is_supported
+from poptorch_operations import INDEXING, is_supported
 from torch.utils._python_dispatch import TorchDispatchMode
 
 __version__ = "double"
@@ -113,19 +114,75 @@ def _check_tensor(tensor, what):
     _require(tensor.numel() > 0, f"{what} is empty")
 
 
+_traces = []
+
+
 class _Trace(TorchDispatchMode):
     def __init__(self):
         super().__init__()
-        self.lines = []
+        self.lines, self.bodies = [], []
+
+    def __enter__(self):
+        _traces.append(self)
+        return super().__enter__()
+
+    def __exit__(self, *error):
+        _traces.pop()
+        return super().__exit__(*error)
+
+    def body(self, kind, function, inputs):
+        _require(not (kind == "loop" and "loop" in self.bodies), "loops cannot be nested")
+        self.bodies.append(kind)
+        self.lines.append(kind)
+        outputs = function(*inputs)
+        self.bodies.pop()
+        return list(outputs)
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         name = function.overloadpacket.__name__
+        _require(not (self.bodies and name.endswith("_")), f"a body writes in place, by {name}")
         _require(is_supported(name), f"PopTorch has no handler for aten::{name}")
         result = function(*args, **(kwargs or {}))
         if isinstance(result, torch.Tensor):
-            _check_tensor(result, f"the result of {name}")
+            if not (name in INDEXING and result.dtype == torch.int64):
+                _check_tensor(result, f"the result of {name}")
             self.lines.append(f"{name}{tuple(result.shape)}")
         return result
+
+
+def _require_alike(these, those, message):
+    forms = [[(tensor.shape, tensor.dtype) for tensor in each] for each in (these, those)]
+    _require(forms[0] == forms[1], message)
+
+
+def for_loop(count, body, inputs):
+    assert (type(count), type(inputs)) == (int, list)
+    if _traces:
+        outputs = _traces[-1].body("loop", body, inputs)
+        _require_alike(inputs, outputs, "a loop's values change their form")
+        return outputs
+    for _ in range(count):
+        inputs = list(body(*inputs))
+    return inputs
+
+
+def cond(condition, then_body, then_inps, else_body, else_inps):
+    assert (condition.dtype, condition.numel()) == (torch.bool, 1)
+    if not _traces:
+        return list(then_body(*then_inps) if condition else else_body(*else_inps))
+    taken = _traces[-1].body("branch", then_body, then_inps)
+    other = _traces[-1].body("branch", else_body, else_inps)
+    _require_alike(taken, other, "the branches' results differ in form")
+    _require(all(tensor.dim() for tensor in other), "`else` branch output has an empty shape")
+    return taken
+
+
+def dynamic_update(input, src, dim, start, size):
+    _require((input.dim(), input.dtype) == (src.dim(), src.dtype), "input and src differ")
+    _require((start.dtype, start.numel(), src.shape[dim]) == (torch.int32, 1, size), "a bad slice")
+    if _traces:
+        return input.clone()
+    return input.slice_scatter(src, dim, int(start), int(start) + size)
 
 
 class _Executor:
@@ -190,7 +247,7 @@ class _Executor:
         if cached and cached.exists():
             _note(f"read {name}")
             return
-        if name == "Step":
+        if name != "Probe":
             _fail_if_told("compile")
         _note(f"compile {name}")
         if cached:
@@ -231,7 +288,7 @@ class _Executor:
         if not self.isAttachedToDevice():
             self.attachToDevice()
         _require([(t.shape, t.dtype) for t in inputs] == self._signature, "the inputs changed")
-        if type(self._host).__name__ == "Step":
+        if type(self._host).__name__ != "Probe":
             _fail_if_told("call")
         # What PopTorch does not rule out: that a write is seen only by the next call.
         forgets = (_folder() / "forgets").exists()

@@ -5,6 +5,8 @@ Proposals are compared as well as walkers, since no walker ever stands where the
 gives no density. States here are on the host's scale: (ensembles, rungs, rows, walkers).
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tilewalk_engine.backends.accelerator.kinds import Kind
@@ -54,6 +56,19 @@ class Comparison:
         numbers, rung_numbers, _ = np.tile(places, 2)
         self._compare(numbers, rung_numbers, points, self._cpu_parts(points), RUNNING_TOLERANCE)
 
+    def check_rejected(self, points: Sequence[Array]) -> None:
+        """Proposals on the cold rung, where the device has found no density."""
+        if points:
+            some = np.array(points[:: -(-len(points) // _RECHECKED)])
+            groups = np.full(len(some), self._floors[:, 0].argmin()), np.zeros(len(some), int)
+            self._compare(*groups, some, self._cpu_parts(some), RUNNING_TOLERANCE)
+
+    def check_chances(self, found: Array, expected: Array) -> None:
+        """Of acceptance, after one leap from each state of the one ensemble."""
+        ours, theirs = np.log(np.maximum([found, expected], np.exp(-_OUT_OF_REACH)))
+        errors = np.nan_to_num(np.abs(ours - theirs), nan=np.inf)
+        self._refuse_past(RUNNING_TOLERANCE, errors, self._states[0, 0].T, "energy after one leap")
+
     def confirmed_faults(self, counts: AnyArray, points: Array) -> list[Faults]:
         """For each ensemble. A value that the CPU does not share is the device's, not the model's.
 
@@ -91,11 +106,14 @@ class Comparison:
             )
             matters = np.maximum(ours, theirs) > self._floors[group]
             errors = np.maximum(errors, np.where(matters, np.abs(ours - theirs), 0))
+        self._refuse_past(tolerance, errors, points, "log density")
+
+    def _refuse_past(self, tolerance: float, errors: Array, points: Array, what: str) -> None:
         worst, kind = errors.argmax(), self._kind
         if errors[worst] > tolerance:
             point = self._density.describe(points[worst, POSITION])
             reason = (
-                f"at {point}, its {kind.precision} log density is off by {errors[worst]:.2g}, "
+                f"at {point}, its {kind.precision} {what} is off by {errors[worst]:.2g}, "
                 f"and may be off by {tolerance} at most"
             )
             code = "float32_too_coarse" if kind.precision == "float32" else "device_mismatch"

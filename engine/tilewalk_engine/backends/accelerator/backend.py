@@ -1,8 +1,10 @@
-"""Accelerators as a `Backend`. They take the sampling steps, and their host does all else."""
+"""Accelerators as a `Backend`. They take the walkers' steps, and their host does all else."""
 
 from collections.abc import Callable, Sequence
 
-from tilewalk_engine.backends.accelerator.stepper import Attachment, DeviceStepper
+from tilewalk_engine.backends.accelerator.attachment import Attachment
+from tilewalk_engine.backends.accelerator.sequencer import AcceleratorSequencer
+from tilewalk_engine.backends.accelerator.stepper import DeviceStepper
 from tilewalk_engine.backends.backend import CompiledGraph, Density
 from tilewalk_engine.backends.cpu.backend import CpuBackend
 from tilewalk_engine.backends.sequences import Sequencer
@@ -27,3 +29,6 @@ class AcceleratorBackend:
 
     def sequencer(self, walkers: int, seed: int) -> Sequencer:
         return self._host.sequencer(walkers, seed)
+
+    def device_sequencer(self, density: Density, walkers: int, seed: int) -> AcceleratorSequencer:
+        return AcceleratorSequencer(self._host, self._attachment, density, walkers, seed)

@@ -8,9 +8,12 @@ the centre, and for a primitive with no rule, the offset is the plain value less
 Forms that nothing reads are built too, and fall away when the graph is put in order.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tilewalk_engine.backends.accelerator.offsets import RULES, Result, Split, finer_sum, is_small
+from tilewalk_engine.backends.accelerator.plain import WHOLE
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.maths import (
@@ -19,7 +22,8 @@ from tilewalk_engine.graph.maths import (
     where,
 )
 from tilewalk_engine.graph.node import Node, as_node, constant, in_order, input_node, remade
-from tilewalk_engine.graph.rewriting import lowered
+from tilewalk_engine.graph.numpy_reader import evaluate
+from tilewalk_engine.graph.rewriting import lowered, rewrite
 
 _CHOICES = {"minimum", "maximum", "where"}
 _SUMS = {"add", "subtract", "concatenate"}  # whose rules carry an infinite constant rightly
@@ -32,19 +36,40 @@ def centred(density: Node, position: Node, centre: Array, scale: Array) -> tuple
 
     The new graph's position is `(position - centre) / scale`.
     """
-    middle, offset = constant(centre), input_node("position", position.shape) * constant(scale)
+    (split,) = splits_of([density], position, centre, scale)
+    assert split.centre.value is not None
+    return split.spread(), split.centre.value
+
+
+def splits_of(
+    outputs: Sequence[Node], position: Node, centre: Array, scale: Array | None = None
+) -> list[Split]:
+    middle, offset = constant(centre), input_node("position", position.shape)
+    offset = offset if scale is None else offset * constant(scale)
     splits = {position: Split(middle, offset, middle + offset, middle)}
-    (density,) = lowered([density])
-    for node in in_order([density], splits):
+    order = in_order(outputs := lowered(outputs, WHOLE), splits)
+    for node in order:
         if node.operation == "window":
             places = node.detail[1] + np.arange(node.size).reshape(node.shape)
             taken = arrays.take(position, places)
             splits[node] = _split(taken, [splits[position], _split(taken.arguments[1], [])])
+        elif node.operation == "scan":
+            results = [each for each in order if each.arguments == (node,)]
+            splits |= _looped(results, {argument: splits[argument] for argument in node.arguments})
         elif node not in splits:
             splits[node] = _split(node, [splits[argument] for argument in node.arguments])
-    dropped = splits[density].centre.value
-    assert dropped is not None
-    return splits[density].spread(), dropped
+    return [splits[output] for output in outputs]
+
+
+def _looped(results: list[Node], parts: dict[Node, Split]) -> dict[Node, Split]:
+    """A device's own loop works on whole values, since its body has no one centre."""
+    plain = rewrite(results, given={node: part.whole for node, part in parts.items()})
+    given = {node: np.asarray(part.actual.value)[..., None] for node, part in parts.items()}
+    splits = {}
+    for node, whole, value in zip(results, plain, evaluate(results, given), strict=True):
+        centre = _finite_part(actual := constant(value[..., 0]))
+        splits[node] = Split(centre, None if node.boolean else whole - centre, whole, actual)
+    return splits
 
 
 def _finite_part(node: Node) -> Node:

@@ -46,6 +46,7 @@ class DeviceState:
     # (ensembles, rungs, rows, walkers), in the device's own bits, so that resuming is exact
     walkers: AnyArray | None = None
     cycles: int | None = None
+    gradients: int = 0  # of the job's, those that the device took
     density_error: float | None = None  # the largest that any check has found
     was_cached: bool = True  # the program, when it was first loaded
     left: Notice | None = None  # why the job went on without the device

@@ -19,6 +19,7 @@ from tilewalk_engine.backends.accelerator.trouble import DeviceTrouble, Unsuitab
 from tilewalk_engine.common.processes import start_child
 
 _LOOK_SECONDS = 0.1
+_OF_STEPS = {"walk", "fill", "follow", "read"}  # the requests that a loaded job goes on making
 _RELEASE_SECONDS = 2.0  # for a process to free its device, before it is killed
 # Or glibc hands each large temporary back, and page faults take two thirds of a step's time.
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**29)}
@@ -135,7 +136,7 @@ class Link:
             if not (isinstance(error, DeviceTrouble) and error.code == "busy"):
                 self.close()
             raise
-        if request != "walk":
+        if request not in _OF_STEPS:
             self.loading_seconds += time.perf_counter() - begun
         return replies
 

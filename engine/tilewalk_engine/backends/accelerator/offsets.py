@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.maths import (
     cos,
@@ -43,6 +44,12 @@ class Split:
     def less(self, other: Node) -> Node:
         """This minus a constant, with the large parts subtracted in float64."""
         return (self.centre - other) + self.change
+
+    def from_origin(self, origin: Array) -> Node:
+        """As a register holds it."""
+        if not origin.any():
+            return self.whole
+        return self.less(constant(origin.reshape(self.whole.shape)))
 
     def spread(self) -> Node:
         """The offset, in the node's own shape."""
@@ -204,6 +211,7 @@ RULES: dict[str, Callable[..., Node | None]] = {
     "concatenate": _linear,
     "cumsum": _linear,
     "take": lambda r, x, places: r.again(x.spread(), places.whole),
+    "add_at": lambda r, x, places, values: r.again(x.spread(), places.whole, values.spread()),
     "reduce": _reduce,
     "matmul": _matmul,
 }

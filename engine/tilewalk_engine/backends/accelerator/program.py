@@ -7,17 +7,15 @@ import numpy as np
 
 from tilewalk_engine.backends.accelerator.centring import centred
 from tilewalk_engine.backends.accelerator.device_state import Standardisation
-from tilewalk_engine.backends.accelerator.kinds import Kind, working_bytes
+from tilewalk_engine.backends.accelerator.kinds import Kind
 from tilewalk_engine.backends.accelerator.plain import describe
-from tilewalk_engine.backends.accelerator.trouble import Unsuitable
+from tilewalk_engine.backends.accelerator.room import building_for, check_memory, with_device_loops
 from tilewalk_engine.backends.backend import Density
 from tilewalk_engine.backends.move_steps import Assignment, Proposal, Tuned
 from tilewalk_engine.backends.state_rows import DENSITY, DENSITY_ROWS, POSITION
 from tilewalk_engine.common.array_types import AnyArray, Array
-from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.common.limits import Limits
-from tilewalk_engine.graph.node import Node, building
-from tilewalk_engine.graph.unrolling import unrolled
+from tilewalk_engine.graph.node import Node
 from tilewalk_engine.graph.work import PER_SECOND
 
 _CALL_NUMBERS = 2**18  # of state, over the steps of one call
@@ -40,14 +38,9 @@ class Program:
         """
         self._kind, self._proposals, self._standardisation = kind, proposals, standardisation
         self._dimensions = dimensions = given.position.size
-        try:
-            with building(limits.for_passes()):
-                density = self._density(given)
-            if kind.name == "torch-cpu":  # the others have memory of their own, and say when full
-                size, fix = working_bytes(kind, density, walkers), "Use fewer walkers or less data."
-                limits.check("max_working_bytes", size, "Bytes that a step needs", fix)
-        except Fault as fault:
-            raise Unsuitable("device_memory", kind.name, fault.message.rstrip(".")) from None
+        with building_for(kind, limits):
+            density = self._density(given)
+            check_memory(kind, limits, [density], walkers)
         self._graph, self._constants = describe([density], "density")
         self._moves: list[dict[str, Any]] = []
         for proposal in proposals:
@@ -66,7 +59,7 @@ class Program:
         self.iterations = 1 << max(most, 1).bit_length() - 1
 
     def _density(self, given: Density) -> Node:
-        density = unrolled(given.parts)
+        (density,) = with_device_loops(self._kind, [given.parts])
         if self._kind.precision == "float64":
             return density
         origin, scale = self._standardisation.origin, self._standardisation.scale

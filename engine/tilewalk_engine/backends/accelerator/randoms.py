@@ -1,6 +1,6 @@
 """The random inputs of a device's steps: the very numbers that the CPU kernel would draw.
 
-An IPU has no 64-bit integers for a counter-based generator, so they are streamed from the host.
+An IPU has no 64-bit integers for a counter-based generator, so there they come from the host.
 """
 
 import ctypes
@@ -39,26 +39,38 @@ def _library(target: Target, folder: Path | None) -> native.Library:
     return native.load(str(module), ["fill"], target, folder)
 
 
+def draw_uniforms(
+    seed: int, keys: Sequence[int], steps: range, count: int, walkers: int, machine: Machine
+) -> Array:
+    """Of shape (keys, steps, count, walkers), where each key is a stream."""
+    address, lanes = _library(machine.target, machine.cache).address("fill"), machine.target.lanes()
+    fill = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)(address)
+    pairs, blocks = -(-count // 2), -(-walkers // lanes)
+    table = aligned_zeros(len(keys), len(steps), 2 * pairs, blocks * lanes)
+    for stream, rows in zip(keys, table, strict=True):
+        fill(seed, stream, steps.start, len(steps), pairs, blocks, rows.ctypes.data)
+    return table[:, :, :count, :walkers]
+
+
+def below_one(uniforms: AnyArray) -> AnyArray:
+    """Rounding to float32 may have made some 1."""
+    return np.asarray(np.minimum(uniforms, 1 - np.finfo(uniforms.dtype).epsneg))
+
+
 class Randoms:
     def __init__(
         self, seed: int, proposals: Sequence[Proposal], precision: str, machine: Machine
     ) -> None:
         self._seed, self._proposals, self._precision = seed, proposals, np.dtype(precision)
-        self._lanes = machine.target.lanes()
-        address = _library(machine.target, machine.cache).address("fill")
-        self._fill = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)(address)
+        self._machine = machine
 
     def _uniforms(self, ensemble: Ensemble, steps: range, count: int) -> Array:
         """Of shape (steps, halves, count, rungs, half)."""
         rungs, _, walkers = ensemble.state.shape
-        pairs, blocks = -(-count // 2), -(-walkers // self._lanes)
-        table = aligned_zeros(rungs, len(steps), 2 * pairs, blocks * self._lanes)
         stream = streams.stream(streams.Purpose.SAMPLING, ensemble.number)
-        for rung, rows in enumerate(table):
-            address = rows.ctypes.data
-            self._fill(self._seed, stream + rung, steps.start, len(steps), pairs, blocks, address)
-        halves = table[:, :, :count, :walkers].reshape(rungs, len(steps), count, 2, -1)
-        return halves.transpose(1, 3, 2, 0, 4)
+        keys = range(stream, stream + rungs)
+        table = draw_uniforms(self._seed, keys, steps, count, walkers, self._machine)
+        return table.reshape(rungs, len(steps), count, 2, -1).transpose(1, 3, 2, 0, 4)
 
     def inputs(self, assignments: Sequence[Assignment], steps: range) -> dict[str, AnyArray]:
         """The arguments of `tilewalk_ipu.step.Step.forward`, for each of `steps`."""
@@ -85,10 +97,9 @@ class Randoms:
             other = (drawn[:, :, OWN_UNIFORMS + 1] * (half - 1)).astype(np.int32)
             partners[:, :, :, groups] = np.stack([one, other + (other >= one)], axis=2)
         partners += half * np.arange(batch[0], dtype=np.int32)[:, None]
-        np.minimum(uniforms, 1 - np.finfo(self._precision).epsneg, out=uniforms)  # never 1
         return {
             "choices": choices,
-            "uniforms": uniforms,
+            "uniforms": below_one(uniforms),
             "partners": partners.reshape(len(steps), 2, MOST_PARTNERS, -1),
             "thresholds": thresholds,
         }

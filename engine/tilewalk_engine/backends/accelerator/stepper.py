@@ -1,14 +1,13 @@
 """Moves ensembles on a worker's accelerators, once they have warmed up on the CPU."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from tilewalk_engine.backends.accelerator.accuracy import Comparison
-from tilewalk_engine.backends.accelerator.device_state import DeviceState, Standardisation
-from tilewalk_engine.backends.accelerator.link import Link, Message
+from tilewalk_engine.backends.accelerator.attachment import Attachment
+from tilewalk_engine.backends.accelerator.device_state import Standardisation
+from tilewalk_engine.backends.accelerator.link import Message
 from tilewalk_engine.backends.accelerator.program import Program
 from tilewalk_engine.backends.accelerator.randoms import Randoms
 from tilewalk_engine.backends.backend import Density
@@ -17,22 +16,11 @@ from tilewalk_engine.backends.ensemble import Ensemble, Walk
 from tilewalk_engine.backends.move_steps import Assignment, Proposal
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import AnyArray, Array
-from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.common.streams import Purpose
 from tilewalk_engine.graph.work import PER_SECOND
 
 _MOST_STEPS = 256  # in a stride, where overheads and not the work set the pace
 _STRIDE_NUMBERS = 2**20  # of state, which bounds the random inputs too
-
-
-@dataclass(frozen=True)
-class Attachment:
-    """A run's hold on its accelerators."""
-
-    link: Link
-    device: DeviceState
-    limits: Limits
-    while_compiling: Callable[[], None]  # called often, and may raise to abandon the wait
 
 
 class DeviceStepper:
@@ -99,17 +87,11 @@ class DeviceStepper:
             results.append((Walk(trace, evaluations, accepted, *faults[place]), tallies))
         return results
 
-    def _shares(self, ensembles: int) -> list[slice]:
-        """Each device's ensembles."""
-        devices = min(len(self._link.numbers), ensembles)
-        edges = [ensembles * number // devices for number in range(devices + 1)]
-        return list(map(slice, edges, edges[1:]))
-
     def _ask(
         self, assignments: Sequence[Assignment], inputs: Callable[[Sequence[Assignment]], Message]
     ) -> Message:
         """Walk on every device, and join the replies, with states laid out as an ensemble's."""
-        shares = self._shares(len(assignments))
+        shares = self._attachment.shares(len(assignments))
         replies = self._link.ask("walk", [inputs(assignments[share]) for share in shares])
 
         def joined(name: str, axis: int) -> AnyArray:
@@ -140,21 +122,13 @@ class DeviceStepper:
             walkers = (
                 standardisation.to_device(states) if device.walkers is None else device.walkers
             )
-            shares = self._shares(len(ensembles))
-            self._install([program.message(assignments[s], walkers[s]) for s in shares])
+            shares = self._attachment.shares(len(ensembles))
+            messages = [program.message(assignments[s], walkers[s]) for s in shares]
+            self._attachment.install(messages, self._watch)
             if device.walkers is None:
                 device.walkers = self._check_start(standardisation, assignments, states, randoms)
                 device.standardisation = standardisation
         return randoms
-
-    def _install(self, messages: list[Message]) -> None:
-        ask = partial(self._link.ask, waiting=self._attachment.while_compiling)
-        cached = all(reply["cached"] for reply in ask("prepare", messages))
-        if self._device.walkers is None:
-            self._device.was_cached &= cached
-        with self._watch.timing("load" if cached else "compile"):
-            ask("compile", [{}] * len(messages))
-        ask("load", [{}] * len(messages))
 
     def _check_start(
         self,

@@ -56,3 +56,6 @@ class CpuBackend:
             return self.compile(stage.inputs, stage.outputs)
 
         return CpuSequencer(compiled, walkers, seed, self.machine, self.watch, self._scratch)
+
+    def device_sequencer(self, density: Density, walkers: int, seed: int) -> None:
+        return None

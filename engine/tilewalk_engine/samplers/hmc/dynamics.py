@@ -47,7 +47,7 @@ def metric_arrays(metric: Diagonal | LowRank) -> dict[str, Array]:
     return {"scales": metric.scales, "directions": columns, **gains}
 
 
-def _stage(function: Callable[..., list[Node]], **shapes: Shape) -> Stage:
+def general_stage(function: Callable[..., list[Node]], **shapes: Shape) -> Stage:
     with building():
         inputs = [input_node(name, shape) for name, shape in shapes.items()]
         return Stage(inputs, function(*inputs), is_general=True)
@@ -64,14 +64,16 @@ class Dynamics:
 
     def __init__(self, dimensions: int, rank: int) -> None:
         self._dimensions, self._rank = dimensions, rank
-        self.pairs = (dimensions + 1) // 2
+        self.pairs, self._scales = (dimensions + 1) // 2, input_node("scales", (dimensions,))
         vector, parts = (dimensions,), (DENSITY_ROWS,)
-        self.normals = _stage(self._normals, radii=(self.pairs,), angles=(self.pairs,))
-        self.launch = _stage(self._launch, start=vector, normals=vector, choices=(CHOICE_UNIFORMS,))
-        self.leap = _stage(
+        self.normals = general_stage(self._normals, radii=(self.pairs,), angles=(self.pairs,))
+        self.launch = general_stage(
+            self._launch, start=vector, normals=vector, choices=(CHOICE_UNIFORMS,)
+        )
+        self.leap = general_stage(
             self._leap, position=vector, velocity=vector, gradient=vector, step=(), time=()
         )
-        self.judge = _stage(
+        self.judge = general_stage(
             self._judge,
             velocity=vector,
             kinetic=(),
@@ -81,7 +83,7 @@ class Dynamics:
             choices=(CHOICE_UNIFORMS,),
             tallies=(len(TALLIES),),
         )
-        self.measure = _stage(
+        self.measure = general_stage(
             self._measure,
             start=vector,
             end=vector,
@@ -92,10 +94,6 @@ class Dynamics:
             growths=vector,
         )
 
-    @property
-    def _scales(self) -> Node:
-        return input_node("scales", (self._dimensions,))
-
     def _along_directions(self, vector: Node) -> Node:
         return matmul(vector, input_node("directions", (self._dimensions, self._rank)))
 
@@ -105,6 +103,18 @@ class Dynamics:
         added = input_node(gains, (self._rank,)) * self._along_directions(vector)
         return vector + matmul(input_node("directions", (self._dimensions, self._rank)), added)
 
+    def _first_velocity(self, normals: Node) -> Node:
+        return self._stretched(normals, "colour")
+
+    def _force(self, gradient: Node) -> Node:
+        return self._stretched(self._scales * gradient, "covary")
+
+    def _speed(self, velocity: Node) -> Node:
+        return self._scales * velocity
+
+    def _measured(self, offset: Node) -> Node:
+        return offset
+
     def _normals(self, radii: Node, angles: Node) -> list[Node]:
         """Box and Muller's."""
         radius, angle = sqrt(-2 * log(radii)), 2 * math.pi * angles
@@ -113,22 +123,18 @@ class Dynamics:
     def _launch(self, start: Node, normals: Node, choices: Node) -> list[Node]:
         """Draw the velocity and the step, and drift. Short steps get a walker out of a neck."""
         shrinking = policy.STEP_JITTER * power(index(choices, 0), as_node(policy.STEP_JITTER_POWER))
-        step, velocity = (
-            input_node("step", ()) * (1 - shrinking),
-            self._stretched(normals, "colour"),
-        )
-        position = start + (step * input_node("drift", ())) * (self._scales * velocity)
+        step, velocity = input_node("step", ()) * (1 - shrinking), self._first_velocity(normals)
+        position = start + (step * input_node("drift", ())) * self._speed(velocity)
         return [position, velocity, step, as_node(0), 0.5 * reduce("add", square(normals))]
 
     def _leap(
         self, position: Node, velocity: Node, gradient: Node, step: Node, time: Node
     ) -> list[Node]:
         """A kick, and then a drift."""
-        scales = self._scales
-        force = self._stretched(scales * gradient, "covary")
+        force = self._force(gradient)
         kick, drift = (step * input_node(name, ()) for name in ("kick", "drift"))
         velocity = velocity + kick * force
-        return [position + drift * (scales * velocity), velocity, time + kick]
+        return [position + drift * self._speed(velocity), velocity, time + kick]
 
     def _kinetic(self, velocity: Node) -> Node:
         total = reduce("add", square(velocity))
@@ -188,8 +194,8 @@ class Dynamics:
         growths: Node,
     ) -> list[Node]:
         """Add up each coordinate's squared jump, and its derivative by the log of the time."""
-        jump = end - start
-        growth = (2 * time) * (jump * (self._scales * velocity))
+        jump = self._measured(end - start)
+        growth = (2 * time) * (jump * self._measured(self._speed(velocity)))
         return [
             jumps + where(chance > 0, chance * square(jump), 0),
             growths + where(chance > 0, chance * growth, 0),
@@ -202,7 +208,7 @@ dynamics_for = lru_cache(maxsize=64)(Dynamics)
 @lru_cache(maxsize=64)
 def choice(rows: int) -> Stage:
     """The first array where the flag is set, and otherwise the second."""
-    return _stage(lambda flag, a, b: [where(flag > 0, a, b)], flag=(), a=(rows,), b=(rows,))
+    return general_stage(lambda flag, a, b: [where(flag > 0, a, b)], flag=(), a=(rows,), b=(rows,))
 
 
 @lru_cache(maxsize=1)
@@ -211,7 +217,7 @@ def swap_test() -> Stage:
         gain = (index(hot, 1) - index(cold, 1)) * input_node("gap", ())
         return [as_number(log(uniform) < gain)]
 
-    return _stage(test, cold=(DENSITY_ROWS,), hot=(DENSITY_ROWS,), uniform=())
+    return general_stage(test, cold=(DENSITY_ROWS,), hot=(DENSITY_ROWS,), uniform=())
 
 
 @lru_cache(maxsize=1)
@@ -222,4 +228,4 @@ def jump_test() -> Stage:
         gain = tempered(new) - tempered(old) + log_factor
         return [as_number((log(uniform) < gain) & (gain < math.inf))]
 
-    return _stage(test, old=(DENSITY_ROWS,), new=(DENSITY_ROWS,), log_factor=(), uniform=())
+    return general_stage(test, old=(DENSITY_ROWS,), new=(DENSITY_ROWS,), log_factor=(), uniform=())

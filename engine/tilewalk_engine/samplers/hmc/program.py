@@ -17,10 +17,11 @@ from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.gradient.reverse import value_and_gradient
 from tilewalk_engine.graph.maths import isnan, where
-from tilewalk_engine.graph.node import building
+from tilewalk_engine.graph.node import Node, building
 from tilewalk_engine.graph.work import work_of
 from tilewalk_engine.samplers.hmc import dynamics
 from tilewalk_engine.samplers.hmc.tuning import RungTuning
+from tilewalk_engine.samplers.noncentring import Noncentring
 from tilewalk_engine.samplers.posterior import Posterior
 
 # Blanes, Casas and Sanz-Serna's (2014) two-stage integrator: this share of a step, a half kick, the
@@ -29,6 +30,15 @@ OUTER_DRIFT = 0.21178
 GRADIENTS_PER_LEAP = 2
 # Beside a rung's own stream, which is its number.
 _SWAP_STREAMS, _JUMP_STREAM = 1 << 10, 1 << 11
+
+
+def walkers_gradient(
+    noncentring: Noncentring, position: Node, density: Node, is_tempered: bool
+) -> list[Node]:
+    """In the coordinates that walkers move in."""
+    mapped, (parts,) = noncentring.to_model(density)
+    total = dynamics.tempered(parts) if is_tempered else arrays.reduce("add", parts)
+    return value_and_gradient(total + mapped.log_jacobian, [position])[1]
 
 
 class ModelStages:
@@ -40,9 +50,7 @@ class ModelStages:
         self.density = Stage([position], [posterior.density])
         self.to_model = self.from_model = None
         with building(posterior.limits.for_passes()):
-            mapped, (parts,) = self.noncentring.to_model(posterior.density)
-            total = dynamics.tempered(parts) if is_tempered else arrays.reduce("add", parts)
-            _, gradient = value_and_gradient(total + mapped.log_jacobian, [position])
+            gradient = walkers_gradient(self.noncentring, position, posterior.density, is_tempered)
             if posterior.has_solves:
                 # A trajectory coasts where a solve fails, so one that ends there is counted for
                 # what it is, and not as a divergence. Any field of force keeps the chain exact.
@@ -123,6 +131,7 @@ class Program:
         """A `jump` is an independent proposal, which carries the cold rung between modes."""
         self._stages, self._layout = stages, layout
         self.instructions: list[Instruction] = []
+        self.blocks: list[list[int]] = []  # of places that always run together
         self._trajectories = [
             self._trajectory(rung, tuning, inverse_temperatures[rung])
             for rung, tuning in enumerate(tunings)
@@ -136,8 +145,22 @@ class Program:
         self._next = self._add(NextStep())
 
     def _add(self, *instructions: Instruction) -> list[int]:
+        first = len(self.instructions)
         self.instructions += instructions
-        return list(range(len(self.instructions) - len(instructions), len(self.instructions)))
+        self.blocks.append(list(range(first, len(self.instructions))))
+        return self.blocks[-1]
+
+    def _motion(self, tuning: RungTuning) -> tuple[dynamics.Dynamics, dict[str, Array]]:
+        motion = dynamics.dynamics_for(self._layout.dimensions, tuning.rank)
+        return motion, dynamics.metric_arrays(tuning.metric)
+
+    def _notes(self) -> list[Call]:
+        """Where the cold rung's troubles were."""
+        r = self._layout
+        return [
+            self._choice(r.diverged, r.rungs[0].state, r.divergent, r.divergent),
+            self._choice(r.is_fault, r.proposal, r.fault, r.fault),
+        ]
 
     def _choice(self, flag: slice, taken: slice, other: slice, into: slice) -> Call:
         stage = dynamics.choice(self._layout.dimensions + DENSITY_ROWS)
@@ -148,9 +171,8 @@ class Program:
 
     def _trajectory(self, rung: int, tuning: RungTuning, inverse_temperature: float) -> _Trajectory:
         r, stages, own = self._layout, self._stages, self._layout.rungs[rung]
-        motion = dynamics.dynamics_for(r.dimensions, tuning.rank)
-        shared = dynamics.metric_arrays(tuning.metric) | stages.noncentring.shared(tuning.pseudo)
-        shared |= {
+        motion, shared = self._motion(tuning)
+        shared |= stages.noncentring.shared(tuning.pseudo) | {
             "inverse_temperature": np.array(inverse_temperature),
             "step": np.array(tuning.step),
         }
@@ -177,12 +199,10 @@ class Program:
             call(motion.launch, start, r.gradient, r.uniforms, *launched, drift=OUTER_DRIFT),
         )
         moved = [position, r.velocity, r.gradient, r.step, r.time, position, r.velocity, r.time]
-        gradient, middle, joint, end = self._add(
-            call(stages.gradient, position, r.gradient),
-            *(
-                call(motion.leap, *moved, kick=0.5, drift=drift)
-                for drift in (1 - 2 * OUTER_DRIFT, 2 * OUTER_DRIFT, OUTER_DRIFT)
-            ),
+        (gradient,) = self._add(call(stages.gradient, position, r.gradient))
+        middle, joint, end = (
+            self._add(call(motion.leap, *moved, kick=0.5, drift=drift))[0]
+            for drift in (1 - 2 * OUTER_DRIFT, 2 * OUTER_DRIFT, OUTER_DRIFT)
         )
         parts = self._parts(own.state), self._parts(r.proposal)
         verdict = [r.accepted, r.diverged, r.is_fault, r.chance, own.tallies]
@@ -204,12 +224,8 @@ class Program:
         measuring = self._add(
             call(motion.measure, start, position, r.velocity, r.chance, r.time, *sums)
         )
-        noting = [
-            self._choice(r.diverged, own.state, r.divergent, r.divergent),
-            self._choice(r.is_fault, r.proposal, r.fault, r.fault),
-        ]
         accepting = self._choice(r.accepted, r.proposal, own.state, own.state)
-        closing = self._add(*noting * (rung == 0), accepting)
+        closing = self._add(*self._notes() * (rung == 0), accepting)
         leap = [gradient, middle, gradient]
         return _Trajectory(opening, [*leap, joint], [*leap, end, *judging], measuring, closing)
 
@@ -240,6 +256,10 @@ class Program:
             Call(dynamics.jump_test(), tested, {"inverse_temperature": np.array(1.0)}),
             self._choice(r.accepted, r.proposal, state, state),
         )
+
+    def trial_order(self) -> AnyArray:
+        """One leap on the cold rung, up to its chance of acceptance."""
+        return np.array(self._trajectories[0].opening + self._trajectories[0].last_leap)
 
     def order(self, steps: range, leaps: AnyArray, gap: int, measured: bool) -> AnyArray:
         """`leaps` has the shape (steps, rungs)."""

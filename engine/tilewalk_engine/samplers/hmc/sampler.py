@@ -4,16 +4,17 @@ Warm-up pools them all, so a window of a few steps says as much as a long one of
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from tilewalk_engine.backends.ensemble import EnergySums, Ensemble, Walk
+from tilewalk_engine.backends.move_steps import Proposal, Tuned
 from tilewalk_engine.backends.sequences import Registers
 from tilewalk_engine.backends.state_rows import DENSITY, POSITION
 from tilewalk_engine.common import policy, streams
-from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.common.streams import Purpose
 from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
@@ -29,13 +30,23 @@ from tilewalk_engine.samplers.sampler import Options
 _STEP_WORK, _COORDINATE_WORK = 600, 100  # of one trajectory, to draw its velocity and judge it
 
 
+@dataclass(frozen=True)
+class Stride:
+    steps: range
+    leaps: AnyArray  # (steps, rungs)
+    gap: int
+    warming: bool
+    streams: list[int]  # each ensemble's
+    work: int
+
+
 class HmcSampler:
     def __init__(self, posterior: Posterior, options: Options) -> None:
         self._posterior, self._options = posterior, options
         self._dimensions = posterior.model.dimensions
         self._stages = ModelStages(posterior, options.is_tempered)
         self._sequencer = posterior.backend.sequencer(options.walkers, options.seed)
-        self._warmup = Warmup(posterior, options, self._stages)
+        self._warmup = Warmup(posterior, options, self._stages, self._fit_gradients)
         self._registers: list[Registers] = []
         self._program: Program | None = None  # until the tuning changes
 
@@ -73,15 +84,24 @@ class HmcSampler:
         each = sum(self._fixed_work + t.mean_leaps * self._leap_work(t.rank) for t in state.rungs)
         return int(len(ensembles) * self._sequencer.width * each)
 
+    def _fit_gradients(self, state: HmcState, columns: Array) -> Array | None:
+        return None
+
+    def _jump(self, state: HmcState) -> tuple[Proposal, Tuned] | None:
+        if not (move := state.jump):
+            return None
+        return proposal("fitted", move, tuned := move.arrays(), self._dimensions), tuned
+
+    def _new_layout(self, state: HmcState) -> Layout:
+        uniforms = state.jump.uniforms(self._dimensions) if state.jump else 0
+        return Layout(self._dimensions, len(state.rungs), uniforms)
+
     def _load(self, state: HmcState, ensembles: Sequence[Ensemble]) -> Program:
-        jump = None
-        if move := state.jump:
-            jump = proposal("fitted", move, move.arrays(), self._dimensions), move.arrays()
-        self._layout = Layout(self._dimensions, len(state.rungs), jump[0].uniforms if jump else 0)
+        self._layout = self._new_layout(state)
         if not self._registers:
             self._registers = [self._sequencer.registers(self._layout.rows) for _ in ensembles]
         ladder = ensembles[0].inverse_temperatures  # which all share
-        program = Program(self._stages, self._layout, state.rungs, ladder, jump)
+        program = Program(self._stages, self._layout, state.rungs, ladder, self._jump(state))
         self._sequencer.load(program.instructions)
         return program
 
@@ -95,17 +115,13 @@ class HmcSampler:
     ) -> tuple[int, list[Walk]]:
         self._program = program = self._program or self._load(state, ensembles)
         work, warming = self.step_work(state, ensembles), purpose == Purpose.WARMUP
-        steps = steps[: max(1, int(policy.STRIDE_SECONDS * PER_SECOND) // work)]
+        steps = steps[: self._stride(state, work)]
         leaps = np.column_stack([tuning.leaps(steps) for tuning in state.rungs])
         for number, ensemble in enumerate(ensembles):
             self._fill(self._registers[number], ensemble, state.energies[number], warming)
         keys = [streams.stream(purpose, ensemble.number) for ensemble in ensembles]
-        traces = self._sequencer.run(
-            program.order(steps, leaps, gap, warming),
-            list(zip(self._registers, keys, strict=True)),
-            steps.start,
-            work * len(steps),
-        )
+        stride = Stride(steps, leaps, gap, warming, keys, work * len(steps))
+        traces = self._run(state, program, stride)
         gradients = GRADIENTS_PER_LEAP * int(leaps.sum())
         walks = [
             self._walk(*each, len(steps), gradients)
@@ -116,13 +132,24 @@ class HmcSampler:
             self._warmup.take(state, self._measurements(len(steps)), walks)
         return len(steps), walks
 
+    def _stride(self, state: HmcState, work: int) -> int:
+        return max(1, int(policy.STRIDE_SECONDS * PER_SECOND) // work)
+
+    def _run(self, state: HmcState, program: Program, stride: Stride) -> Sequence[Array]:
+        order = program.order(stride.steps, stride.leaps, stride.gap, stride.warming)
+        ensembles = list(zip(self._registers, stride.streams, strict=True))
+        return self._sequencer.run(order, ensembles, stride.steps.start, stride.work)
+
+    def _energy_origin(self, ensemble: Ensemble) -> float:
+        return -float(ensemble.state[0, DENSITY, 0].sum())
+
     def _fill(
         self, registers: Registers, ensemble: Ensemble, energies: Array, warming: bool
     ) -> None:
         layout = self._layout
         registers[layout.states] = ensemble.state.reshape(-1, self._options.walkers)
         tallies = np.zeros((len(dynamics.TALLIES), self._options.walkers))
-        origin = _energy_origin(ensemble)
+        origin = self._energy_origin(ensemble)
         tallies[dynamics.TALLIES.index("last_energy")] = energies - origin
         tallies[dynamics.TALLIES.index("energy_origin")] = origin
         for rung in layout.rungs:
@@ -179,14 +206,11 @@ class HmcSampler:
                 np.concatenate([each[name] for each in tallies])
                 for name in ("chances", "divergences", "walls")
             )
-            jumps, growths = (
-                sum(registers[register] for registers in self._registers)
-                @ np.ones(self._options.walkers)
-                for register in (rung.jumps, rung.growths)
-            )
+            jumps, growths = self._total(rung.jumps), self._total(rung.growths)
             found.append(Measurements(steps, chances, divergences, walls, jumps, growths))
         return found
 
-
-def _energy_origin(ensemble: Ensemble) -> float:
-    return -float(ensemble.state[0, DENSITY, 0].sum())
+    def _total(self, register: slice) -> Array:
+        """Over all walkers."""
+        summed = sum(registers[register] for registers in self._registers)
+        return np.asarray(summed @ np.ones(self._options.walkers))

@@ -5,7 +5,7 @@ steps further and further apart, to the later half of the states so far. Once th
 settled, a few more windows steady the step.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import add
 
 import numpy as np
@@ -35,7 +35,15 @@ def _joined(states: Sequence[Array]) -> Array:
 
 
 class Warmup:
-    def __init__(self, posterior: Posterior, options: Options, stages: ModelStages) -> None:
+    def __init__(
+        self,
+        posterior: Posterior,
+        options: Options,
+        stages: ModelStages,
+        on_device: Callable[[HmcState, Array], Array | None],
+    ) -> None:
+        """`on_device` gives the gradients at some columns, if an accelerator can take them."""
+        self._on_device = on_device
         self._posterior, self._options, self._stages = posterior, options, stages
         self._dimensions = posterior.model.dimensions
 
@@ -171,10 +179,13 @@ class Warmup:
         stages, homes = self._stages, self._homes(state.modes, points.T)
 
         def evaluate(stage: Stage, columns: Array) -> Array:
+            if stage is stages.gradient:
+                state.fit_gradients += columns.shape[1]
+                if (found := self._on_device(state, columns)) is not None:
+                    return found
             shared = stages.noncentring.shared(tuning.pseudo)
             shared["inverse_temperature"] = np.array(inverse_temperature)
             kernel = self._posterior.backend.compile(stage.inputs, stage.outputs)
-            state.fit_gradients += columns.shape[1] * (stage is stages.gradient)
             return kernel(columns, shared=shared)[0]
 
         if stages.from_model:
