@@ -1,12 +1,13 @@
 """Finds where the draws stand on a density that rounding has spoilt.
 
 The density can be noise, as under an ill-conditioned covariance. Or it can end in a wall, as where
-a probability rounds to 1, and then its last steps before the wall are noise too.
+a probability rounds to 1.
 """
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.random import Generator
@@ -17,7 +18,13 @@ from tilewalk_engine.common.faults import Fault, Notice, listing
 from tilewalk_engine.diagnostics.observed import Observed
 from tilewalk_engine.diagnostics.ranks import spaced_rows
 from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.jostling import factorised, is_nearly_singular, jostled, past_limits
+from tilewalk_engine.graph.jostling import (
+    factorised,
+    is_nearly_singular,
+    jostled,
+    past_limits,
+    saturated,
+)
 from tilewalk_engine.graph.node import Node, as_node, building, constant, in_order
 from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.graph.work import serial_steps
@@ -27,6 +34,7 @@ _SOLVERS = {"map", "while"}  # whose own tolerance is far coarser than rounding
 _SAMPLES, _SAMPLED_NUMBERS = 2048, 2**20
 
 Given = dict[Node, AnyArray]
+Cause = Node | Literal["noise", "wall", "truncation"]  # a node is the matrix that is to blame
 
 
 @dataclass(frozen=True)
@@ -34,8 +42,8 @@ class Spoilt:
     term: Term
     draws: Array  # the parameters' values where it is spoilt, as columns
     share: float  # of the draws that were tried
-    error: float  # in the log density, typically; infinite at a limit of ours
-    matrix: Node | None  # that is to blame
+    error: float  # in the log density, typically
+    cause: Cause
 
 
 def spoilt_term(observed: Observed) -> Spoilt | None:
@@ -96,11 +104,14 @@ def _spoilt(model: Model, term: Term, draws: Array, generator: Generator) -> Spo
         found = np.abs(jostled(outputs, given, generator, only)[0] - plain)
         return np.where(np.isnan(found), math.inf, found)
 
-    def verdict(errors: Array, matrix: Node | None = None) -> Spoilt | None:
+    def verdict(errors: Array, cause: Cause = "noise") -> Spoilt | None:
         spoilt = ~(errors <= policy.ROUNDING_NOISE)
         if spoilt.mean() < policy.SPOILT_SHARE:
             return None
-        return Spoilt(term, draws[:, spoilt], spoilt.mean(), np.median(errors[spoilt]), matrix)
+        return Spoilt(term, draws[:, spoilt], spoilt.mean(), np.median(errors[spoilt]), cause)
+
+    def ended(further: AnyArray) -> Array:
+        return np.where(np.isfinite(plain) & ~np.isfinite(further), math.inf, 0)
 
     for matrix, other in _with_other_last_digits(term, generator):
         shifts = evaluate([other], given)[0] - plain  # one that all draws share does no harm
@@ -110,11 +121,13 @@ def _spoilt(model: Model, term: Term, draws: Array, generator: Generator) -> Spo
         for matrix in factorised(outputs, given):
             if found := verdict(errors(matrix), matrix):
                 return found
-        # A probability of nearly 1 may be jostled past it, to no density at all, and be sound.
+        if found := verdict(ended(saturated(outputs, given)[0]), "wall"):
+            return found
+        # Two values that are equal by design may be jostled apart, to no density at all.
         if found := verdict(np.nan_to_num(everywhere, posinf=0)):
             return found
     if beyond := past_limits(outputs, given):
-        return verdict(np.where(np.isfinite(plain) & ~np.isfinite(beyond[0]), math.inf, 0))
+        return verdict(ended(beyond[0]), "truncation")
     return None
 
 
@@ -140,9 +153,17 @@ def warning(model: Model, found: Spoilt) -> Notice:
     line, example = found.term.line, found.draws[:, 0]
     place = listing(f"{n} = {x:.6g}" for n, x in zip(model.value_names, example, strict=False))
     where = f"in {found.share:.0%} of the draws tried, such as {place}"
-    if found.matrix:
-        return Notice("ill_conditioned", _about_matrix(model, found, where))
-    if found.error == math.inf:
+    if isinstance(found.cause, Node):
+        return Notice("ill_conditioned", _about_matrix(model, found, found.cause, where))
+    if found.cause == "wall":
+        return Notice(
+            "rounding",
+            f"A value on line {line} all but rounds to 0 or 1 {where}. Just beyond, the density "
+            "is lost, which makes a wall that walkers cannot pass. Do not trust these draws. Work "
+            "in logarithms (`logcdf`, `logsf`, `log_softmax`, `logsumexp`, `binomial_logit`), "
+            "look for outliers in the data, or use a firmer prior.",
+        )
+    if found.cause == "truncation":
         return Notice(
             "rounding",
             f"On line {line}, the limits of `truncated` hold too little of the mass for float64, "
@@ -152,19 +173,18 @@ def warning(model: Model, found: Spoilt) -> Notice:
     return Notice(
         "rounding",
         f"Rounding changes the log density of line {line} by about {found.error:.2g} {where}. Do "
-        "not trust these draws. Either a probability rounds to 0 or 1 there, which makes a wall "
-        "that walkers cannot pass, or huge terms cancel. Work in logarithms (`logcdf`, `logsf`, "
-        "`logsumexp`, `log1p`, `expm1`), look for wild values in the data, or use a firmer prior.",
+        "not trust these draws. Terms that are huge, or nearly equal, cancel there. Look for wild "
+        "values in the data, rescale it, work in logarithms (`logcdf`, `logsf`, `logsumexp`, "
+        "`log1p`, `expm1`), or use a firmer prior.",
     )
 
 
-def _about_matrix(model: Model, found: Spoilt, where: str) -> str:
-    assert found.matrix is not None
-    size, line = found.matrix.shape[-1], found.term.line
-    name = _name_of(model, found.matrix)
+def _about_matrix(model: Model, found: Spoilt, matrix: Node, where: str) -> str:
+    size, line = matrix.shape[-1], found.term.line
+    name = _name_of(model, matrix)
     subject = f"`{name}`" if name else f"The {size} by {size} matrix"
-    (matrix,) = evaluate([found.matrix], _given(model, found.draws[:, :1]))
-    largest = np.abs(np.diagonal(matrix[..., 0], 0, -2, -1)).max()
+    (values,) = evaluate([matrix], _given(model, found.draws[:, :1]))
+    largest = np.abs(np.diagonal(values[..., 0], 0, -2, -1)).max()
     jitter = 10.0 ** np.round(np.log10(policy.JITTER * largest))
     return (
         f"{subject} on line {line} is so ill-conditioned that the density is rounding noise "

@@ -14,7 +14,7 @@ _FACTORISING = {"cholesky", "solve", "logdet"}
 _EXACT = {"where", "negative", "abs", "magnitude", "minimum", "maximum", "floor", "number"}
 _EXACT |= {"opaque", "stop_gradient", "fragile"}
 _FLOAT = np.finfo(float)
-_NEAR_A_LIMIT = 10  # see `maths.fragile`
+_NEAR_A_LIMIT = 10  # times the rounding; see also `maths.fragile`
 
 
 def factorised(outputs: Sequence[Node], given: Container[Node]) -> list[Node]:
@@ -41,24 +41,35 @@ def _rounds(node: Node) -> bool:
     return node.operation in ("matmul", "cumsum")
 
 
+def _at_its_end(value: AnyArray) -> AnyArray:
+    """Puts a value that is about to round to 0, or to where a function saturates, there."""
+    whole = np.rint(value)
+    reach = np.where(whole == 0, _FLOAT.tiny, _NEAR_A_LIMIT * _FLOAT.eps)
+    return np.where((np.abs(value - whole) < reach) & (np.abs(whole) <= 2), whole, value)
+
+
+def saturated(outputs: Sequence[Node], given: Mapping[Node, AnyArray]) -> list[AnyArray]:
+    """The outputs a little further on, where what has nearly rounded to 0 or 1 has done so."""
+    return evaluate(outputs, given, lambda node, x: _at_its_end(x) if _rounds(node) else x)
+
+
 def jostled(
     outputs: Sequence[Node],
     given: Mapping[Node, AnyArray],
     generator: Generator,
     only: Node | None = None,
 ) -> list[AnyArray]:
-    """The outputs, with errors of about three times the size that rounding gives."""
+    """The `saturated` outputs, with errors of about three times the size that rounding gives."""
     matrices = set(factorised(outputs, given))
 
     def moved(node: Node, value: AnyArray) -> AnyArray:
         if not (node is only if only else _rounds(node) or node in matrices):
             return value
-        size = np.abs(value)
-        # Below the normal numbers, a value is about to become 0.
-        error = np.where(size < _FLOAT.tiny, 0.5, _FLOAT.eps)
-        if node not in matrices:  # counts, and probabilities of 1, are exact
-            error[(value == np.floor(value)) & (size * _FLOAT.eps < 1)] = 0
-        return np.asarray(value + value * (error * generator.uniform(-1, 1, value.shape)))
+        other = np.asarray(value + value * (_FLOAT.eps * generator.uniform(-1, 1, value.shape)))
+        if node in matrices:
+            return other
+        is_count = (value == np.floor(value)) & (np.abs(value) * _FLOAT.eps < 1)  # and so exact
+        return np.where(is_count, value, _at_its_end(other))
 
     return evaluate(outputs, given, moved)
 

@@ -42,6 +42,9 @@ def test_a_fixed_covariance_is_watched_too():
     [
         ("param b ~ normal(0, 5)\nk ~ binomial(n, abs(expit(b * x)))", DOSES, "rounds to 0 or 1"),
         ("param b ~ normal(3, 0.03)\ntarget += log(abs(exp(-300 * b)))", {}, "a wall"),
+        # The density is smooth up to these walls, which are tests of a domain.
+        ("param b ~ normal(37, 1)\n[expit(b), 1 - expit(b)] ~ dirichlet([2, 1.1])", {}, "a wall"),
+        ("param b ~ normal(746, 1)\n1 ~ frechet(0.01, exp(-b))", {}, "a wall"),
         pytest.param("param m\ny ~ normal(m, 1)", {"y": [0, 1, 1e9]}, "wild values", marks=long),
         ("param u ~ normal(0, 30)\ny ~ truncated(poisson(exp(u)), 0, 5)", {"y": [5]}, "too little"),
     ],
@@ -57,6 +60,14 @@ def test_a_saturated_probability_that_the_data_agrees_with_is_no_fault():
     data = DOSES | {"k": [40, 360, 1]}
     result = fit("param b ~ normal(0, 5)\nk ~ binomial(n, abs(expit(b * x)))", data)
     assert_right(result, {"b": (2.202, 0.1181)})
+
+
+@pytest.mark.parametrize(
+    "line", ["1 ~ bernoulli(abs(c + (1 - c) * expit(b)))", "target += sqrt(2 * c - (c + c))"]
+)
+def test_what_only_jostling_takes_out_of_a_domain_is_no_wall(line):
+    text = f"param c ~ beta(2, 2)\nparam b ~ normal(35, 2)\n{line}"
+    assert_right(fit(text), {"b": (35, 2), "c": (0.5, 0.05**0.5)})
 
 
 def test_a_likelihood_that_is_left_out_is_not_judged():

@@ -14,6 +14,7 @@ from tilewalk_engine.graph.logarithms import (
     times_log_complement,
 )
 from tilewalk_engine.graph.maths import (
+    equal,
     exp,
     gammaln,
     log,
@@ -34,10 +35,13 @@ from tilewalk_engine.model.distributions.distribution import (
     POSITIVE,
     PROBABILITY,
     REAL,
+    Breach,
     Domain,
     Family,
     first_argument,
 )
+
+_SOME_CHANCE = "above 0 and at most 1"
 
 
 def _successes(n: Node, _: Node) -> Domain:
@@ -171,11 +175,13 @@ FAMILIES: dict[str, Family] = {
         centre=first_argument,
     ),
     "nbinom": Family(
-        {"n": POSITIVE, "p": Domain("above 0 and at most 1", 0, 1, open_low=True)},
+        {"n": POSITIVE, "p": Domain(_SOME_CHANCE, 0, 1)},
         COUNT,
         _nbinom,
         lambda generator, n, p: draw_neg_binomial(generator, n, (1 - p) / p),
         lambda k, n, p: tails.beta(n, k + 1, log_odds(p)),
+        # By its logarithm, since a `p` that has only rounded to 0 has a density.
+        rules=lambda _, p: [Breach(equal(log_of(p), -np.inf), p, "p", _SOME_CHANCE)],
         location=None,
     ),
 }
