@@ -73,9 +73,10 @@ def _not_converged(observed: Observed, short: Shortfall, ending: str) -> list[No
     # A job that was only given too few steps has no trouble to explain.
     steps_per_draw = needed * observed.walkers / max(observed.target_ess, policy.DEFAULT_TARGET_ESS)
     gave_up = ending in ("hopeless", "time", "storage")
-    is_troubled = gave_up or observed.warmup_too_short or steps_per_draw > policy.TROUBLED_STEPS
+    many_steps = steps_per_draw > policy.TROUBLED_STEPS
+    is_troubled = gave_up or observed.warmup_too_short or many_steps
     if is_troubled and policy.FAR_FROM_CONVERGED < needed / record.steps < math.inf:
-        found.append(likely_cause(observed, short))
+        found += filter(None, [likely_cause(observed, short, many_steps=many_steps)])
     return found
 
 

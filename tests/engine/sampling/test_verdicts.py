@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.chain import MemoryChain
+from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.run import exploration
 from tilewalk_engine.run.checkpoint import decode
 from tilewalk_engine.run.run import Run
@@ -159,6 +160,18 @@ def test_a_job_with_steps_is_told_its_trouble_only_if_it_has_one():
     slow = fit(*targets.correlated(12)[:2], moves="stretch", steps=300)
     assert "Leave `moves` out" in slow.warnings["slow_mixing"]
     assert set(fit(*targets.line()[:2], steps=10).warnings) == {"not_converged"}
+
+
+def test_a_sound_job_that_ran_out_of_room_is_given_no_other_cause():
+    result = fit(*targets.line()[:2], limits=Limits(max_stored_bytes=200_000), target_ess=100_000)
+    assert list(result.warnings) == ["not_converged", "large_chain"]
+    assert "filled its storage" in result.warnings["not_converged"]
+
+
+def test_a_prior_that_only_moves_with_another_parameter_is_no_funnel():
+    text = "param a ~ normal(0, 1)\nparam b ~ normal(a * a, 0.3)"
+    found = fit(text, moves="stretch", steps=50, seed=3).warnings
+    assert list(found) == ["not_converged", "slow_mixing"]
 
 
 def test_a_cancelled_job_is_told_its_trouble():
