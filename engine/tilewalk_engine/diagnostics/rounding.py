@@ -57,6 +57,21 @@ def spoilt_term(observed: Observed) -> Spoilt | None:
     return None
 
 
+def ill_conditioned_at(model: Model, points: Array, *, prior_only: bool) -> Notice | None:
+    """For a job with no draws, which noise may have held up in its search or warm-up.
+
+    Only a matrix is blamed, since these points may lie where no draw would.
+    """
+    values, given = [p.value for p in model.parameters], {model.position: points.T}
+    draws = np.concatenate([v.reshape(-1, len(points)) for v in evaluate(values, given)])
+    for term in (term for term in model.terms if term.is_prior or not prior_only):
+        if factorised([term.total], set(values)) and _jostled_nodes(model, term):
+            found = _spoilt(model, term, draws, np.random.default_rng(0))
+            if found and isinstance(found.cause, Node):
+                return warning(model, found)
+    return None
+
+
 def _telling_draws(observed: Observed) -> Array:
     """As columns. Walls are at the edges, so those alternate with ordinary draws at first."""
     own = observed.model.parameter_values
@@ -71,17 +86,20 @@ def _telling_draws(observed: Observed) -> Array:
     return draws[:, np.insert(others, np.arange(len(edges)) % len(others), edges)]
 
 
+def _jostled_nodes(model: Model, term: Term) -> list[Node]:
+    """There are none where the check leaves the term out."""
+    values = {parameter.value for parameter in model.parameters}
+    nodes = [node for node in in_order([term.total], values) if node.value is None]
+    operations = {node.operation for node in nodes}
+    is_long = "scan" in operations and serial_steps(term.total) > policy.JOSTLED_STEPS
+    return [] if is_long or operations & _SOLVERS else nodes
+
+
 def _affordable(observed: Observed, term: Term, terms: int) -> int:
     """Draws, for a small share of what the job has spent on this term."""
+    if not (nodes := _jostled_nodes(observed.model, term)):
+        return 0
     values = {parameter.value for parameter in observed.model.parameters}
-    nodes = [node for node in in_order([term.total], values) if node.value is None]
-    if not nodes or any(node.operation in _SOLVERS for node in nodes):
-        return 0
-    if (
-        any(n.operation == "scan" for n in nodes)
-        and serial_steps(term.total) > policy.JOSTLED_STEPS
-    ):
-        return 0
     least, most = policy.JOSTLED_DRAWS
     count = policy.JOSTLED_NUMBERS // (terms * sum(node.size for node in nodes))
     is_joint = term.distribution and term.distribution.family.joint
@@ -152,7 +170,7 @@ def _with_other_last_digits(term: Term, generator: Generator) -> Iterator[tuple[
 def warning(model: Model, found: Spoilt) -> Notice:
     line, example = found.term.line, found.draws[:, 0]
     place = listing(f"{n} = {x:.6g}" for n, x in zip(model.value_names, example, strict=False))
-    where = f"in {found.share:.0%} of the draws tried, such as {place}"
+    where = f"in {found.share:.0%} of the points tried, such as {place}"
     if isinstance(found.cause, Node):
         return Notice("ill_conditioned", _about_matrix(model, found, found.cause, where))
     if found.cause == "wall":
@@ -188,7 +206,7 @@ def _about_matrix(model: Model, found: Spoilt, matrix: Node, where: str) -> str:
     jitter = 10.0 ** np.round(np.log10(policy.JITTER * largest))
     return (
         f"{subject} on line {line} is so ill-conditioned that the density is rounding noise "
-        f"{where}. Do not trust these draws. Add jitter "
+        f"{where}. Do not trust this fit. Add jitter "
         f"to its diagonal, as in `{name or '...'} + {jitter:.0e} * eye({size})`, or a noise term."
     )
 

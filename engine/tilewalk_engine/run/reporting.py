@@ -3,17 +3,20 @@
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.estimate import Estimate
 from tilewalk_engine.common.faults import Notice
 from tilewalk_engine.common.stopwatch import Stopwatch
 from tilewalk_engine.diagnostics import advice
+from tilewalk_engine.diagnostics.rounding import ill_conditioned_at
 from tilewalk_engine.diagnostics.summary import number, summary
 from tilewalk_engine.diagnostics.verdict import Verdict
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.run.plan import Plan
 from tilewalk_engine.run.report import Report
-from tilewalk_engine.run.state import Sampling, State
+from tilewalk_engine.run.state import Sampling, Searching, State
 
 
 def make_report(
@@ -28,7 +31,7 @@ def make_report(
     warnings, converged = list(model.warnings), None
     if state.ending:
         converged = verdict is not None and verdict.converged
-        warnings += verdict.warnings(state.ending) if verdict else [advice.no_draws(state.ending)]
+        warnings += verdict.warnings(state.ending) if verdict else _why_no_draws(model, plan, state)
     if converged and state.ending in ("time", "storage"):
         warnings.append(advice.cut_short(state.ending, plan.settings.steps))
     if not converged:
@@ -67,6 +70,18 @@ def make_report(
         timings=dict(state.timings),
         summary=table,
     )
+
+
+def _why_no_draws(model: Model, plan: Plan, state: State) -> list[Notice]:
+    assert state.ending is not None
+    found = [advice.no_draws(state.ending)]
+    if isinstance(phase := state.phase, Searching):
+        points = np.array([mode.extent.centre for mode in state.search.modes.real])
+    else:
+        points = phase.ensembles[0].points
+    if len(few := points[: policy.JOSTLED_DRAWS[0]]):
+        found += filter(None, [ill_conditioned_at(model, few, prior_only=plan.settings.prior_only)])
+    return found
 
 
 def _progress(plan: Plan, state: State, seconds: float) -> dict[str, Any]:

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from tilewalk_engine.run.run import Run
 
-from tests.engine.fitting import assert_right, fit
+from tests.engine.fitting import MemoryChain, assert_right, fit, prepare
 
 TIMES = np.linspace(0, 1, 11)
 CURVE = {"t": TIMES, "y": np.sin(2 * TIMES)}
@@ -25,6 +26,17 @@ def test_an_ill_conditioned_matrix_is_named(line):
     assert not result.report.converged
     assert "`K` on line 3" in result.warnings["ill_conditioned"]
     assert "`K + 1e-08 * eye(11)`" in result.warnings["ill_conditioned"]
+
+
+@pytest.mark.parametrize(
+    ("matrix", "codes"),
+    [("K", ["no_draws", "ill_conditioned"]), ("K + 1e-8 * eye(11)", ["no_draws"])],
+)
+def test_a_job_that_ends_before_its_first_draw_is_told_of_the_matrix(matrix, codes):
+    run = Run(*prepare(f"{KERNEL}\ny ~ multi_normal(0, {matrix})", CURVE), MemoryChain())
+    run.advance(0)
+    run.stop()
+    assert [warning.code for warning in run.report().warnings] == codes
 
 
 def test_the_jitter_that_is_advised_mends_it():
