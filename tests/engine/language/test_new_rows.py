@@ -155,6 +155,8 @@ def notes(lines, t):
         GROWTH.replace("n = {}", "dt = t[i] - t[i - 1]\n  for k in range(3): n = n + dt * n"),
         "fit = zeros(len(t))\nfor i in range(1, len(t)): fit[i] = a * fit[i - 1] + t[i]",
         "fit = cumsum(a * t)",
+        "fit = cumsum(t[:, None] * [a, 1], axis=0)[:, 0]",
+        "fit = cumsum(stack([a * t, t]), -1)[0]",
         "fit = a * cumulative_trapezoid(t**2, t, initial=0)",
         "def f(u):\n  v = 0 * u\n  for i in range(1, len(u)): v[i] = v[i - 1] + u[i]\n  return v\n"
         "fit = a * f(t)",
@@ -163,6 +165,7 @@ def notes(lines, t):
 def test_a_recurrence_that_begins_again_is_told(lines):
     (note,) = notes(lines, [8, 9, 10])
     assert "began again at the first new row of `t`" in note
+    assert notes(lines, [8, 9, 10, 11]) == [note]  # as many as in the fit
     assert notes(lines, list(range(11))) == []
 
 
@@ -171,6 +174,8 @@ def test_a_recurrence_that_begins_again_is_told(lines):
     [
         "fit = zeros(len(t))\nfor i in range(len(t)): fit[i] = a * t[i]",
         "fit = 1 * t\nfor i in range(len(t)): fit[i] = fit[i] + a",
+        "fit = cumsum(t[:, None] * [a, 1, 2, 3, 4], axis=1)[:, -1]",
+        "fit = t\nfor k in range(3): fit = t + a * sin(fit)",
         "fit = t\nfor k in range(5): fit = t + a * sin(fit)",
         "fit = 0 * t\nfor i in range(len(t)):\n  n = a\n"
         "  for k in range(9): n = n * t[i]\n  fit[i] = n",
@@ -188,7 +193,9 @@ def test_work_within_each_row_is_no_recurrence(lines):
         ("t ~ life\nS = logsf(exponential(r), 9)\ntarget += 2 * S", True),
         ("for i in range(3):\n  if c[i]: target += logsf(life, t[i])\n  else: t[i] ~ life", True),
         ("log(t[t < 3]) ~ normal(r, 1)", True),
+        ("t[c == 0] ~ life\ntarget += -5 * r * sum(c)", True),
         ("t[c == 0] ~ life", False),
+        ("t[c == 0] ~ life\ntarget += c * logpdf(life, t)", False),
         ("t[~isnan(t)] ~ life\ntarget += -r * mean(t)", False),
         ("t[t > 0] ~ life", False),
         ("t[t < 3] ~ truncated(life, 0, 3)", False),

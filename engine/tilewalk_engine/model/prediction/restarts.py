@@ -9,9 +9,11 @@ from tilewalk_engine.common.faults import listing
 from tilewalk_engine.graph.loop import Loop
 from tilewalk_engine.graph.node import Node
 from tilewalk_engine.graph.scan import Recurrence
+from tilewalk_engine.model.building.evaluator import bound_arguments
 from tilewalk_engine.model.building.scope import Scope
 from tilewalk_engine.model.data import Data
 from tilewalk_engine.model.tree import Call, Expression, Indexed, Name
+from tilewalk_engine.model.values import Function
 
 _RUNNING = ("cumsum", "cumulative_trapezoid")
 
@@ -38,6 +40,8 @@ class Restarts:
             for name, new in changed.items()
             if new.values.ndim and not _starts_alike(fitted[name].values, new.values)
         }
+        self._as_long = {n for n in self._rows if fitted[n].values.shape == changed[n].values.shape}
+        self._numbers: dict[Expression | None, float] = {}  # any of which may be an axis
         self._recalled: dict[Expression, _State] = {}  # what is read of an earlier iteration
         self._written: set[str] = set()
         self._along: dict[Loop, set[str]] = {}
@@ -45,6 +49,8 @@ class Restarts:
 
     def see(self, expression: Expression, value: Node, reads: frozenset[str], scope: Scope) -> None:
         moved = {name for name in reads if name in self._rows}
+        if value.value is not None and not value.ndim:
+            self._numbers[expression] = float(value.value)
         match expression:
             case Name() if scope.open_loop and (state := _state_behind(value)):
                 carried = scope.open_loop.batching.recurrences.carried
@@ -55,9 +61,24 @@ class Restarts:
                     self._recalled[expression] = recalled
             case Indexed() if value.loop:
                 self._along.setdefault(value.loop, set()).update(moved)
-            case Call(function=name) if name in _RUNNING and value.ndim == 1:
-                if along := {n for n in moved if self._rows[n] - value.size in (0, 1)}:
+            case Call(function=name) if name in _RUNNING and value.ndim:
+                is_own = isinstance(scope.own.get(name), Function)
+                axis = None if is_own else bound_arguments(expression).get("axis")
+                steps = value.shape[int(self._numbers.get(axis, -1))]
+                if along := self._with_rows(moved, steps):
                     self._running[expression] = along
+
+    def _with_rows(self, names: set[str], steps: int) -> set[str]:
+        """Those with a row for each step, or with the steps between their rows."""
+        return {name for name in names if self._rows[name] - steps in (0, 1)}
+
+    def _counting(self, loop: Loop, fitted: Loop) -> set[str]:
+        """The arrays whose rows a loop seems to count, where it indexes none."""
+        if loop.outer:
+            return set()
+        if fitted.iterations != loop.iterations:
+            return set(self._rows)
+        return self._with_rows(self._as_long, loop.iterations)
 
     def see_written(self, element: Indexed) -> None:
         """Filling an array is no recurrence, and nor is `v[i] = v[i] + ...`."""
@@ -71,8 +92,7 @@ class Restarts:
         for read, state in self._recalled.items():
             fitted = fit._recalled.get(read, state).loops()[-1]
             for loop in state.loops() if read.span.text not in self._written else ():
-                is_resized = not loop.outer and fitted.iterations != loop.iterations
-                if along := self._along.get(loop) or (set(self._rows) if is_resized else set()):
+                if along := self._along.get(loop) or self._counting(loop, fitted):
                     subject = f"the loop that carries `{read.span.text[:60]}` began again"
                     found.setdefault(loop, _note(read, subject, along))
         for call, along in self._running.items():

@@ -32,7 +32,9 @@ def selection_caveat(model: Model, term: Term) -> str:
     if not distribution.isdisjoint(["censored()", "truncated()"]):
         return ""
     masked = list(_masked_columns(model, origins, term.statement.left))
-    cause = next(_censoring(model, origins, distribution, {column for column, _ in masked}), "")
+    columns = {column for column, _ in masked}
+    flags = origins.words(*(mask for _, mask in masked), but=_OF_SHAPE_ALONE) & model.data.keys()
+    cause = next(_censoring(model, origins, distribution, columns, flags), "")
     if not cause and any(_cuts(origins, term, column, mask) for column, mask in masked):
         cause = "its mask picks rows by their values"
     return cause and (
@@ -56,9 +58,9 @@ def _masked_columns(
 
 
 def _censoring(
-    model: Model, origins: Origins, distribution: set[str], columns: set[str]
+    model: Model, origins: Origins, distribution: set[str], columns: set[str], flags: set[str]
 ) -> Iterator[str]:
-    """Lines that add a tail of the same distribution, or treat the masked columns by a formula."""
+    """Lines that add a tail of the same distribution, or treat the other rows by a formula."""
     parameters = distribution.intersection(p.name for p in model.parameters)
     for statement in (term.statement for term in model.terms):
         if not isinstance(statement, Increment):
@@ -69,7 +71,8 @@ def _censoring(
             if isinstance(part, Call) and part.function in ("logcdf", "logsf")
         )
         has_tail = any(tail & parameters and tail & distribution & _FAMILIES for tail in tails)
-        if has_tail or columns & origins.words(statement.value, but=("logpdf", *_OF_SHAPE_ALONE)):
+        formula = origins.words(statement.value, but=("logpdf", *_OF_SHAPE_ALONE))
+        if has_tail or formula & columns or (formula & flags and formula & parameters):
             yield f"line {statement.span.line} allows for values that were censored or cut off"
 
 
