@@ -1,5 +1,6 @@
 """What the engine tells a user: faults in a request, failures of a run, and warnings."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -53,10 +54,17 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     word, bracket, element = name[:100].lower().partition("[")
     # Another element is another thing, however alike the two are written.
     stems = {c.lower().partition("[")[0]: c for c in known if _element(c) == bracket + element}
+    stems = {stem: c for stem, c in stems.items() if not _are_numbered_apart(stem, word)}
     near = get_close_matches(word, stems, n=1, cutoff=_LEAST_LIKENESS) or [
         stem for stem in stems if sorted(stem) == sorted(word) or word in (stem * 2, stem + "_")
     ]
     return f" Did you mean `{stems[near[0]]}`?" if near else ""
+
+
+def _are_numbered_apart(first: str, second: str) -> bool:
+    """As `beta1` and `beta2` are."""
+    one, other = (re.findall(r"\d+", name) for name in (first, second))
+    return bool(one and other) and one != other
 
 
 def _element(name: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tilewalk_engine.common.array_types import AnyArray, Array
-from tilewalk_engine.common.faults import Notice, listing
+from tilewalk_engine.common.faults import Fault, Notice, listing
 from tilewalk_engine.model.data import Data
 
 _ROUNDING = 1e-5  # of the largest element, as in a matrix that was saved with six digits
@@ -55,6 +55,22 @@ def without_missing_rows(
             )
         warnings.append(Notice("dropped_rows", message))
     return kept, warnings
+
+
+def with_dropped_rows(fault: Fault, given: Data, kept: Data) -> Fault:
+    """A fault that quotes a size which the user never gave says where it came from."""
+    changes = [
+        f"`{name}` from {given[name].values.shape} to {new.values.shape}"
+        for name, new in sorted(kept.items())
+        if new is not given[name]
+    ]
+    if not changes or fault.code not in ("shapes", "index"):
+        return fault
+    return replace(
+        fault,
+        message=f"{fault.message} `drop_missing` has cut {listing(changes)}, since it takes all "
+        "variables of one length for one table. Take sizes from `len`, or use a mask instead.",
+    )
 
 
 def _gaps(values: Array, is_symmetric: bool) -> AnyArray:

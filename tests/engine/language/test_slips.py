@@ -41,6 +41,7 @@ def likelihood(text, at=0.5, **data):
         ("param b[2, 1] in (0, 1)\ntarget += -(y - X @ b)**2", "from `b`", "`y`"),
         ("target += logpdf(multi_normal(a * col, eye(3)), y)", "`a * col`", "`eye(3)`"),
         ("for i in range(2): target += -(y - a * i * col)**2", "from `col`", "`y`"),
+        ("m = zeros([3, 1])\nfor i in range(3): m[i] = a * i\ntarget += y * m", "`m`", "`y`"),
         ("def f(u, v): return u - v\ntarget += a * f(col, y)", "from `col`", "`v`"),
         ("def f(u): return 2 * u\ntarget += a * f(col) * y", "from `col`", "`y`"),
     ],
@@ -137,6 +138,21 @@ def test_a_covariance_loses_the_columns_of_its_dropped_rows(cov_has_gaps):
     assert "Dropped 1 of 4 rows" in told(text, **data)["dropped_rows"]
 
 
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("y ~ multi_normal(m, C + eye(4))", "`C` from (4, 4) to (3, 3) and `y` from (4,) to (3,)"),
+        ("y ~ multi_normal_cholesky(m, L)", "`L` from (4, 4) to (3, 4)"),
+        ("y[3] ~ normal(m, 1)", "`y` from (4,) to (3,)"),
+        ("y ~ normal(m, s)", None),
+    ],
+)
+def test_a_size_that_dropped_rows_have_changed_is_explained(line, words):
+    data = {"y": [1, None, 2, 3], "C": np.eye(4), "L": np.tri(4), "drop_missing": True}
+    message = fault(f"param m\n{line}", **data).message
+    assert words in message if words else "drop_missing" not in message
+
+
 def test_a_square_design_keeps_its_columns():
     text = "param b[3] ~ normal(0, 1)\ny ~ normal(X @ b, 1)"
     assert build(text, drop_missing=True, X=np.eye(3), y=[1, None, 2]).data["X"].values.shape == (
@@ -189,6 +205,10 @@ def test_a_function_may_return_a_distribution():
         ("param R[2, 2] ~ lkj_corr(2)\nv ~ multi_normal_cholesky(0, R)", "`cholesky(R)`"),
         ("param a\nv ~ censored(normal(a, 1), v == 1)", "not flags"),
         ("param a\nderived z = normal_rng(a, 1)", "`draw(normal(...))`"),
+        ("param a\ntarget += arctanh(a)", "`0.5 * (log1p(x) - log1p(-x))`"),
+        ("param a\ntarget += gammainc(a, 1)", "reference lists them"),
+        ("param a ~ half_student_t(3, 1)", "`truncated(student_t(...), 0, inf)`"),
+        ("param a ~ half_normal(1)", "`halfnormal(...)`"),
         ("param a\ntarget += odeint(a)", "`ode(f, y0, t0, times)`"),
     ],
 )
@@ -212,10 +232,10 @@ def test_an_unknown_name_gets_true_advice(text, words):
 
 
 def test_only_a_near_name_is_suggested():
-    known = ["sigma", "tau", "x", "theta", "A[b]", "A[1]", "y[a]"]
+    known = ["sigma", "tau", "x", "theta", "A[b]", "A[1]", "y[a]", "slope1"]
     for name, nearest in {"sgima": "sigma", "Sig": "sigma", "tua": "tau", "xx": "x"}.items():
         assert f"`{nearest}`" in suggestion(name, known)
-    for name in ["y", "beta", "gamma", "mu", "A[a]", "A[2]", "y[b]"]:
+    for name in ["y", "beta", "gamma", "mu", "A[a]", "A[2]", "y[b]", "slope2"]:
         assert suggestion(name, known) == ""
 
 

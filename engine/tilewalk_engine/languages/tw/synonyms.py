@@ -5,12 +5,23 @@ The nearest spelling would mislead here: `len` for `ln`, or `mean` for `median`.
 
 import re
 
+import numpy as np
+from scipy import special
+
 from tilewalk_engine.common.faults import suggestion
 from tilewalk_engine.model.catalogue import CALLABLE, DISTRIBUTIONS
 
 _INSTEAD = {
     "ln": "`log(x)`",
     "log2": "`log(x) / log(2)`",
+    "exp2": "`2**x`",
+    "asin acos atan atan2": "`arcsin`, `arccos`, `arctan` or `arctan2`",
+    "arctanh atanh": "`0.5 * (log1p(x) - log1p(-x))`",
+    "arcsinh asinh": "`log(x + sqrt(x**2 + 1))`",
+    "arccosh acosh": "`log(x + sqrt(x**2 - 1))`",
+    "cumprod": "`exp(cumsum(log(x)))`",
+    "fabs absolute": "`abs(x)`",
+    "fmax fmin": "`maximum(a, b)` or `minimum(a, b)`",
     "pow power": "`x**y`",
     "square": "`x**2`",
     "hypot": "`sqrt(x**2 + y**2)`",
@@ -56,4 +67,9 @@ def in_place_of(name: str) -> str:
         return f" Write `draw({name[:-4]}(...))`."
     if form := _BY_NAME.get(name.lower()):
         return f" Write {form}."
+    if name.startswith("half") and (whole := name[4:].lstrip("_")) in DISTRIBUTIONS:
+        own = f"half{whole}(...)" if f"half{whole}" in DISTRIBUTIONS else ""
+        return f" Write `{own or f'truncated({whole}(...), 0, inf)'}`."
+    if name not in CALLABLE and name in (*dir(np), *dir(special)):
+        return ""  # it is another function, and no slip of the hand
     return suggestion(name, CALLABLE)

@@ -1,5 +1,6 @@
 """Builds a model from a program and its data."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +15,11 @@ from tilewalk_engine.model.building.slips import WatchingSlips
 from tilewalk_engine.model.building.unobserved import without_absent_observations
 from tilewalk_engine.model.data import Data
 from tilewalk_engine.model.exits import without_exits
-from tilewalk_engine.model.missing_rows import symmetric_matrices, without_missing_rows
+from tilewalk_engine.model.missing_rows import (
+    symmetric_matrices,
+    with_dropped_rows,
+    without_missing_rows,
+)
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.transforms import SHIFTED
 from tilewalk_engine.model.tree import Assignment, Declaration, Program, Span, flattened, names_read
@@ -37,12 +42,15 @@ def build_model(
             return build(data, [])
         # A fault here comes alone: with no rows dropped, others may be false.
         used = names_read(program.statements)
+        # A square matrix may be a table, or need to stay square.
+        if symmetric := symmetric_matrices(data, used):
+            with suppress(Refusal):
+                return build(*without_missing_rows(data, used))
+        kept, warnings = without_missing_rows(data, used, symmetric)
         try:
-            return build(*without_missing_rows(data, used))
-        except Refusal:  # a square matrix may be a table, or need to stay square
-            if not (symmetric := symmetric_matrices(data, used)):
-                raise
-            return build(*without_missing_rows(data, used, symmetric))
+            return build(kept, warnings)
+        except Refusal as refusal:
+            raise Refusal(*(with_dropped_rows(f, data, kept) for f in refusal.faults)) from None
     except Fault as fault:
         raise Refusal(Span(1, 1).locate(fault)) from None
 

@@ -92,7 +92,7 @@ def bound_call(call: Call, slots: Signature) -> BoundArguments:
 
 
 def bound_arguments(call: Call) -> dict[str, Expression]:
-    """Of a distribution, by name, in the order of its signature."""
+    """Of a built-in function or distribution, by name, in the order of its signature."""
     return bound_call(call, signature(str(call.function))).arguments
 
 

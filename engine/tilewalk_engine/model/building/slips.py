@@ -44,6 +44,7 @@ class WatchingSlips(Evaluator):
         super().__init__(scope, hints)
         self._operands: dict[Expression, _Operand] = {}
         self._origins: dict[int, tuple[object, str]] = {}  # by `id`, with the value kept alive
+        self._filled: set[str] = set()  # element by element, so their shape only made room
         self._named: dict[str, Assignment] = {}  # distributions that `=` has given a name
         self._uses: Counter[str] = Counter()  # of those
         self._last: tuple[Expression, Value] | None = None
@@ -88,7 +89,7 @@ class WatchingSlips(Evaluator):
         match expression:
             case Name(name=name):
                 is_given = name in self.scope.declared or name not in self.scope.own
-                return name if is_given else ""
+                return name if is_given or name in self._filled else ""
             case Call(function=name) if name in _RESHAPING:
                 return ""
             case Indexed(subscripts=items):
@@ -121,6 +122,7 @@ class WatchingSlips(Evaluator):
     # `y = normal(...)`, for `y ~ normal(...)`.
 
     def assigned(self, statement: Assignment, value: Value) -> None:
+        (self._filled.add if statement.element else self._filled.discard)(statement.name)
         is_returned = str(statement.name) == str(RESULT)  # the caller has another name for it
         if (
             isinstance(value, Distribution)
