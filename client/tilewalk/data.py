@@ -63,6 +63,10 @@ def _by_size(values: Mapping[str, Any]) -> tuple[Json, Json]:
     for name, value in values.items():
         if isinstance(value, list) and not _is_long(value):
             small[name] = value  # as it is: the server says best what is wrong with a ragged list
+        elif isinstance(value, Mapping):  # Stan's tuple
+            members = {str(key): member for key, member in value.items()}
+            own, long = _by_size(members)
+            small[name] = own | {key: array.tolist() for key, array in long.items()}
         elif (array := _as_array(name, value)).size > _INLINE_ELEMENTS:
             large[name] = array
         else:

@@ -87,7 +87,8 @@ def _columns(selection: Selection) -> tuple[list[str], list[int]]:
     for whole, elements in groupby(named, lambda pair: pair[0].partition("[")[0]):
         places = [(_indices(name, selection.first_index), value) for name, value in elements]
         places.sort(key=lambda pair: pair[0][::-1])
-        found += [(".".join([whole, *map(str, place)]), value) for place, value in places]
+        name = whole.replace(".", ":")  # as CmdStan marks a tuple's members
+        found += [(".".join([name, *map(str, place)]), value) for place, value in places]
     return [name for name, _ in found], [value for _, value in found]
 
 

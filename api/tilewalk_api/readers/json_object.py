@@ -6,6 +6,7 @@ import os
 from typing import IO, Any
 
 import jiter
+from tilewalk_engine.model.data import leaves_of
 
 from tilewalk_api.readers.reading import Reading, fault, quoted
 from tilewalk_api.readers.values import add_value
@@ -29,14 +30,16 @@ def read(file: IO[bytes], reading: Reading) -> None:
         found = jiter.from_json(text, catch_duplicate_keys=True)
     except ValueError as error:
         raise fault(f"The file cannot be read as UTF-8 JSON: {str(error)[:300]}.") from None
-    values = _by_name(found, reading)
-    reading.check_variables(len(values))
+    named = _by_name(found, reading).items()
+    leaves = [(whole, *leaf) for whole, value in named for leaf in leaves_of(whole, value)]
+    reading.check_variables(len(leaves))
     has_infinity = b'nf"' in text or b'Infinity"' in text
-    for heading, value in values.items():
+    for whole, heading, value in leaves:
         if isinstance(value, dict):
             reading.warn("skipped_key", f"{quoted(heading)} holds an object, so it is left out.")
         else:
-            add_value(heading, _with_infinities(value) if has_infinity else value, reading)
+            value = _with_infinities(value) if has_infinity else value
+            add_value(whole, value, reading, heading.removeprefix(whole))
 
 
 def _by_name(found: Any, reading: Reading) -> dict[str, Any]:
@@ -49,7 +52,9 @@ def _by_name(found: Any, reading: Reading) -> dict[str, Any]:
         reading.check_variables(len(keys))
         reading.check_elements(len(keys) * len(found), "the table")
         return {key: [row.get(key) for row in found] for key in keys}
-    if not isinstance(found, dict) or all(isinstance(value, dict) for value in found.values()):
+    if not isinstance(found, dict) or all(
+        isinstance(value, dict) for pair in found.items() for _, value in leaves_of(*pair)
+    ):
         raise fault('The file has no arrays by name. Write {"x": [1, 2]}, or give a `name`.')
     return found
 

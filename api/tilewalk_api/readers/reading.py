@@ -67,10 +67,13 @@ class Reading:
         self._found: list[tuple[str, str, int, Variable]] = []
         self._headings: dict[str, str] = {}
 
-    def add(self, heading: str, variable: Variable, place: int | None = None) -> None:
-        """`place` counts the file's columns from 1."""
+    def add(
+        self, heading: str, variable: Variable, place: int | None = None, member: str = ""
+    ) -> None:
+        """`place` counts the file's columns from 1. `member` is that of a tuple, such as `.2`."""
         place = place or len(self._found) + 1
-        self._found.append((identifier(heading) or f"column_{place}", heading, place, variable))
+        name = (identifier(heading) or f"column_{place}") + member
+        self._found.append((name, heading + member, place, variable))
 
     def warn(self, code: str, message: str) -> None:
         if len(self.warnings) < _MAX_WARNINGS:

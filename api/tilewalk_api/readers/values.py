@@ -11,9 +11,10 @@ from tilewalk_api.readers.doubts import warn_of_placeholder, warn_of_rounding
 from tilewalk_api.readers.reading import Reading, identifier
 
 
-def add_value(heading: str, value: Any, reading: Reading) -> None:
+def add_value(heading: str, value: Any, reading: Reading, member: str = "") -> None:
     """Read as a job's own `data` is, so that both ways of sending it give the same."""
     name = identifier(heading) or "column"
+    name += member
     try:
         (variable,) = read_data({name: value}, reading.limits).values()
     except Refusal as refusal:
@@ -27,4 +28,4 @@ def add_value(heading: str, value: Any, reading: Reading) -> None:
             rounded = (c for c in cells[:100].tolist() if isinstance(c, int) and c != float(c))
             if integer := next(rounded, None):
                 warn_of_rounding(name, str(integer), reading)
-    reading.add(heading, variable)
+    reading.add(heading, variable, member=member)

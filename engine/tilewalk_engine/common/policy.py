@@ -318,6 +318,7 @@ SOLVER_DEFAULTS = {
     "root": (1e-12, 1e-40, 500),
 }
 MOST_SOLVER_STEPS = 1_000_000
+MOST_LOOP_STEPS = 10_000  # of a loop that parameters end; as for `ode`, and for the same reason
 # Absurd values cost a solver a thousand times the usual, so the search keeps nearer to hand:
 MOST_PRIOR_FALL = 100  # in one leap. Off: inf
 SOLVER_REACH = 4  # of a line search, in each coordinate's size. Off: inf

@@ -36,7 +36,9 @@ def culprit(model: Model, point: Array) -> str:
 def solver_failure(model: Model, solve: Solve, point: Array) -> str:
     """Where it fails, and what to do."""
     bound = f"raise `max_steps=` from {solve.settings.max_steps:,}"
-    if solve.name == "root":
+    if solve.settings.advice:
+        fix = solve.settings.advice
+    elif solve.name == "root":
         fix = "Choose limits at which its function has opposite signs, with no pole or NaN between"
     elif solve.name == "quad":
         fix = (
@@ -46,8 +48,9 @@ def solver_failure(model: Model, solve: Solve, point: Array) -> str:
     else:
         method = "loosen `rtol=` and `atol=`" if solve.settings.stiff else "add `stiff=True`"
         fix = f"If the solution is finite there, {method}, or {bound}"
+    place = f" on line {solve.settings.line}" * bool(solve.settings.line)
     return (
-        f"`{solve.name}` on line {solve.settings.line} fails at {describe_point(model, point)}. "
+        f"`{solve.name}`{place} fails at {describe_point(model, point)}. "
         f"{fix}. If such values are impossible, rule them out with bounds or priors."
     )
 

@@ -42,7 +42,7 @@ def read_data(values: Mapping[str, Any], limits: Limits) -> Data:
     """Turn numbers, text and nested lists into variables, under the names that a model uses."""
     data: Data = {}
     faults = []
-    for given_name, value in values.items():
+    for given_name, value in (leaf for pair in values.items() for leaf in leaves_of(*pair)):
         name = unicodedata.normalize("NFKC", given_name)  # as Python's parser does
         name += "_" * keyword.iskeyword(name)
         try:
@@ -54,6 +54,25 @@ def read_data(values: Mapping[str, Any], limits: Limits) -> Data:
     if faults:
         raise Refusal(*faults[:20])
     return data
+
+
+def leaves_of(name: str, value: Any, depth: int = 0) -> list[tuple[str, Any]]:
+    """Stan's JSON writes a tuple as `{"1": ..., "2": ...}`. Its members become `x.1` and `x.2`."""
+    first, axes = value, 0
+    while isinstance(first, list) and first and axes < MAX_AXES:
+        first, axes = first[0], axes + 1
+    keys = [str(n + 1) for n in range(len(first))] if isinstance(first, dict) else []
+    if not keys or first.keys() != set(keys) or depth == MAX_AXES:
+        return [(name, value)]
+
+    def member(cell: Any, key: str, left: int) -> Any:
+        """What is no such tuple is left for the reader to refuse."""
+        if left:
+            return [member(c, key, left - 1) for c in cell] if isinstance(cell, list) else {}
+        return cell.get(key, {}) if isinstance(cell, dict) else {}
+
+    members = ((f"{name}.{key}", member(value, key, axes)) for key in keys)
+    return [leaf for pair in members for leaf in leaves_of(*pair, depth + 1)]
 
 
 def _read_variable(name: str, value: Any, limits: Limits) -> Variable:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph.node import Node
 from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.model.transforms.transform import Transform
 
 
 class Span(NamedTuple):
@@ -174,7 +175,7 @@ Expression = (
 
 class Constraint(NamedTuple):
     span: Span
-    transform: str  # a row of `TRANSFORMS`
+    transform: str | Transform  # by name, if it is a row of `TRANSFORMS`
     bounds: Expression | None = None  # a list of two
 
 

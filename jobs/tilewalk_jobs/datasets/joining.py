@@ -26,7 +26,10 @@ def mentioned_in(model: str) -> Callable[[str], bool]:
     words = set(re.findall(r"\w+", text))
     words |= {f"{word}_" for word in words if keyword.iskeyword(word)}  # Stan may read `lambda`
     # A few characters of identifiers, such as combining marks, are not those of words.
-    return lambda name: name in words or (not re.fullmatch(r"\w+", name) and name in text)
+    return lambda name: (
+        name.partition(".")[0] in words  # `x.1` is a member of Stan's tuple `x`
+        or (not re.fullmatch(r"\w+", name) and name in text)
+    )
 
 
 def joined(sources: Iterable[tuple[str, Contents]]) -> Contents:

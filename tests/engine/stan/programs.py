@@ -162,6 +162,27 @@ PROGRAMS = {
         functions="real part_lpmf(array[] int k, int start, int end, vector x, real a) "
         "{ return poisson_log_lpmf(k | a * x[start:end]); }",
     ),
+    "repeated places": program(
+        "vector[G] t = b; for (n in 1:N) t[{g[n], k[n] + 1}] += [a, s]' * x[n]; t ~ normal(0, 9);"
+    ),
+    "tuples": program(
+        "array[N] tuple(real, tuple(int, vector[2])) t; tuple(real, real) p = (a, s); real m; "
+        "for (n in 1:N) { t[n] = (x[n], (k[n], b[:2])); t[n].2.2[1] += a; p = (p.2, tanh(p.1)); } "
+        "for (e in t[3:]) { (m, p.1) = e.1 > a ? moments(e.2.2) : (0, 1); target += sin(m * e.2.1);"
+        "} target += product(moments(b)) * moments(b).1 + p.1 + size(append_array(t, {t[1]}));",
+        functions="real product(tuple(real, real) p) { return p.1 * p.2; } tuple(real, real) "
+        "moments(vector v) { if (v[1] > 1) return (1, 2); return (mean(v), sd(v)); }",
+    ),
+    "while on parameters": program(
+        "for (n in 1:N) if (b[g[n]] > -0.5) y[n] ~ normal(cube_root(exp(a * x[n])), s); int i = 1; "
+        "while (i < G && b[i] < s) { target += cos(b[i] * a); i += 1; } target += b[i];",
+        functions="real cube_root(real c) { real r = 1; while (1) { real change = (r^3 - c) / "
+        "(3 * r^2); r -= change; if (abs(change) < 1e-13 * r) return r; } return 0; }",
+    ),
+    "limit from parameters": program(
+        "real t = 0; for (n in 1:N) for (i in 1:(1 + (a > x[n]) + 2 * (s > 1))) { "
+        "if (b[i] > 1) break; t += b[i] * y[n]; } target += sin(t);"
+    ),
     "generated": program(
         generated="""vector[N] log_lik; array[N] int above; real unset; int best = 1;
         array[G] int order = sort_indices_desc(b); matrix[2, 2] M = diag_matrix([a, s]');

@@ -47,6 +47,7 @@ class Settings:
     max_steps: int
     stiff: bool = False
     line: int = 0  # of the model, for the report of a failure
+    advice: str = ""  # for that report, in the words of a language other than `.tw`
 
 
 @dataclass(frozen=True, eq=False)

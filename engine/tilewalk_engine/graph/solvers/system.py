@@ -56,7 +56,7 @@ class System:
         if width == 1:
             return own
         direct = arrays.along(self._slopes(t, z), 1, slice(size, None))
-        return arrays.concatenate([own, _chained(self.jacobian(t, z), direct, z)], 1)
+        return arrays.concatenate([own, chained(self.jacobian(t, z), direct, z)], 1)
 
     def crossing(self, t: Node, z: Node, end: Node, reached: Node) -> Node:
         """For each switch, the share of this step that comes before it, or inf."""
@@ -72,7 +72,7 @@ class System:
             for each in self._switches.slopes(shares, [0, 1, *self._active], old)
         )
         before, after = self.slope(t, y), self.slope(end, arrays.along(reached, 1, slice(1)))
-        moved = _chained(by_y, arrays.concatenate([arrays.filled((1, 0), 0), *direct], 1), z)
+        moved = chained(by_y, arrays.concatenate([arrays.filled((1, 0), 0), *direct], 1), z)
         jump = (after - before) * (moved / (by_t + arrays.matmul(by_y, before)))
         jump = where(abs(jump) < math.inf, jump, 0)
         return reached + arrays.concatenate([arrays.filled(y.shape, 0), jump], 1)
@@ -89,7 +89,7 @@ class System:
         return arrays.concatenate([own, rest], 1)
 
 
-def _chained(by_y: Node, direct: Node, z: Node) -> Node:
+def chained(by_y: Node, direct: Node, z: Node) -> Node:
     """The whole derivatives of a function of y and the active inputs, from its partial ones."""
     carried = arrays.matmul(by_y, arrays.along(z, 1, slice(1, None)))
     blank = arrays.filled((carried.shape[0], carried.shape[1] - direct.shape[1]), 0)

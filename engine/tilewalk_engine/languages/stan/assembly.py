@@ -10,13 +10,18 @@ from operator import or_
 import numpy as np
 
 from tilewalk_engine.common.array_types import Shape
-from tilewalk_engine.common.faults import Fault, Refusal
+from tilewalk_engine.common.faults import Refusal
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.maths import where
 from tilewalk_engine.graph.node import Node
-from tilewalk_engine.languages.stan.execution.control import anywhere
-from tilewalk_engine.languages.stan.execution.effects import Added, Effect, Observed, Rejection
+from tilewalk_engine.languages.stan.execution.effects import (
+    Added,
+    Effect,
+    Observed,
+    Rejection,
+    anywhere,
+)
 from tilewalk_engine.languages.stan.sources import Sources
 from tilewalk_engine.languages.stan.syntax import Declare
 from tilewalk_engine.model import tree
@@ -25,10 +30,13 @@ from tilewalk_engine.model.building.assembly import Assembly
 from tilewalk_engine.model.building.builder import Builder
 from tilewalk_engine.model.building.scope import Scope
 from tilewalk_engine.model.building.slips import WatchingSlips
+from tilewalk_engine.model.catalogue import DISTRIBUTIONS
 from tilewalk_engine.model.data import Data
 from tilewalk_engine.model.model import Model, Term
+from tilewalk_engine.model.transforms.transform import Transform
 from tilewalk_engine.model.tree import Built, Span
 
+STAND_IN = "fixed_param__"  # Stan's own names cannot end so
 _HINTS = tree.Hints(lambda _: "", lambda _: "", "")
 
 
@@ -50,7 +58,14 @@ class StanAssembly(Assembly):
         if self.faults:
             raise Refusal(*self.faults)
 
-    def parameter(self, declared: Declare, shape: Shape, transform: str, *bounds: Node) -> Node:
+    def add_stand_in(self) -> None:
+        """Walkers need somewhere to move, even if only their random numbers matter."""
+        prior = Built(span := Span(1, 1), DISTRIBUTIONS["std_normal"]())
+        self._read(tree.Declaration(span, STAND_IN, None, None, prior))
+
+    def parameter(
+        self, declared: Declare, shape: Shape, transform: str | Transform, *bounds: Node
+    ) -> Node:
         span = declared.span
 
         def listed(nodes: Sequence[Node]) -> tree.ListOf:
@@ -129,8 +144,5 @@ class StanAssembly(Assembly):
         """Those slips are `.tw`'s."""
 
     def finished(self) -> Model:
-        if not self.dimensions:
-            message = "The program has no parameters, so it has no posterior to sample."
-            raise Fault("no_parameters", message)
         model = self.model(tree.Program(tuple(self._statements), _HINTS))
         return replace(model, unclear_line=min(self._unclear, default=None))

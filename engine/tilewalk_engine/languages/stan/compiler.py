@@ -7,8 +7,7 @@ plain statements of the shared tree, which the builder reads as it would any lan
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial, reduce
-from operator import or_
+from functools import partial
 
 import numpy as np
 
@@ -18,30 +17,37 @@ from tilewalk_engine.common.faults import Fault, Notice, Refusal
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.common.linear_algebra import use_one_thread
 from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.maths import where
+from tilewalk_engine.graph.maths import isnan, where
 from tilewalk_engine.graph.node import Node, as_node, building, constant, reserve
-from tilewalk_engine.languages.stan import constraints
-from tilewalk_engine.languages.stan.assembly import StanAssembly
+from tilewalk_engine.languages.stan.assembly import STAND_IN, StanAssembly
 from tilewalk_engine.languages.stan.data import declared_value, stored_name
-from tilewalk_engine.languages.stan.execution.control import UNDECIDED, anywhere
+from tilewalk_engine.languages.stan.execution.control import UNDECIDED
 from tilewalk_engine.languages.stan.execution.deferred import defer
-from tilewalk_engine.languages.stan.execution.effects import Rejection
+from tilewalk_engine.languages.stan.execution.effects import unless_rejected
+from tilewalk_engine.languages.stan.execution.iteration import run_open_ended
 from tilewalk_engine.languages.stan.execution.machine import Machine
 from tilewalk_engine.languages.stan.execution.values import node_of, settled
+from tilewalk_engine.languages.stan.library import constraints
 from tilewalk_engine.languages.stan.library.requirements import collecting, require
-from tilewalk_engine.languages.stan.reading.expressions import CONSTANTS_KEPT, unsupported
+from tilewalk_engine.languages.stan.reading.expressions import CONSTANTS_KEPT
 from tilewalk_engine.languages.stan.reading.program import read_program
 from tilewalk_engine.languages.stan.sources import Sources
 from tilewalk_engine.languages.stan.syntax import Declare, Program, Statement
 from tilewalk_engine.model.data import Data
 from tilewalk_engine.model.exits import TOO_DEEP
 from tilewalk_engine.model.model import Model
+from tilewalk_engine.model.transforms.rectangles import TallFactor
 from tilewalk_engine.model.tree import Span
 
 _MAX_FAULTS = 20
 _FIXED_DRAWS = Notice(
     "random_data",
     "`transformed data` draws random numbers. They are the same in every job, whatever its `seed`.",
+)
+_NO_PARAMETERS = Notice(
+    "no_parameters",
+    "The program has no parameters, so each draw is one run of its generated quantities. "
+    f"`{STAND_IN}` stands in for a parameter, and means nothing.",
 )
 
 
@@ -73,7 +79,8 @@ class _Compiler:
         given = {symbol: name for symbol, name in names.items() if name in data}
         own = {name: data[name] for name in given.values()}
         self._assembly = StanAssembly(own, Sources(program, given), limits)
-        self._machine = Machine(limits, set())
+        self._machine = Machine(limits, set(), run_open_ended)
+        self._machine.jacobians = self._assembly.jacobians
 
     def _statements(self, block: str) -> Sequence[Statement]:
         return self._program.blocks.get(block, ())
@@ -90,18 +97,24 @@ class _Compiler:
         for declaration in self._declared("parameters"):
             with declaration.span.located():
                 self._declare(declaration)
+        if is_fixed := not assembly.dimensions:
+            assembly.add_stand_in()
         for declaration, value in self._run("transformed parameters"):
             assembly.derive(declaration, value)
         self._run("model")
         assembly.add_effects(machine.effects)
         machine.effects, machine.tolerates_domain = [], True
         generated = self._run("generated quantities")
-        tests = [anywhere(e.failure.test) for e in machine.effects if isinstance(e, Rejection)]
-        failed = reduce(or_, tests) if tests else None
+        rejections = unless_rejected(as_node(0), machine.effects)
+        failed = isnan(rejections) if machine.effects else None
         for declaration, value in generated:  # Stan writes none of them if any fails
             assembly.derive(declaration, where(failed, math.nan, value) if failed else value)
+        if is_fixed and not generated:
+            message = "The program has no parameters and no generated quantities: nothing to draw."
+            raise Fault("no_parameters", message)
         model = assembly.finished()
         notices = [*self._program.warnings, *[_FIXED_DRAWS] * machine.randomness.drew_data]
+        notices += [_NO_PARAMETERS] * is_fixed
         if line := machine.densities.uncancelled_line():
             notices.append(Notice("constants_kept", f"Line {line}: {CONSTANTS_KEPT}"))
         return replace(model, warnings=[*notices, *model.warnings])
@@ -175,28 +188,23 @@ class _Compiler:
                 require(scale > 0, scale, f"The multiplier of `{symbol.name}`", "above 0")
         for failure in failures:
             machine.reject(declaration.span, failure)
+        if (only := constraints.only_value(kind, shape)) is not None:
+            self._assembly.derive(declaration, value := arrays.filled(shape, only))
+            machine.bind(symbol, shape, settled(value))
+            return
         transform = constraints.KINDS[kind].transform
         low, high = (
             _bound(bounds.get(w), end) for w, end in (("lower", -math.inf), ("upper", math.inf))
         )
-        if not transform or (kind == "cholesky_factor_cov" and shape[-1] != shape[-2]):
-            raise unsupported(declaration.span, f"`{kind}` of this shape, for a parameter")
-        if transform != "bounds" and (not math.prod(shape) or shape[-1] == 1):
-            if math.prod(shape) and transform in _ONLY_VALUE:
-                value = arrays.filled(shape, _ONLY_VALUE[transform])
-                self._assembly.derive(declaration, value)
-                machine.bind(symbol, shape, settled(value))
-                return
-            if math.prod(shape) and transform == "unit_vector":
-                raise Fault("shapes", "A `unit_vector` parameter needs two elements or more.")
-            transform, low = "bounds", as_node(-math.inf if transform == "ordered" else 0)
+        if not math.prod(shape) or (kind.endswith("ordered") and shape[-1] == 1):
+            transform, low = "bounds", as_node(0) if kind == "positive_ordered" else low
+        elif kind == "unit_vector" and shape[-1] == 1:
+            raise Fault("shapes", "A `unit_vector` parameter needs two elements or more.")
+        elif kind == "cholesky_factor_cov" and shape[-2] != shape[-1]:
+            transform = TallFactor(*shape[-2:])
         value = self._assembly.parameter(declaration, shape, transform, low, high)
         machine.intact.add(value)
         machine.bind(symbol, shape, settled(value))
-
-
-# With one element, these constraints leave it no freedom.
-_ONLY_VALUE = {"simplex": 1, "sum_to_zero": 0, "correlation": 1, "cholesky_correlation": 1}
 
 
 def _bound(given: Node | None, otherwise: float) -> Node:

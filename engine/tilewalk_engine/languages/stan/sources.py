@@ -26,7 +26,7 @@ class Sources:
                 if isinstance(part, Assign):
                     self._values[part.symbol].append(part.value)
                 elif isinstance(part, Call):
-                    for formal, given in zip(part.definition.formals, part.arguments, strict=True):
+                    for formal, given in zip(part.definition.inputs, part.arguments, strict=True):
                         self._values[formal].append(given)
                     if part.definition.body and part.definition not in entered:
                         entered.add(part.definition)

@@ -1,6 +1,7 @@
 """A Stan program with its names resolved and its types checked.
 
-There is no `break`, `continue` or `return` here: each sets a flag, which what follows tests.
+There is no `break`, `continue` or `return` here: each sets a flag, which what follows tests. Nor
+are there tuples, once reading is over: each leaf of one is a variable of its own.
 """
 
 from __future__ import annotations
@@ -25,6 +26,14 @@ class Symbol:
     type: Type
     owner: str = ""  # the block or function that may assign it
     line: int = 0
+
+    @cached_property
+    def leaves(self) -> tuple[Symbol, ...]:
+        """Itself, unless it is a tuple."""
+        if not self.type.members:
+            return (self,)
+        pairs = self.type.leaves()
+        return tuple(Symbol(self.name + end, own, self.owner, self.line) for end, own in pairs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +84,27 @@ class Conditional(Expression):
     if_false: Expression
 
 
+@dataclass(frozen=True, eq=False)
+class After(Expression):
+    """A value, once some statements have run."""
+
+    before: tuple[Statement, ...]
+    value: Expression
+
+
+@dataclass(frozen=True, eq=False)
+class Leaves(Expression):
+    """A tuple, while it is being read."""
+
+    before: tuple[Statement, ...]
+    leaves: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Target(Expression):
+    """`target()`"""
+
+
 @dataclass(eq=False)
 class Definition:
     """A function of the program's own."""
@@ -85,6 +115,10 @@ class Definition:
     body: Statement | None = None
 
     @property
+    def inputs(self) -> list[Symbol]:
+        return [leaf for formal in self.formals for leaf in formal.leaves]
+
+    @property
     def is_pure(self) -> bool:
         return not self.name.endswith(("_lp", "_rng", "_jacobian"))
 
@@ -92,7 +126,8 @@ class Definition:
 @dataclass(frozen=True, eq=False)
 class Call(Expression):
     definition: Definition
-    arguments: tuple[Expression, ...]
+    arguments: tuple[Expression, ...]  # one for each of its `inputs`
+    into: tuple[Symbol, ...] = ()  # these get the leaves of a tuple that it returns
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,6 +222,23 @@ class While(Statement):
 class Program(NamedTuple):
     blocks: dict[str, tuple[Statement, ...]]  # by Stan's names for them
     warnings: list[Notice]
+
+
+def symbols_used(statement: Statement) -> list[Symbol]:
+    """The variables from outside it that it assigns, and then those that it only reads."""
+    own = {part.symbol for part in walk(statement) if isinstance(part, Declare | For)}
+    read = (part.symbol for part in walk(statement) if isinstance(part, Read))
+    return [symbol for symbol in dict.fromkeys([*statement.assigned, *read]) if symbol not in own]
+
+
+def has_effects(whole: Expression) -> bool:
+    """Whether evaluating it twice would differ from evaluating it once."""
+    return any(
+        isinstance(part, Increment)
+        or (isinstance(part, Call) and not part.definition.is_pure)
+        or (isinstance(part, Apply) and part.function.name.endswith("_rng"))
+        for part in walk(whole)
+    )
 
 
 def walk(whole: Expression | Statement) -> Iterator[Expression | Statement]:

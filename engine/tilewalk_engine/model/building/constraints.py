@@ -19,9 +19,10 @@ def range_of(
     statement: Declaration, shape: Shape, prior: Distribution | None, evaluator: Evaluator
 ) -> tuple[Transform, Node, Node]:
     written, scope = statement.constraint, evaluator.scope
-    if written and _is_own_pair(written, scope):
+    if written and isinstance(written.transform, str) and _is_own_pair(written, scope):
         written = Constraint(written.span, BOUNDS.name, Name(written.span, written.transform))
-    transform = TRANSFORMS[written.transform] if written else implied_by(prior)
+    named = written.transform if written else implied_by(prior)
+    transform = TRANSFORMS[named] if isinstance(named, str) else named
     low, high = (
         _bounds(written, evaluator) if written and written.bounds else transform.default_bounds()
     )
@@ -37,7 +38,7 @@ def range_of(
 
 def _is_own_pair(written: Constraint, scope: Scope) -> bool:
     """A model's name for its bounds comes first, so that a new constraint breaks no model."""
-    name = written.transform
+    name = str(written.transform)
     is_free = not written.bounds and name not in _RESERVED and name in scope.own
     return is_free and isinstance(pair := scope.read(name), tuple) and len(pair) == 2
 

@@ -16,7 +16,6 @@ from tilewalk_engine.common import allowance
 from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.common.limits import Limits
-from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.loop import Loop
 from tilewalk_engine.graph.maths import not_equal
 from tilewalk_engine.graph.node import (
@@ -112,6 +111,18 @@ class Control:
                 variable.restore(before)
 
         return restore
+
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """For a solver's function, which stands apart from the loops and conditions round it."""
+        own: dict[str, object] = {"loop": None, "masks": [], "effects": [], "frame": {}}
+        own |= {"in_solver": True, "on_data": False}
+        before = {name: getattr(self, name) for name in own}
+        vars(self).update(own)
+        try:
+            yield
+        finally:
+            vars(self).update(before)
 
     # Rejections.
 
@@ -388,7 +399,3 @@ def truth(value: Value) -> Node:
     if not isinstance(value, Node):
         return as_node(bool(value))
     return value if value.boolean else not_equal(value, 0)
-
-
-def anywhere(test: Node) -> Node:
-    return arrays.reduce("add", test) > 0 if test.ndim else test

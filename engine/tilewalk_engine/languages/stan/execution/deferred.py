@@ -16,6 +16,7 @@ from tilewalk_engine.common.faults import Fault, RunFailure
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.drawing import random_node
 from tilewalk_engine.graph.node import Node, building
+from tilewalk_engine.languages.stan.execution.iteration import run_open_ended
 from tilewalk_engine.languages.stan.execution.machine import Machine
 from tilewalk_engine.languages.stan.execution.randomness import Randomness
 from tilewalk_engine.languages.stan.execution.values import Value, node_of, shape_of
@@ -30,16 +31,14 @@ from tilewalk_engine.languages.stan.syntax import (
     Read,
     Statement,
     Symbol,
-    walk,
+    symbols_used,
 )
 from tilewalk_engine.languages.stan.types import INT
 
 
 def defer(machine: Machine, statement: Statement) -> None:
     """Give the variables that the statement assigns their values, as one random node."""
-    frame, read = machine.frame, (p.symbol for p in walk(statement) if isinstance(p, Read))
-    own = {p.symbol for p in walk(statement) if isinstance(p, Declare | For)}
-    used = [s for s in dict.fromkeys([*statement.assigned, *read]) if s not in own]
+    frame, used = machine.frame, symbols_used(statement)
     values = {symbol: frame[symbol].read(None, None, machine.stacking) for symbol in used}
     late = _Deferred(machine, statement, values)
     sizes = [frame[symbol].size for symbol in statement.assigned]
@@ -59,9 +58,7 @@ class _Deferred:
             for symbol, value in values.items()
             if isinstance(value, Node) or symbol in statement.assigned
         ]
-        self._stacks = {
-            s: Symbol(s.name, s.type._replace(depth=s.type.depth + 1)) for s in self.varying
-        }
+        self._stacks = {s: Symbol(s.name, s.type.deeper(1)) for s in self.varying}
         self._results = {symbol: replace(self._stacks[symbol]) for symbol in statement.assigned}
         self._counter = Symbol("draw", INT)
         self._body = Block(statement.span, tuple(self._statements()))
@@ -102,7 +99,7 @@ class _Deferred:
     def _run(self, generator: Generator, count: int, given: list[AnyArray]) -> list[AnyArray]:
         span, limits = self._statement.span, self._limits.for_passes()
         with building(limits), np.errstate(all="ignore"):
-            machine = Machine(limits, set())
+            machine = Machine(limits, set(), run_open_ended)
             machine.on_data, machine.randomness = True, Randomness(generator)
             for symbol, value in self._values.items():
                 machine.bind(symbol, shape_of(value), value)

@@ -1,6 +1,10 @@
 """What statements leave behind: terms of the target, and tests that reject a point."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
 
 import numpy as np
 
@@ -8,6 +12,7 @@ from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.loop import Loop
 from tilewalk_engine.graph.loops.batching import Batching
+from tilewalk_engine.graph.maths import where
 from tilewalk_engine.graph.node import Node, broadcast_shape
 from tilewalk_engine.languages.stan.library.requirements import Failure
 from tilewalk_engine.languages.stan.syntax import Apply
@@ -21,6 +26,9 @@ class Added:
     loop: Loop | None
     value: Node
     is_jacobian: bool = False
+
+    def term(self) -> Node:
+        return self.value
 
     def stacked(self, batching: Batching) -> "Added":
         if not self.loop:
@@ -43,6 +51,9 @@ class Observed:
     @property
     def span(self) -> Span:
         return self.call.span
+
+    def term(self) -> Node:
+        return self.distribution.logpdf(self.left)
 
     def stacked(self, batching: Batching) -> "Observed":
         loop, each = self.loop, self.distribution
@@ -94,3 +105,13 @@ class Rejection:
 
 
 Effect = Added | Observed | Rejection
+
+
+def anywhere(test: Node) -> Node:
+    return arrays.reduce("add", test) > 0 if test.ndim else test
+
+
+def unless_rejected(value: Node, effects: Sequence[Effect]) -> Node:
+    """NaN wherever one of their tests fails."""
+    tests = [anywhere(each.failure.test) for each in effects if isinstance(each, Rejection)]
+    return where(reduce(or_, tests), math.nan, value) if tests else value

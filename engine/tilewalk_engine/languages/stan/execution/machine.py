@@ -4,8 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial, reduce
-from operator import or_
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,10 +20,9 @@ from tilewalk_engine.languages.stan.execution.control import (
     STEPS_FOR_A_NEST,
     UNDECIDED,
     Control,
-    anywhere,
 )
 from tilewalk_engine.languages.stan.execution.densities import Densities
-from tilewalk_engine.languages.stan.execution.effects import Added, Rejection
+from tilewalk_engine.languages.stan.execution.effects import Added, Rejection, unless_rejected
 from tilewalk_engine.languages.stan.execution.indexing import (
     Selection,
     gathered,
@@ -46,6 +44,7 @@ from tilewalk_engine.languages.stan.execution.variables import Recurrent, Variab
 from tilewalk_engine.languages.stan.library.requirements import Failure, collecting, size_fault
 from tilewalk_engine.languages.stan.library.table import Callback, Scored
 from tilewalk_engine.languages.stan.syntax import Expression, Index, Statement, Symbol
+from tilewalk_engine.languages.stan.types import REAL
 from tilewalk_engine.model.tree import Span
 
 _STEPS_FOR_A_CALL = 15  # that works on nodes
@@ -57,13 +56,17 @@ _MEASURES = ("size", "num_elements", "rows", "cols", "dims")
 
 
 class Machine(Control):
-    def __init__(self, limits: Limits, intact: set[Node]) -> None:
+    def __init__(
+        self, limits: Limits, intact: set[Node], run_open_ended: Callable[..., None]
+    ) -> None:
         super().__init__(limits, intact)
+        self.run_open_ended = run_open_ended
         self.randomness = Randomness()
         self.densities = Densities(intact)
         self._results: dict[Expression, Symbol] = {}
         self._summations: dict[Expression, Summation | None] = {}
         self._depth = 0
+        self.jacobians: Sequence[Node] = ()  # of the parameters' transforms
 
     # Statements.
 
@@ -116,16 +119,26 @@ class Machine(Control):
             self.run(statement.body)
             return not self.loop and any(self.frame[f].whole == 1 for f in statement.ends)
 
-        self.repeat(statement, self.value(statement.start), self.value(statement.stop), body)
+        ends = self.value(statement.start), self.value(statement.stop)
+        if any(map(self._is_open_ended, ends)):
+            self.run_open_ended(self, statement, *ends)
+        else:
+            self.repeat(statement, *ends, body)
+
+    def _is_open_ended(self, end: Value) -> bool:
+        """Whether parameters decide it, in the density. Generated quantities have another way."""
+        is_free = isinstance(end, Node) and (end.varies if end.loop else end.value is None)
+        return is_free and not self.tolerates_domain
 
     def _while(self, statement: syntax.While) -> None:
         while isinstance(test := self.value(statement.test), Node) or test:
             if not isinstance(test, Node):
                 self.run(statement.body)
+            elif self._is_open_ended(test):
+                self.run_open_ended(self, statement, test)
+                return
             elif self.stacking.table(test, self.loop) is None:
-                message = "A `while` whose test depends on parameters or random numbers is not"
-                fix = "Write `for (i in 1:most)`, with `if (...) break;`."
-                raise Fault(UNDECIDED, f"{message} supported. {fix}")
+                raise Fault(UNDECIDED, "The data does not decide the test of this `while`.")
             elif not self.branch(
                 test, statement.assigned, [partial(self.run, statement.body), None]
             ):
@@ -194,12 +207,12 @@ class Machine(Control):
                 return
         self.spend(_STEPS_FOR_A_CALL)
         with building(self.limits) if self.on_data and not self.loop else nullcontext():
-            self._store(statement.span, variable, indices, value, adds=statement.adds)
+            self.store(statement.span, variable, indices, value, adds=statement.adds)
 
     def _is_at_hand(self, variable: Variable) -> bool:
         return variable.home is self.loop and variable.masks == len(self.masks)
 
-    def _store(
+    def store(
         self,
         span: Span,
         variable: Variable,
@@ -224,7 +237,7 @@ class Machine(Control):
             value = settled(arrays.broadcast_to(node_of(value), wanted))
         mask = self.masks[-1] if len(self.masks) > variable.masks else None
         if variable.addends is not None and self.loop:
-            if moving:
+            if moving or (places and places.repeats()):  # of equal places, only the last is added
                 raise Recurrent(variable)
             variable.add_later(places, where(mask, node_of(value), 0) if mask else value, self.loop)
             return
@@ -343,15 +356,30 @@ class Machine(Control):
         variable = self.bind(symbol, None)
 
         def side(expression: Expression) -> None:
-            self._store(expression.span, variable, [], self.value(expression), adds=False)
+            self.store(expression.span, variable, [], self.value(expression), adds=False)
 
         self.branch(test, [symbol], [partial(side, each) for each in sides])
         return variable.read(None, self.loop, self.stacking)
 
-    def _call(self, call: syntax.Call) -> Value:
-        return self._invoke(call.definition, [self.value(each) for each in call.arguments])
+    def _after(self, after: syntax.After) -> Value:
+        for statement in after.before:
+            self.run(statement)
+        return self.value(after.value)
 
-    def _invoke(self, definition: syntax.Definition, given: Sequence[Value]) -> Value:
+    def _target(self, _: syntax.Target) -> Value:
+        if self.loop or self.in_solver:
+            raise Fault("unsupported", "`target()` cannot be read in this loop.")
+        terms = (effect.term() for effect in self.effects if not isinstance(effect, Rejection))
+        return settled(arrays.add_all([*self.jacobians, *map(arrays.total, terms)]))
+
+    def _call(self, call: syntax.Call) -> Value:
+        results = self._invoke(call.definition, [self.value(each) for each in call.arguments])
+        for symbol, value in zip(call.into, results, strict=False):
+            self.bind(symbol, shape_of(value), value)
+        return results[0]
+
+    def _invoke(self, definition: syntax.Definition, given: Sequence[Value]) -> list[Value]:
+        """Returns the leaves of its result."""
         if self._depth == _DEEPEST_CALLS:
             message = (
                 f"Functions are called over {_DEEPEST_CALLS} deep. Write the recursion as a loop."
@@ -364,20 +392,20 @@ class Machine(Control):
         self.frame, self._depth = {}, self._depth + 1
         self.on_data |= is_known and is_plain and definition.is_pure
         try:
-            for symbol, value in zip(definition.formals, given, strict=True):
+            for symbol, value in zip(definition.inputs, given, strict=True):
                 self.bind(symbol, shape_of(value), value)
-            result = self.bind(definition.result, None)
+            results = [self.bind(leaf, None) for leaf in definition.result.leaves]
             self.run(definition.body)
-            if result.shape is None and result.symbol.type.base != "void":
-                return self._unreturned(definition)
-            return result.read(None, self.loop, self.stacking)
+            if results[0].shape is None and definition.result.type.base != "void":
+                return [self._unreturned(definition)]
+            return [result.read(None, self.loop, self.stacking) for result in results]
         finally:
             (self.frame, self.on_data), self._depth = before, self._depth - 1
 
     def _unreturned(self, definition: syntax.Definition) -> Value:
         """As it may be in a branch that only rejects."""
         message = f"`{definition.name}` ends without returning a value"
-        if definition.result.type.axes or not definition.body:
+        if not REAL.takes(definition.result.type) or not definition.body:
             raise Fault("type", f"{message}.")
         self.reject(definition.body.span, Failure(as_node(True), message))
         return math.nan
@@ -386,21 +414,9 @@ class Machine(Control):
         return Callback(partial(self._called_back, reference.definition), reference.span.line)
 
     def _called_back(self, definition: syntax.Definition, *given: Node) -> Node:
-        """A solver's function stands apart from the loops round the solver. Where it fails, NaN."""
-        before = self.loop, self.masks, self.effects, self.in_solver, self.on_data
-        self.loop, self.masks, self.effects, self.in_solver, self.on_data = (
-            None,
-            [],
-            [],
-            True,
-            False,
-        )
-        try:
-            result = node_of(self._invoke(definition, [settled(node) for node in given]))
-            tests = [anywhere(e.failure.test) for e in self.effects if isinstance(e, Rejection)]
-            return where(reduce(or_, tests), math.nan, result) if tests else result
-        finally:
-            self.loop, self.masks, self.effects, self.in_solver, self.on_data = before
+        with self.apart():
+            (result,) = self._invoke(definition, [settled(node) for node in given])
+            return unless_rejected(node_of(result), self.effects)
 
 
 def _shown(value: Value) -> str:
@@ -426,6 +442,8 @@ _EXPRESSIONS: dict[type, Callable[[Machine, Any], Value]] = {
     syntax.Apply: Machine._apply,
     syntax.Indexed: Machine._indexed,
     syntax.Conditional: Machine._conditional,
+    syntax.After: Machine._after,
+    syntax.Target: Machine._target,
     syntax.Call: Machine._call,
     syntax.Reference: Machine._reference,
 }

@@ -6,11 +6,10 @@ Otherwise the body round `sum(x[1:n])` would be compiled once for each length.
 from dataclasses import replace
 from typing import NamedTuple
 
-from tilewalk_engine.languages.stan.reading.expressions import applied, indexed, is_single
+from tilewalk_engine.languages.stan.reading.forms import applied, indexed, is_single
 from tilewalk_engine.languages.stan.syntax import (
     Apply,
     Block,
-    Call,
     Expression,
     For,
     If,
@@ -21,6 +20,7 @@ from tilewalk_engine.languages.stan.syntax import (
     Reject,
     Statement,
     Symbol,
+    has_effects,
     walk,
 )
 from tilewalk_engine.languages.stan.types import INT
@@ -47,8 +47,7 @@ def summation_of(call: Apply) -> Summation | None:
     is_product = name in _PRODUCTS and any(each.type.axes for each in given)
     if call.type.axes or not (is_density or is_product) or any(a.type.axes > 1 for a in given):
         return None
-    parts = list(walk(call))
-    if any(map(_has_effects, parts)) or not any(map(_has_range, parts)):
+    if has_effects(call) or not any(map(_has_range, walk(call))):
         return None
     elements = _Elements()
     own = [elements.of(each, Read(call.span, INT, elements.counter)) for each in given]
@@ -59,12 +58,6 @@ def summation_of(call: Apply) -> Summation | None:
     factors = [own[place] for place in _PRODUCTS[name]]
     term = applied(call.span, "*", *factors) if factors[1:] else factors[0]
     return Summation(elements.counter, elements.lengths, term)
-
-
-def _has_effects(part: object) -> bool:
-    if isinstance(part, Call):
-        return not part.definition.is_pure
-    return isinstance(part, Apply) and part.function.name.endswith("_rng")
 
 
 def _has_range(part: object) -> bool:

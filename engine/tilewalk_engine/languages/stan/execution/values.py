@@ -36,6 +36,11 @@ class Places(NamedTuple):
         is_fixed = self.loop is None or (self.table == self.table[:1]).all()
         return Places(self.table[:1]) if is_fixed else self
 
+    def repeats(self) -> bool:
+        """Whether any row has a place twice."""
+        rows = self.table.reshape(len(self.table), -1)
+        return rows.shape[1] > 1 and not np.diff(np.sort(rows)).all()
+
     def node(self) -> Node:
         own = self.collapsed()
         return own.loop.row(own.table) if own.loop else constant(own.table[0])

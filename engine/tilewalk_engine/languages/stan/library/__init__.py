@@ -5,7 +5,10 @@ from tilewalk_engine.languages.stan.library import (  # noqa: F401  (each fills 
     containers,
     linear_algebra,
     probability,
+    processes,
     solvers,
+    special,
+    transforms,
 )
 from tilewalk_engine.languages.stan.library.table import LIBRARY
 
@@ -13,20 +16,15 @@ __all__ = ["LIBRARY", "current_name", "why_refused"]
 
 _RENAMED = {"_lupdf": "_lpdf", "_lupmf": "_lpmf", "_ccdf_log": "_lccdf", "_cdf_log": "_lcdf"}
 _DENSITIES = ("_lpdf", "_lpmf")
-# By how their names begin, or else end.
+# By how their names begin.
 _REFUSED = {
     "It needs complex numbers.": (
         "to_complex get_real get_imag arg conj norm proj polar fft inv_fft complex_schur "
-        "eigenvalues eigenvectors"
+        "eigenvalues eigenvectors eigendecompose"
     ),
-    "It returns a tuple. Call the function for each part.": (
-        "eigendecompose qr_thin qr svd csr_extract"
-    ),
-    "Write the constraint in the declaration.": "_constrain _unconstrain _jacobian",
-    "Write it as a function of your own.": (
-        "wiener_lcdf wiener_lccdf gaussian_dlm_obs laplace generate_laplace dae solve_newton "
-        "solve_powell algebra_solver ode_adjoint_tol_ctl hypergeometric get_lp"
-    ),
+    "Declare the latent values as parameters.": "laplace generate_laplace",
+    "Write an ODE whose function calls `solve_newton`.": "dae",
+    "Write it as a function of your own.": "wiener_lcdf wiener_lccdf",
 }
 
 
@@ -44,7 +42,6 @@ def current_name(written: str) -> str:
 def why_refused(name: str) -> str:
     """Empty unless it is one of Stan's that has no row."""
     for reason, words in _REFUSED.items():
-        for word in words.split():
-            if name.endswith(word) if word[0] == "_" else f"{name}_".startswith(f"{word}_"):
-                return reason
+        if any(f"{name}_".startswith(f"{word}_") for word in words.split()):
+            return reason
     return ""

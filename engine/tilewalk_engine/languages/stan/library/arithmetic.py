@@ -6,11 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import special as scipy_special
 
 from tilewalk_engine.common.faults import Fault
-from tilewalk_engine.graph import arrays, bessel, logarithms, maths, special
-from tilewalk_engine.graph.choices import logsumexp
+from tilewalk_engine.graph import arrays, logarithms, maths, special
+from tilewalk_engine.graph.choices import logsumexp, numbers
 from tilewalk_engine.graph.maths import (
     equal,
     exp,
@@ -86,13 +85,23 @@ def on_data(name: str, function: Callable[..., Any]) -> Formula:
 
     def build(*arguments: Node | int) -> Node:
         given = [a.value if isinstance(a, Node) else a for a in arguments]
-        if any(numbers is None for numbers in given):
+        if any(each is None for each in given):
             message = f"Tilewalk has Stan's `{name}` only for data, and this uses parameters."
             raise Fault("unsupported", message)
         try:
             return constant(np.asarray(_quiet(function)(*given), np.float64), uses_data=True)
         except ValueError as error:  # as NumPy's linear algebra raises
             raise Fault("domain", f"`{name}` cannot be computed: {error}.") from None
+
+    return build
+
+
+def exact_on_data(name: str, function: Callable[..., Any], formula: Formula) -> Formula:
+    """SciPy's or NumPy's function where the data decides it, and otherwise the formula."""
+
+    def build(*arguments: Node) -> Node:
+        is_known = all(argument.value is not None for argument in arguments)
+        return (on_data(name, function) if is_known else formula)(*arguments)
 
     return build
 
@@ -212,17 +221,6 @@ def _falling(x: Node, n: Node) -> Node:
     return _tgamma(x + 1) / _tgamma(x + 1 - n)
 
 
-def _of_order(name: str, formulas: tuple[Formula, Formula], otherwise: Any) -> Formula:
-    def build(order: Node, x: Node) -> Node:
-        if x.value is None and order.value is not None and np.isin(order.value, (0, 1)).all():
-            first, second = (order.value == number for number in (0, 1))
-            if first.all() or second.all():
-                return formulas[int(second.all())](x) + 0 * order
-        return on_data(f"{name}` of this order", otherwise)(order, x)
-
-    return build
-
-
 def _operators() -> None:
     pair, either = "any, any", "real, any; any, real"
     each("+ add", operator.add, pair, _of_one_type, operator.add)
@@ -230,19 +228,23 @@ def _operators() -> None:
     each("* multiply", operator.mul, either, _of_one_type, operator.mul)
     each(".* elt_multiply", operator.mul, pair, _of_one_type, operator.mul)
     each("/ %/% divide", lambda a, b: truncated(a / _nonzero(b)), "int, int", _of_one_type)
+    each("elt_divide", lambda a, b: truncated(a / _nonzero(b)), "int, int", _of_one_type)
     each("% modulus", lambda a, b: _fmod(a, _nonzero(b)), "int, int", _of_one_type)
     divide, power = _quiet(np.divide), _quiet(np.power)
     each("/ divide", operator.truediv, "any, real", lambda *t: _of_one_type(*t, REAL), divide)
-    each("./ elt_divide", operator.truediv, pair, lambda *t: _of_one_type(*t, REAL), divide)
+    each("./ elt_divide divide", operator.truediv, pair, lambda *t: _of_one_type(*t, REAL), divide)
     each("^", maths.power, "real, real", on_numbers=power)
     each(".^ pow", maths.power, pair, on_numbers=power)
     each("- minus", operator.neg, result=_whole_if_all, on_numbers=operator.neg)
     each("+ plus", lambda x: x, result=_whole_if_all, on_numbers=operator.pos)
-    each("!", lambda x: equal(x, 0), "real", lambda _: INT, operator.not_)
+    each("! logical_negation", lambda x: equal(x, 0), "real", lambda _: INT, operator.not_)
     tests: dict[str, tuple[Formula, Any]] = {
-        **{"<": (operator.lt,) * 2, "<=": (operator.le,) * 2},
-        **{">": (operator.gt,) * 2, ">=": (operator.ge,) * 2},
-        **{"==": (equal, operator.eq), "!=": (maths.not_equal, operator.ne)},
+        **{"< logical_lt": (operator.lt,) * 2, "<= logical_lte": (operator.le,) * 2},
+        **{"> logical_gt": (operator.gt,) * 2, ">= logical_gte": (operator.ge,) * 2},
+        "== logical_eq": (equal, operator.eq),
+        "!= logical_neq": (maths.not_equal, operator.ne),
+        "logical_and": (lambda a, b: maths.not_equal(a, 0) & maths.not_equal(b, 0), None),
+        "logical_or": (lambda a, b: maths.not_equal(a, 0) | maths.not_equal(b, 0), None),
     }
     for name, (formula, quick) in tests.items():
         each(name, formula, "real, real", lambda *_: INT, quick)
@@ -265,7 +267,7 @@ _OF_ONE: dict[str, Formula] = {
     "square": square,
     "cbrt": lambda x: _sign(x) * maths.power(abs(x), as_node(1 / 3)),
     "exp2": lambda x: maths.power(as_node(2), x),
-    "log2": lambda x: log(x) / math.log(2) if x.value is None else on_data("log2", np.log2)(x),
+    "log2": exact_on_data("log2", np.log2, lambda x: log(x) / math.log(2)),
     "inv": lambda x: 1 / x,
     "inv_sqrt": lambda x: 1 / sqrt(x),
     "inv_square": lambda x: 1 / square(x),
@@ -287,9 +289,6 @@ _OF_ONE: dict[str, Formula] = {
     "log1m_exp": _log1m_exp,
     "log_inv_logit": lambda x: -softplus(-x),
     "log1m_inv_logit": lambda x: -softplus(x),
-    "trigamma": on_data("trigamma", lambda x: scipy_special.polygamma(1, x)),
-    "lambert_w0": on_data("lambert_w0", lambda x: _real(scipy_special.lambertw(x))),
-    "lambert_wm1": on_data("lambert_wm1", lambda x: _real(scipy_special.lambertw(x, -1))),
 }
 _OF_TWO: dict[str, Formula] = {
     "fmin": _ignoring_nan(minimum),
@@ -307,40 +306,22 @@ _OF_TWO: dict[str, Formula] = {
     "lbeta": _log_beta,
     "beta": lambda a, b: exp(_log_beta(a, b)),
     "lchoose binomial_coefficient_log": _log_choose,
-    "falling_factorial": _falling,
-    "rising_factorial": lambda x, n: _falling(x + n - 1, n),
     "log_rising_factorial": log_rising,
     "log_falling_factorial": lambda x, n: log_rising(x - n + 1, n),
     "gamma_p": lambda a, z: where(z > 0, exp(tails.gamma(a, z)[0]), sqrt(z)),
     "gamma_q": lambda a, z: where(z > 0, exp(tails.gamma(a, z)[1]), 1 + sqrt(z)),
-    "owens_t": on_data("owens_t", scipy_special.owens_t),
-    "bessel_first_kind": _of_order("bessel_first_kind", (bessel.j0, bessel.j1), scipy_special.jv),
-    "modified_bessel_first_kind": _of_order(
-        "modified_bessel_first_kind", (bessel.i0, bessel.i1), scipy_special.iv
-    ),
-    "log_modified_bessel_first_kind": _of_order(
-        "log_modified_bessel_first_kind",
-        (lambda x: log(bessel.i0e(x)) + x, lambda x: log(bessel.i1e(x)) + x),
-        lambda order, x: np.log(scipy_special.ive(order, x)) + x,
-    ),
-    "bessel_second_kind": on_data("bessel_second_kind", scipy_special.yv),
-    "modified_bessel_second_kind": on_data("modified_bessel_second_kind", scipy_special.kv),
 }
 _OF_THREE: dict[str, Formula] = {
     "fma": lambda x, y, z: x * y + z,
     "inc_beta": lambda a, b, x: exp(tails.beta(a, b, maths.logit(x))[0]),
-    "inv_inc_beta": on_data("inv_inc_beta", scipy_special.betaincinv),
 }
 
 
-def _real(numbers: Any) -> Any:
-    return np.where(numbers.imag == 0, numbers.real, np.nan)
-
-
-def _log_multivariate_gamma(size: int, x: Node) -> Node:
-    halves = constant(0.5 * np.arange(size))
-    terms = gammaln(arrays.index(x, ..., None) - halves)
-    return arrays.reduce("add", terms, -1) + size * (size - 1) / 4 * math.log(math.pi)
+def _log_multivariate_gamma(sizes: Node, x: Node) -> Node:
+    steps = numbers(int(np.asarray(on_data("lmgamma", np.max)(sizes).value)))
+    terms = gammaln(arrays.index(x, ..., None) - 0.5 * steps)
+    terms = where(steps < arrays.index(sizes, ..., None), terms, 0)
+    return arrays.reduce("add", terms, -1) + sizes * (sizes - 1) * (math.log(math.pi) / 4)
 
 
 def _to_int(x: Node) -> Node:
@@ -360,6 +341,8 @@ def _functions() -> None:
     each("abs", abs, result=_whole_if_all, on_numbers=abs)
     each("min", minimum, "real, real", _whole_if_all)
     each("max", maximum, "real, real", _whole_if_all)
+    each("falling_factorial", _falling, "any, any", _whole_if_all)
+    each("rising_factorial", lambda x, n: _falling(x + n - 1, n), "any, any", _whole_if_all)
     each("choose", _choose, "whole, whole", _whole_if_all)
     each("to_int", _to_int, result=lambda x: None if x.axes > x.depth else Type("int", x.depth))
     row("int_step", "real -> int", lambda x: x > 0)
@@ -367,7 +350,7 @@ def _functions() -> None:
     row("is_nan", "real -> int", isnan)
     row("log_mix", "real, real, real -> real", _log_mix)
     row("log_mix", "list, list|vector[]|row_vector[] -> real", _log_mix_of_many)
-    row("lmgamma", "size, any", _log_multivariate_gamma, _of_containers)
+    each("lmgamma", _log_multivariate_gamma, "whole, any")
 
 
 _operators()

@@ -62,7 +62,7 @@ def _stacked(*items: Node) -> Node:
 
 
 def _array_of(*given: Type) -> Type | None:
-    return (found := common(given)) and found._replace(depth=found.depth + 1)
+    return (found := common(given)) and found.deeper(1)
 
 
 def _row_of(*given: Type) -> Type | None:
@@ -162,7 +162,7 @@ def _repeated(x: Node, *sizes: int) -> Node:
 
 
 def _deeper(levels: int) -> Callable[..., Type]:
-    return lambda item, *_: item._replace(depth=item.depth + levels)
+    return lambda item, *_: item.deeper(levels)
 
 
 def _sparse_product(rows: int, columns: int, w: Node, v: Node, u: Node, b: Node) -> Node:

@@ -11,7 +11,7 @@ from tilewalk_engine.graph.eigen import symmetric_eigen
 from tilewalk_engine.graph.maths import equal, exp, sin, sqrt, square, where
 from tilewalk_engine.graph.node import Node, constant
 from tilewalk_engine.languages.stan.library import requirements
-from tilewalk_engine.languages.stan.library.arithmetic import on_data
+from tilewalk_engine.languages.stan.library.arithmetic import exact_on_data, on_data
 from tilewalk_engine.languages.stan.library.containers import column, line
 from tilewalk_engine.languages.stan.library.requirements import (
     TOLERANCE,
@@ -172,6 +172,26 @@ def _qr(mode: Any, which: int) -> Callable[[Any], Any]:
     return function
 
 
+def _thin_qr(x: Node) -> tuple[Node, Node]:
+    """By Cholesky's factor of the columns' products, twice, which restores the lost digits."""
+    rows = matrices.transposed(arrays.along(x, 1, slice(x.shape[0])))
+    for _ in range(2):
+        rows = _solved(matrices.cholesky(_gram(rows)), rows, "lower")
+    upper = constant(~np.tri(min(x.shape), x.shape[1], -1, dtype=bool))
+    return matrices.transposed(rows), where(upper, product(rows, x), 0)
+
+
+def _svd(x: Node) -> tuple[Node, ...]:
+    """From the eigenvectors of the smaller of its two products with itself."""
+    if x.shape[0] < x.shape[1]:
+        return _svd(matrices.transposed(x))[::-1]
+    right = symmetric_eigen(_gram(matrices.transposed(x)))[1]
+    right = arrays.along(right, 1, slice(None, None, -1))
+    scaled = product(x, right)
+    values = sqrt(arrays.reduce("add", square(scaled), 0))
+    return scaled / values, values, right
+
+
 def _products() -> None:
     pairs = "row_vector, vector -> real; matrix, vector -> vector; matrix, matrix -> matrix"
     row("* multiply", f"{pairs}; row_vector, matrix -> row_vector", product)
@@ -261,15 +281,18 @@ def _decompositions() -> None:
             return symmetric_eigen(symmetric("The matrix of an `eigen` function", x))[which]
 
         row(f"eigen{name}_sym", f"matrix -> {result}", build)
-    of_data: dict[str, Callable[[Any], Any]] = {
-        **{"qr_thin_Q": _qr("reduced", 0), "qr_thin_R": _qr("reduced", 1)},
-        **{"qr_Q": _qr("complete", 0), "qr_R": _qr("complete", 1)},
-        "svd_U": lambda x: np.linalg.svd(x, full_matrices=False).U,
-        "svd_V": lambda x: np.linalg.svd(x, full_matrices=False).Vh.T,
+    for name, which in (("qr_Q", 0), ("qr_R", 1)):
+        row(name, "matrix -> matrix", on_data(name, _qr("complete", which)))
+    thin: dict[str, tuple[Callable[[Any], Any], Formula]] = {
+        "qr_thin_Q": (_qr("reduced", 0), lambda x: _thin_qr(x)[0]),
+        "qr_thin_R": (_qr("reduced", 1), lambda x: _thin_qr(x)[1]),
+        "svd_U": (lambda x: np.linalg.svd(x, full_matrices=False).U, lambda x: _svd(x)[0]),
+        "singular_values": (np.linalg.svdvals, lambda x: _svd(x)[1]),
+        "svd_V": (lambda x: np.linalg.svd(x, full_matrices=False).Vh.T, lambda x: _svd(x)[2]),
     }
-    for name, function in of_data.items():
-        row(name, "matrix -> matrix", on_data(name, function))
-    row("singular_values", "matrix -> vector", on_data("singular_values", np.linalg.svdvals))
+    for name, own in thin.items():
+        result = "vector" if name == "singular_values" else "matrix"
+        row(name, f"matrix -> {result}", exact_on_data(name, *own))
 
 
 def _points(x: Node) -> Node:

@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from tilewalk_engine.common.array_types import Shape
-from tilewalk_engine.graph import arrays, matrices
-from tilewalk_engine.graph.maths import exp, floor, isnan, log, sin, sqrt, square, where
+from tilewalk_engine.graph import arrays
+from tilewalk_engine.graph.maths import exp, floor, isnan, log
 from tilewalk_engine.graph.node import Node, as_node
 from tilewalk_engine.languages.stan.library import requirements
-from tilewalk_engine.languages.stan.library.containers import column
 from tilewalk_engine.languages.stan.library.linear_algebra import product
 from tilewalk_engine.languages.stan.library.requirements import (
     fail_if,
@@ -23,9 +22,8 @@ from tilewalk_engine.languages.stan.library.requirements import (
 from tilewalk_engine.languages.stan.library.table import Function, Scored, row
 from tilewalk_engine.languages.stan.types import Type
 from tilewalk_engine.model.catalogue import DISTRIBUTIONS
-from tilewalk_engine.model.distributions import hmm
 from tilewalk_engine.model.distributions.composites import truncated
-from tilewalk_engine.model.distributions.distribution import Distribution
+from tilewalk_engine.model.distributions.distribution import NOT_NEGATIVE, Distribution, Domain
 from tilewalk_engine.model.distributions.table import FAMILIES
 
 # Gives a random array of a shape. Whoever runs the program sets it.
@@ -76,17 +74,21 @@ class _Law:
             fail_if(breach.test, what + ", but{place} is {value}", breach.subject)
         return found
 
+    def _check_variable(self, x: Node, support: Domain) -> None:
+        closed = replace(support, open_low=False, open_high=False)
+        what = f"The variable of `{self.name}` must be {closed.description}"
+        for test in closed.breaches(x):
+            fail_if(test, what + ", but{place} is {value}", x)
+
     def scored(self, left: Node, *arguments: Node) -> Scored:
         found = self.distribution(left, *arguments)
-        what = f"The variable of `{self.name}` must be"
         if self.first:
-            count = as_node(found.support.high) + 1
-            fail_if((left < 1) | (left > count), what + " a category, but{place} is {value}", left)
+            is_outside = (left < 1) | (left > as_node(found.support.high) + 1)
+            what = f"The variable of `{self.name}` must be a category"
+            fail_if(is_outside, what + ", but{place} is {value}", left)
             return Scored(left - 1, found, " - 1")
         if self.name not in _ZERO_OUTSIDE:
-            closed = replace(found.support, open_low=False, open_high=False)
-            for test in closed.breaches(left):
-                fail_if(test, f"{what} {closed.description}, but{{place}} is {{value}}", left)
+            self._check_variable(left, found.support)
         if found.support.simplex:
             simplex(f"The variable of `{self.name}`", left)
         return Scored(left, found.with_totals_of(left) if found.lacks_totals else found)
@@ -98,6 +100,8 @@ class _Law:
     def tail(self, *, upper: bool) -> Callable[..., Node]:
         def build(x: Node, *arguments: Node) -> Node:
             found = self.distribution(x, *arguments)
+            if self.variate == "reals" and self.name != "uniform":
+                self._check_variable(x, NOT_NEGATIVE if self.name == "pareto" else found.support)
             if not found.support.angle:
                 return arrays.total(found.log_tail(x, upper=upper))
             require(abs(x) <= math.pi, x, f"The variable of `{self.name}`'s tails", "from -π to π")
@@ -132,7 +136,7 @@ def _turns(angle: Distribution, x: Node) -> Node:
 
 
 _BASES = ("real", "vector", "matrix")
-_LAWS: dict[str, _Law] = {}
+LAWS: dict[str, _Law] = {}
 
 
 @cache
@@ -158,8 +162,8 @@ def _of_one_variable() -> None:
             def make(*arguments: Node, name: str = name) -> Distribution:
                 return Distribution(name, FAMILIES[name], arguments)
 
-            _LAWS[name] = _Law(name, variate, patterns, make)
-            _LAWS[name].add(tails=family.tails is not None)
+            LAWS[name] = _Law(name, variate, patterns, make)
+            LAWS[name].add(tails=family.tails is not None)
     _Law("std_normal", "reals", "", DISTRIBUTIONS["std_normal"]).add(tails=True)
 
 
@@ -181,8 +185,8 @@ def _of_several() -> None:
             make = DISTRIBUTIONS[name]
             if name == "dirichlet":
                 make = lambda alpha: DISTRIBUTIONS["dirichlet"](alpha=alpha)  # noqa: E731
-            _LAWS[name] = _Law(name, variate, patterns, make, axes, int(variate == "ints"))
-            _LAWS[name].add()
+            LAWS[name] = _Law(name, variate, patterns, make, axes, int(variate == "ints"))
+            LAWS[name].add()
     for name in ("multinomial", "multinomial_logit", "dirichlet_multinomial"):
         _Law(name, "int[]", "vector", DISTRIBUTIONS[name], (1, 1)).add(random=False)
         with_total = _Law(name, "int[]", "vector, int", DISTRIBUTIONS[name], (1, 1, 0))
@@ -227,7 +231,7 @@ def _regressions() -> None:
         ),
     }
     for name, (patterns, arguments) in forms.items():
-        law = _LAWS[name.removesuffix("_id")]
+        law = LAWS[name.removesuffix("_id")]
 
         def scored(
             left: Node, *own: Node, law: _Law = law, of: Callable[..., tuple[Node, ...]] = arguments
@@ -239,72 +243,9 @@ def _regressions() -> None:
     row(
         "bernoulli_logit_glm_rng",
         f"{linear} -> int[]",
-        lambda *own: arrays.flatten(_LAWS["bernoulli_logit"].drawn(_predictor(*own))),
+        lambda *own: arrays.flatten(LAWS["bernoulli_logit"].drawn(_predictor(*own))),
     )
 
 
-def _several_processes(name: str) -> Callable[..., Node]:
-    """Each row is a Gaussian process with the one kernel, and its own inverse scale."""
-
-    def build(rows: Node, kernel: Node, weights: Node) -> Node:
-        if weights.size != rows.shape[0]:
-            raise size_fault(f"The sizes {sizes_text(rows, weights)} do not fit for `multi_gp`.")
-        require(weights > 0, weights, "Each weight of `multi_gp`", "above 0")
-        logarithms = 0.5 * arrays.total(log(weights)) * arrays.count(rows.shape[1])
-        scaled = rows * column(sqrt(weights))
-        found = _LAWS[name].distribution(scaled, arrays.filled(rows.shape[1:], 0), kernel)
-        return arrays.total(found.logpdf(scaled)) + logarithms
-
-    return build
-
-
-def _chain(log_omega: Node, transition: Node, initial: Node) -> hmm.Weighted:
-    """Stan has a row for each state, and a column for each time."""
-    if {*transition.shape, initial.size} != {log_omega.shape[0]} or not log_omega.size:
-        sizes = sizes_text(log_omega, transition, initial)
-        raise size_fault(f"The sizes {sizes} do not fit for a hidden Markov model.")
-    for shares in (transition, initial):
-        simplex("Each row of an `hmm`'s `Gamma`, and its `rho`,", shares)
-    return hmm.Weighted(matrices.transposed(log_omega), initial, transition)
-
-
-def _hidden_states(*given: Node) -> Node:
-    paths = _chain(*given).paths()
-    return draw.get()(paths, given[0].shape[1:]) + 1
-
-
-def _wiener(y: Node, alpha: Node, tau: Node, beta: Node, delta: Node) -> Node:
-    """At the upper boundary, by the two series of Navarro and Fuss (2009, J. Math. Psych. 53)."""
-    requirements.same_sizes("wiener", y, alpha, tau, beta, delta)
-    require(alpha > 0, alpha, "`wiener`'s `alpha`", "above 0")
-    require((beta >= 0) & (beta <= 1), beta, "`wiener`'s `beta`", "from 0 to 1")
-    require((y > tau) & (tau > 0), y, "The variable of `wiener`", "above `tau`, and that above 0")
-    t, w = (y - tau) / square(alpha), 1 - beta
-    # On each side of t = 0.5, these terms leave out less than the rounding error.
-    early = arrays.add_all([(w + 2 * k) * exp(-2 * k * (w + k) / t) for k in range(-3, 4)])
-    decay = -0.5 * math.pi**2 * t
-    late = arrays.add_all(
-        [k * exp((k * k - 1) * decay) * sin(k * math.pi * w) for k in range(1, 6)]
-    )
-    early = log(early) - 0.5 * (square(w) / t + math.log(math.tau)) - 1.5 * log(t)
-    series = where(t < 0.5, early, log(math.pi * late) + decay)
-    return arrays.total(series + delta * (alpha * w - 0.5 * delta * (y - tau)) - 2 * log(alpha))
-
-
-def _others() -> None:
-    row("wiener_lpdf", "reals, reals, reals, reals, reals -> real", _wiener)
-    for suffix in ("", "_cholesky"):
-        build = _several_processes(f"multi_normal{suffix}")
-        row(f"multi_gp{suffix}_lpdf", "matrix, matrix, vector -> real", build)
-    chain = "matrix, matrix, vector"
-    row("hmm_marginal", f"{chain} -> real", lambda *given: _chain(*given).log_density())
-    row(
-        "hmm_hidden_state_prob",
-        f"{chain} -> matrix",
-        lambda *given: matrices.transposed(_chain(*given).probabilities()),
-    )
-    row("hmm_latent_rng", f"{chain} -> int[]", _hidden_states)
-
-
-for _add_rows in (_of_one_variable, _of_several, _regressions, _others):
+for _add_rows in (_of_one_variable, _of_several, _regressions):
     _add_rows()

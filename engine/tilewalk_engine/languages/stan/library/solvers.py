@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.maths import isnan
 from tilewalk_engine.graph.node import Node, as_node, constant
 from tilewalk_engine.graph.solvers import ode, quadrature
+from tilewalk_engine.graph.solvers.newton import newton
 from tilewalk_engine.graph.solvers.solve import Settings
 from tilewalk_engine.languages.stan.library.requirements import fail_if, size_fault
 from tilewalk_engine.languages.stan.library.table import Callback, row
@@ -19,14 +21,20 @@ from tilewalk_engine.model.solvers import settings_for
 _REALS, _INTS = Type("real", 1), Type("int", 1)
 _PACKED = "real[], real[], int[]"  # the older solvers' parameters, real data and integer data
 _CONTROLS = "real, real, real"
+_ADVICE = {
+    "ode": "If the solution is finite there, use a `bdf` solver, or looser tolerances",
+    "quad": "Check that the integral is finite there, and split it at any singularity inside",
+    "root": "Check that there is a solution there, and give a guess that is nearer to it",
+}
+_FUNCTION_TOLERANCE = 1e-6  # Stan's default
 
 
-def _settings(name: str, f: Callback, controls: tuple[Node, ...]) -> Settings:
+def _settings(name: str, f: Callback, controls: tuple[Node | None, ...]) -> Settings:
     """Programs often allow millions of steps, for which one walker would hold up all the rest."""
     relative, absolute, steps = (*controls, None, None, None)[:3]
     if steps and steps.value is not None:
         steps = constant(np.minimum(np.floor(steps.value), policy.SOLVER_DEFAULTS[name][2] * 10))
-    return settings_for(name, f.line, relative, absolute, steps)
+    return replace(settings_for(name, f.line, relative, absolute, steps), advice=_ADVICE[name])
 
 
 def _ode(*, stiff: bool, controls: slice) -> Callable[..., Node]:
@@ -46,9 +54,39 @@ def _ode(*, stiff: bool, controls: slice) -> Callable[..., Node]:
     return build
 
 
-def _integral(f: Callback, low: Node, high: Node, *rest: Node) -> Node:
+def _adjoint_ode(f: Callback, y0: Node, t0: Node, times: Node, *rest: Node) -> Node:
+    """Forward sensitivities give the same gradient. Only the forward controls count."""
+    controls = rest[0], arrays.reduce("minimum", rest[1]), rest[6]
+    is_stiff = rest[9].value != 1
+    return _ode(stiff=is_stiff, controls=slice(3))(f, y0, t0, times, *controls, *rest[11:])
+
+
+def _root(controls: slice) -> Callable[..., Node]:
+    def build(f: Callback, guess: Node, *rest: Node) -> Node:
+        """It is found to the last digits, whatever step Stan would stop at."""
+        passed, given = list(rest), rest[controls]
+        del passed[controls]
+
+        def residual(y: Node) -> Node:
+            if (found := f(y, *passed)).shape != y.shape:
+                message = f"The system gives {found.size} values for {y.size} unknowns."
+                raise size_fault(f"{message} It must give one for each.")
+            return found
+
+        if not guess.size:
+            return guess
+        tolerance = given[1] if given else as_node(_FUNCTION_TOLERANCE)
+        found = newton("solve", residual, guess, _settings("root", f, (None, tolerance)))
+        fail_if(isnan(found), "The equations could not be solved")
+        return found
+
+    return build
+
+
+def _integral(controls: slice, f: Callback, low: Node, high: Node, *rest: Node) -> Node:
     """`xc` is the distance to the nearer limit, and NaN if one is infinite, as in Stan."""
-    passed, controls = rest[:3], rest[3:]
+    passed = list(rest)
+    del passed[controls]
     fail_if(low > high, "An integral's lower limit must come first")
 
     def integrand(x: Node) -> Node:
@@ -56,7 +94,7 @@ def _integral(f: Callback, low: Node, high: Node, *rest: Node) -> Node:
         side = 2 * (x - low > high - x) - as_node(1)
         return f(x, side * nearer + 0 * (high - low), *passed)
 
-    found = quadrature.quad(integrand, low, high, _settings("quad", f, controls))
+    found = quadrature.quad(integrand, low, high, _settings("quad", f, rest[controls][:2]))
     fail_if(isnan(found), "The integral could not be found")
     return found
 
@@ -94,8 +132,35 @@ for _names, _stiff in (("rk45 ckrk adams", False), ("bdf", True)):
 row(
     "integrate_1d",
     f"function, real, real, {_PACKED} -> real; function, real, real, {_PACKED}, real -> real",
-    _integral,
+    partial(_integral, slice(3, None)),
     passes=lambda *_: (REAL, REAL, _REALS, _REALS, _INTS, REAL),
+)
+for _suffix, _count in (("", 0), ("_tol", 3)):
+    _controls = f"{_CONTROLS}, " * bool(_count)
+    row(
+        f"integrate_1d_double_exponential{_suffix} integrate_1d_gauss_kronrod{_suffix}",
+        f"function, real, real, {_controls}... -> real",
+        partial(_integral, slice(_count)),
+        passes=lambda *given, skipped=2 + _count: (REAL, REAL, *given[skipped:], REAL),
+    )
+    row(
+        f"solve_newton{_suffix} solve_powell{_suffix}",
+        f"function, vector, {_controls}... -> vector",
+        _root(slice(_count)),
+        passes=lambda *given, skipped=1 + _count: (VECTOR, *given[skipped:], VECTOR),
+    )
+_older = "function, vector, vector, real[], int[]"
+row(
+    "algebra_solver algebra_solver_newton",
+    f"{_older} -> vector; {_older}, {_CONTROLS} -> vector",
+    _root(slice(3, None)),
+    passes=lambda *_: (VECTOR, VECTOR, _REALS, _INTS, VECTOR),
+)
+row(
+    "ode_adjoint_tol_ctl",
+    f"{_start}, {'real, vector, ' * 2}real, real, {'int, ' * 5}... -> vector[]",
+    _adjoint_ode,
+    passes=lambda *given: (REAL, VECTOR, *given[14:], VECTOR),
 )
 row(
     "map_rect",

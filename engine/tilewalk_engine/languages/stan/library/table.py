@@ -26,7 +26,8 @@ _ALIASES = {
     "flat": "vector|row_vector|matrix|real[]",
 }
 _CLASSES: dict[str, Callable[[Type], bool]] = {
-    "any": lambda given: given not in (VOID, FUNCTION),
+    "any": lambda given: given not in (VOID, FUNCTION) and not given.members,
+    "...": lambda given: given not in (VOID, FUNCTION),
     "array": lambda given: given.depth > 0,
     "whole": lambda given: given.base == "int",
     "size": lambda given: given == INT,
@@ -65,7 +66,7 @@ class Function:
     def result_for(self, given: Sequence[Type]) -> Type | None:
         patterns = list(self.patterns)
         if patterns[-1:] == ["..."]:
-            patterns[-1:] = ["any"] * (len(given) - len(patterns) + 1)
+            patterns[-1:] = ["..."] * (len(given) - len(patterns) + 1)
         fits = len(patterns) == len(given) and all(map(_fits, patterns, given))
         return self.result(*given) if fits else None
 

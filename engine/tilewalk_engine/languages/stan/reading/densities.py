@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from tilewalk_engine.common.faults import suggestion
 from tilewalk_engine.languages.stan.library import LIBRARY, why_refused
 from tilewalk_engine.languages.stan.library.probability import truncation_of
-from tilewalk_engine.languages.stan.reading.expressions import Expressions, applied, unsupported
+from tilewalk_engine.languages.stan.reading.expressions import Expressions
+from tilewalk_engine.languages.stan.reading.forms import applied, unsupported
 from tilewalk_engine.languages.stan.syntax import Apply, Conditional, Expression, Number
 from tilewalk_engine.languages.stan.types import INT, REAL
 from tilewalk_engine.model.tree import Span

@@ -7,23 +7,23 @@ from typing import Any
 
 from lark import Token
 
-from tilewalk_engine.common.faults import Fault, Notice, listing, suggestion
+from tilewalk_engine.common.faults import Notice, suggestion
 from tilewalk_engine.languages.stan.library import LIBRARY, current_name, why_refused
-from tilewalk_engine.languages.stan.library.table import find
+from tilewalk_engine.languages.stan.reading import forms
+from tilewalk_engine.languages.stan.reading.forms import applied, indexed, is_single, unsupported
 from tilewalk_engine.languages.stan.reading.parser import Parsed, span_of
 from tilewalk_engine.languages.stan.syntax import (
     Apply,
-    Call,
     Conditional,
     Definition,
     Expression,
+    Increment,
     Index,
-    Indexed,
     Number,
     Range,
-    Read,
     Reference,
     Symbol,
+    Target,
 )
 from tilewalk_engine.languages.stan.types import FUNCTION, INT, MATRIX, REAL, VOID, Type, common
 from tilewalk_engine.model.tree import Span
@@ -51,40 +51,23 @@ _SLICES: dict[str, tuple[bool, Callable[..., tuple[Index, ...]]]] = {
     "sub_col": (True, lambda _, i, j, n: (Range(i, None, n), j)),
     "block": (True, lambda _, i, j, m, n: (Range(i, None, m), Range(j, None, n))),
 }
-
-
-def unsupported(span: Span, what: str, fix: str = "") -> Fault:
-    return span.fault("unsupported", f"Tilewalk does not have Stan's {what}. {fix}".strip())
-
-
-def applied(span: Span, name: str, *arguments: Expression) -> Apply:
-    """A call of the library."""
-    types = [argument.type for argument in arguments]
-    if found := find(name, types):
-        return Apply(span, found[1], found[0], arguments)
-    forms = listing(dict.fromkeys(map(str, LIBRARY[name])))
-    fix = f" It takes {forms}." if name[0].isalpha() else ""
-    if name in "*/^" and all(each.axes for each in types):
-        fix = f" To work element by element, write `.{name}`."
-    raise span.fault("type", f"`{name}` does not take ({', '.join(map(str, types))}).{fix}")
-
-
-def indexed(span: Span, target: Expression, indices: Sequence[Index]) -> Indexed:
-    if len(indices) > target.type.axes:
-        raise span.fault("index", f"There are too many indices for the type `{target.type}`.")
-    result = target.type.indexed([not is_single(index) for index in indices])
-    if isinstance(target, Indexed) and all(map(is_single, target.indices)):
-        return Indexed(span, result, target.target, (*target.indices, *indices))
-    return Indexed(span, result, target, tuple(indices))
+# Functions that return a tuple, and the function for each member.
+_MEMBERS = {
+    "qr": "qr_Q qr_R",
+    "qr_thin": "qr_thin_Q qr_thin_R",
+    "svd": "svd_U singular_values svd_V",
+    "eigendecompose_sym": "eigenvectors_sym eigenvalues_sym",
+    "csr_extract": "csr_extract_w csr_extract_v csr_extract_u",
+}
+_TARGET = (
+    "`target()` is the sum so far, with its constants and with the Jacobians of Tilewalk's own "
+    "transforms, so it may differ from Stan's. The difference of two such sums does not."
+)
 
 
 def is_unnormalised(value: Expression) -> bool:
     """Whether it is a library's density from which Stan would drop the constants."""
     return isinstance(value, Apply) and bool(re.match(r"\w+_lup[dm]f\b", value.span.text))
-
-
-def is_single(index: Index) -> bool:
-    return isinstance(index, Expression) and index.type == INT
 
 
 class Expressions:
@@ -132,23 +115,25 @@ class Expressions:
     def _string(self, span: Span, _: str) -> Expression:
         raise span.fault("type", "A string can be only in `print`, `reject` and `fatal_error`.")
 
-    def _tuple(self, span: Span, *_: Any) -> Expression:
-        raise unsupported(span, "tuples", "Use a variable for each part.")
+    def _tuple(self, span: Span, first: Parsed, rest: Parsed) -> Expression:
+        return forms.tuple_of(span, [self.read(each) for each in (first, *rest.children)])
 
-    def _member(self, span: Span, _: Parsed, number: Token) -> Expression:
-        if number.startswith("."):
-            return self._tuple(span)
+    def _member(self, span: Span, whole: Parsed, number: Token) -> Expression:
+        if re.fullmatch(r"\.\d{1,9}", number):
+            return forms.member(span, self.read(whole), int(number[1:]))
         raise self.span(number).fault("syntax", f"An operator is missing before `{number[:40]}`.")
 
     def _target(self, span: Span) -> Expression:
-        raise unsupported(span, "`target()`", "Its value rests on the constants that Stan drops.")
+        self.check_place(span, "`target()`", "_lp")
+        self.warn(span, "target_differs", _TARGET)
+        return Target(span, REAL)
 
     def _bracketed(self, _: Span, inner: Parsed) -> Expression:
         return self.read(inner)
 
     def _name(self, span: Span, name: str) -> Expression:
         if symbol := self.symbols.get(name):
-            return Read(span, symbol.type, symbol)
+            return forms.variable(span, symbol)
         if definitions := self.definitions.get(current_name(name)):
             return Reference(span, FUNCTION, definitions[0])
         fix = suggestion(name, self.symbols) or " Declare it above."
@@ -174,7 +159,7 @@ class Expressions:
     def _joined(self, span: Span, operator: str, left: Expression, right: Expression) -> Expression:
         if operator not in ("&&", "||"):
             return applied(span, operator, left, right)
-        if left.type.axes or right.type.axes:
+        if not (REAL.takes(left.type) and REAL.takes(right.type)):
             raise span.fault("type", f"`{operator}` takes single numbers.")
         rest = applied(span, "!=", right, Number(span, INT, 0.0))
         if operator == "&&":
@@ -186,10 +171,10 @@ class Expressions:
         if not (result := common([if_true.type, if_false.type])):
             message = f"The two sides of `:` are `{if_true.type}` and `{if_false.type}`."
             raise span.fault("type", f"{message} Give them one type.")
-        return Conditional(span, result, condition, if_true, if_false)
+        return forms.chosen(span, result, condition, if_true, if_false)
 
     def _array(self, span: Span, *items: Parsed) -> Expression:
-        return applied(span, "{}", *map(self.read, items))
+        return forms.on_leaves(applied(span, "{}", *map(self.read, items)))
 
     def _row(self, span: Span, items: Parsed) -> Expression:
         return applied(span, "[]", *map(self.read, items.children))
@@ -222,13 +207,19 @@ class Expressions:
                 self.check_place(span, f"`{name}`", suffix)
         types = [argument.type for argument in arguments]
         if definition := self._definition(span, name, types, must_fit=name not in LIBRARY):
-            return Call(span, definition.result.type, definition, tuple(arguments))
+            return forms.called(span, definition, arguments)
         if name in _SLICES:
             return self._slice(span, name, arguments)
         if name in ("reduce_sum", "reduce_sum_static"):
             return self._whole_sum(span, arguments)
         if name == "if_else" and len(types) == 3 and all(map(REAL.takes, types)):
             return Conditional(span, REAL, *arguments)
+        if name in _MEMBERS and types == [MATRIX]:
+            before, matrix = forms.held(arguments[0])
+            members = [applied(span, each, matrix) for each in _MEMBERS[name].split()]
+            return forms.after(before, forms.tuple_of(span, members))
+        if name == "get_lp" and not types:
+            return self._target(span)
         if name not in LIBRARY:
             if reason := why_refused(name):
                 raise unsupported(span, f"`{written}`", reason)
@@ -237,11 +228,14 @@ class Expressions:
         call = applied(span, name, *arguments)
         if any(map(is_unnormalised, arguments)):
             self.warn(span, "constants_kept", CONSTANTS_KEPT)
+        if name.endswith("_jacobian"):
+            return _with_jacobian(call)
         if (passes := call.function.passes) is None:
-            return call
+            return forms.on_leaves(call)
         *passed, returned = passes(*types[1:])
         callback = self._callback(arguments[0], passed, returned)
-        return Apply(span, call.type, call.function, (callback, *arguments[1:]))
+        before, leaves = forms.apart(*arguments[1:])
+        return forms.after(before, Apply(span, call.type, call.function, (callback, *leaves)))
 
     def _definition(
         self, span: Span, name: str, types: Sequence[Type], *, must_fit: bool = True
@@ -258,8 +252,8 @@ class Expressions:
         if len(best) > 1:
             raise span.fault("type", f"Two definitions of `{name}` fit ({given}) equally well.")
         if not best and must_fit and name in self.definitions:
-            forms = (", ".join(str(f.type) for f in d.formals) for d in self.definitions[name])
-            message = f"`{name}` does not take ({given}). It takes ({'), ('.join(forms)})."
+            known = (", ".join(str(f.type) for f in d.formals) for d in self.definitions[name])
+            message = f"`{name}` does not take ({given}). It takes ({'), ('.join(known)})."
             raise span.fault("type", message)
         return best[0] if best else None
 
@@ -287,8 +281,19 @@ class Expressions:
         if len(arguments) < 3 or arguments[0].type != FUNCTION or not arguments[1].type.depth:
             raise span.fault("type", "`reduce_sum` takes (function, array, int, ...).")
         named, sliced, _, *shared = arguments
-        size = applied(span, "size", sliced)
+        size = forms.on_leaves(applied(span, "size", sliced))
         passed = (sliced, Number(span, INT, 1.0), size, *shared)
         callback = self._callback(named, [each.type for each in passed], REAL)
-        whole = Call(span, REAL, callback.definition, passed)
+        whole = forms.called(span, callback.definition, passed)
         return Conditional(span, REAL, size, whole, Number(span, REAL, 0.0))
+
+
+def _with_jacobian(call: Apply) -> Expression:
+    """The library's row for a `_jacobian` function gives only what it adds."""
+    span, name = call.span, call.function.name
+    before, free = forms.held(call.arguments[0])
+    added, value = (
+        applied(span, each, free, *call.arguments[1:])
+        for each in (name, name.replace("_jacobian", "_constrain"))
+    )
+    return forms.after((*before, Increment(span, added, is_jacobian=True)), value)

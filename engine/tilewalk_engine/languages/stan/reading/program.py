@@ -104,7 +104,9 @@ class _Reader(Statements):
         return overloads[-1], symbols
 
     def _type(self, tree: Any) -> Type:
-        if tree.data == "tuple":
-            self._tuple(self.span(tree))
+        if tree.data == "unsized_tuple":
+            axes, *members = tree.children
+            own = tuple(self._type(each.children[0]) for each in members)
+            return Type("tuple", len(axes.children) - 1 if axes else 0, own)
         kind, axes = tree.children if tree.data == "old_unsized" else tree.children[::-1]
         return Type(self.base_of(kind), len(axes.children) - 1 if axes else 0)

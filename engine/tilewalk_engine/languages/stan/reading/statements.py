@@ -3,20 +3,16 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from lark import Token
 
-from tilewalk_engine.languages.stan.constraints import KINDS
+from tilewalk_engine.languages.stan.library.constraints import KINDS
+from tilewalk_engine.languages.stan.reading import forms
 from tilewalk_engine.languages.stan.reading.densities import distributed
-from tilewalk_engine.languages.stan.reading.expressions import (
-    Expressions,
-    applied,
-    indexed,
-    is_unnormalised,
-    unsupported,
-)
+from tilewalk_engine.languages.stan.reading.expressions import Expressions, is_unnormalised
+from tilewalk_engine.languages.stan.reading.forms import applied, indexed, unsupported
 from tilewalk_engine.languages.stan.reading.parser import Parsed
 from tilewalk_engine.languages.stan.syntax import (
     Apply,
@@ -30,14 +26,16 @@ from tilewalk_engine.languages.stan.syntax import (
     If,
     Increment,
     Indexed,
+    Leaves,
     Number,
     Read,
     Reject,
     Statement,
     Symbol,
     While,
+    has_effects,
 )
-from tilewalk_engine.languages.stan.types import INT, MATRIX, REAL, VOID, Type
+from tilewalk_engine.languages.stan.types import FUNCTION, INT, MATRIX, REAL, VOID, Type
 from tilewalk_engine.model.tree import Span
 
 _BOUNDS = ({"lower", "upper"}, {"offset", "multiplier"})
@@ -47,6 +45,14 @@ class Checked(NamedTuple):
     statement: Statement
     exits: tuple[Symbol, ...] = ()  # the flags that it may set
     always_exits: bool = False
+
+
+class _Leaf(NamedTuple):
+    """The rest of a `Declare`."""
+
+    sizes: tuple[Expression, ...]
+    kind: str
+    bounds: dict[str, Expression]
 
 
 def _unless(span: Span, flags: Sequence[Symbol]) -> Expression:
@@ -108,28 +114,40 @@ class Statements(Expressions):
         return found if isinstance(found, Checked) else Checked(found)
 
     def _declared(self, sized: Any, declarator: Any, top: bool) -> Iterator[Statement]:
-        if sized.data == "tuple":
-            self._tuple(self.span(sized))
-        (outer, kind, bounds, inner), (name, older, value) = sized.children, declarator.children
-        span, word, base = self.span(name), str(kind.children[0]), self.base_of(kind)
+        name, older, value = declarator.children
+        span = self.span(name)
+        declared, leaves = self._sized(name, sized, older, top)
+        symbol = self.introduce(name, declared)
+        yield from (Declare(span, s, *own) for s, own in zip(symbol.leaves, leaves, strict=True))
+        if value:
+            first = self.read(value, declared, f"The value of `{name[:60]}`")
+            statements = forms.given(span, symbol, first)
+            yield Block(span, statements) if statements[1:] else statements[0]
+
+    def _sized(self, name: Token, sized: Any, older: Any, top: bool) -> tuple[Type, list[_Leaf]]:
+        span, (outer, *rest) = self.span(name), sized.children
+        arrays = self._sizes(outer or older)
+        if sized.data == "sized_tuple":
+            members = [self._sized(name, each, None, top) for each in rest]
+            leaves = [x._replace(sizes=arrays + x.sizes) for _, own in members for x in own]
+            return Type("tuple", len(arrays), tuple(own for own, _ in members)), leaves
+        kind, bounds, inner = rest
+        word, base, own = str(kind.children[0]), self.base_of(kind), self._sizes(inner)
         if word not in KINDS or (outer and older):
             raise span.fault("syntax", f"Declare it as `array[N] real {name}` or the like.")
-        arrays, own = (
-            [self.read(size, INT, "A size") for size in (part.children if part else ())]
-            for part in (outer or older, inner)
-        )
         if len(own) not in KINDS[word].sizes:
             raise span.fault("syntax", f"`{word}` takes {KINDS[word].sizes[0]} sizes in `[...]`.")
         declared = Type(base, len(arrays))
         if (bounds or word != base) and not top:
             message = f"A local variable has no constraint. Declare it as a plain `{base}`."
             raise span.fault("syntax", message)
-        limits = self._bounds(bounds, declared, word) if bounds else {}
-        symbol = self.introduce(name, declared)
         sizes = (*arrays, *own, *own)[: declared.axes]  # a square matrix has one size
-        yield Declare(span, symbol, sizes, word, limits)
-        if value:
-            yield Assign(span, symbol, self.read(value, declared, f"The value of `{name[:60]}`"))
+        return declared, [
+            _Leaf(sizes, word, self._bounds(bounds, declared, word) if bounds else {})
+        ]
+
+    def _sizes(self, tree: Any) -> tuple[Expression, ...]:
+        return tuple(self.read(size, INT, "A size") for size in (tree.children if tree else ()))
 
     def _bounds(self, bounds: Any, declared: Type, word: str) -> dict[str, Expression]:
         found = {str(each.children[0]): self.read(each.children[1]) for each in bounds.children}
@@ -163,8 +181,18 @@ class Statements(Expressions):
         operator = str(assigner.children[0])[:-1]
         if left.children == ["jacobian"] and operator == "+" and "jacobian" not in self.symbols:
             self.check_place(span, "`jacobian +=`", "_jacobian")
-            return Increment(span, self.read(right), is_jacobian=True)
+            return Increment(span, self._addend(right), is_jacobian=True)
         place, value = self.read(left), self.read(right)
+        value = applied(span, operator, place, value) if operator else value
+        if not place.type.takes(value.type):
+            raise span.fault("type", f"A `{value.type}` cannot be assigned to a `{place.type}`.")
+        if not place.type.members:
+            return self._assigned(span, place, value)
+        (before, places), (copying, copy) = forms.apart(place), forms.held(value)
+        each = map(partial(self._assigned, span), places, forms.apart(copy)[1])
+        return Block(span, (*copying, *before, *each))
+
+    def _assigned(self, span: Span, place: Expression, value: Expression) -> Statement:
         whole, indices = (
             (place.target, place.indices) if isinstance(place, Indexed) else (place, ())
         )
@@ -174,16 +202,18 @@ class Statements(Expressions):
         if symbol.owner != self.place:
             message = f"`{symbol.name}` is declared on line {symbol.line}, and is fixed here."
             raise span.fault("misplaced", f"{message} Assign to a copy.")
-        value = applied(span, operator, place, value) if operator else value
-        if not place.type.takes(value.type):
-            raise span.fault("type", f"A `{value.type}` cannot be assigned to a `{place.type}`.")
         if added := _added_to(place, value):
             return Assign(span, symbol, added, indices, adds=True)
         return Assign(span, symbol, value, indices)
 
+    def _addend(self, tree: Parsed) -> Expression:
+        if (added := self.read(tree)).type.members or added.type == FUNCTION:
+            raise added.span.fault("type", f"A `{added.type}` cannot be added. Give numbers.")
+        return added
+
     def _increment(self, span: Span, value: Parsed) -> Statement:
         self.check_place(span, "`target +=`", "_lp")
-        added = self.read(value)
+        added = self._addend(value)
         return Increment(span, added, drops_constants=is_unnormalised(added))
 
     def _distributed(
@@ -206,7 +236,7 @@ class Statements(Expressions):
             return Block(span, ())
         if name in ("reject", "fatal_error"):
             texts = (a.children[0][1:-1] if a.data == "string" else self.read(a) for a in arguments)
-            return Reject(span, tuple(texts))
+            return Reject(span, tuple("..." if isinstance(t, Leaves) else t for t in texts))
         if name == "increment_log_prob" and len(arguments) == 1:
             return self._increment(span, arguments[0])
         called = self._call(span, *call.children)
@@ -232,17 +262,16 @@ class Statements(Expressions):
     def _for_each(self, span: Span, name: Token, container: Parsed, body: Parsed) -> Checked:
         items = self.read(container)
         items = applied(span, "to_vector", items) if items.type == MATRIX else items
-        copy, counter = Symbol("items", items.type), Symbol("item", INT)
-        whole = Read(span, items.type, copy)
+        (copying, whole), counter = forms.held(items), Symbol("item", INT)
         element = indexed(items.span, whole, [Read(span, INT, counter)])
         with self.scope():
             symbol = self.introduce(name, element.type, assignable=False)
             broken, own = self._body(body)
-        block = Block(span, (Declare(span, symbol), Assign(span, symbol, element), own.statement))
-        ends = Number(span, INT, 1.0), applied(span, "size", whole)
+        first = (*forms.declared(span, symbol), *forms.given(span, symbol, element))
+        block = Block(span, (*first, own.statement))
+        ends = Number(span, INT, 1.0), forms.on_leaves(applied(span, "size", whole))
         loop = _loop(span, counter, *ends, broken, Checked(block, own.exits))
-        statements = Declare(span, copy), Assign(span, copy, items), loop.statement
-        return Checked(Block(span, statements), loop.exits)
+        return Checked(Block(span, (*copying, loop.statement)), loop.exits)
 
     def _while_loop(self, span: Span, test: Parsed, body: Parsed) -> Checked:
         condition, (broken, own) = self.test(test), self._body(body)
@@ -269,7 +298,9 @@ class Statements(Expressions):
         result, flag = self.result
         if (value is None) != (result.type == VOID):
             raise span.fault("type", f"This function returns `{result.type}`.")
-        given = [Assign(span, result, self.read(value, result.type, "The result"))] if value else []
+        given = (
+            forms.given(span, result, self.read(value, result.type, "The result")) if value else ()
+        )
         return Checked(Block(span, (*given, _set(span, flag, 1.0))), (flag,), always_exits=True)
 
 
@@ -306,7 +337,7 @@ def _added_to(place: Expression, value: Expression) -> Expression | None:
         value = value.arguments[0]
     if not links or "".join(value.span.text.split()) != "".join(place.span.text.split()):
         return None
-    if "_rng" in place.span.text:
+    if has_effects(place):
         return None
     first = links.pop()
     added: Expression = applied(first.span, first.function.name, first.arguments[1])

@@ -1,5 +1,6 @@
 """Stan's declared types: the transform of a parameter of each, and the test of any other value."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from tilewalk_engine.graph.maths import equal, square
 from tilewalk_engine.graph.node import Node, constant
 from tilewalk_engine.languages.stan.library.linear_algebra import factor
 from tilewalk_engine.languages.stan.library.requirements import near, require, simplex, size_fault
+from tilewalk_engine.model.transforms.rectangles import ColumnSimplex, SumToZeroMatrix
+from tilewalk_engine.model.transforms.transform import Transform
 
 
 def _increasing(what: str, x: Node) -> None:
@@ -57,7 +60,7 @@ def _correlation(what: str, x: Node) -> None:
 class Kind(NamedTuple):
     base: str
     sizes: tuple[int, ...]  # how many it may be declared with
-    transform: str = "bounds"  # a row of `TRANSFORMS`, or empty if no parameter can be of it
+    transform: str | Transform = "bounds"  # by name, if it is a row of `TRANSFORMS`
     check: Callable[[str, Node], None] = lambda *_: None
 
 
@@ -72,14 +75,29 @@ KINDS = {
     "ordered": Kind("vector", (1,), "ordered", _increasing),
     "positive_ordered": Kind("vector", (1,), "positive_ordered", _positive_increasing),
     "sum_to_zero_vector": Kind("vector", (1,), "sum_to_zero", _sums_to_zero(-1)),
-    "sum_to_zero_matrix": Kind("matrix", (2,), "", _sums_to_zero(-1, -2)),
+    "sum_to_zero_matrix": Kind("matrix", (2,), SumToZeroMatrix(), _sums_to_zero(-1, -2)),
     "row_stochastic_matrix": Kind("matrix", (2,), "simplex", simplex),
-    "column_stochastic_matrix": Kind("matrix", (2,), "", lambda what, x: simplex(what, x, -2)),
+    "column_stochastic_matrix": Kind(
+        "matrix", (2,), ColumnSimplex(), lambda what, x: simplex(what, x, -2)
+    ),
     "cholesky_factor_corr": Kind("matrix", (1,), "cholesky_correlation", _correlation_factor),
     "cholesky_factor_cov": Kind("matrix", (1, 2), "cholesky_covariance", _triangular),
     "corr_matrix": Kind("matrix", (1,), "correlation", _correlation),
     "cov_matrix": Kind("matrix", (1,), "covariance", _covariance),
 }
+# With the axes, of which one must have a single element.
+_ONLY_VALUES: dict[str, tuple[float, tuple[int, ...]]] = {
+    **dict.fromkeys(["simplex", "row_stochastic_matrix"], (1.0, (-1,))),
+    **dict.fromkeys(["corr_matrix", "cholesky_factor_corr"], (1.0, (-1,))),
+    "column_stochastic_matrix": (1.0, (-2,)),
+    **{"sum_to_zero_vector": (0.0, (-1,)), "sum_to_zero_matrix": (0.0, (-1, -2))},
+}
+
+
+def only_value(kind: str, shape: tuple[int, ...]) -> float | None:
+    """That of every element, if with these sizes the constraint leaves no freedom."""
+    number, axes = _ONLY_VALUES.get(kind, (None, ()))
+    return number if math.prod(shape) and any(shape[axis] == 1 for axis in axes) else None
 
 
 def check_sizes(what: str, shape: tuple[int, ...], bounds: Mapping[str, Node]) -> None:
