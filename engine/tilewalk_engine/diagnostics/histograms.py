@@ -28,6 +28,11 @@ class Histograms:
         self.undefined = np.isnan(least[:, 0])
         self.varies = span[:, 0] > 0
         scale = (bins - 0.5) / span
+        # Where each bin holds a single number, as with counts, nothing is left to sort.
+        self._tied = (span == 0)[:, 0]
+        for row in np.flatnonzero(self.varies & (span < bins // 2)[:, 0] & (span % 1 == 0)[:, 0]):
+            self._tied[row] = np.array_equal(rows[row], np.floor(rows[row]))
+        self._least, self._scale = least, scale
         self.scaled = np.subtract(rows, least)
         self.scaled *= scale
         self.scaled[~(np.isfinite(scale) & (scale > 0))[:, 0]] = 0
@@ -50,13 +55,15 @@ class Histograms:
         """Exactly `np.sort(rows)[:, ranks]`. Only the bins that hold them are sorted."""
         bins, above = self._bins_of(ranks)
         wanted = np.zeros(self.counts.size, bool)
-        wanted[bins] = True
+        wanted[bins[~self._tied]] = True
         running = (self.counts * wanted.reshape(self.counts.shape)).cumsum(axis=1)
-        chosen = np.full((len(self.rows), running[:, -1].max()), np.nan)
+        chosen = np.full((len(self.rows), max(running[:, -1].max(), 1)), np.nan)
         filled = np.arange(chosen.shape[1]) < running[:, -1:]
         chosen[filled] = self.rows.take(np.flatnonzero(wanted.take(self.codes)))
         chosen.sort(axis=1)
-        return np.take_along_axis(chosen, running.take(bins) - 1 - above, axis=1)
+        found = np.take_along_axis(chosen, np.maximum(running.take(bins) - 1 - above, 0), axis=1)
+        counted = self._least + np.round((bins - self._firsts + 0.5) / self._scale)
+        return np.where(self._tied[:, None], counted, found)
 
     def quantiles(self, shares: Array) -> Array:
         """As NumPy interpolates them: (rows, shares)."""
@@ -70,7 +77,9 @@ class Histograms:
     def coarse(self) -> AnyArray:
         """Marks the rows whose `scores` are too rough, as with a very long tail."""
         return np.asarray(
-            self.varies & (self.counts.max(axis=1) > _COARSE_SHARE * self.rows.shape[1])
+            self.varies
+            & ~self._tied
+            & (self.counts.max(axis=1) > _COARSE_SHARE * self.rows.shape[1])
         )
 
     def scores(self) -> tuple[AnyArray, AnyArray]:

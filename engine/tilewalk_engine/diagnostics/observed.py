@@ -78,10 +78,11 @@ class Observed:
         return to_points(model, draws.reshape(-1, own)[:, model.columns])
 
     def _ranks_of(self, draws: int) -> Ranks:
+        """Of the parameters, since no check rests on a derived value."""
         return rank_statistics(
             self.chain,
             self.shape,
-            self.model.values.size,
+            self.model.parameter_values,
             draws,
             self.threads,
             independent=self.record.independent,

@@ -52,6 +52,7 @@ def over_values(
     rows: range,
     values: int,
     threads: int,
+    skipped: int = 0,
 ) -> Array:
     """`measure` takes (some values, draws, ensembles, walkers), and gives a row for each value."""
     samples = len(rows) * shape[0] * shape[2]
@@ -64,7 +65,7 @@ def over_values(
 
     results: list[Array] = []
     with ThreadPoolExecutor(threads) as pool:
-        for first in range(0, values, read):
+        for first in range(skipped, values, read):
             draws = chain.read(rows, slice(first, min(first + read, values)))
             groups = [
                 draws[:, :, start : start + group] for start in range(0, draws.shape[2], group)
@@ -128,16 +129,24 @@ def _ess(series: AnyArray, variance: Array, independent: bool) -> Array:
     return np.asarray(variance / variances_of_means(chains, antithetic=independent))
 
 
-def _measure(x: Array, independent: bool, bulk: bool, exact: bool) -> Array:
-    rows = x.reshape(len(x), -1)
-    histograms = Histograms(rows)
-    quantiles = histograms.quantiles(np.concatenate([_SHARES, _EXTREMES]))
-    low, _, median, _, high, _, _ = quantiles.T
+def _scores_and_rhats(
+    x: Array, histograms: Histograms, median: Array, exact: bool
+) -> tuple[AnyArray, Array]:
+    rows = histograms.rows
     plain, folded = np.zeros((2, *rows.shape)) if exact else histograms.scores()
     for place in np.flatnonzero(histograms.varies if exact else histograms.coarse):
         plain[place], folded[place] = _sorted_scores(rows[place], median[place])
     rhats = np.fmax(*(_split_rhats(scores.reshape(x.shape)) for scores in (plain, folded)))
     rhats[:, ~histograms.varies] = np.nan
+    return plain, rhats
+
+
+def _measure(x: Array, independent: bool, bulk: bool, exact: bool) -> Array:
+    rows = x.reshape(len(x), -1)
+    histograms = Histograms(rows)
+    quantiles = histograms.quantiles(np.concatenate([_SHARES, _EXTREMES]))
+    low, _, median, _, high, _, _ = quantiles.T
+    plain, rhats = _scores_and_rhats(x, histograms, median, exact)
     tail_ess = np.full(len(x), np.inf)
     for tail in (rows <= low[:, None], rows >= high[:, None]):
         marks = tail.astype(np.float32)
@@ -171,6 +180,26 @@ def rank_statistics(
     quantiles, extremes, rest = np.split(table, [len(_SHARES), len(_SHARES) + len(_EXTREMES)])
     rhat, ensemble_rhat, tail_ess, bulk_ess, kurtosis = rest
     return Ranks(quantiles, extremes, rhat, ensemble_rhat, tail_ess, bulk_ess, kurtosis, len(rows))
+
+
+def quantiles_and_rhats(
+    chain: Chain, shape: Shape, skipped: int, draws: int, threads: int, *, independent: bool
+) -> Array:
+    """Rows of the quantiles and then of R-hat, for all but the first values: all that a summary
+    shows of a derived one.
+    """
+    rows, values = spaced_rows(chain, draws), shape[1] - 1
+    if values == skipped:
+        return np.empty((len(_SHARES) + 1, 0))
+    exact = not independent and len(rows) * shape[0] * values * shape[2] <= _EXACTLY_RANKED
+
+    def measure(x: Array) -> Array:
+        histograms = Histograms(x.reshape(len(x), -1))
+        quantiles = histograms.quantiles(_SHARES)
+        _, rhats = _scores_and_rhats(x, histograms, quantiles[:, 2], exact)
+        return np.column_stack([quantiles, rhats[0 if independent else 1]])
+
+    return over_values(measure, chain, shape, rows, values, threads, skipped).T
 
 
 def correlations_with_density(chain: Chain, shape: Shape, values: int, threads: int) -> Array:

@@ -9,7 +9,7 @@ from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.common.chain import KeepsSome, KeptValues
 from tilewalk_engine.diagnostics.observed import Observed
-from tilewalk_engine.diagnostics.ranks import QUANTILES, exact_quantiles
+from tilewalk_engine.diagnostics.ranks import QUANTILES, exact_quantiles, quantiles_and_rhats
 
 
 def number(value: Any) -> float | None:
@@ -47,7 +47,9 @@ def _with_kept_in_full(observed: Observed, quantiles: Array) -> Array:
 def summary(observed: Observed, final: bool) -> dict[str, Any]:
     model, record, moments = observed.model, observed.record, observed.moments
     ranks = observed.ranks if final else observed.glimpse()
-    quantiles = ranks.quantiles
+    own = (observed.chain, observed.shape, model.parameter_values, ranks.draws, observed.threads)
+    derived = quantiles_and_rhats(*own, independent=record.independent)
+    quantiles = np.hstack([ranks.quantiles, derived[:-1]])
     if final and ranks.draws < len(observed.chain):
         values = model.values.size
         quantiles = exact_quantiles(observed.chain, observed.shape, values, observed.threads)
@@ -62,7 +64,7 @@ def summary(observed: Observed, final: bool) -> dict[str, Any]:
         "mcse": moments.mcse,
         **dict(zip(QUANTILES, quantiles, strict=True)),
         "ess": ess,
-        "rhat": ranks.rhat,
+        "rhat": np.r_[ranks.rhat, derived[-1]],
         "tau": _tau(observed, ess),
     }
     # A derived value may differ by rounding alone, as the diagonal of `L @ transpose(L)` does.

@@ -1,6 +1,7 @@
 """A model's density and values, compiled."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cached_property, partial
 
 import numpy as np
@@ -48,7 +49,14 @@ class Posterior:
         self.limits, self._before_work = limits, before_work
 
     def with_density(self, density: Node) -> "Posterior":
-        return Posterior(self.model, density, self.backend, self.limits, self._before_work)
+        """It shares the compiled values, which may take longer to compile than a density."""
+        other = copy(self)
+        for name, member in vars(Posterior).items():
+            if isinstance(member, cached_property):
+                vars(other).pop(name, None)
+        other.density, other.work = density, work_of(density)
+        other.density_kernel = self.backend.compile([self.model.position], [density])
+        return other
 
     @property
     def was_cached(self) -> bool:

@@ -83,7 +83,7 @@ class Search:
             if self.skipped:
                 del modes.found[1:]
             else:
-                if len(spikes := spike_starts(posterior, modes, generator)):
+                if len(spikes := spike_starts(posterior, modes, generator, rough=rough)):
                     result = climb(posterior, spikes, generator, rough=rough)
                     _gather(posterior.model.angles, result, seam)
                     add_peaks(posterior, modes, result, np.ones(len(spikes)), generator)

@@ -56,7 +56,9 @@ def _is_curved(node: Node) -> bool:
     return node.operation in _PEAKED or node.operation.startswith("log")
 
 
-def spike_starts(posterior: Posterior, modes: Modes, generator: np.random.Generator) -> Array:
+def spike_starts(
+    posterior: Posterior, modes: Modes, generator: np.random.Generator, *, rough: bool
+) -> Array:
     """From the real modes, to where a term that is negligible in them is largest."""
     model = posterior.model
     starts = [np.empty((0, model.dimensions))]
@@ -73,6 +75,6 @@ def spike_starts(posterior: Posterior, modes: Modes, generator: np.random.Genera
             tilt = arrays.stack([as_node(0), arrays.take(exponents, np.array(place)), as_node(0)])
             tilted = posterior.with_density(posterior.density + tilt)
         own = centres[chosen[chosen[:, 0] == place, 1]]
-        starts.append(climb(tilted, own, generator).ends.points)
+        starts.append(climb(tilted, own, generator, rough=rough).ends.points)
     points = np.concatenate(starts)
     return points[np.isfinite(posterior.log_density(points))]
