@@ -289,6 +289,8 @@ def test_json():
     assert values(stan, "a.json") == {"N": 2, "x_y": [[1, None]], "top": [np.inf, 1]}
     assert codes(stan, "a.json") == ["skipped_key"]
     assert values(pd.DataFrame(CLEAN).to_json(orient="records"), "a.json") == CLEAN
+    tuples = '{"t": [{"1": 5, "2": [1, 2]}, {"1": 6, "2": [3, 4]}]}'
+    assert values(tuples, "a.json") == {"t.1": [5, 6], "t.2": [[1, 2], [3, 4]]}
     assert values("[1, 2]", "a.json", name="y") == {"y": [1, 2]}
     assert "line 2" in cause('{"a": 1,\n "b": }', "a.json")
     assert "ragged" in cause('{"a": [[1], [1, 2]]}', "a.json")

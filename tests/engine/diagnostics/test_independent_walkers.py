@@ -95,6 +95,7 @@ def test_the_tails_ess_is_that_of_arviz(tau):
 def test_order_statistics_are_exact(samples):
     x = np.random.default_rng(0).standard_normal(samples)
     odd = [np.where(x > 1, end, x) for end in (np.inf, -np.inf, np.nan, 1e308)]
+    odd += [(9 * x).round() - 1e9, x.round() + 0.5, np.clip(x, -1, 1), np.inf + x]
     rows = np.array([x, 1e9 + x, 1e-310 * x, x.round(), 0 * x, np.exp(30 * x), *odd])
     ranks = np.arange(samples)[:: 1 + samples // 20]
     with np.errstate(all="ignore"):

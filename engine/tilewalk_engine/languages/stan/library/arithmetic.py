@@ -115,6 +115,17 @@ def _within(name: str, formula: Formula, low: float, high: float) -> Formula:
     return build
 
 
+def _of_positive(name: str, formula: Formula, count: int) -> Formula:
+    """Its first so many arguments must not be negative."""
+
+    def build(*given: Node) -> Node:
+        for x in given[:count]:
+            fail_if(x < 0, f"`{name}` is for 0 or more, but{{place}} is {{value}}", x)
+        return formula(*given)
+
+    return build
+
+
 def _sign(x: Node) -> Node:
     return where(x < 0, -1, 1)
 
@@ -311,6 +322,8 @@ _OF_TWO: dict[str, Formula] = {
     "gamma_p": lambda a, z: where(z > 0, exp(tails.gamma(a, z)[0]), sqrt(z)),
     "gamma_q": lambda a, z: where(z > 0, exp(tails.gamma(a, z)[1]), 1 + sqrt(z)),
 }
+_POSITIVE = {"lbeta": 2, "gamma_p": 2, "gamma_q": 2, "inc_beta": 3}
+_POSITIVE |= {"log_rising_factorial": 1, "log_falling_factorial": 1}
 _OF_THREE: dict[str, Formula] = {
     "fma": lambda x, y, z: x * y + z,
     "inc_beta": lambda a, b, x: exp(tails.beta(a, b, maths.logit(x))[0]),
@@ -333,7 +346,8 @@ def _functions() -> None:
     for name, number in _CONSTANTS.items():
         row(name, "-> real", lambda number=number: as_node(number))
     for count, table in enumerate((_OF_ONE, _OF_TWO, _OF_THREE), 1):
-        for names, formula in table.items():
+        for names, plain in table.items():
+            formula = _of_positive(names, plain, _POSITIVE.get(names, 0))
             quick = (
                 _quiet(getattr(np, names)) if names in ("exp", "log", "sqrt", "square") else None
             )

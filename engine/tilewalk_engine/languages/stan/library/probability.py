@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from tilewalk_engine.common.array_types import Shape
-from tilewalk_engine.graph import arrays
-from tilewalk_engine.graph.maths import exp, floor, isnan, log
+from tilewalk_engine.graph import arrays, matrices
+from tilewalk_engine.graph.maths import exp, floor, isnan, log, sqrt
 from tilewalk_engine.graph.node import Node, as_node
 from tilewalk_engine.languages.stan.library import requirements
 from tilewalk_engine.languages.stan.library.linear_algebra import product
@@ -192,13 +192,24 @@ def _of_several() -> None:
         with_total = _Law(name, "int[]", "vector, int", DISTRIBUTIONS[name], (1, 1, 0))
         row(f"{name}_rng", "vector, int -> int[]", with_total.drawn)
     for name in ("lkj_corr", "lkj_corr_cholesky"):
-        law = _Law(name, "matrix", "real", DISTRIBUTIONS[name], (2, 0))
+        law = LAWS[name] = _Law(name, "matrix", "real", DISTRIBUTIONS[name], (2, 0))
         law.add(random=False)
 
         def drawn(size: int, eta: Node, law: _Law = law) -> Node:
             return draw.get()(law.distribution(None, eta), (size, size))
 
         row(f"{name}_rng", "size, real -> matrix", drawn)
+    row("lkj_cov_lpdf", "matrix, vector, vector, real -> real", _lkj_covariance)
+
+
+def _lkj_covariance(x: Node, mu: Node, sigma: Node, eta: Node) -> Node:
+    """Stan's deprecated one: lognormal sds and an LKJ correlation, with no Jacobian."""
+    sds = sqrt(matrices.diagonal(requirements.square("lkj_cov", x)))
+    parts = (
+        LAWS["lognormal"].scored(sds, mu, sigma),
+        LAWS["lkj_corr"].scored(x / matrices.outer(sds, sds), eta),
+    )
+    return arrays.add_all([arrays.total(each.distribution.logpdf(each.left)) for each in parts])
 
 
 def _predictor(x: Node, alpha: Node, beta: Node) -> Node:

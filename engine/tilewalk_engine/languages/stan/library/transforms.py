@@ -96,6 +96,11 @@ def _both_ways(function: Callable[[Node], Node], x: Node) -> Node:
     return matrices.transposed(function(matrices.transposed(function(x))))
 
 
+def _rolled(steps: int, x: Node) -> Node:
+    """Stan's map for matrices has as its last row and column what that for vectors has first."""
+    return arrays.take(x, np.roll(np.arange(x.size).reshape(x.shape), steps, (-2, -1)))
+
+
 def _simplex(y: Node) -> Mapped:
     logs = log_softmax(_zero_sum(y))
     return exp(logs), logs + 0.5 * math.log(logs.shape[-1]) / logs.shape[-1]
@@ -244,7 +249,8 @@ def _add_rows() -> None:
     )
     _whole(
         *("sum_to_zero", "sum_to_zero_matrix", "matrix", 0),
-        *(lambda y: (_both_ways(_zero_sum, y), as_node(0)), partial(_both_ways, _contrasts)),
+        lambda y: (_rolled(-1, _both_ways(_zero_sum, y)), as_node(0)),
+        lambda x: _both_ways(_contrasts, _rolled(1, x)),
     )
     of_matrices: dict[str, tuple[int, Callable[..., Mapped], Callable[[Node], Node]]] = {
         "cholesky_factor_corr": (1, _correlation_factor, _from_correlation_factor),
