@@ -216,7 +216,8 @@ def _whole(name: str, kind: str, free: str, sizes: int, *maps: Callable[..., Any
 
     def checked(x: Node) -> Node:
         check("x", kind, x, {})
-        return inverse(x)
+        found: Node = inverse(x)
+        return found
 
     _add(name, "size " * sizes, (_of(free, base), _of(base, free)), forward, checked)
 
@@ -258,8 +259,8 @@ def _add_rows() -> None:
         "cholesky_factor_cov": (2, _factor, _from_factor),
         "cov_matrix": (1, _covariance, lambda x: _from_factor(matrices.cholesky(x))),
     }
-    for name, (sizes, *both) in of_matrices.items():
-        _whole(name, name, "vector", sizes, *both)
+    for name, (sizes, forward, inverse) in of_matrices.items():
+        _whole(name, name, "vector", sizes, forward, inverse)
 
 
 _add_rows()
