@@ -30,7 +30,8 @@ class Result:
     """Made by `Job.wait` and `Job.result`. The draws are downloaded once, when first used."""
 
     def __init__(self, connection: Connection, info: Json, summary: Json) -> None:
-        self._connection, self._info, self._summary = connection, info, Summary(summary)
+        self._connection, self._info = connection, info
+        self._summary = Summary.of_job(summary, info)
         self._chain: _Chain | None = None
 
     @property

@@ -74,6 +74,19 @@ class Summary(dict[str, Any]):
     For an array, it has each statistic as an array of that shape.
     """
 
+    _caveats: Sequence[str] = ()
+
+    @classmethod
+    def of_job(cls, reply: Json, job: Json) -> "Summary":
+        """A table travels without its job's warnings, so like a figure it has its own."""
+        summary = cls(reply)
+        is_true = {
+            "Prior only: the likelihood was not used.": job["sampler"].get("prior_only"),
+            "Not converged.": not job["converged"],
+        }
+        summary._caveats = [text for text in is_true if is_true[text]]
+        return summary
+
     def __missing__(self, name: str) -> Any:
         if name in self["parameters"] or not isinstance(name, str):
             return self["parameters"][name]
@@ -104,9 +117,10 @@ class Summary(dict[str, Any]):
     ) -> str:
         """Return a `tabular` of medians and 68% intervals, rounded to two digits of the errors.
 
-        `labels` and `units` are LaTeX, by name, and may be the same dicts as a plot's.
+        `labels` and `units` are text or LaTeX, by name, and may be the same dicts as a plot's.
         """
-        return tabular(self._chosen(names), self._respelled(labels), self._respelled(units))
+        labels, units = self._respelled(labels), self._respelled(units)
+        return tabular(self._chosen(names), labels, units, self._caveats)
 
     def _respelled(self, texts: Mapping[str, str] | None) -> dict[str, str]:
         labelled = labelled_names(self["parameters"])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from tilewalk import TilewalkWarning
 from tilewalk.catalogue import widened
 from tilewalk.summary import Summary
 
@@ -52,6 +53,28 @@ def test_latex_escapes_all_but_the_users_own_labels():
         r"a\_b[R\&D \textbackslash{}input] & $1.0 \pm 1.0$ & \\",
         r"$c_0$[north] & $1.0 \pm 1.0$ & km \\",
     ]
+
+
+@pytest.mark.parametrize(
+    ("label", "cell"),
+    [
+        ("[Fe/H]", "{}[Fe/H]"),
+        ("dry_mass (%)", r"dry\_mass (\%)"),
+        (r"$f_b$ in % or \% \& R&D", r"$f_b$ in \% or \% \& R\&D"),
+    ],
+)
+def test_a_plots_label_stays_within_its_cell(label, cell):
+    text = Summary({"parameters": {"x": row(0, 1, 2)}}).to_latex(labels={"x": label})
+    assert text.splitlines()[4] == rf"{cell} & $1.0 \pm 1.0$ \\"
+
+
+def test_latex_says_when_it_is_not_a_converged_posterior(client, line_result):
+    assert "multicolumn" not in line_result.summary.to_latex()
+    job = client.submit("param a ~ normal(0, 1)", prior_only=True, steps=5)
+    with pytest.warns(TilewalkWarning):
+        text = job.wait().summary.to_latex()
+    assert "Prior only" in text
+    assert r"\multicolumn{2}{l}{Not converged.} \\" in text
 
 
 def test_a_catalogue_has_a_row_for_each_job(client):

@@ -17,7 +17,7 @@ _OPTIONS = (
     click.option(
         "--out",
         type=click.Path(dir_okay=False, path_type=Path),
-        help="Save the chain as .npz, .csv, .json, .nc (ArviZ) or .h5 (emcee).",
+        help="Save the chain as .npz, .csv, .json, .nc (ArviZ), .h5 (emcee) or .zip (Stan).",
     ),
     click.option(
         "--chains",
