@@ -177,11 +177,12 @@ def test_a_hidden_markov_model_is_shown_given_its_other_times():
     assert np.allclose(found.points.centre[[2, 4, 8]], [0, 0, 20], atol=0.2)
 
 
-def test_each_group_has_its_own_curve_over_its_own_range():
+@pytest.mark.parametrize("by", ["site", None])
+def test_each_group_has_its_own_curve_over_its_own_range(by):
     data = {"x": X, "y": X, "yerr": np.repeat([1, 3], 5), "site": ["b"] * 5 + ["a"] * 5}
     model = "param m[levels(site)]\ny ~ normal(m[site] * (x - mean(x)), yerr)"
     compiled = ModelSpec(model=model, data=data).compile(Limits())
-    (found,), _ = fit_panels(compiled, GivenChain([[2, -1]]), Limits(), [], by="site")
+    (found,), _ = fit_panels(compiled, GivenChain([[2, -1]]), Limits(), [], by=by)
     assert (found.x_label, [group.name for group in found.groups]) == ("x", ["a", "b"])
     for group, rows, slope, error in zip(
         found.groups, (X[5:], X[:5]), (2, -1), (3, 1), strict=True
@@ -190,6 +191,12 @@ def test_each_group_has_its_own_curve_over_its_own_range():
         assert np.array_equal(group.curve.x[[0, -1]], rows[[0, -1]])
         assert np.allclose(group.curve.centre, slope * (group.curve.x - 4.5))
         assert np.mean(group.curve.limits[2] - group.curve.centre) == pytest.approx(error, rel=0.03)
+
+
+def test_an_axis_of_text_has_its_labels():
+    data = {"y": [1, 2, 3], "site": ["south", "north", "south"]}
+    found = panel("param a[levels(site)]\ny ~ normal(a[site], 1)", data, [[2, 1]], x="site")
+    assert (found.ticks, found.observed.tolist()) == (("north", "south", "south"), [2, 1, 3])
 
 
 def svg_texts(content):

@@ -73,9 +73,10 @@ def _draw_panel(upper: Axes, lower: Axes, panel: Panel, subject: Subject) -> Non
     if panel.x_label == "row":
         lower.locator_params(axis="x", integer=True)
     if panel.ticks:
-        slant: Any = {"rotation": 40, "ha": "right"} if len("".join(panel.ticks)) > 50 else {}
-        ticks = [as_text(tick, 16) for tick in panel.ticks]
-        lower.set_xticks(x_scale.apply(panel.points.x), ticks, **slant)
+        places, firsts = np.unique(panel.points.x, return_index=True)
+        ticks = [as_text(panel.ticks[first], 16) for first in firsts]
+        slant: Any = {"rotation": 40, "ha": "right"} if len("".join(ticks)) > 50 else {}
+        lower.set_xticks(x_scale.apply(places), ticks, **slant)
     y_unit = subject.unit(panel.y_label)
     upper.set_ylabel(y_scale.label(subject.caption(panel.y_label), y_unit))
     lower.set_ylabel(Scale(0, y_scale.power).label(subject.caption("residual"), y_unit, "\n"))
@@ -89,7 +90,7 @@ def _draw_panel(upper: Axes, lower: Axes, panel: Panel, subject: Subject) -> Non
     upper.legend(
         named,
         [str(handle.get_label()) for handle in named],
-        title=subject.caption(subject.by) if subject.by and panel.groups else None,
+        title=subject.caption(panel.by) if panel.groups else None,
         loc="lower center",
         bbox_to_anchor=(0.5, 1),
         ncols=4 if len(named) < 5 or panel.groups else 3,

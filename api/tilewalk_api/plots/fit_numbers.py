@@ -23,6 +23,7 @@ from tilewalk_api.plots import tallies
 from tilewalk_api.plots.panels import LEVELS, Band, Panel, Replicator, spans_decades
 
 MAX_PANELS, _MAX_GROUPS = 6, 10
+_UNASKED_GROUPS, _MAX_TICKS = 8, 40  # the dashboard's colours, and the labels that fit on an axis
 
 _MAX_POINTS, _GRID_POINTS = 5000, 600
 _ERROR_NAME = re.compile(r"(?i)(?!.*(var|sq))(.*(err|sig|unc|std)|(e|sd|se)_|.*_(sd|se|e)$|dy$)")
@@ -91,19 +92,27 @@ class _Panels:
             with building():
                 series = given_others(item.distribution, constant(item.observed))
             item, predictors = replace(item, distribution=series), []
-        groups = self._fit.column(self._by, item) if self._by else None
+        by = self._by or (None if x_name else self._evident_groups(predictors))
         if item.distribution.family.categories:
             x_name = x_name or (predictors[0] if len(predictors) == 1 else None)
             yield from self._categories(name, item, observed, x_name)
-        elif groups is not None:
-            predictors = [each for each in predictors if each != self._by]
-            yield self._points(name, item, observed, x_name, predictors, sorted(others), groups)
+        elif by and self._fit.column(by, item) is not None:
+            predictors = [each for each in predictors if each != by]
+            yield self._points(name, item, observed, x_name, predictors, sorted(others), by)
         elif x_name is None and not item.distribution.shape and observed.size > 1:
             yield tallies.histogram(self._source, name, item, observed)
         else:
             yield self._points(name, item, observed, x_name, predictors, sorted(others))
         if (tallies.censoring(item, observed) > 0).any() and observed.size > 1:
             yield tallies.survival(self._source, name, item, observed)
+
+    def _evident_groups(self, predictors: list[str]) -> str | None:
+        """With one column of numbers and one of a few labels, the model is a curve for each."""
+        texts = {n: labels for n in predictors if (labels := self._model.data[n].labels)}
+        if len(predictors) != 2 or len(texts) != 1:
+            return None
+        name, labels = texts.popitem()
+        return name if len(labels) <= _UNASKED_GROUPS else None
 
     def _categories(
         self, name: str, item: Observation, observed: Array, x_name: str | None
@@ -126,7 +135,7 @@ class _Panels:
         x_name: str | None,
         predictors: list[str],
         others: list[str],
-        groups: Array | None = None,
+        by: str = "",
     ) -> Panel:
         is_single = len(predictors) == 1 and x_name in (None, *predictors)
         if is_single and not self._model.data[min(predictors)].labels:
@@ -142,6 +151,9 @@ class _Panels:
         rows, points = kept[order], Band(x[order], band.centre[order], band.limits[:, order])
         note = f"{len(kept):,} of {observed.size:,} points" if len(kept) < observed.size else ""
         panel = Panel(name, x_label, name, observed[rows], points, note=note)
+        if x_name and 0 < len(labels := self._model.data[x_name].labels or ()) <= _MAX_TICKS:
+            ticks = ("" if np.isnan(code) else labels[int(code)] for code in points.x)
+            panel = replace(panel, ticks=tuple(ticks))
         if (sides := tallies.censoring(item, observed)[rows]).any():
             panel = replace(panel, censored=sides)
         for other in filter(_ERROR_NAME.match, others):
@@ -150,24 +162,23 @@ class _Panels:
                 break
 
         def curve(among: np.ndarray | None = None) -> Band | None:
-            if not (x_name and is_single):
+            if not (x_name and is_single) or self._model.data[x_name].labels:
                 return None
-            return self._curve(name, item, x_name, others, kept, among)
+            return self._curve(name, item, x_name, others, kept, by, among)
 
-        if groups is None:
+        if not by or (codes := self._fit.column(by, item)) is None:
             return replace(panel, curve=curve())
         parts = [
             replace(panel.part(marks), name=label, curve=curve(rows[marks]))
-            for label, marks in self._groups(groups[rows])
+            for label, marks in self._groups(by, codes[rows])
         ]
-        return replace(panel, groups=tuple(parts))
+        return replace(panel, by=by, groups=tuple(parts))
 
-    def _groups(self, codes: Array) -> Iterator[tuple[str, np.ndarray]]:
-        assert self._by is not None
-        labels, found = self._model.data[self._by].labels, np.unique(codes[~np.isnan(codes)])
+    def _groups(self, by: str, codes: Array) -> Iterator[tuple[str, np.ndarray]]:
+        labels, found = self._model.data[by].labels, np.unique(codes[~np.isnan(codes)])
         if len(found) > _MAX_GROUPS:
             message = (
-                f"`{self._by}` has {len(found):,} values, and colours tell {_MAX_GROUPS} apart. "
+                f"`{by}` has {len(found):,} values, and colours tell {_MAX_GROUPS} apart. "
                 "Leave `by` out, and see the groups in the `forest` plot."
             )
             raise Refusal(Fault("limit", message, ("by",)))
@@ -187,6 +198,7 @@ class _Panels:
         x_name: str,
         others: list[str],
         kept: np.ndarray,
+        by: str,
         group: np.ndarray | None,
     ) -> Band | None:
         """Predict on a grid, with other columns such as the errors held at their medians.
@@ -197,13 +209,11 @@ class _Panels:
         if x.shape != item.shape or x.ndim != 1 or len(np.unique(x[kept])) < 4:
             return None
         columns = [other for other in others if data[other].values.shape == x.shape]
-        if any(
-            data[n].labels or data[n].boolean for n in columns if group is None or n != self._by
-        ):
+        if any(data[n].labels or data[n].boolean for n in columns if n != by):
             return None
         own = slice(None) if group is None else group
-        if group is not None and self._by:
-            columns.append(self._by)
+        if by:
+            columns.append(by)
 
         def at(grid: Array, rows: np.ndarray | None = None) -> Observation | None:
             changed = {x_name: Variable(grid)}

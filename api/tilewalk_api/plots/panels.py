@@ -41,6 +41,7 @@ class Panel:
     caveat: str = ""  # on comparing the observations with their replicates at all
     ticks: tuple[str, ...] = ()  # for each point, if x only names it
     censored: AnyArray | None = None  # -1 where the true value is this or less, 1 if this or more
+    by: str = ""  # the column that gives its groups
     groups: tuple["Panel", ...] = ()  # its points again, apart, each named by its group
 
     def part(self, marks: AnyArray) -> "Panel":
