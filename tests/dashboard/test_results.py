@@ -4,9 +4,10 @@ import re
 
 import numpy as np
 import pytest
+import tilewalk
 from playwright.sync_api import expect
 
-from tests.dashboard.browsing import PHONE
+from tests.dashboard.browsing import PHONE, job_on
 from tests.service.harness import line, slow
 
 long = pytest.mark.long
@@ -91,6 +92,53 @@ def test_only_jobs_with_the_same_data_have_a_bayes_factor(tab, server, likelihoo
 
 
 @long
+def test_an_outside_likelihood_outlasts_an_edit_and_its_data_is_not_taken_as_known(tab, server):
+    def likelihood(a):
+        return -0.5 * (a - 1) ** 2
+
+    with tilewalk.Client(server.url) as client:
+        options = {"evidence": "always", "target_ess": 200, "seed": 1}
+        first = client.submit("param a ~ normal(0, 5)", likelihood=likelihood, **options)
+        first.wait()
+        page = tab.open(f"new?from={first.id}")
+        expect(tab.part("Model")).to_contain_text("Your own code adds a likelihood")
+        tab.press("Run")
+        second = client.job(job_on(page))
+        expect(tab.part("Verdict")).to_contain_text(f"tilewalk evaluate {second.id}")
+        second.evaluate(lambda a: likelihood(a + 3))
+    compare(tab, first.id, second.id)
+    expect(page.get_by_text("do not all say which values they observe")).to_be_visible()
+    tab.open(f"new?from={first.id}")
+    tab.press("Leave it out")
+    tab.press("Run")
+    assert server.get(f"/v1/jobs/{job_on(page)}/spec").json().get("likelihood") is None
+
+
+@long
+def test_groups_have_their_own_curves_and_a_prior_is_marked_wherever_it_is_listed(tab, server):
+    model = "param m[levels(site)] ~ normal(0, 5)\ny ~ normal(m[site] * x, 0.1)"
+    x = [1, 2, 3, 4] * 2
+    data = {"site": ["up"] * 4 + ["<b>down"] * 4, "x": x, "y": [1, 2, 3, 4, -2, -4, -6, -8]}
+    spec = {"model": model, "data": data, "group": "marked"}
+    fitted, prior = server.run(spec), server.run(spec | {"sampler": {"prior_only": True}})
+    page = tab.open(f"jobs/{fitted}")
+    traces = [trace for trace in tab.plotted("Fit against the data") if trace["yaxis"] == "y"]
+    curves = [trace for trace in traces if trace.get("line", {}).get("width")]
+    assert [curve["y"][-1] for curve in curves] == pytest.approx([-8, 4], abs=0.05)
+    key = page.get_by_label("Colours of site")
+    expect(key).to_have_text("site<b>downup")
+    swatches = key.locator(".swatch").evaluate_all(
+        "all => all.map(each => getComputedStyle(each).backgroundColor)"
+    )
+    colours = [curve["line"]["color"] for curve in curves]
+    assert colours == [f"rgba({text[4:-1].replace(' ', '')}, 1)" for text in swatches]
+    for address in (f"jobs/{prior}", "jobs?group=marked", f"compare?job={fitted}&job={prior}"):
+        tab.open("lab")
+        expect(tab.part("Devices")).to_be_visible()
+        expect(tab.open(address).get_by_text("Prior only", exact=True)).to_have_count(1)
+
+
+@long
 def test_both_pickers_agree_and_figures_are_downloaded_with_their_choice(tab, server):
     job_id = server.run({"model": "param v[5] ~ normal(0, 1)"})
     page = tab.open(f"jobs/{job_id}")
@@ -102,7 +150,7 @@ def test_both_pickers_agree_and_figures_are_downloaded_with_their_choice(tab, se
         used.get_by_role("checkbox", name=name).uncheck()
         expect(other.get_by_role("checkbox", name=name)).not_to_be_checked()
     tab.press("Download")
-    for title, kind in [("Corner plot", "corner"), ("Traces", "trace")]:
+    for title, kind in [("Corner plot", "corner"), ("Traces", "trace"), ("Forest", "forest")]:
         saved = tab.saved("PNG", page.get_by_role("dialog").get_by_role("group", name=title))
         figure = server.get(f"/v1/jobs/{job_id}/plots/{kind}.png", names="v[1],v[3],v[4]")
         assert saved.path().read_bytes() == figure.content

@@ -10,6 +10,7 @@ from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.model.names import ValueNames
 
 from tilewalk_api.dashboard.outline import Observed
+from tilewalk_api.exports.selection import counted_from
 
 Sameness = Literal["same", "unknown", "different"]
 
@@ -18,12 +19,8 @@ def _quoted_if_number(label: str) -> str:
     return f'"{label}"' if label.lstrip("+-").isdigit() else label
 
 
-def _first_index(names: Sequence[str]) -> int | None:
-    return next((int(name.partition("[")[2][0]) for name in names if "[" in name), None)
-
-
 def _labelled(names: ValueNames, first_index: int) -> list[str]:
-    own_first, labelled = _first_index(names) or 0, []
+    own_first, labelled = counted_from(names) or 0, []
     for stem, elements in groupby(names, lambda name: name.partition("[")[0]):
         *_, last = elements
         if last == stem:
@@ -46,7 +43,7 @@ def matched_names(names_of_jobs: Sequence[ValueNames]) -> list[list[str]]:
     An element goes by its label, since its place depends on the others. Stan counts from 1, so
     beside a job that counts from 0 its elements are numbered again.
     """
-    firsts = {_first_index(names) for names in names_of_jobs}
+    firsts = {counted_from(names) for names in names_of_jobs}
     return [_labelled(names, 0 if 0 in firsts else 1) for names in names_of_jobs]
 
 
@@ -71,11 +68,13 @@ def sameness(one: Observed, other: Observed) -> Sameness:
     """Whether two evidences are probabilities of the same data, as a Bayes factor needs."""
     if one.values and other.values:
         return "same" if one.values == other.values else "different"
-    if set(one.variables.values()) == set(other.variables.values()):
+    # With no columns, the data is in the models' text or in the user's own code.
+    is_hidden = one.is_outside or other.is_outside or not (one.variables and other.variables)
+    if not is_hidden and set(one.variables.values()) == set(other.variables.values()):
         return "same"
     shared = one.variables.keys() & other.variables.keys()
-    agree = shared and all(one.variables[name] == other.variables[name] for name in shared)
-    return "unknown" if agree else "different"
+    agree = all(one.variables[name] == other.variables[name] for name in shared)
+    return "unknown" if agree and (shared or is_hidden) else "different"
 
 
 def own_lines(texts: Sequence[str]) -> list[str | None]:

@@ -25,6 +25,7 @@ class Observed:
 
     values: str | None  # those observed, in any order; none if some of the likelihood has none
     variables: dict[str, str]  # all the data that the model reads
+    is_outside: bool  # some of the likelihood, and its data, are on the user's side
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ def _observed(spec: JobSpec, model: Model) -> Observed:
         np.asarray(left.value) for left in lefts if left is not None and left.value is not None
     ]
     variables = {name: _digest([model.data[name].values]) for name in spec.variables_read(model)}
-    return Observed(_digest(known) if len(known) == len(lefts) else None, variables)
+    is_whole = len(known) == len(lefts) and not model.program.is_outside
+    return Observed(_digest(known) if is_whole else None, variables, model.program.is_outside)
 
 
 def _read(job_id: str, catalogue: Catalogue) -> Outline:

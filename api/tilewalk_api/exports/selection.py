@@ -26,6 +26,11 @@ def choose_values(names: list[str], asked: list[str]) -> list[int]:
         raise http_error(422, "unknown_name", message, "query", "names") from None
 
 
+def counted_from(names: Iterable[str]) -> int | None:
+    """The index of an array's first element, which is 1 in Stan. None if there is no array."""
+    return next((int(name.partition("[")[2][0]) for name in names if "[" in name), None)
+
+
 def worth_plotting(names: Iterable[str], summary: Mapping[str, Any]) -> set[str]:
     """All but an array's elements that are constant, or repeat another, as in a correlation."""
     worthwhile, seen = set(), set()
@@ -129,8 +134,9 @@ def select(
         )
         raise http_error(422, "not_kept", message, "query", "names")
     rows = range(discard + thin - 1, len(chain), thin)  # as emcee counts
-    first = next((int(name.partition("[")[2][0]) for name in names if "[" in name), 0)
-    return Selection(chain, rows, values, [names[value] for value in values], first)
+    return Selection(
+        chain, rows, values, [names[value] for value in values], counted_from(names) or 0
+    )
 
 
 def parameter_places(model: Model) -> list[int]:

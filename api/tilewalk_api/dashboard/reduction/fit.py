@@ -34,6 +34,7 @@ def _panel(panel: Panel, panels: int) -> dict[str, Any]:
     kept = _evenly(count, _POINTS // panels)
     width = spread(panel.observed - panel.points.centre) * 10  # the residuals need most digits
     points = _band(panel.points, kept, width)
+    groups = [_panel(group, panels * len(panel.groups)) for group in panel.groups]
     return {
         "name": panel.name,
         "x_label": panel.x_label,
@@ -47,7 +48,9 @@ def _panel(panel: Panel, panels: int) -> dict[str, Any]:
         "ticks": panel.ticks,
         "caveat": panel.caveat,
         "is_histogram": panel.edges is not None,
-        "is_thinned": len(kept) < count,
+        "is_thinned": any(g["is_thinned"] for g in groups) if groups else len(kept) < count,
+        "by": panel.by,
+        "groups": groups,
     }
 
 

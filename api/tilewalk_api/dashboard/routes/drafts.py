@@ -81,7 +81,7 @@ def _job_draft(job_id: str, caller: Caller, catalogue: Catalogue) -> bytes:
         "sampler": spec.sampler.model_dump(exclude_defaults=True),
         "datasets": files,
     }
-    draft |= spec.model_dump(include={"model", "device", "drop_missing"})
+    draft |= spec.model_dump(include={"model", "device", "drop_missing", "likelihood"})
     in_files = {prefixed(file["prefix"], name) for file in files for name in file["variables"]}
     data = spec.as_posted_alone()["data"]
     cells = {name: data[name] for name in data if name in spec.data or name not in in_files}

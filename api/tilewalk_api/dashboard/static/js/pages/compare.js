@@ -7,19 +7,23 @@ import { moment } from "../core/format.js";
 import { watch } from "../core/polling.js";
 import { figure } from "../plots/figure.js";
 import { marginalPlot } from "../plots/marginals.js";
-import { loadPlotly, seriesName } from "../plots/plotly.js";
+import { loadPlotly, swatch } from "../plots/plotly.js";
 import { leftOutNote } from "../plots/titles.js";
 import { EVIDENCE_COLUMNS, evidenceCells, evidenceNotes } from "../widgets/evidence.js";
-import { isActive, jobLink, jobName, statusBadge, verdictBadge } from "../widgets/job-state.js";
+import {
+  isActive,
+  jobLink,
+  jobName,
+  priorBadge,
+  statusBadge,
+  verdictBadge,
+} from "../widgets/job-state.js";
 import { LOO_COLUMNS, looCells, looNotes } from "../widgets/loo.js";
 import { button, card, heading, hint, searchBox, table } from "../widgets/parts.js";
 import { empty, failure, loading, notice, quiet } from "../widgets/states.js";
 import { valueChoice, valuePicker } from "../widgets/value-picker.js";
 
 export const MOST_COMPARED = 8;
-
-const swatch = (place) =>
-  element("span.swatch", { style: { background: `var(--${seriesName(place)})` } });
 
 /** Jobs of one name, such as a job and its edit, are told apart by the start of their ids. */
 function titleOf(job, entries) {
@@ -34,6 +38,7 @@ function jobCell({ job, own_line: line }, place) {
     element("span", {}, swatch(place), job ? jobLink(job) : "No such job"),
     job && [
       verdictBadge(job) ?? statusBadge(job),
+      priorBadge(job),
       element("span.detail", {}, moment(job.created_at)),
       line && element("code.detail", { title: "Not all of the other models have this line" }, line),
     ],

@@ -1,5 +1,6 @@
 // Each observation against the model's prediction, with the residuals below.
 
+import { element } from "../core/dom.js";
 import { colour } from "../core/theme.js";
 import {
   axis,
@@ -10,6 +11,7 @@ import {
   exponentFor,
   lineTrace,
   seriesColour,
+  swatch,
 } from "./plotly.js";
 import { plain } from "./titles.js";
 
@@ -30,27 +32,39 @@ const sum = (one, other, sign = 1) =>
 
 const namesOf = (panels) => [...new Set(panels.map((panel) => panel.name))];
 
+/** Each part of a panel, with its colours. Groups' bands overlap, so each has one pale band. */
+function partsOf(panel) {
+  if (!panel.groups.length) {
+    const dot = colour("text", 0.85);
+    return [[panel, { series: 0, shades: SHADES, dot, censored: seriesColour(1) }]];
+  }
+  return panel.groups.map((group, series) => {
+    const dot = seriesColour(series);
+    return [group, { series, shades: [{ ...SHADES[1], opacity: 0.15 }], dot, censored: dot }];
+  });
+}
+
 /** Nothing is known between the points of a model with no curve, so each has its own bar. */
-function modelTraces({ curve, points, is_histogram: isHistogram }, isResidual, width, axes) {
+function modelTraces({ curve, points, is_histogram: isHistogram }, look, isResidual, width, axes) {
   const { x, centre, offsets } = curve ?? points;
   const middle = isResidual ? centre.map(() => 0) : centre;
   const limits = offsets.map((offset) => sum(middle, offset));
   if (curve || isHistogram) {
-    const shades = SHADES.flatMap(({ low, high, opacity }) =>
-      band(x, limits[low], limits[high], seriesColour(0, opacity), axes),
+    const shades = look.shades.flatMap(({ low, high, opacity }) =>
+      band(x, limits[low], limits[high], seriesColour(look.series, opacity), axes),
     );
-    const traces = [...shades, lineTrace(x, middle, seriesColour(0), 1.5, axes)];
+    const traces = [...shades, lineTrace(x, middle, seriesColour(look.series), 1.5, axes)];
     return traces.map((trace) => ({
       ...trace,
       line: { ...trace.line, shape: curve ? "linear" : "hvh" },
     }));
   }
   const thickness = Math.min(12, Math.max(1, (0.5 * width) / x.length));
-  const bars = SHADES.map(({ low, high, opacity }) =>
+  const bars = look.shades.map(({ low, high, opacity }) =>
     lineTrace(
       x.flatMap((place) => [place, place, null]),
       x.flatMap((_, point) => [limits[low][point], limits[high][point], null]),
-      seriesColour(0, opacity),
+      seriesColour(look.series, opacity),
       thickness,
       axes,
     ),
@@ -58,16 +72,16 @@ function modelTraces({ curve, points, is_histogram: isHistogram }, isResidual, w
   const marker = {
     symbol: "line-ew-open",
     size: Math.max(thickness, 3),
-    color: seriesColour(0),
+    color: seriesColour(look.series),
     line: { width: 1.5 },
   };
   return [...bars, { x, y: middle, mode: "markers", marker, hoverinfo: "skip", ...axes }];
 }
 
-function dataTrace(panel, isResidual, axes) {
+function dataTrace(panel, look, isResidual, axes) {
   const { points, observed, errors, censored, x_label: across, y_label: up } = panel;
   const isCrowded = observed.length > 150;
-  const [size, dot] = [isCrowded ? 3 : 5, colour("text", 0.85)];
+  const [size, dot] = [isCrowded ? 3 : 5, look.dot];
   return {
     x: points.x,
     y: isResidual ? sum(observed, points.centre, -1) : observed,
@@ -75,7 +89,7 @@ function dataTrace(panel, isResidual, axes) {
     marker: censored
       ? {
           size: censored.map((side) => (side ? 2 * size : size)),
-          color: censored.map((side) => (side ? seriesColour(1) : dot)),
+          color: censored.map((side) => (side ? look.censored : dot)),
           symbol: censored.map((side) => CENSORED_SYMBOLS[side + 1]),
           line: { width: 0 },
         }
@@ -120,9 +134,10 @@ export function fitPlot({ panels }, width) {
     });
     return [false, true].flatMap((isResidual) => {
       const axes = { xaxis, yaxis: axisId("y", 2 * place + isResidual) };
+      const parts = partsOf(panel);
       return [
-        ...modelTraces(panel, isResidual, width / columns, axes),
-        dataTrace(panel, isResidual, axes),
+        ...parts.flatMap((part) => modelTraces(...part, isResidual, width / columns, axes)),
+        ...parts.map((part) => dataTrace(...part, isResidual, axes)),
       ];
     });
   });
@@ -133,10 +148,29 @@ export function fitPlot({ panels }, width) {
   };
 }
 
+/** The names of the groups' colours, once for each column that gives some. */
+export function fitKeys({ panels }) {
+  const keys = panels
+    .filter(({ by }) => by)
+    .map(({ by, groups }) => [by, ...groups.map(({ name }) => name)]);
+  return [...new Map(keys.map((key) => [JSON.stringify(key), key])).values()].map(
+    ([by, ...names]) =>
+      element(
+        "p.key",
+        { "aria-label": `Colours of ${by}` },
+        element("code", {}, by),
+        names.map((name, place) => element("span", {}, swatch(place), name)),
+      ),
+  );
+}
+
 export function fitCaption({ panels, observations }) {
   const errors = [...new Set(panels.map((panel) => panel.error_name).filter(Boolean))];
   return [
-    "The points are the data. The shades are where the model expects 68% and 95% of them.",
+    panels.every(({ by }) => by)
+      ? "The points are the data. The shades are where the model expects 68% of each group's."
+      : "The points are the data. The shades are where the model expects 68% and 95% of them.",
+    panels.some(({ by }) => by) && panels.some(({ by }) => !by) && "A group's shade holds 68%.",
     ...panels.map((panel) => panel.caveat),
     errors.length > 0 && `The error bars are from \`${errors.join("`, `")}\`.`,
     panels.some((panel) => panel.censored) &&

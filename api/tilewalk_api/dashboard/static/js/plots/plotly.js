@@ -42,8 +42,10 @@ export function loadPlotly() {
 export const exponentFor = (number) =>
   Math.abs(number) > 1e3 && Math.abs(number) < 1e9 ? "none" : "e";
 
-export const seriesName = (place) => `series-${place % SERIES_COLOURS}`;
+const seriesName = (place) => `series-${place % SERIES_COLOURS}`;
 export const seriesColour = (place, opacity) => colour(seriesName(place), opacity);
+export const swatch = (place) =>
+  element("span.swatch", { style: { background: `var(--${seriesName(place)})` } });
 
 export function axis(title, options = {}) {
   return {

@@ -37,7 +37,7 @@ export function evidenceNotes(all) {
     all.some((evidence) => !evidence.is_certain) &&
       notice(
         "warning",
-        "These models read different columns, and do not all say which are observed. Their Bayes factors hold only if they describe the same observations.",
+        "These models do not all say which values they observe. Their Bayes factors hold only if they describe the same observations.",
       ),
     hint(
       "Each Bayes factor is against the highest evidence for the same data. It depends on the widths of the priors.",

@@ -25,6 +25,9 @@ export function verdictBadge(job) {
   return job.converged ? badge("good", "Converged") : badge("warning", "Not converged");
 }
 
+/** A job of the prior converges too, and its draws must not pass for a posterior's. */
+export const priorBadge = (job) => job.sampler.prior_only && badge("warning", "Prior only");
+
 export function progressText(job) {
   const { phase, steps, fraction, eta_seconds: left } = job.progress;
   const place = job.queue_position;

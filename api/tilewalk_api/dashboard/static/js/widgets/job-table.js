@@ -3,7 +3,14 @@
 import { pageAddress } from "../core/addresses.js";
 import { element } from "../core/dom.js";
 import { bytes, counted, moment } from "../core/format.js";
-import { jobLink, progressBar, progressText, statusBadge, verdictBadge } from "./job-state.js";
+import {
+  jobLink,
+  priorBadge,
+  progressBar,
+  progressText,
+  statusBadge,
+  verdictBadge,
+} from "./job-state.js";
 import { table } from "./parts.js";
 
 const COLUMNS = {
@@ -29,7 +36,11 @@ function cells(job, showOwner) {
   return [
     title(job, showOwner),
     statusBadge(job),
-    [verdictBadge(job), warnings > 0 && element("span.detail", {}, counted(warnings, "warning"))],
+    [
+      verdictBadge(job),
+      priorBadge(job),
+      warnings > 0 && element("span.detail", {}, counted(warnings, "warning")),
+    ],
     [progressBar(job), progressText(job)],
     job.device,
     bytes(job.stored_bytes),

@@ -31,6 +31,7 @@ const downloads = (names) => ({
   "Corner plot": figure("corner", names),
   Traces: figure("trace", names),
   Fit: figure("fit"),
+  Forest: figure("forest", names),
   Records: [
     ["Summary", "summary", "summary.json"],
     ["Model, data and seed", "spec", "spec.json"],

@@ -5,7 +5,7 @@ import { get } from "../../core/api.js";
 import { element, fill, update } from "../../core/dom.js";
 import { moment } from "../../core/format.js";
 import { watch } from "../../core/polling.js";
-import { isActive, jobName, statusBadge } from "../../widgets/job-state.js";
+import { isActive, jobName, priorBadge, statusBadge } from "../../widgets/job-state.js";
 import { linkButton } from "../../widgets/parts.js";
 import { empty, failure, loading } from "../../widgets/states.js";
 import { valueChoice } from "../../widgets/value-picker.js";
@@ -33,6 +33,7 @@ function title(job) {
       "p.details",
       {},
       statusBadge(job),
+      priorBadge(job),
       details.filter(Boolean).map((detail) => element("span", {}, detail)),
     ),
   ];

@@ -5,7 +5,7 @@ import { element, fill } from "../../core/dom.js";
 import { count, counted } from "../../core/format.js";
 import { cornerPlot } from "../../plots/corner.js";
 import { figure } from "../../plots/figure.js";
-import { fitCaption, fitPlot } from "../../plots/fit.js";
+import { fitCaption, fitKeys, fitPlot } from "../../plots/fit.js";
 import { canZoom, loadPlotly } from "../../plots/plotly.js";
 import { leftOutNote } from "../../plots/titles.js";
 import { tracePlot } from "../../plots/traces.js";
@@ -46,11 +46,12 @@ const PLOTS = {
     milliseconds: 10_000,
     items: (data) => data.panels,
     caption: fitCaption,
+    keys: fitKeys,
   },
 };
 
 function plotCard({ id, signal, choice }, kind) {
-  const { title, compose, milliseconds, takesNames, items, caption } = PLOTS[kind];
+  const { title, compose, milliseconds, takesNames, items, caption, keys } = PLOTS[kind];
   const [plot, state, below] = [
     figure(signal, compose),
     element("div", {}, loading()),
@@ -72,7 +73,10 @@ function plotCard({ id, signal, choice }, kind) {
     const skipped = data.skipped ?? [];
     plot.node.hidden = isEmpty;
     fill(state, isEmpty && quiet(skipped.join(" ") || "No draws have been stored."));
-    fill(below, !isEmpty && hint(share(data), prose(caption(data)), leftOutNote(data.values)));
+    fill(
+      below,
+      !isEmpty && [keys?.(data), hint(share(data), prose(caption(data)), leftOutNote(data.values))],
+    );
     if (isEmpty) return;
     if (kind === "traces") choice.showing(data.values.map((value) => value.name));
     await plot.show(data);

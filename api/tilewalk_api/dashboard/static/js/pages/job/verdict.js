@@ -2,8 +2,9 @@
 
 import { element, update } from "../../core/dom.js";
 import { count, counted, duration } from "../../core/format.js";
-import { haltOf, progressBar, progressText } from "../../widgets/job-state.js";
-import { notice } from "../../widgets/states.js";
+import { haltOf, isActive, progressBar, progressText } from "../../widgets/job-state.js";
+import { hint } from "../../widgets/parts.js";
+import { notice, prose } from "../../widgets/states.js";
 
 /** Gives the tone, the headline and the explanation. */
 function verdict(job) {
@@ -66,6 +67,13 @@ export function verdictPart() {
       update(
         notices,
         job.error && notice("bad", job.error.message),
+        isActive(job) &&
+          job.progress.expected_calls > 0 &&
+          hint(
+            prose(
+              `It goes on while \`tilewalk evaluate ${job.id} FILE.py:NAME\` or your script computes its likelihood.`,
+            ),
+          ),
         job.warnings.map((warning) =>
           notice("warning", warning.message.replace("`max_seconds`", "its time limit")),
         ),

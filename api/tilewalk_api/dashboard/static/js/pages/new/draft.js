@@ -16,6 +16,7 @@ export const blankDraft = () => ({
   model: "",
   device: "auto",
   drop_missing: false,
+  likelihood: null, // or "outside", if it began as such a job
   sampler: {}, // the text of each field that was filled in
   datasets: [], // uploaded files, each with its `prefix` and the `options` that it was read with
   inline: null, // an example's or an earlier job's data: `{title, json, variables}`
@@ -77,6 +78,7 @@ export function requestBody(draft, fields = {}) {
     model: draft.model,
     language: languageOf(draft.model),
     drop_missing: draft.drop_missing,
+    likelihood: draft.likelihood,
     datasets,
     ...fields,
   });

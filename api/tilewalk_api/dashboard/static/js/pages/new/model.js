@@ -13,6 +13,7 @@ import { inOwnWords, problemsOf } from "./refusals.js";
 
 const TYPING_PAUSE = 350;
 const LISTED_NAMES = 12;
+const OUTSIDE = "Your own code adds a likelihood to this model, so the job will wait for it.";
 
 function names(quantities) {
   const shown = quantities
@@ -81,11 +82,27 @@ export function modelPart(signal, draft, changed) {
     fail: (error) => update(findings, failure(error, check)),
   });
   const checkAfterPause = debounced(signal, TYPING_PAUSE, check);
+
+  function renderOutside() {
+    function leaveOut() {
+      draft.likelihood = null;
+      changed();
+      renderOutside();
+      check();
+    }
+    update(
+      outside,
+      draft.likelihood && notice("warning", OUTSIDE, button("Leave it out", leaveOut, "link")),
+    );
+  }
+
+  const outside = element("div");
   return {
-    node: card("Model", null, text.node, findings, reference()),
+    node: card("Model", null, text.node, outside, findings, reference()),
     check,
     render() {
       text.setText(draft.model);
+      renderOutside();
       check();
     },
   };

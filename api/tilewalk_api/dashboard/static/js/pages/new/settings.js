@@ -41,7 +41,7 @@ const WANTED = {
   max_seconds: "a number of seconds above 0",
   temperatures: `auto, or ${COUNT}`,
   evidence: "always, true or false",
-  seed: "a whole number, 0 or more, of up to 15 digits",
+  seed: "a whole number, 0 or more and below 9e15",
   moves: 'a name, or weights such as {"de": 0.8, "stretch": 0.2}',
   target_accept: "a number between 0 and 1",
   keep: 'a list such as ["mu", "sigma"]',
