@@ -17,6 +17,7 @@ _OFFLINE = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+_FIREFOX_OFFLINE = {"network.dns.disabled": True, "network.proxy.type": 0}
 
 expect.set_options(timeout=30_000)
 
@@ -34,7 +35,9 @@ def launched():
     with sync_playwright() as playwright:
         if BROWSER == "firefox":
             browser = playwright.firefox.launch(
-                executable_path=find_browser(), channel="moz-firefox"
+                executable_path=find_browser(),
+                channel="moz-firefox",
+                firefox_user_prefs=_FIREFOX_OFFLINE,
             )
         else:
             browser = playwright.chromium.launch(executable_path=find_browser(), args=_OFFLINE)

@@ -171,21 +171,21 @@ def test_a_job_is_edited_with_its_whole_file_and_only_its_users_settings(tab, se
 
 @long
 def test_a_reload_after_a_lost_reply_makes_no_second_job(tab, server):
-    def lose_the_reply(route):
-        sent = route.request
-        headers = {name: sent.headers[name] for name in ("content-type", "idempotency-key")}
-        server.http.post("/v1/jobs", content=sent.post_data, headers=headers).raise_for_status()
-        route.abort()
-
+    lose_the_reply = """() => {
+        const send = fetch;
+        window.fetch = async (url, options) => {
+            const reply = await send(url, options);
+            if (url === "v1/jobs") throw new TypeError("The reply was lost.");
+            return reply;
+        };
+    }"""
     page = drafted(tab, "param a ~ normal(0, 1)")
     page.get_by_label("Group").fill("lost-reply")
-    page.route("**/v1/jobs", lose_the_reply, times=1)
+    page.evaluate(lose_the_reply)
     tab.press("Run")
     expect(page.get_by_text("Try that again")).to_be_visible()
+    (first,) = server.get("/v1/jobs", group="lost-reply").json()["jobs"]
     page.reload()
     tab.press("Run")
-    shown = job_on(page)
-    assert [job["id"] for job in server.get("/v1/jobs", group="lost-reply").json()["jobs"]] == [
-        shown
-    ]
-    tab.excuse("net::ERR_")
+    assert job_on(page) == first["id"]
+    assert len(server.get("/v1/jobs", group="lost-reply").json()["jobs"]) == 1
