@@ -1,6 +1,7 @@
 """ArviZ's diagnostics agree with ours, and its further groups hold the right numbers."""
 
 import csv
+from pathlib import Path
 
 import arviz
 import numpy as np
@@ -35,6 +36,23 @@ def test_by_ensemble_arviz_agrees_with_the_summary(line_result):
     for name in "mb":
         assert arviz.rhat(found)[name] <= 1.01
         assert 0.5 < arviz.ess(found)[name] / line_result.summary[name]["ess"] < 2
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "name", ["line", "outliers", "hierarchical", "spectral_line", "radial_velocity", "mass_peak"]
+)
+def test_arviz_agrees_on_each_example_and_checks_its_replicates(client, name):
+    folder = Path(__file__).parents[2] / "examples" / name
+    result = client.submit(folder / "model.tw", next(folder.glob("data.*")), seed=1).wait()
+    found = result.to_arviz(chains="ensembles")
+    theirs = arviz.summary(found, kind="diagnostics", round_to="none")
+    ratios = theirs["ess_bulk"].to_numpy() / result.summary.to_frame()["ess"].to_numpy()
+    assert result.converged
+    assert theirs["r_hat"].max() <= 1.01
+    assert 0.5 < ratios.min() <= ratios.max() < 2
+    replicated = result.to_arviz(thin=8, posterior_predictive=True)
+    assert len(arviz.plot_ppc(replicated, num_pp_samples=5, random_seed=1).lines) > 5
 
 
 def test_stuck_walkers_still_look_bad(client):
