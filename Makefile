@@ -72,6 +72,7 @@ bench-emcee: $(VENV)/.extra-bench
 # Needs redis-server and PostgreSQL.
 bench-service: $(VENV)/.extra-test
 	$(BIN)/python -m benchmarks.service
+	$(BIN)/python -m benchmarks.service_heavy
 	$(BIN)/python -m benchmarks.large_chain
 
 lint: $(VENV)/.extra-test

@@ -11,4 +11,6 @@ def _no_settings_from_outside():
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("TILEWALK_")]:
             patch.delenv(name)
+        # On a busy machine even quick final checks can outlast the default, and be cut off.
+        patch.setenv("TILEWALK_GRACE_SECONDS", "20")
         yield

@@ -22,6 +22,7 @@ from tilewalk_jobs.accounts import ANYONE, Caller, find
 from tilewalk_jobs.chains import JobDraws
 from tilewalk_jobs.database import Database, now
 from tilewalk_jobs.devices import list_devices, offered_kinds
+from tilewalk_jobs.endings import cut_off, end
 from tilewalk_jobs.errors import Conflict
 from tilewalk_jobs.extensions import amendments_for, reopen, withdraw
 from tilewalk_jobs.housekeeping import removed_on_failure
@@ -211,12 +212,21 @@ class Catalogue:
             job = find(session, Job, job_id)
             if job.status not in ACTIVE:
                 return job
-            if job.status == Status.RUNNING and job.device in offered_kinds(session):
+            if job.status == Status.QUEUED:
+                withdraw(job)
+                end(session, job, Status.CANCELLED)
+            elif job.device in offered_kinds(session):
                 # A worker ends it, since only a worker can write the final summary.
                 job.cancelling = True
             else:
-                withdraw(job)
-                job.end(Status.CANCELLED, now(session))
+                cut_off(session, job, Status.CANCELLED)
+            return job
+
+    def enforce_cancel(self, job_id: str) -> Job:
+        """End a cancelled job that no worker has ended in time."""
+        with self.database.writing() as session:
+            if (job := find(session, Job, job_id)).cancelling:
+                cut_off(session, job, Status.CANCELLED)
             return job
 
     def extend(self, job_id: str, extension: Extension) -> Job:
@@ -245,6 +255,7 @@ class Catalogue:
                 reopen(job)
                 shares.enqueue(session, job)
             job.amendments, job.extension = amendments, job.extension + 1
+            job.used_seconds = 0.0
             job.sampler = job.sampler | {
                 field: plan.resolved()[field] for field in ("steps", "target_ess", "max_seconds")
             }

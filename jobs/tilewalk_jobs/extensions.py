@@ -12,7 +12,7 @@ from tilewalk_jobs.tables import ACTIVE, Job, Status
 # Under this key, `progress` holds how a job had ended, until a slice of its extension replaces it.
 _EARLIER_END = "earlier_end"
 _OF_THE_END = ("amendments", "sampler", "converged", "warnings", "progress")
-_WARNINGS_OF_THE_END = ("not_converged", "cut_short", "no_draws")
+_WARNINGS_OF_THE_END = ("not_converged", "cut_short", "no_draws", "unchecked")
 
 
 def amendments_for(job: Job, extension: Extension) -> dict[str, Any] | None:

@@ -1,28 +1,27 @@
 """What workers do with jobs: claim one under a lease, and commit a slice of it exactly once."""
 
-import logging
 import re
 import secrets
 import time
+from collections.abc import Collection
 from dataclasses import asdict, fields
 
-from sqlalchemy import ColumnElement, and_, delete, or_, select
+from sqlalchemy import ColumnElement, and_, delete, or_, select, true
 from sqlalchemy.orm import Session
 from tilewalk_engine.common.faults import Notice
 
 from tilewalk_jobs import batches, quotas, shares
 from tilewalk_jobs.database import Database, now
+from tilewalk_jobs.endings import cut_off, end, too_slow
 from tilewalk_jobs.errors import OverQuota
 from tilewalk_jobs.installation import VERSION, version_problem
 from tilewalk_jobs.settings import Settings
-from tilewalk_jobs.slices import Lease, Segment, Slice
+from tilewalk_jobs.slices import Lease, Overrun, Segment, Slice
 from tilewalk_jobs.tables import Device, Job, SegmentRow, Status, SummaryRow
 
 # A lost worker is seldom the job's doing, so a job may lose more of them than device processes.
 _WORKERS_PER_CRASH = 4
 _FAILURES_PER_CLAIM = 20  # so that failing a long queue does not hold up other writers
-
-logger = logging.getLogger(__name__)
 
 
 class LeaseLost(Exception):
@@ -74,13 +73,6 @@ def _add_segments(session: Session, job_id: str, segments: list[Segment]) -> lis
     return replaced
 
 
-def _end(session: Session, job: Job, status: Status, error: Notice | None = None) -> None:
-    job.error = asdict(error) if error else None
-    job.end(status, now(session))
-    details = {"job": job.id, "user": job.owner, "status": status, "error": job.error}
-    logger.info("The job has ended", extra=details)
-
-
 def _note_upgrade(job: Job) -> None:
     if job.checkpoint:
         message = (
@@ -110,20 +102,35 @@ class Leases:
         return claimable(self._kind, 0.0 if is_lenient else now(session))
 
     def claim(self) -> Lease | None:
+        return self._claim(true())
+
+    def claim_again(self, lease: Lease) -> Lease | None:
+        return self._claim(Job.id == lease.job_id)
+
+    def claim_for_spare(self, beside: Lease) -> Lease | None:
+        """The overdue slice is not yet charged to its owner, who therefore comes last."""
+        return self._claim(~Job.overruns & (Job.owner != beside.owner), ~Job.overruns)
+
+    def spare_has_work(self, except_owners: Collection[str] = ()) -> bool:
+        return self._waits(~Job.overruns, Job.owner.not_in(except_owners))
+
+    def _claim(self, *preferences: ColumnElement[bool]) -> Lease | None:
+        """By fair share, among the jobs that meet the first of these conditions that any does."""
         while True:
             # If a crash undoes the claim, its token is gone too, and the slice is not committed.
             with self._database.writing(durable=False) as session:
                 device = session.get(Device, self._holder)
                 if (device and device.drained) or version_problem(session):
                     return None
-                eligible = self._eligible(session)
+                choices = [self._eligible(session) & each for each in preferences]
                 for _ in range(_FAILURES_PER_CLAIM):
-                    urgent = session.scalar(select(Job).where(Job.cancelling, eligible).limit(1))
-                    if not (job := urgent or shares.next_job(session, eligible)):
+                    urgent = session.scalar(select(Job).where(Job.cancelling, choices[-1]).limit(1))
+                    fair = (shares.next_job(session, eligible) for eligible in choices)
+                    if not (job := urgent or next(filter(None, fair), None)):
                         return None
                     if not (error := self._obstacle(session, job)):
                         return self._take(session, job)
-                    _end(session, job, Status.FAILED, error)
+                    end(session, job, Status.FAILED, error)
 
     def _obstacle(self, session: Session, job: Job) -> Notice | None:
         most = self._settings.max_attempts
@@ -152,6 +159,7 @@ class Leases:
         job.attempts += 1
         job.lease_token, job.lease_holder = secrets.token_hex(8), self._holder
         job.lease_ends_at = moment + self._settings.lease_seconds
+        limit = job.sampler["max_seconds"]
         return Lease(
             token=job.lease_token,
             job_id=job.id,
@@ -161,6 +169,8 @@ class Leases:
             attempt=job.attempts,
             cancelling=job.cancelling,
             walkers=job.walkers,
+            owner=job.owner,
+            seconds_left=limit and limit - job.used_seconds,
             values=batches.values_of(session, job),
         )
 
@@ -187,8 +197,11 @@ class Leases:
 
     def cancellation_waits(self) -> bool:
         """Whether a cancelled job needs a device for a moment, to write its last summary."""
+        return self._waits(Job.cancelling == true())
+
+    def _waits(self, *conditions: ColumnElement[bool]) -> bool:
         with self._database.reading() as session:
-            query = select(Job.id).where(Job.cancelling, self._eligible(session)).limit(1)
+            query = select(Job.id).where(*conditions, self._eligible(session)).limit(1)
             return session.scalar(query) is not None
 
     def _settle(self, session: Session, lease: Lease, seconds: float) -> Job:
@@ -196,6 +209,7 @@ class Leases:
         job = _held(session, lease)
         shares.end_turn(session, job, self._settings.slice_seconds, seconds)
         quotas.count_device_time(session, job.owner, seconds)
+        job.used_seconds += seconds
         job.release()
         return job
 
@@ -213,6 +227,7 @@ class Leases:
                 session.add(SummaryRow(job_id=job.id, text=done.summary))
             job.checkpoint, job.checkpoint_bytes = done.checkpoint, done.checkpoint_bytes
             job.attempts = job.crashes = 0
+            job.overruns &= seconds > 2 * self._settings.slice_seconds
             job.progress, job.stats = report.progress, report.stats
             job.warnings = [asdict(warning) for warning in report.warnings]
             job.run_timings = report.timings
@@ -223,9 +238,9 @@ class Leases:
             if is_current:
                 job.sampler, job.converged = report.sampler, report.converged
             if done.cancelled:
-                _end(session, job, Status.CANCELLED)
+                end(session, job, Status.CANCELLED)
             elif report.finished and is_current:
-                _end(session, job, Status.SUCCEEDED)
+                end(session, job, Status.SUCCEEDED)
             else:
                 job.count_time(now(session))
                 if done.next_device:
@@ -235,7 +250,21 @@ class Leases:
 
     def fail(self, lease: Lease, error: Notice, seconds: float) -> None:
         with self._database.writing() as session:
-            _end(session, self._settle(session, lease, seconds), Status.FAILED, error)
+            end(session, self._settle(session, lease, seconds), Status.FAILED, error)
+
+    def overrun(self, lease: Lease, why: Overrun, seconds: float) -> None:
+        """The slice has been killed. Trying it again would end the same way, unless it made way."""
+        with self._database.writing() as session:
+            job = self._settle(session, lease, seconds)
+            job.attempts -= 1
+            if job.cancelling:
+                cut_off(session, job, Status.CANCELLED)
+            elif why == "time" and job.extension == lease.extension:
+                cut_off(session, job, Status.SUCCEEDED)
+            elif why == "stall":
+                end(session, job, Status.FAILED, too_slow(job, self._settings.stall_seconds))
+            else:
+                job.overruns = True
 
     def give_up(self, lease: Lease, seconds: float) -> None:
         """Hand the job back after its device died. The attempt stays counted."""
@@ -244,7 +273,7 @@ class Leases:
             job = self._settle(session, lease, seconds + self._settings.slice_seconds)
             job.crashes += 1
             if job.cancelling:
-                _end(session, job, Status.CANCELLED)
+                cut_off(session, job, Status.CANCELLED)
 
     def hand_back(self, lease: Lease, reason: Notice) -> None:
         """Hand back a job that was not at fault. It shows the reason until its next slice."""
@@ -254,4 +283,4 @@ class Leases:
             others = [warning for warning in job.warnings if warning["code"] != reason.code]
             job.warnings = [*others, asdict(reason)]
             if job.cancelling:
-                _end(session, job, Status.CANCELLED)
+                cut_off(session, job, Status.CANCELLED)

@@ -50,6 +50,7 @@ class Settings(BaseSettings, Limits):
     slice_seconds: Seconds = 1.0
     lease_seconds: Seconds = 15.0
     stall_seconds: Seconds = 1800.0  # past its slice, after which a device process counts as hung
+    grace_seconds: Seconds = 1.5  # past `max_seconds` or a cancel, after which it is killed
     max_attempts: PositiveInt = 5  # in a row, with no slice committed
     max_body_bytes: PositiveInt = 128 * 2**20
     max_upload_bytes: PositiveInt = 4 * 2**30

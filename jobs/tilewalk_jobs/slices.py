@@ -2,7 +2,7 @@
 
 import base64
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from tilewalk_engine.common.array_types import Array
@@ -10,6 +10,9 @@ from tilewalk_engine.run.report import Report
 
 WHOLE_FORMAT = 1
 KEPT_FORMAT = 2  # of a job with `keep`: the kept values alone, or with a `stride`, the sample
+
+# Why a slice was killed: its job's `max_seconds` or cancel, STALL_SECONDS, or to make way.
+Overrun = Literal["time", "cancel", "stall", "yield"]
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Lease:
     attempt: int
     cancelling: bool
     walkers: int
+    owner: str
+    seconds_left: float | None  # of its `max_seconds`
     values: Numbers | None = None  # that the checkpoint waits for
 
 
@@ -68,3 +73,4 @@ class Slice:
     summary: str | None = None  # as JSON, which nobody need parse on its way to the user
     next_device: str | None = None  # the kind that takes the job over
     points: Numbers | None = None  # whose values it needs next
+    closing: bool = False  # it has only saved its draws, and its final checks are to follow at once

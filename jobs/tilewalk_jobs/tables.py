@@ -93,6 +93,10 @@ class Job(Owned):
     turn: Mapped[float | None]  # its tag in `shares`; none once the job has ended
     attempts: Mapped[int] = mapped_column(default=0)  # claims since the last committed slice
     crashes: Mapped[int] = mapped_column(default=0)  # those of them in which the device died
+    # Of devices, since its start or its last extension.
+    used_seconds: Mapped[float] = mapped_column(default=0.0, server_default="0")
+    # A slice of it had to be killed to let others through, and none has been punctual since.
+    overruns: Mapped[bool] = mapped_column(default=False, server_default=false())
     lease_token: Mapped[str | None]
     lease_holder: Mapped[str | None]
     lease_ends_at: Mapped[float | None] = mapped_column(index=True)

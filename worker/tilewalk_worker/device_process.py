@@ -11,7 +11,7 @@ from tilewalk_jobs.errors import SetupError
 from tilewalk_jobs.settings import Settings
 
 from tilewalk_worker.device_name import DeviceName
-from tilewalk_worker.messages import FROM_DEVICE, TO_DEVICE, Interruption, Order, Outcome
+from tilewalk_worker.messages import FROM_DEVICE, TO_DEVICE, Outcome, Request
 
 _PROGRAM = "tilewalk_worker.device_program"
 _RELEASE_SECONDS = 5.0  # for a process to free its accelerators, before it is killed
@@ -82,12 +82,18 @@ class DeviceProcess:
         if self._problem:
             raise SetupError(self._problem)
 
-    def send(self, message: Order | Interruption) -> None:
+    def send(self, message: Request) -> None:
         self._write(TO_DEVICE.dump_json(message))
 
     def receive(self, timeout: float) -> Outcome | None:
         message = self._read(timeout) if self.wait_until_ready(timeout) else None
-        return None if message is None else FROM_DEVICE.validate_json(message)
+        reply = None if message is None else FROM_DEVICE.validate_json(message)
+        return None if reply == "roll_call" else reply
+
+    def answers(self, timeout: float) -> bool:
+        """Whether it is at work, and not frozen. An outcome that comes meanwhile is lost."""
+        self.send("roll_call")
+        return self._read(timeout) is not None
 
     def _write(self, message: bytes) -> None:
         with suppress(ConnectionError):  # the next read reports the death

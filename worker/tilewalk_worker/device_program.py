@@ -38,6 +38,7 @@ from tilewalk_worker.messages import (
     TO_DEVICE,
     Order,
     Outcome,
+    RollCall,
     Setback,
 )
 from tilewalk_worker.rehearsal import rehearse
@@ -50,6 +51,8 @@ _SLICE_OVER_CLOSING, _LONGEST_CLOSING_SECONDS = 8, 4
 _CLOSED_BYTES_A_SECOND = 3 * 2**20  # of one draw
 
 logger = logging.getLogger(__name__)
+
+_sending = threading.Lock()
 
 _Assignment = tuple[Order, set[str]]  # with the interruptions that have come since
 
@@ -109,16 +112,22 @@ class _LoadedJob:
         checkpoint_name = f"{lease.token}.checkpoint"
         with ThreadPoolExecutor(1) as writer:
             self._chain.begin_slice(lease.token, writer)
+            was_finished = self._run.finished
             if not lease.cancelling:
+                if lease.seconds_left is not None:
+                    self._run.limit_time(lease.seconds_left - load_seconds, self._closing_seconds)
                 closing = _SLICE_OVER_CLOSING * min(self._closing_seconds, _LONGEST_CLOSING_SECONDS)
                 seconds = max(order.seconds, _SLICE_OVER_LOAD * load_seconds, closing)
                 next_device = self._advance(seconds, interruptions)
-            is_unwanted = lease.cancelling or "cancel" in interruptions
-            if cancelled := is_unwanted and not self._run.finished:
+            if cancelled := lease.cancelling and not self._run.finished:
                 self._run.stop()
+            # The final checks may be killed for want of time, so the draws are committed first.
+            is_closing = ("cancel" in interruptions and not self._run.finished) or (
+                self._run.ran_out_of_time and not was_finished
+            )
             self._chain.write_rest()
             closing_from = time.thread_time()  # a slow disk must not lengthen the turns
-            report = self._run.report()
+            report = self._run.interim_report() if is_closing else self._run.report()
             begun = time.perf_counter()
             summary = orjson.dumps(report.summary).decode() if report.summary else None
             checkpoint = self._run.checkpoint()
@@ -138,6 +147,7 @@ class _LoadedJob:
             summary,
             next_device,
             Numbers.of(batch.first, batch.values) if batch else None,
+            is_closing,
         )
 
 
@@ -164,6 +174,12 @@ def _explain(error: Exception, job_id: str) -> Notice | Setback:
     return Notice("internal", message)
 
 
+def _send(pipe: Connection, reply: Outcome | RollCall) -> None:
+    message = FROM_DEVICE.dump_json(reply)
+    with _sending:
+        pipe.send_bytes(message)
+
+
 def _listen(pipe: Connection, assignments: SimpleQueue[_Assignment]) -> None:
     """Hear the worker while a slice runs, and end the process when the worker is gone."""
     interruptions: set[str] = set()
@@ -173,6 +189,8 @@ def _listen(pipe: Connection, assignments: SimpleQueue[_Assignment]) -> None:
             if isinstance(message, Order):
                 interruptions = set()
                 assignments.put((message, interruptions))
+            elif message == "roll_call":
+                _send(pipe, message)
             else:
                 interruptions.add(message)
     finally:
@@ -231,7 +249,7 @@ def _serve(
             outcome = job.run_slice(order, interruptions)
         except Exception as error:
             outcome = _explain(error, order.lease.job_id)
-        pipe.send_bytes(FROM_DEVICE.dump_json(outcome))
+        _send(pipe, outcome)
         if not isinstance(outcome, Slice) or outcome.report.finished or outcome.next_device:
             if job:
                 job.close()

@@ -28,8 +28,10 @@ class Setback(BaseModel):
 
 # Both end the slice now. After a `pause` the job goes on, and after a `cancel` it does not.
 Interruption = Literal["pause", "cancel"]
+RollCall = Literal["roll_call"]  # it is sent back at once, unless the process is frozen
+Request = Order | Interruption | RollCall
 Outcome = Slice | Notice | Setback  # a notice is the error that fails the job
 STORE_IS_DOWN = "store_is_down"  # the code of the one notice after which the job waits instead
 
-TO_DEVICE: TypeAdapter[Order | Interruption] = TypeAdapter(Order | Interruption)
-FROM_DEVICE: TypeAdapter[Outcome] = TypeAdapter(Outcome)
+TO_DEVICE: TypeAdapter[Request] = TypeAdapter(Request)
+FROM_DEVICE: TypeAdapter[Outcome | RollCall] = TypeAdapter(Outcome | RollCall)

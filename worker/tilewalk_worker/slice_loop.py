@@ -1,31 +1,37 @@
-"""Claims jobs and sees their slices through a device process. It knows nothing of Celery."""
+"""Claims jobs and sees their slices through a device process. It knows nothing of Celery.
+
+Every deadline is kept here, from outside, so it holds whatever the engine is in the middle of. The
+process is asked to stop, and killed if it does not. The job then stands as its last slice left it.
+"""
 
 import logging
-import math
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tilewalk_engine.common.faults import Notice
 from tilewalk_jobs.database import OUTAGES, cause
 from tilewalk_jobs.leases import LeaseLost, Leases
 from tilewalk_jobs.settings import Settings
-from tilewalk_jobs.slices import Lease, Slice
+from tilewalk_jobs.slices import Lease, Overrun, Slice
 from tilewalk_jobs.store import JobFolder
 
+from tilewalk_worker.device_clock import DeviceClock
 from tilewalk_worker.device_process import DeviceDied, DeviceProcess
 from tilewalk_worker.messages import (
     STORE_IS_DOWN,
-    Interruption,
     Order,
     Outcome,
     Setback,
 )
 
 _LOOK_SECONDS = 0.1  # between looks at the job's row; a slice's outcome is heard at once
-_GRACE_SECONDS = 10.0  # for an interrupted device to answer, before it is killed
+_STOPPING_SECONDS = 10.0  # for a slice to end when its worker stops
+_YIELDING_SECONDS = 0.3  # and when the spare is wanted by a user who has no other way through
+_OVERDUE = 1.25  # slices, which leaves an ordinary one time to close
 _RETRY_SLICE_SECONDS = 0.1  # a short first slice proves that a crash was not the job's doing
 _OUTAGE_SECONDS = 0.5  # between tries while the database or the store is down
 
@@ -38,14 +44,42 @@ class _Abandoned(Exception):
     """The worker is stopping, and the database is down."""
 
 
+@dataclass
+class Turn:
+    """A job's time on the device: a slice, and the final checks if that slice cuts it short."""
+
+    lease: Lease
+    begun: float
+    overdue_at: float
+    deadlines: dict[Overrun, float] = field(default_factory=dict)
+
+    @property
+    def is_overdue(self) -> bool:
+        return time.monotonic() > self.overdue_at
+
+    def allow(self, why: Overrun, seconds: float) -> None:
+        """A deadline is never put off."""
+        self.deadlines.setdefault(why, time.monotonic() + seconds)
+
+    def overrun(self) -> Overrun | None:
+        return next((why for why, due in self.deadlines.items() if due < time.monotonic()), None)
+
+
 class SliceLoop:
+    LEAST_DUE_SECONDS = 0.5  # a shorter wait is not worth a second process
+
     def __init__(
         self,
         settings: Settings,
         leases: Leases,
         device: DeviceProcess,
         on_change: Callable[[], None],
+        beside: "SliceLoop | None" = None,
     ) -> None:
+        """A loop `beside` another is the spare's, and works only while that one is overdue."""
+        self.turn: Turn | None = None
+        self._beside = beside
+        self._clock: DeviceClock = beside._clock if beside else DeviceClock()
         self.problem: str | None = None  # set while the worker is unfit to take jobs
         self.fault: str | None = None  # set once the device is out of service
         self.stopping = False
@@ -61,18 +95,34 @@ class SliceLoop:
         """Run slices until no job is left to claim."""
         with self._using_device, suppress(_Abandoned):
             while self._takes_jobs() and self._prepare_device():
-                if not (lease := self._despite_outage(self._leases.claim)):
+                if not (lease := self._despite_outage(self._claim)):
                     break
                 try:
-                    self._run_slice(lease)
+                    self._take_turn(lease)
                 except BaseException:
                     self._restart_device()  # it may be in mid-slice; the lease will run out
                     raise
+                finally:
+                    self.turn = None
                 self._on_change()
             self._on_change()  # a claim may have failed a job that had no attempts left
 
+    def _claim(self) -> Lease | None:
+        if not self._beside:
+            return self._leases.claim()
+        blocking = self._blocking()
+        return blocking and self._leases.claim_for_spare(blocking)
+
+    def _blocking(self) -> Lease | None:
+        """The overdue slice that this loop works beside."""
+        turn = self._beside.turn if self._beside and self._beside._takes_jobs() else None
+        return turn.lease if turn and turn.is_overdue else None
+
     def _takes_jobs(self) -> bool:
-        return not (self.problem or self.fault) and time.monotonic() >= self._resting_until
+        return (
+            not (self.problem or self.fault or self.stopping)
+            and time.monotonic() >= self._resting_until
+        )
 
     def tend_device(self) -> None:
         """While there are no jobs, see that the device is warm for the next."""
@@ -118,27 +168,54 @@ class SliceLoop:
         self._loaded = None
         self._device.restart()
 
-    def _run_slice(self, lease: Lease) -> None:
-        folder = JobFolder(self._settings, lease.job_id)
-        begun = time.monotonic()
-        outcome = self._outcome(lease)
-        seconds = time.monotonic() - begun
+    def _take_turn(self, lease: Lease) -> None:
+        settings, now = self._settings, time.monotonic()
+        due = max(_OVERDUE * settings.slice_seconds, self.LEAST_DUE_SECONDS)
+        self.turn = turn = Turn(lease, now, now + due)
+        if lease.seconds_left is not None:
+            turn.allow("time", max(lease.seconds_left, 0) + settings.grace_seconds)
+        turn.allow("stall", settings.slice_seconds + settings.stall_seconds)
+        outcome = self._run_slice(turn)
+        is_closing = isinstance(outcome, Slice) and outcome.closing and not self.stopping
+        if is_closing and (again := self._despite_outage(lambda: self._leases.claim_again(lease))):
+            if again.extension != lease.extension:  # which has given it fresh time
+                return self._take_turn(again)
+            turn.lease = again
+            self._run_slice(turn)
+        return None
+
+    def _run_slice(self, turn: Turn) -> Outcome | Overrun | None:
+        lease, folder = turn.lease, JobFolder(self._settings, turn.lease.job_id)
+        begun = self._clock.enter()
+        try:
+            outcome = self._outcome(turn)
+        finally:
+            seconds = self._clock.leave() - begun
         try:
             replaced = self._despite_outage(lambda: self._record(lease, outcome, seconds))
         except LeaseLost:
+            replaced = None
+        if isinstance(outcome, str):  # only now, since an accelerator takes seconds to let go
+            self._on_change()
+            self._restart_device()
+        if replaced is None:
             self._tidy_after_loss(lease, folder)
-            return
+            return None
         if isinstance(outcome, Slice):
             folder.remove_files(lease.checkpoint, *replaced)
             if not outcome.report.finished and not outcome.next_device:
                 self._loaded = (lease.job_id, lease.extension, outcome.checkpoint)
         else:
             folder.remove_files(*folder.names_from(lease.token))
+        return outcome
 
-    def _record(self, lease: Lease, outcome: Outcome | None, seconds: float) -> list[str]:
+    def _record(self, lease: Lease, outcome: Outcome | Overrun | None, seconds: float) -> list[str]:
         """Return the names of the segments that no longer count."""
         if outcome is None:
             self._leases.give_up(lease, seconds)
+        elif isinstance(outcome, str):
+            logger.info("The slice has overrun (%s)", outcome, extra={"job": lease.job_id})
+            self._leases.overrun(lease, outcome, seconds)
         elif isinstance(outcome, Slice):
             return self._leases.commit(lease, outcome, seconds)
         elif isinstance(outcome, Setback):
@@ -175,8 +252,9 @@ class SliceLoop:
         else:
             folder.remove_files(*folder.names_from(lease.token) - named)
 
-    def _outcome(self, lease: Lease) -> Outcome | None:
-        """Run one slice. None means that the device died or hung."""
+    def _outcome(self, turn: Turn) -> Outcome | Overrun | None:
+        """Run one slice. None means that the device died or froze."""
+        lease = turn.lease
         is_loaded = self._loaded == (lease.job_id, lease.extension, lease.checkpoint)
         self._loaded = None
         seconds = self._settings.slice_seconds
@@ -185,32 +263,50 @@ class SliceLoop:
         segments = None if is_loaded else self._despite_outage(lambda: self._leases.segments(lease))
         self._device.send(Order(lease=lease, seconds=seconds, segments=segments))
         try:
-            return self._supervise(lease, seconds + self._settings.stall_seconds)
+            return self._supervise(turn)
         except DeviceDied as death:
             logger.warning("The device process is lost: %s.", death, extra={"job": lease.job_id})
             self._restart_device()
             return None
 
-    def _supervise(self, lease: Lease, patience: float) -> Outcome:
-        stalled_at, killed_at = time.monotonic() + patience, math.inf
+    def _supervise(self, turn: Turn) -> Outcome | Overrun:
         interval = min(_LOOK_SECONDS, self._settings.lease_seconds / 4)
         while (outcome := self._device.receive(interval)) is None:
-            if time.monotonic() > min(stalled_at, killed_at):
-                raise DeviceDied("it did not answer in time")
+            if why := turn.overrun():
+                if why == "stall" and not self._device.answers(self._settings.grace_seconds):
+                    raise DeviceDied("it is frozen")
+                return why
             try:
-                if interruption := self._interruption(lease):
-                    self._device.send(interruption)
-                    killed_at = min(killed_at, time.monotonic() + _GRACE_SECONDS)
-                elif not lease.cancelling and self._leases.cancellation_waits():
-                    self._device.send("pause")  # with no deadline: this job has done no wrong
+                self._look(turn)
             except OUTAGES:
                 self._leases.note_outage()
         return outcome
 
-    def _interruption(self, lease: Lease) -> Interruption | None:
+    def _look(self, turn: Turn) -> None:
+        """Keep the lease, and interrupt the slice if it should end."""
         if self.stopping:
-            return "pause"
+            self._device.send("pause")
+            turn.allow("yield", _STOPPING_SECONDS)
+            return
         try:
-            return "cancel" if self._leases.keep(lease) else None
+            is_unwanted = self._leases.keep(turn.lease)
         except LeaseLost:
-            return "pause"
+            is_unwanted = True
+        if is_unwanted:
+            self._device.send("cancel")
+            turn.allow("cancel", self._settings.grace_seconds)
+        elif self._is_in_the_way(turn):
+            self._device.send("pause")
+            turn.allow("yield", _YIELDING_SECONDS)
+        elif not self._has_relief(turn) and self._leases.cancellation_waits():
+            self._device.send("pause")  # with no deadline: this job has done no wrong
+
+    def _is_in_the_way(self, turn: Turn) -> bool:
+        """Whether both processes are overdue, while a user waits who has neither."""
+        if not (turn.is_overdue and (blocking := self._blocking())):
+            return False
+        return self._leases.spare_has_work(except_owners=[blocking.owner, turn.lease.owner])
+
+    def _has_relief(self, turn: Turn) -> bool:
+        """Then a pause is not needed, and it could throw a long round of the search away."""
+        return self._device.kind == "cpu" and turn.is_overdue

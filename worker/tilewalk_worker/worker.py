@@ -20,6 +20,7 @@ from tilewalk_jobs.settings import Settings
 
 from tilewalk_worker.device_process import DeviceProcess
 from tilewalk_worker.slice_loop import SliceLoop
+from tilewalk_worker.spare import Spare
 
 _LOOK_SECONDS = 0.2  # so that a change of the device's state is told at once
 _PING_SECONDS = 2.0  # for Redis to answer
@@ -43,6 +44,7 @@ class Worker:
         self._device = device
         self._leases = Leases(settings, database, device.kind, self.name)
         self._loop = SliceLoop(settings, self._leases, device, on_change)
+        self._spare = Spare(settings, self._leases, self._loop, on_change)
         self._redis = open_redis(url, _PING_SECONDS) if (url := settings.broker_url) else None
         self._broker_problem: str | None = None
         self._stopped = threading.Event()
@@ -56,9 +58,13 @@ class Worker:
         self._beat()
         for thread in (self._consumer, self._heart, self._tender):
             thread.start()
+        if self._device.kind == "cpu":  # an accelerator serves one process at a time
+            threading.Thread(target=self._spare.run, name="spare", daemon=True).start()
         return self
 
     def __exit__(self, *_exception: object) -> None:
+        self._loop.stopping = True  # so that both slices end at once
+        self._spare.stop()
         self._loop.stop()
         self._stopped.set()
         self._heart.join()
@@ -134,7 +140,7 @@ class Worker:
         while not self._stopped.is_set():
             self._loop.tend_device()
             self._broker_problem = self._find_broker_problem()
-            if self._broker_problem:  # so nothing will wake it
+            if self._broker_problem or self._spare.is_busy:  # then nothing wakes it
                 try:
                     self._loop.run()
                 except Exception:  # as Celery would, the thread goes on

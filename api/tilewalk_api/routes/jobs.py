@@ -19,7 +19,7 @@ from tilewalk_api.posted import Posted, PostedDependency, body_of
 from tilewalk_api.service import Service, ServiceDependency
 from tilewalk_api.views import JobPage, JobView, view, views
 
-_CANCEL_WAIT_SECONDS = 2.0
+_HEARING_SECONDS = 0.35  # for a worker to hear of a cancel, and to record that its grace ran out
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
@@ -118,7 +118,11 @@ async def cancel_job(job: JobDependency, service: ServiceDependency) -> JobView:
     job = await run_in_threadpool(service.catalogue.cancel, job.id)
     service.dispatcher.wake()
     service.waiters.notify()
-    return await _after_waiting(service, job, _CANCEL_WAIT_SECONDS)
+    if job.status in ACTIVE:
+        await service.waiters.until_ended(job.id, service.settings.grace_seconds + _HEARING_SECONDS)
+        job = await run_in_threadpool(service.catalogue.enforce_cancel, job.id)
+        service.waiters.notify()
+    return await _after_waiting(service, job, 0)
 
 
 def _extend(job_id: str, posted: Posted, catalogue: Catalogue) -> Job:

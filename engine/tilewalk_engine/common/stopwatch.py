@@ -27,6 +27,10 @@ class Stopwatch:
         self._settle()
         return sum(self._totals.values())
 
+    def of(self, phase: str) -> float:
+        self._settle()
+        return self._totals[phase]
+
     def _settle(self) -> None:
         now = time.perf_counter()
         if self._open:

@@ -3,6 +3,7 @@
 They use evenly spaced draws of a long chain, and a few values at a time, so memory is bounded.
 """
 
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -74,10 +75,19 @@ def over_values(
     return np.concatenate(results)
 
 
+def _sorted_draws(shape: Shape, values: int) -> int:
+    samples = min(_MOST_SORTED, _MOST_SORTED_IN_ALL // values)
+    return max(LEAST_RANKED_DRAWS, samples // (shape[0] * shape[2]))
+
+
+def sorted_numbers(chain: Chain, shape: Shape) -> int:
+    """About how many a final summary reads."""
+    return min(len(chain), _sorted_draws(shape, shape[1])) * math.prod(shape)
+
+
 def exact_quantiles(chain: Chain, shape: Shape, values: int, threads: int) -> Array:
     """Of every draw, up to four million for each value."""
-    samples = min(_MOST_SORTED, _MOST_SORTED_IN_ALL // values)
-    rows = spaced_rows(chain, max(LEAST_RANKED_DRAWS, samples // (shape[0] * shape[2])))
+    rows = spaced_rows(chain, _sorted_draws(shape, values))
 
     def measure(x: Array) -> Array:
         return Histograms(x.reshape(len(x), -1)).quantiles(_SHARES)

@@ -114,9 +114,14 @@ def _before_device_gradients(old: Tree) -> Tree:
     return old | {"device": old["device"] | {"gradients": 0}}
 
 
+def _before_timed_closing(old: Tree) -> Tree:
+    return old | {"stopping": old["stopping"] | {"stride_seconds": 0.0, "check_seconds": 0.0}}
+
+
 MIGRATIONS: list[Callable[[Tree], Tree]] = [
     _from_format_1,
     _from_format_2,
     _before_outside_jobs,
     _before_device_gradients,
+    _before_timed_closing,
 ]  # each to the next format

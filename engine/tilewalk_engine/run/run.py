@@ -19,15 +19,18 @@ from tilewalk_engine.backends.cpu.machine import Machine
 from tilewalk_engine.backends.cpu.scratch import Scratch
 from tilewalk_engine.backends.cpu.target import Target, host
 from tilewalk_engine.backends.state_rows import DENSITY, POSITION
+from tilewalk_engine.common import policy
 from tilewalk_engine.common.chain import Chain
 from tilewalk_engine.common.estimate import Estimate
 from tilewalk_engine.common.faults import Notice
 from tilewalk_engine.common.linear_algebra import use_one_thread
 from tilewalk_engine.common.stopwatch import Stopwatch
 from tilewalk_engine.diagnostics.observed import Observed
+from tilewalk_engine.diagnostics.ranks import sorted_numbers
 from tilewalk_engine.diagnostics.verdict import Verdict
 from tilewalk_engine.graph.folding.rewrite import fold
 from tilewalk_engine.graph.solvers.solve import solves_in
+from tilewalk_engine.graph.work import PER_SECOND
 from tilewalk_engine.model.bad_density import nan_warning
 from tilewalk_engine.model.building.build import with_unshifted_bounds
 from tilewalk_engine.model.model import Model
@@ -86,6 +89,7 @@ class Run:
         self._scratch = Scratch(_SCRATCH_SHARE * plan.spare_bytes, plan.limits)
         self._watch = Stopwatch(state.timings)
         self._interrupted: Callable[[], bool] = lambda: False
+        self._saving_seconds = 0.0
         self._verdict: Verdict | None = None  # on the draws so far
         self._room = plan.storage.draws_within(plan.limits.max_stored_bytes)
         if extension > state.extension:
@@ -101,10 +105,16 @@ class Run:
             while not self._state.ending and not self.is_waiting:
                 with suppress(_Abandoned):
                     self._stride()
-                if not self._state.ending and self._out_of_time():
+                if not self._state.ending and self._out_of_time(self._closing_reserve()):
                     self._state.ending = "time"
                 if time.monotonic() >= deadline or self._draws >= most_draws or interrupted():
                     break
+
+    def limit_time(self, seconds_left: float, saving_seconds: float) -> None:
+        """For a caller that spends some of `max_seconds` itself, as on saving each slice."""
+        used = (self._plan.max_seconds or 0) - seconds_left
+        self._state.stopping.seconds_before = self._watch.total() - used
+        self._saving_seconds = saving_seconds
 
     @property
     def _draws(self) -> int:
@@ -120,6 +130,10 @@ class Run:
     @property
     def finished(self) -> bool:
         return self._state.ending is not None
+
+    @property
+    def ran_out_of_time(self) -> bool:
+        return self._state.ending == "time"
 
     @property
     def is_waiting(self) -> bool:
@@ -152,6 +166,14 @@ class Run:
             evidence = self._evidence() if verdict and self.finished else None
             state, nans = self._state, self._nan_warning()
             return make_report(self._model, self._plan, state, verdict, evidence, nans, self._watch)
+
+    def interim_report(self) -> Report:
+        """As if it had not ended, which spares the final checks."""
+        ending, self._state.ending = self._state.ending, None
+        try:
+            return self.report()
+        finally:
+            self._state.ending = ending
 
     def _nan_warning(self) -> Notice | None:
         if (point := self._state.nan_point) is None:
@@ -208,8 +230,15 @@ class Run:
     def _seconds_used(self) -> float:
         return self._watch.total() - self._state.stopping.seconds_before
 
-    def _out_of_time(self) -> bool:
-        return self._seconds_used() >= (self._plan.max_seconds or math.inf)
+    def _out_of_time(self, reserve: float = 0.0) -> bool:
+        return self._seconds_used() + reserve >= (self._plan.max_seconds or math.inf)
+
+    def _closing_reserve(self) -> float:
+        if not (self._draws and self._plan.max_seconds):
+            return 0.0
+        numbers = sorted_numbers(self._chain, self._plan.storage.draw_shape)
+        summary = self._saving_seconds + numbers * policy.STORING_WORK / PER_SECOND
+        return self._state.stopping.closing_reserve(summary, self._plan.max_seconds)
 
     def _stride(self) -> None:
         search = self._state.search
@@ -234,13 +263,16 @@ class Run:
         goal = plan.settings.steps or self._next_check(phase) * record.thin
         room = self._room * record.thin
         if record.steps < min(goal, room):
-            self._verdict = None
+            self._verdict, before = None, self._watch.of("sampling")
             self._take_steps(phase, min(goal, room))
+            state.stopping.stride_seconds = self._watch.of("sampling") - before
         if record.steps >= goal and plan.settings.steps:
             state.ending = "steps"
         elif record.steps >= goal:
+            before = self._watch.total()
             with self._watch.timing("diagnose"):
                 self._check(record.draws)
+            state.stopping.check_seconds = self._watch.total() - before
         if record.steps >= room:
             state.ending = state.ending or "storage"
 

@@ -8,6 +8,9 @@ from tilewalk_engine.common import policy
 
 Ending = Literal["converged", "steps", "time", "storage", "hopeless", "cancel"]
 
+_CHECK_GROWTH = 1.5  # the most by which the draws grow between checks
+_ALLOWED_OVERRUN_SECONDS = 0.5  # so that a job that is quick to close uses all its time
+
 
 def next_check(draws: int) -> int:
     """32, 48, 64, 96 and so on."""
@@ -23,11 +26,19 @@ class Stopping:
     draws_before: int = 0
     draws_needed: float | None = None  # as projected at the last check
     strikes: int = 0
+    stride_seconds: float = 0.0  # of the last stride of sampling
+    check_seconds: float = 0.0  # of the last check
 
     def projected_check(self, draws: int) -> int:
         """The next fixed check, unless the job should converge before it or soon after."""
         fixed, projected = next_check(draws), (self.draws_needed or 0) * policy.CHECK_MARGIN
         return math.ceil(projected) if draws < projected < fixed * policy.NEAR_CHECK else fixed
+
+    def closing_reserve(self, summary_seconds: float, limit: float) -> float:
+        """So long before `max_seconds`, one more stride would leave the final checks no time."""
+        checking = max(_CHECK_GROWTH * self.check_seconds, summary_seconds)
+        needed = self.stride_seconds + checking + summary_seconds - _ALLOWED_OVERRUN_SECONDS
+        return min(max(needed, 0), limit / 2)
 
     def is_hopeless(
         self,

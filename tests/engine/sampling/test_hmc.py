@@ -242,3 +242,11 @@ def test_the_stored_log_prob_is_the_models_own():
     }
     totals = sum(evaluate([term.total for term in result.model.terms], given))
     np.testing.assert_allclose(result.chain.draws[:, :, -1].ravel(), totals, rtol=1e-10)
+
+
+def test_a_metric_that_is_exact_already_stays_as_it_is():
+    generator, scales = np.random.default_rng(0), np.ones(500)
+    x = generator.standard_normal((64, 500))
+    with np.errstate(invalid="ignore"):
+        metric = fisher.fit_low_rank(x, -x, scales, 50_000, generator)
+    np.testing.assert_array_equal(metric.scales, scales)

@@ -62,7 +62,7 @@ def _geometric_mean(x: Array, g: Array) -> tuple[Array, Array]:
     """Its principal directions, as rows, and their sds. Covariances would lose digits."""
     spread, slope = (np.asarray(np.linalg.qr(each, mode="r")) for each in (x, g))
     _, sizes, turn = np.linalg.svd(slope @ spread.T)
-    if not sizes[-1] > 0:
+    if not (len(sizes) and sizes[-1] > 0):  # there is no direction where the metric is exact
         raise np.linalg.LinAlgError
     _, stretches, directions = np.linalg.svd((turn @ spread) / np.sqrt(sizes)[:, None])
     return directions, np.clip(stretches, 1 / _FARTHEST_STRETCH, _FARTHEST_STRETCH)
