@@ -112,6 +112,9 @@ class Tab:
         """The traces that Plotly holds."""
         return self.plot(title).locator(".plot").evaluate("plot => plot.data")
 
+    def scrolls_sideways(self):
+        return self.page.locator("html").evaluate("page => page.scrollWidth > page.clientWidth")
+
     def excuse(self, *texts):
         """Chromium logs each request that fails, though the page may have expected it."""
         self.errors = [error for error in self.errors if not any(text in error for text in texts)]

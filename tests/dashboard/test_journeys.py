@@ -269,7 +269,7 @@ def test_markup_shows_as_text_on_every_page_and_fits_a_phone(new_tab, server):
         for place in places:
             expect(place).to_contain_text(MARKUP)
         assert tab.page.locator("main").locator("img, b, i, tspan[style], svg a").count() == 0
-        assert tab.page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+        assert not tab.scrolls_sideways()
 
     page = tab.open(f"jobs/{job_id}")
     expect(tab.plot("Corner plot")).to_contain_text(label[:10])

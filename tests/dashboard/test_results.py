@@ -158,6 +158,7 @@ def test_both_pickers_agree_and_figures_are_downloaded_with_their_choice(tab, se
 
 @long
 def test_a_job_that_runs_out_of_time_goes_on_each_time_that_it_is_extended(tab, server):
+    server.run(slow(steps=2))  # or a busy machine would spend each turn on compiling
     job_id = server.run(slow(steps=1_000_000, max_seconds=0.3))
     page = tab.open(f"jobs/{job_id}")
     for _ in range(3):
@@ -243,7 +244,7 @@ def test_long_names_can_be_told_apart_on_a_phone(new_tab, server):
         page.locator("td.value").evaluate_all("all => all.map(c => c.scrollWidth > c.clientWidth)")
         == [False] * 3
     )
-    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+    assert not tab.scrolls_sideways()
 
 
 @long
