@@ -32,7 +32,7 @@ test-long: $(VENV)/.extra-test $(S3_ENV)/bin/weed
 	PATH="$$PATH:$(abspath $(S3_ENV))/bin" $(BIN)/pytest -m long
 
 test-s3: $(VENV)/.extra-test $(S3_ENV)/bin/weed
-	PATH="$$PATH:$(abspath $(S3_ENV))/bin" $(BIN)/pytest -m long -k s3 tests/service
+	PATH="$$PATH:$(abspath $(S3_ENV))/bin" $(BIN)/pytest -m long -k s3 tests/service tests/dashboard
 
 # Where these two are set, they hold NumPy to an older kernel, which would be unfair to the peers.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m

@@ -8,12 +8,10 @@ from playwright.sync_api import expect
 from tests.dashboard.browsing import signed_in
 from tests.service.harness import line
 
-long = pytest.mark.long
-
 SECRET = "param secret ~ normal(0, 1)"
 
 
-@pytest.mark.parametrize("lasting", [True, pytest.param(False, marks=long)])
+@pytest.mark.parametrize("lasting", [True, pytest.param(False, marks=pytest.mark.slow)])
 @pytest.mark.slow
 def test_every_tab_follows_a_sign_out_and_a_sign_in(new_tab, lab, lasting):
     tab = new_tab(lab.public.url)
@@ -31,7 +29,7 @@ def test_every_tab_follows_a_sign_out_and_a_sign_in(new_tab, lab, lasting):
     tab.excuse("status of 401")
 
 
-@long
+@pytest.mark.slow
 def test_the_next_user_of_a_tab_finds_no_draft_of_one_whose_token_was_revoked(new_tab, lab):
     tab = signed_in(new_tab, lab.user(lab.public, "leaver"), "new")
     tab.page.get_by_label("Model text").fill(SECRET)
@@ -46,7 +44,7 @@ def test_the_next_user_of_a_tab_finds_no_draft_of_one_whose_token_was_revoked(ne
     tab.excuse("status of 401")
 
 
-@long
+@pytest.mark.slow
 def test_a_user_over_the_quota_sees_sizes_and_deletes_several_jobs(new_tab, lab):
     user = lab.user(lab.public, "hoarder")
     jobs = [user.run(line(steps=100) | {"name": name}) for name in ("one", "two", "kept")]
@@ -74,7 +72,7 @@ def test_a_user_over_the_quota_sees_sizes_and_deletes_several_jobs(new_tab, lab)
     tab.excuse("status of 429")
 
 
-@long
+@pytest.mark.slow
 def test_a_rate_limit_is_named_and_the_page_still_loads(new_tab, lab):
     user = lab.user(lab.public, "hasty")
     job_id = user.run(line())

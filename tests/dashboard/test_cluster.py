@@ -13,7 +13,7 @@ from tests.service.harness import endless, line
 from tests.service.lab import Lab, await_states
 from tests.service.servers import Postgres, Redis
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -113,6 +113,7 @@ def test_the_error_of_a_button_that_was_pressed_in_an_outage_clears(new_tab, lab
     tab.excuse("net::ERR_")
 
 
+@pytest.mark.long
 def test_plots_and_downloads_come_from_s3_through_a_server_with_no_copy(new_tab, s3, tmp_path):
     shared = {"store_url": s3.new_store(), "database_url": f"sqlite:///{tmp_path}/lab.db"}
     with Lab(tmp_path / "first", **shared) as lab:

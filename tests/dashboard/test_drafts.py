@@ -10,8 +10,6 @@ from playwright.sync_api import expect
 from tests.dashboard.browsing import job_on
 from tests.service.harness import LINE_MODEL
 
-long = pytest.mark.long
-
 TABLE = "x,y,spare\n0,1.2,7\n1,2.9,7\n2,5.1,7\n"
 
 
@@ -34,7 +32,7 @@ def alert(tab, text):
     return tab.page.get_by_role("alert").filter(has_text=text)
 
 
-@long
+@pytest.mark.slow
 def test_a_model_comes_back_after_several_examples_and_a_reload(tab):
     page = drafted(tab, "param mine ~ normal(0, 1)")
     text = page.get_by_label("Model text")
@@ -50,7 +48,7 @@ def test_a_model_comes_back_after_several_examples_and_a_reload(tab):
     expect(text).to_have_value("param second ~ normal(0, 1)")
 
 
-@long
+@pytest.mark.slow
 def test_a_file_of_which_the_model_reads_nothing_is_named_before_and_after_the_run(tab):
     page = tab.open("new")
     example(tab, "Line").click()
@@ -80,7 +78,7 @@ def test_an_unclear_or_bad_number_is_refused_in_the_pages_words(tab):
     tab.excuse("status of 422")
 
 
-@long
+@pytest.mark.slow
 def test_a_sheet_is_chosen_and_any_file_can_be_read_again(tab):
     workbook, saved = openpyxl.Workbook(), io.BytesIO()
     for sheet, heading in [(workbook.active, "first"), (workbook.create_sheet("Night 2"), "later")]:
@@ -135,7 +133,7 @@ def test_a_blank_cell_is_named_and_the_corrected_file_replaces_the_first(tab):
     expect(check).to_contain_text("No faults")
 
 
-@long
+@pytest.mark.slow
 def test_earlier_uploads_are_told_apart_and_a_deleted_one_is_named(tab, server):
     for text in (TABLE, "x,y\n1,2\n"):
         last = server.http.post("/v1/datasets?filename=again.csv", content=text).json()["id"]
@@ -154,7 +152,7 @@ def test_earlier_uploads_are_told_apart_and_a_deleted_one_is_named(tab, server):
     tab.excuse("status of 404")
 
 
-@long
+@pytest.mark.slow
 def test_a_job_is_edited_with_its_whole_file_and_only_its_users_settings(tab, server):
     dataset = server.http.post("/v1/datasets?filename=wide.csv", content=TABLE).json()["id"]
     job_id = server.run({"model": LINE_MODEL, "datasets": [dataset], "sampler": {"steps": 20}})
@@ -169,7 +167,7 @@ def test_a_job_is_edited_with_its_whole_file_and_only_its_users_settings(tab, se
     tab.excuse("status of 404")
 
 
-@long
+@pytest.mark.slow
 def test_a_reload_after_a_lost_reply_makes_no_second_job(tab, server):
     lose_the_reply = """() => {
         const send = fetch;

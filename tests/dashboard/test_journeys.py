@@ -231,7 +231,7 @@ def test_two_models_are_compared_by_their_evidence(tab, server):
     assert means == pytest.approx([100 / 101, 1 / 2], abs=0.1)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_models_are_compared_by_loo_unless_their_observations_differ(tab, server):
     def run(name, line):
         model = f"param m ~ normal(0, 5)\nparam b ~ normal(0, 5)\n{line}"

@@ -10,8 +10,6 @@ from playwright.sync_api import expect
 from tests.dashboard.browsing import PHONE, job_on
 from tests.service.harness import line, slow
 
-long = pytest.mark.long
-
 
 def centres(tab):
     return [np.average(trace["x"], weights=trace["y"]) for trace in tab.plotted("Marginals")]
@@ -23,7 +21,7 @@ def compare(tab, *job_ids, value=""):
     )
 
 
-@long
+@pytest.mark.slow
 def test_quantiles_keep_their_digits_under_a_long_tail(tab, server):
     job_id = server.run(
         {"model": "param s ~ halfcauchy(0.05)", "sampler": {"seed": 1, "steps": 2000}}
@@ -37,7 +35,7 @@ def test_quantiles_keep_their_digits_under_a_long_tail(tab, server):
     assert shown == pytest.approx([exact[key] for key in ("q05", "q16", "q50")], rel=0.02)
 
 
-@long
+@pytest.mark.slow
 def test_elements_are_matched_by_label_and_the_choice_outlasts_a_new_job(tab, server):
     def run(name, **means):
         model = "param bias[levels(lab)] ~ normal(0, 100)\ny ~ normal(bias[lab], 0.1)"
@@ -54,7 +52,7 @@ def test_elements_are_matched_by_label_and_the_choice_outlasts_a_new_job(tab, se
     assert centres(tab) == pytest.approx([2, 2], abs=0.05)
 
 
-@long
+@pytest.mark.slow
 def test_a_stan_vector_is_matched_with_one_that_counts_from_zero(tab, server):
     own = server.run({"model": "param b[2] ~ normal([1, 5], 0.1)"})
     program = "parameters { vector[2] b; }\nmodel { b ~ normal([1, 5]', 0.1); }"
@@ -62,14 +60,14 @@ def test_a_stan_vector_is_matched_with_one_that_counts_from_zero(tab, server):
     assert centres(tab) == pytest.approx([1, 1, 5, 5], abs=0.05)
 
 
-@long
+@pytest.mark.slow
 def test_angles_on_both_sides_of_the_cut_overlap(tab, server):
     model = "param phi in circle(-pi, pi) ~ von_mises({}, 100)"
     compare(tab, *(server.run({"model": model.format(middle)}) for middle in (3.1, -3.1)))
     assert centres(tab) == pytest.approx([3.1, 2 * np.pi - 3.1], abs=0.02)
 
 
-@long
+@pytest.mark.slow
 @pytest.mark.parametrize("likelihood", ["y ~ normal(a, 1)", "target += -0.5 * (y - a)**2"])
 def test_only_jobs_with_the_same_data_have_a_bayes_factor(tab, server, likelihood):
     def run(width, y):
@@ -91,7 +89,7 @@ def test_only_jobs_with_the_same_data_have_a_bayes_factor(tab, server, likelihoo
     expect(page.locator("td.job")).to_have_text(told_apart)
 
 
-@long
+@pytest.mark.slow
 def test_an_outside_likelihood_outlasts_an_edit_and_its_data_is_not_taken_as_known(tab, server):
     def likelihood(a):
         return -0.5 * (a - 1) ** 2
@@ -114,7 +112,7 @@ def test_an_outside_likelihood_outlasts_an_edit_and_its_data_is_not_taken_as_kno
     assert server.get(f"/v1/jobs/{job_on(page)}/spec").json().get("likelihood") is None
 
 
-@long
+@pytest.mark.slow
 def test_groups_have_their_own_curves_and_a_prior_is_marked_wherever_it_is_listed(tab, server):
     model = "param m[levels(site)] ~ normal(0, 5)\ny ~ normal(m[site] * x, 0.1)"
     x = [1, 2, 3, 4] * 2
@@ -138,7 +136,7 @@ def test_groups_have_their_own_curves_and_a_prior_is_marked_wherever_it_is_liste
         expect(tab.open(address).get_by_text("Prior only", exact=True)).to_have_count(1)
 
 
-@long
+@pytest.mark.slow
 def test_both_pickers_agree_and_figures_are_downloaded_with_their_choice(tab, server):
     job_id = server.run({"model": "param v[5] ~ normal(0, 1)"})
     page = tab.open(f"jobs/{job_id}")
@@ -156,7 +154,7 @@ def test_both_pickers_agree_and_figures_are_downloaded_with_their_choice(tab, se
         assert saved.path().read_bytes() == figure.content
 
 
-@long
+@pytest.mark.slow
 def test_a_job_that_runs_out_of_time_goes_on_each_time_that_it_is_extended(tab, server):
     server.run(slow(steps=2))  # or a busy machine would spend each turn on compiling
     job_id = server.run(slow(steps=1_000_000, max_seconds=0.3))
@@ -171,7 +169,7 @@ def test_a_job_that_runs_out_of_time_goes_on_each_time_that_it_is_extended(tab, 
         assert server.finished(job_id)["progress"]["steps"] > steps
 
 
-@long
+@pytest.mark.slow
 def test_the_verdict_follows_a_drain_a_cancel_and_an_extension(tab, server):
     def extend():
         tab.press("Extend")
@@ -213,7 +211,7 @@ def test_the_verdict_follows_a_drain_a_cancel_and_an_extension(tab, server):
         server.http.post(f"{device}/enable")
 
 
-@long
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", [{"seed": 1}, {"seed": 2, "steps": 3000, "moves": "stretch"}])
 def test_walkers_that_ran_away_give_plots_or_a_sentence(tab, server, sampler):
     model = "param a\nparam b\ny ~ normal(a + b, 1)"
@@ -229,7 +227,7 @@ def test_walkers_that_ran_away_give_plots_or_a_sentence(tab, server, sampler):
         assert server.http.get(f"/v1/jobs/{job_id}/plots/{kind}.png").status_code < 500
 
 
-@long
+@pytest.mark.slow
 def test_long_names_can_be_told_apart_on_a_phone(new_tab, server):
     names = [
         f"amplitude_of_the_{which}_harmonic_in_volts" for which in ("first", "second", "third")
@@ -247,7 +245,7 @@ def test_long_names_can_be_told_apart_on_a_phone(new_tab, server):
     assert not tab.scrolls_sideways()
 
 
-@long
+@pytest.mark.slow
 def test_back_returns_to_the_ticks_and_the_place_in_the_list(tab, server):
     for number in range(25):
         last = server.submit(line(steps=2, warmup=0) | {"name": f"row {number}", "group": "back"})

@@ -65,7 +65,7 @@ def test_downloads_go_to_disk_with_no_token_in_any_address(new_tab, lab):
     tab.excuse("status of 401")
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_every_download_button_gives_its_kind_of_file(new_tab, lab):
     starts = {"npz": b"PK", "csv": b"draw", "json": b"{", "nc": b"\x89HDF", "h5": b"\x89HDF"}
     starts |= {"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<?xml", "zip": b"PK"}
