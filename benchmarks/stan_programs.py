@@ -59,10 +59,14 @@ def error_of(found: dict[str, Any], reference: Quantiles) -> float:
     return max(errors)
 
 
+def _reference_file(folder: Path, name: str) -> Path:
+    return folder / "references" / f"{name}.json"
+
+
 def _reference(folder: Path | None, problem: Problem) -> Quantiles | None:
     if folder is None:
         return stans_quantiles(problem)
-    path = folder / "references" / f"{problem.name}.json"
+    path = _reference_file(folder, problem.name)
     return json.loads(path.read_text()) if path.exists() else None
 
 
@@ -87,6 +91,7 @@ def main() -> None:
     options = Options(__doc__, seeds=1)
     add_programs(options)
     options.add_argument("--all", action="store_true", help="those with no reference too")
+    options.add_argument("--every", type=count, default=1, help="take every n-th, to save time")
     options.add_argument("--max-seconds", type=count, help="for each of our jobs")
     options.add_argument("--chart", type=new_file, help="a PNG file, for all the ratios")
     options.add_stan_file()
@@ -94,12 +99,12 @@ def main() -> None:
     known, runner = read_programs(arguments.programs), stan.Runner(arguments.seeds, arguments.stan)
     tables.print_machine(["tilewalk", "stanli", "arviz"])
     tables.print_head("Default jobs, beside Stan with `fast_math`", _COLUMNS)
-    rows = []
+    rows, names, folder = [], options.names(arguments, known), arguments.programs
+    if folder and not (arguments.all or arguments.names):
+        names = [name for name in names if _reference_file(folder, name).exists()]
     with fresh_servers(arguments.seeds) as servers:
-        for name in options.names(arguments, known):
-            reference = _reference(arguments.programs, problem := known[name]())
-            if reference is None and not (arguments.all or arguments.names):
-                continue
+        for name in names[:: arguments.every]:
+            reference = _reference(folder, problem := known[name]())
             stans = stans_figures(runner.fits(problem, STAN))[2]
             mine = ours(servers, problem, max_seconds=arguments.max_seconds)
             errors = [error_of(each["parameters"], reference or {}) for each in mine.summaries]
