@@ -79,7 +79,7 @@ class Client:
             self._connection,
             info,
             self._results,
-            traced,
+            traced if likelihood is None else None,  # or its draws would differ from the function
             likelihood if callable(likelihood) else None,
         )
 

@@ -125,8 +125,9 @@ def exchange(database: Database, job_id: str, ids: list[int], values: Array, wis
             job.waiting &= not _is_complete(slots)
             _count_calls(job, row)
         if wish.probes:
-            points = np.array([point for _, _, point in row.probes]).reshape(-1, _width(row))
-            return Handout(job, row.parameters, [-probe[0] for probe in row.probes], points)
+            probes = row.probes[-_PROBES:]
+            points = np.array([point for _, _, point in probes]).reshape(-1, _width(row))
+            return Handout(job, row.parameters, [-probe[0] for probe in probes], points)
         return Handout(job, row.parameters, (row.first + places).tolist(), _points(row)[places])
 
 
@@ -158,7 +159,8 @@ def _accept(row: BatchRow, slots: AnyArray, ids: AnyArray, values: Array) -> Non
                 "different_likelihood",
                 f"At point {abs(ids[place])} the likelihood is {values[place]:.12g}, and before it "
                 f"was {known[place]:.12g}. It is noisy, or it is another function, so these values "
-                "are not used. Fix its random seed, or make a new job for the new function.",
+                "are not used. Fix its random seed. A job that has values from another function "
+                "cannot go on with this one: make a new job.",
                 ("values",),
             )
         )
@@ -169,8 +171,6 @@ def _accept(row: BatchRow, slots: AnyArray, ids: AnyArray, values: Array) -> Non
 
 
 def _remember(row: BatchRow, probe: list[Any]) -> None:
-    """The first probe stays, so one that is handed out is sure to be known when it comes back.
-
-    The others are the latest to be the best of their handout, and so lie where it matters.
-    """
-    row.probes = [*row.probes[:1], *row.probes[1:][2 - _PROBES :], probe]
+    """None is forgotten, since a slow evaluator may bring it back late. So they thin out."""
+    if not row.probes or probe[0] >= 2 * row.probes[-1][0]:
+        row.probes = [*row.probes, probe]

@@ -3,7 +3,10 @@
 import os
 import re
 import subprocess
+import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -100,7 +103,7 @@ def test_a_job_outlives_an_exception_and_refuses_another_function(server, client
         job.evaluate(lambda a, c: 0)
     client.job(job.id).evaluate(lambda a, b: likelihood(a, b.T), vectorize=True)
     assert server.npz(job.id) == reference[0]
-    assert 0 < server.job(job.id)["stats"]["evaluations"] - reference[1] <= 3
+    assert 0 < server.job(job.id)["stats"]["evaluations"] - reference[1] <= 4
     assert problem(server.http.get(f"/v1/jobs/{job.id}/loo"))["type"] == "outside_likelihood"
     for form in ("netcdf", "emcee", "csv"):
         assert server.get(f"/v1/jobs/{job.id}/chain", format=form).content
@@ -116,7 +119,56 @@ def test_noise_and_failures_in_other_processes_are_reported(client):
     assert "called at a=" in raised.value.__notes__[0]
     with pytest.raises(tilewalk.Error, match="process died"):
         job.evaluate(lambda a, b: os._exit(1), processes=2)
+    with pytest.warns(tilewalk.TilewalkWarning, match="Did you mean `b`"), suppress(TypeError):
+        job.evaluate(lambda a, b_=0: None)
     job.delete()
+
+
+def test_noise_is_noticed_though_the_first_points_have_none(client):
+    def noisy_near_the_peak(a, b):
+        calls.append(a)
+        return likelihood(a, b) + (len(calls) > 200) * np.random.default_rng().normal(0, 0.01)
+
+    calls = []
+    job = client.submit(MODEL, likelihood=noisy_near_the_peak, **SAMPLER)
+    with pytest.raises(tilewalk.Refused, match="noisy"):
+        job.wait()
+    assert job.refresh().info["progress"]["steps"] == 0
+    job.delete()
+
+
+def test_a_probe_is_judged_however_late_it_comes_back(server):
+    def work(rounds):
+        for _ in range(rounds):
+            handout = exchange(server, job_id, count=3, wait=30).json()
+            exchange(server, job_id, answers(handout), count=0)
+
+    job_id = server.submit(SPEC)
+    work(5)
+    late = answers(exchange(server, job_id, probes=True).json())
+    work(8)
+    assert exchange(server, job_id, late, count=0).is_success
+    late["values"][-1] += 0.01
+    assert problem(exchange(server, job_id, late))["type"] == "different_likelihood"
+    server.http.delete(f"/v1/jobs/{job_id}")
+
+
+@pytest.mark.long
+def test_a_masked_value_is_nan_and_a_traced_prior_takes_a_likelihood(client):
+    prior = tilewalk.trace(lambda theta: -0.5 * theta[0] ** 2, [0.5], names=["a"])
+    job = client.submit(prior, likelihood=lambda a: 0.0 if a > 0 else np.ma.masked, **SAMPLER)
+    with pytest.warns(tilewalk.TilewalkWarning, match="NaN"):
+        assert job.wait().draws["a"].min() > 0
+
+
+@pytest.mark.long
+def test_a_costly_job_on_a_private_server_says_what_a_crash_would_lose(monkeypatch):
+    monkeypatch.delenv("TILEWALK_SERVER", raising=False)
+    with tilewalk.Client() as private:
+        job = private.submit(MODEL, likelihood=lambda a, b: time.sleep(0.5) or likelihood(a, b))
+        warnings.simplefilter("error", tilewalk.TilewalkWarning)
+        with pytest.raises(tilewalk.TilewalkWarning, match="tilewalk serve"):
+            job.wait()
 
 
 @pytest.mark.long

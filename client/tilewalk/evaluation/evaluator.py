@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilewalk.connection import ACTIVE, Connection, job_path
-from tilewalk.errors import Error, Json, printable
+from tilewalk.errors import Error, Json, printable, warn
 from tilewalk.evaluation.function import Function, Likelihood, Pool
 from tilewalk.evaluation.pools import Workers, workers_for
 from tilewalk.progress import Bar, calls_text, progress_bar
@@ -21,6 +21,7 @@ _MOST_POINTS = 16_384
 _HOLD_FACTOR, _HOLD_MARGIN_SECONDS = 3, 2.0  # over the expected time; then others get the points
 _FIRST_HOLD_SECONDS = 15.0
 _POLL_SECONDS = 20.0
+_DEAR_SECONDS = 600.0  # of calls, which are worth a server that outlives a crash
 
 
 class Evaluator:
@@ -32,6 +33,7 @@ class Evaluator:
         self._name = secrets.token_hex(8)
         self._seconds: float | None = None  # for each point, with all workers at it
         self._values: Json = {"ids": [], "values": []}  # that the server has not had yet
+        self._is_at_risk = bool(connection.private)  # and has not said so
 
     def run(
         self,
@@ -50,10 +52,11 @@ class Evaluator:
             self._exchange(count=0)  # a function that differs is refused here
             try:
                 with progress_bar(progress) as bar:
-                    self._work(workers, deadline, bar, is_checked=bool(probes["ids"]))
+                    self._work(workers, deadline, bar, probes)
             except BaseException as error:
                 if not isinstance(error, Error):
-                    error.add_note(f"Job {self._job_id} waits. `evaluate` goes on with it.")
+                    life = ", while its private server lasts" if self._connection.private else ""
+                    error.add_note(f"Job {self._job_id} waits{life}. `evaluate` goes on with it.")
                 self._leave()
                 raise
 
@@ -68,7 +71,9 @@ class Evaluator:
         reply: Json = self._connection.json("POST", path, values, evaluator=self._name, **query)
         return reply
 
-    def _work(self, workers: Workers, deadline: float, bar: Bar, is_checked: bool) -> None:
+    def _work(self, workers: Workers, deadline: float, bar: Bar, probes: Json) -> None:
+        """The search's first points may all be ruled out, so one probe waits until it is over."""
+        is_checked, owes_probe = bool(probes["ids"]), _is_searching(probes)
         while (left := deadline - time.monotonic()) > 0:
             count, hold = workers.count, _FIRST_HOLD_SECONDS
             if self._seconds is not None:
@@ -82,6 +87,8 @@ class Evaluator:
             self._compute(workers, reply)
             if not is_checked:
                 is_checked = self._check_first(workers, reply)
+            elif owes_probe and not (owes_probe := _is_searching(reply)):
+                self._probe(workers)
         self._exchange(count=0)
 
     def _check_first(self, workers: Workers, handout: Json) -> bool:
@@ -93,9 +100,13 @@ class Evaluator:
         self._compute(
             workers, {"ids": [-handout["ids"][best]], "points": [handout["points"][best]]}
         )
-        path = job_path(self._job_id, "points")
-        self._compute(workers, self._connection.json("POST", path, probes=True))
+        self._probe(workers)
         return True
+
+    def _probe(self, workers: Workers) -> None:
+        """The latest. Its value goes in with the others, which count only if it agrees."""
+        probes = self._connection.json("POST", job_path(self._job_id, "points"), probes=True)
+        self._compute(workers, {field: probes[field][-1:] for field in ("ids", "points")})
 
     def _compute(self, workers: Workers, handout: Json) -> None:
         if not (ids := handout["ids"]):
@@ -123,5 +134,20 @@ class Evaluator:
         if expected := progress.get("expected_calls"):
             detail = calls_text(reply["calls"], expected)
             if self._seconds:
-                detail += f", about {(expected - reply['calls']) * self._seconds:,.0f} s left"
+                left = (expected - reply["calls"]) * self._seconds
+                detail += f", about {left:,.0f} s left"
+                self._tell_of_risk(left)
             bar.show(printable(progress["phase"]), progress["fraction"], detail)
+
+    def _tell_of_risk(self, seconds_left: float) -> None:
+        if self._is_at_risk and seconds_left > _DEAR_SECONDS:
+            self._is_at_risk = False
+            warn(
+                f"This job may need {seconds_left / 60:,.0f} more minutes, and its private server "
+                "would lose every call if this process ended. To keep them through a crash, start "
+                "`tilewalk serve`, and set TILEWALK_SERVER to its address."
+            )
+
+
+def _is_searching(reply: Json) -> bool:
+    return reply["progress"]["phase"] not in ("warmup", "sampling")

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewalk.errors import Error, refusal
+from tilewalk.errors import Error, refusal, warn
 
 Likelihood = Callable[..., Any]
 Rows = NDArray[np.float64]
@@ -44,9 +44,14 @@ class Outcome:
 def _number(value: Any) -> float:
     if isinstance(value, float):
         return value
-    if np.ndim(value) > 1 or np.size(value) != 1 or np.asarray(value).dtype.kind not in "fiu":
+    if isinstance(value, tuple) or np.size(value) != 1 or np.asarray(value).dtype.kind not in "fiu":
         raise TypeError(f"The likelihood must return one real number, and gave {value!r:.200}.")
-    return float(np.asarray(value).item())
+    return float(_unmasked(value).item())
+
+
+def _unmasked(values: Any) -> NDArray[Any]:
+    """A masked value is NaN. NumPy would give the number under the mask, which is often 0."""
+    return np.asarray(values.filled(np.nan) if np.ma.isMaskedArray(values) else values)
 
 
 class Function:
@@ -89,7 +94,7 @@ class Function:
         return rows[:, first : first + math.prod(shape)].reshape(len(rows), *shape).copy()
 
     def _all_at_once(self, columns: list[Rows], count: int) -> list[float]:
-        values = np.asarray(self._likelihood(**dict(zip(self._names, columns, strict=True))))
+        values = _unmasked(self._likelihood(**dict(zip(self._names, columns, strict=True))))
         if values.shape != (count,):
             raise TypeError(
                 f"With `vectorize`, the likelihood must return a number for each of its {count} "
@@ -119,4 +124,12 @@ def _names_taken(likelihood: Likelihood, names: list[str]) -> list[str]:
             f"The likelihood's arguments must be named as the model's parameters "
             f"({', '.join(names)}): {error}. Give it anything else with `functools.partial`."
         ) from None
+    left_out = {_plain(name): name for name in names if name not in taken}
+    for argument in signature.parameters.keys() - set(taken):
+        if meant := left_out.get(_plain(argument)):
+            warn(f"The likelihood's `{argument}` keeps its default. Did you mean `{meant}`?")
     return taken
+
+
+def _plain(name: str) -> str:
+    return name.replace("_", "").lower()
