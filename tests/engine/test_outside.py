@@ -13,7 +13,7 @@ from tilewalk_engine.samplers.screened import learning
 from tilewalk_engine.samplers.screened.proposal import Proposal
 
 from benchmarks import outside_problems
-from tests.engine.fitting import assert_right
+from tests.engine.fitting import assert_right, errors
 from tests.engine.outside import evaluate, fit_outside, plan_of
 
 PAIR = "param a ~ normal(0, 10)\nparam b ~ uniform(-20, 20)"
@@ -91,10 +91,70 @@ def test_a_narrow_mode_with_a_small_basin_is_found(seed):
     assert "several_modes" in result.warnings
 
 
+@pytest.mark.long
+def test_a_solvers_ripple_seldom_hides_a_mode():
+    """The search misses this mode about once in 30, and half the time with a short stencil."""
+
+    def rippled(x):
+        return problem.log_likelihood(x) + 0.05 * np.sin(1e7 * (x @ [1, 1.3, 1.7, 2.1, 2.3]) ** 2)
+
+    problem = outside_problems.two_modes()
+    fits = [fit_outside(problem.model, rippled, seed=seed) for seed in range(1, 11)]
+    assert sum(max(errors(fit, exact(problem))) > 0.15 for fit in fits) <= 1
+
+
+@pytest.mark.parametrize("seed", [1, pytest.param(3, marks=pytest.mark.long)])
+def test_a_stand_in_for_minus_infinity_is_a_wall(seed):
+    def likelihood(x):
+        return -0.5 * x @ x if x[0] < x[1] < x[2] < x[3] else -1e300
+
+    result = fit_outside("param x[4] ~ uniform(-10, 10)", likelihood, seed=seed, target_ess=4000)
+    ordered = np.sort(np.random.default_rng(0).standard_normal((100_000, 4)))
+    assert_right(result, {f"x[{n}]": (each.mean(), each.std()) for n, each in enumerate(ordered.T)})
+    assert result.run._outside.calls_before_sampling < 20_000
+
+
+def on_grid(likelihood, *ends):
+    """The moments of `x`, which is uniform from 0 to those ends."""
+    x = np.array(np.meshgrid(*((np.arange(1000) + 0.5) * end / 1000 for end in ends)))
+    weights = np.exp(likelihood(x))
+    means = [np.average(each, weights=weights) for each in x]
+    sds = [np.average(each**2, weights=weights) for each in x] - np.square(means)
+    return {f"x[{n}]": pair for n, pair in enumerate(zip(means, np.sqrt(sds), strict=True))}
+
+
+@pytest.mark.long
+def test_an_arm_with_little_mass_and_much_variance_is_sampled_or_named():
+    t = np.arange(1, 8.0)
+    y = 2 * (1 - np.exp(-0.6 * t)) + 0.25 * np.random.default_rng(0).standard_normal(7)
+
+    def saturating(x):
+        return -8 * sum(
+            (b - x[0] * (1 - np.exp(-x[1] * a))) ** 2 for a, b in zip(t, y, strict=True)
+        )
+
+    truth = on_grid(saturating, 20, 10)
+    for seed in range(1, 11):
+        result = fit_outside("param x[2] ~ uniform(0, [20, 10])", saturating, seed=seed)
+        assert result["x[0]"]["mean"] == pytest.approx(truth["x[0]"][0], abs=0.1 * truth["x[0]"][1])
+        assert errors(result, truth)[1] < 0.1 or "long_tail" in result.warnings
+
+
+@pytest.mark.long
+def test_a_thin_bent_ridge_is_nearly_always_followed_to_its_ends():
+    def product(x):
+        return -0.5 * ((x[0] * x[1] - 2) / 0.05) ** 2
+
+    truth = on_grid(product, 10, 10)
+    fits = [fit_outside("param x[2] ~ uniform(0, 10)", product, seed=n) for n in range(1, 11)]
+    assert all(fit.report.converged for fit in fits)
+    assert sum(errors(fit, truth)[1] > 0.1 for fit in fits) <= 1
+
+
 def test_a_proposal_of_vast_weight_keeps_the_job_from_converging():
     def late_spike(run):
         if run._outside.stage == "sampling" and run.report().progress["steps"] == 0:
-            spike.append(run.batch.values[-1])
+            spike.append(max(run.batch.values, key=tilted))
         return run
 
     def likelihood(x):

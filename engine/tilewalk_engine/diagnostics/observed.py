@@ -115,6 +115,15 @@ class Observed:
         return np.asarray(heavy & ~(self.moments.sd[: len(heavy)] < policy.HEAVY_SD * (high - low)))
 
     @cached_property
+    def sd_errors(self) -> Array:
+        """Of the parameters. Draws that have not yet been far out understate their own."""
+        own = slice(self.model.parameter_values)
+        if (kurtoses := self.record.kurtoses) is None:
+            return self.moments.sd_error[own]
+        expected = 0.5 * np.sqrt((kurtoses - 1) / self.moments.ess[own])
+        return np.asarray(np.maximum(self.moments.sd_error[own], expected))
+
+    @cached_property
     def with_long_tail(self) -> AnyArray:
         """Marks the parameters whose sd is still uncertain, after a great many independent draws.
 
@@ -122,7 +131,7 @@ class Observed:
         excuse with ensemble moves or known arms, since it can be the sign of an arm seldom entered.
         """
         own, scale = slice(self.model.parameter_values), self.target_ess / policy.DEFAULT_TARGET_ESS
-        uncertain = self.moments.sd_error[own] > policy.SD_ERROR / min(1, scale) ** 0.5
+        uncertain = self.sd_errors > policy.SD_ERROR / min(1, scale) ** 0.5
         ample = self.moments.ess[own] > policy.LONG_TAIL_ESS * scale
         return np.asarray(
             (self.record.independent and not self.record.has_arms) & uncertain & ample

@@ -84,7 +84,7 @@ def _tail(each: _Parameters) -> Measured:
 
 def _sd(each: _Parameters) -> Measured:
     moments = each.observed.moments
-    error = np.where(each.exempt | each.observed.with_long_tail, 0, moments.sd_error[each.own])
+    error = np.where(each.exempt | each.observed.with_long_tail, 0, each.observed.sd_errors)
     square = policy.SD_ERROR**2 / each.ease  # which is 1 / (2 ESS) for a Gaussian
     most = np.full(len(error), (square * each.allowance(0.5 / square, moments.freedom)) ** 0.5)
     if each.ranked:

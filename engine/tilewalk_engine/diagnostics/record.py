@@ -37,6 +37,7 @@ class Record:
     unthinned: Series | WalkerSeries | None = None  # the first steps, if `overthinned`
     best: Array | None = None  # the draw of highest log_prob, which comes last
     weights_ess: float | None = None  # of the proposals, where they are an importance sample
+    kurtoses: Array | None = None  # of the parameters, where warm-up has weighed their tails
     trajectories: Trajectories = field(default_factory=Trajectories)
 
     @property

@@ -63,7 +63,7 @@ class Verdict:
         if (heavy := observed.without_variance(observed.ranks)).any():
             found.append(advice.no_variance(model, np.flatnonzero(heavy).tolist()))
         if long := np.flatnonzero(observed.with_long_tail & ~heavy).tolist():
-            found.append(advice.long_tail(model, long, observed.moments.sd_error[long].max()))
+            found.append(advice.long_tail(model, long, observed.sd_errors[long].max()))
         if undefined := np.flatnonzero(~np.isfinite(observed.moments.mean)).tolist():
             found.append(advice.undefined_values(model, undefined))
         return found

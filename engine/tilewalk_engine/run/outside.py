@@ -189,10 +189,17 @@ class OutsideRun(Run):
             spare_steps=0,
             independent=True,
             overthinned=False,
+            kurtoses=learning.kurtoses(self._unwrapped_values(learning.points)),
         )
         state.phase = Sampling(ensembles, sampler, record, math.ceil(learning.calls / walkers))
-        outside.learning, outside.calls_before_sampling = None, state.evaluations
+        outside.learning = outside.trail = None
+        outside.calls_before_sampling = state.evaluations
         self._probe_tails(ensembles[0].points)
+
+    def _unwrapped_values(self, points: Array) -> Array:
+        values, angles = self._posterior.values(points), self._model.angles
+        values[:, angles.columns] = points[:, angles.rows]
+        return values[:, : self._model.parameter_values]
 
     def _probe_tails(self, points: Array) -> None:
         """Only where the prior leaves room for a heavy tail, since such points are absurd."""

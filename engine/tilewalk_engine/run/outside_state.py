@@ -25,6 +25,7 @@ class Outside:
     stage: Stage = "start"
     search: ThriftySearch = field(default_factory=ThriftySearch)
     learning: Learning | None = None  # from the search's first round until the proposal is frozen
+    trail: Array | None = None  # the search's highest points as rows, each with its log density
     asked: Asked | None = None
     generators: int = 0  # that warm-up has used
     is_incomplete: bool = False  # the search has probably missed modes

@@ -64,7 +64,10 @@ class OutsideWarmup:
 
     def climb(self, points: Array, log_densities: Array) -> bool:
         """Return whether that ends a round of the search."""
-        search = self._search
+        search, trail = self._search, np.column_stack([points, log_densities])
+        if self._outside.trail is not None:
+            trail = np.vstack([self._outside.trail, trail])
+        self._outside.trail = trail[trail[:, -1] > trail[:, -1].max() - policy.LIGHT_REGION]
         if search.wants_scouts:
             search.send_scouts(self._model, points, log_densities)
         elif search.climbing:
@@ -89,6 +92,9 @@ class OutsideWarmup:
 
     def _choose_stage(self, learning: Learning) -> None:
         outside, search, plan = self._outside, self._search, self._plan
+        if (trail := outside.trail) is not None:
+            trail[:, :-1] = self._model.angles.in_window(trail[:, :-1])
+            outside.trail = learning.follow_leads(trail)
         least, each = policy.MOST_LEARNING_CALLS
         given = (plan.settings.warmup or 0) * plan.ensembles * plan.walkers
         may_learn = learning.calls < (given or least + each * self._model.dimensions**2)

@@ -72,7 +72,8 @@ class Climber:
 
     def _measure(self, rises: Array) -> tuple[Array, Array]:
         """The slopes and curvatures. Beside a wall, an axis shrinks and leads only away from it."""
-        width, inside = policy.STENCIL_SDS, np.isfinite(rises)
+        width = policy.STENCIL_SDS
+        inside = np.isfinite(rises) & (-rises / (1 + np.abs(rises[::-1])) < policy.CLIFF)
         uphill = np.maximum(rises, 0)
         slopes = np.where(inside.all(axis=0), (rises[0] - rises[1]) / 2, uphill[0] - uphill[1])
         curvatures = np.abs(rises.sum(axis=0)) / width**2

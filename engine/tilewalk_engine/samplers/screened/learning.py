@@ -41,6 +41,10 @@ class Region:
         is_near = distances.min() < chdtri(len(peak.extent.centre), policy.NEGLIGIBLE_SHARE)
         return bool(is_near and peak.log_density < expected + policy.SURPRISE)
 
+    def follow(self, point: Array) -> None:
+        self.mixture = self.mixture.reaching(point)
+        self.pieces = [*self.pieces, Piece.unknown(self.pieces[0].peak)]
+
     def joined(self, other: "Region") -> "Region":
         log_masses = np.array([self.log_mass, other.log_mass])
         return Region(
@@ -55,6 +59,10 @@ class Region:
 class Round:
     proposal: Proposal
     tries: int
+
+    def log_share(self, points: Array) -> Array:
+        """Of a candidate's calls that go to a unit of volume round each point."""
+        return self.proposal.log_density(points) + math.log(self.tries / policy.PILOT_TRIES)
 
 
 def _tempered(log_weights: Array, least: float) -> tuple[Array, bool]:
@@ -93,10 +101,34 @@ class Learning:
                 has_room &= peak.log_mass < heaviest + math.log(REAL_SHARE)
             elif peak.log_mass > heaviest - policy.LIGHT_REGION / (2 if known else 1):
                 mixture = Mixture.single(centre, peak.extent.metric.colour(np.eye(len(centre))).T)
-                unknown = Piece(np.empty(0), peak.log_density, math.inf)
+                unknown = Piece.unknown(peak.log_density)
                 self.regions.append(Region(mixture, [unknown], peak.finds, peak.log_mass))
                 self.is_settled = False
         return has_room
+
+    def follow_leads(self, trail: Array) -> Array:
+        """Propose where the search met far more density than the fit would.
+
+        An arm that holds a thousandth of the mass and a quarter of the variance fills much of the
+        prior, so climbs come down it. Rows hold a point and its log density. Return those not used.
+        """
+        if not (self.candidate and any(region.is_covered for region in self.regions)):
+            return trail
+        points, log_densities = trail[:, :-1], trail[:, -1]
+        log_mass = log_sum(self.log_densities - self.log_coverage)
+        surprises = log_densities - log_mass - self.candidate.log_share(points)
+        each = np.array([region.mixture.distances(points).min(axis=0) for region in self.regions])
+        # The share of a variance in an arm this dense and long, and as wide as the bulk.
+        stakes = log_densities - self.log_densities.max() + 1.5 * np.log1p(each.min(axis=0))
+        is_lead = (surprises > policy.SURPRISE) & (stakes > math.log(policy.LEAD_STAKE))
+        is_left = np.ones(len(trail), bool)
+        for _ in range(policy.MOST_LEADS):
+            if len(leads := np.flatnonzero(is_lead & is_left)):
+                lead = leads[log_densities[leads].argmax()]
+                region, self.is_settled = self.regions[each[:, lead].argmin()], False
+                region.follow(points[lead])
+                is_left &= region.mixture.distances(points)[-1] > chdtri(self._dimensions, 0.1)
+        return trail[is_left]
 
     @property
     def _dimensions(self) -> int:
@@ -249,8 +281,7 @@ class Learning:
         """The effective size of its importance weights, for each call."""
         log_ratios = self.log_densities - self.log_coverage
         log_mass = log_sum(log_ratios)
-        own = candidate.proposal.log_density(self.points)
-        own += math.log(candidate.tries / policy.PILOT_TRIES)
+        own = candidate.log_share(self.points)
         return float(np.exp(2 * log_mass - log_sum(log_ratios + self.log_densities - own)))
 
     def _has_settled(self) -> bool:
@@ -271,6 +302,13 @@ class Learning:
         if recent - policy.PLANNED_ESS / policy.BEST_EFFICIENCY < least_to_save:
             return True
         return bool(recent < self.calls and np.ptp(calls) < 2 * least_to_save)
+
+    def kurtoses(self, values: Array) -> Array:
+        """Of the posterior, given a row of values for each point."""
+        weights = self.weights
+        offsets = values - weights @ values
+        squares = (offsets / np.abs(offsets).max(axis=0)) ** 2
+        return np.asarray(np.nan_to_num(weights @ squares**2 / (weights @ squares) ** 2, nan=1))
 
     def modes(self) -> Modes:
         found, homes = [], self._homes()

@@ -73,24 +73,28 @@ class Mixture:
         """The components' log densities if they were Gaussian, which part the space sharply."""
         return self._log_heights - 0.5 * distances
 
-    def log_density(self, distances: Array) -> Array:
-        freedom, dimensions = policy.PROPOSAL_FREEDOM, self.centres.shape[1]
+    def log_density(self, distances: Array, freedom: int = policy.PROPOSAL_FREEDOM) -> Array:
+        dimensions = self.centres.shape[1]
         power = 0.5 * (freedom + dimensions)
         constant = math.lgamma(power) - math.lgamma(0.5 * freedom)
         constant -= 0.5 * dimensions * math.log(freedom * math.pi)
         return log_sum(constant + self._log_heights - power * np.log1p(distances / freedom))
 
-    def draw(self, generator: Generator, count: int) -> Array:
-        freedom, chosen = (
-            policy.PROPOSAL_FREEDOM,
-            generator.choice(len(self), count, p=self.weights),
-        )
+    def draw(self, generator: Generator, count: int, freedom: int) -> Array:
+        chosen = generator.choice(len(self), count, p=self.weights)
         points = generator.standard_normal((count, self.centres.shape[1]))
         points *= np.sqrt(freedom / generator.chisquare(freedom, (count, 1)))
         for component, (centre, factor) in enumerate(zip(self.centres, self.factors, strict=True)):
             own = chosen == component
             points[own] = centre + points[own] @ factor.T
         return points
+
+    def reaching(self, point: Array) -> "Mixture":
+        """With one more component, last: the nearest one's shape, drawn out towards the point."""
+        nearest = int(self.distances(point[None]).argmin())
+        along = policy.LEAD_LENGTH * (point - self.centres[nearest])
+        added = Mixture.single(point, np.column_stack([self.factors[nearest], along]))
+        return Mixture.joined([self, added], np.array([1 - policy.LEAD_SHARE, policy.LEAD_SHARE]))
 
     def refitted(self, points: Array, weights: Array, components: int) -> "Mixture":
         """By expectation and maximisation from this one, once it is split into so many."""

@@ -32,10 +32,15 @@ class Proposal:
     level: float = 0.0  # the surrogate's log weight from which a point is sure to pass
     bypass: float = 1.0  # the chance of passing whatever the surrogate says
 
+    @property
+    def _freedom(self) -> int:
+        return policy.EXPLORING_FREEDOM if self.flattening else policy.PROPOSAL_FREEDOM
+
     def _judged(self, points: Array) -> tuple[Array, Array]:
         """The mixture's log density, and the log weight that the surrogate expects, or NaN."""
         distances = self.mixture.distances(points)
-        log_density, expected = self.mixture.log_density(distances), np.full(len(points), np.nan)
+        log_density = self.mixture.log_density(distances, self._freedom)
+        expected = np.full(len(points), np.nan)
         nearest = self.mixture.affinities(distances).argmax(axis=0)
         for component, piece in enumerate(self.pieces):
             if len(piece.coefficients):
@@ -57,7 +62,7 @@ class Proposal:
 
     def draw(self, generator: Generator, tries: int) -> tuple[Array, Array, Array]:
         """The points that pass, their `log_density`, and the chance that each try had."""
-        points = self.mixture.draw(generator, tries)
+        points = self.mixture.draw(generator, tries, self._freedom)
         log_density, expected = self._judged(points)
         chances = self._chances(expected)
         passed = generator.random(tries) < chances
@@ -70,7 +75,7 @@ class Proposal:
         log_density, expected = self._judged(points)
         if not (known := np.isfinite(expected)).any():
             return self, 1.0
-        tried = self._judged(self.mixture.draw(generator, policy.PILOT_TRIES))[1]
+        tried = self._judged(self.mixture.draw(generator, policy.PILOT_TRIES, self._freedom))[1]
         order = np.argsort(expected[known], kind="stable")
         mass = np.cumsum(weights[known][order])
         level = min(

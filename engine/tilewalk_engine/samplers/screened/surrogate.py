@@ -35,6 +35,10 @@ class Piece:
     peak: float  # the highest log density seen in its mode, which the polynomial is added to
     error: float  # of the fit, as a root mean square
 
+    @staticmethod
+    def unknown(peak: float) -> "Piece":
+        return Piece(np.empty(0), peak, math.inf)
+
     def __call__(self, columns: Array) -> Array:
         return self.peak + self.coefficients @ _monomials(columns, len(self.coefficients))
 
@@ -57,7 +61,7 @@ def fit_pieces(mixture: Mixture, points: Array, log_densities: Array) -> list[Pi
 
 def _fit_piece(columns: Array, heights: Array, weights: Array, peak: float) -> Piece:
     """The highest degree that the points can pay for, unless a lower one is as good as exact."""
-    best = Piece(np.empty(0), peak, math.inf)
+    best = Piece.unknown(peak)
     for degree, most in enumerate(policy.SURROGATE_TERMS, 2):
         count = terms_of(len(columns), degree)
         if count > min(most, weights.sum() / policy.POINTS_PER_TERM):
