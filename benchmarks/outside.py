@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
+from typing import Any
 
 import emcee
 import numpy as np
@@ -24,7 +25,9 @@ ESS, WALKERS, EMCEE_STEPS = 1000, 32, 10_000
 Found = tuple[float, Array, Array | None]  # calls, draws, and their weights
 
 
-def _emcee_sampler(problem: Problem, steps: int) -> emcee.EnsembleSampler:
+def _emcee_sampler(
+    problem: Problem, steps: int, make: Callable[..., Any] = emcee.EnsembleSampler
+) -> Any:
     def log_prob(x: Array) -> float:
         is_inside = ((problem.low < x) & (x < problem.high)).all()
         return problem.log_likelihood(x) if is_inside else -np.inf
@@ -32,7 +35,7 @@ def _emcee_sampler(problem: Problem, steps: int) -> emcee.EnsembleSampler:
     np.random.seed(1)
     start = np.resize(problem.peaks, (WALKERS, len(problem.low)))
     start += 1e-4 * np.random.default_rng(1).standard_normal(start.shape)
-    sampler = emcee.EnsembleSampler(WALKERS, len(problem.low), log_prob)
+    sampler = make(WALKERS, len(problem.low), log_prob)
     sampler.run_mcmc(start, steps)
     return sampler
 
@@ -112,7 +115,7 @@ def count_calls(client: tilewalk.Client, seeds: int, peers: list[str]) -> None:
 
 def _padded(seconds: float, log_likelihood: Callable[[Array], float], x: Array) -> float:
     end = time.perf_counter() + seconds
-    value = log_likelihood(x)
+    value = log_likelihood(np.frombuffer(x.tobytes()))  # which cannot be traced
     while time.perf_counter() < end:
         pass
     return value
@@ -131,10 +134,13 @@ def take_timings(client: tilewalk.Client) -> None:
     timed(0, 0)
     ours = " ".join(f"{timed(20e-6, seed)[0]:.2f}" for seed in range(1, 6))
     cheap = replace(plain, log_likelihood=partial(_padded, 20e-6, plain.log_likelihood))
-    steps, begun = round(by_emcee(plain)[0] / WALKERS), time.perf_counter()
-    _emcee_sampler(cheap, steps)
-    theirs = time.perf_counter() - begun
-    print(f"20 microseconds a call: Tilewalk {ours} s, emcee {theirs:.2f} s")
+    steps = round(by_emcee(plain)[0] / WALKERS)
+    print(f"20 microseconds a call: a job takes {ours} s")
+    drop_in = partial(tilewalk.EnsembleSampler, server=client)
+    for name, make in [("emcee", emcee.EnsembleSampler), ("the drop-in", drop_in)] * 3:
+        begun = time.perf_counter()
+        _emcee_sampler(cheap, steps, make)
+        print(f"  {name} takes {time.perf_counter() - begun:.2f} s")
     seconds, calls = timed(0.01, 1, processes=2)
     print(f"10 ms a call: two processes are {0.01 * calls / (2 * seconds):.1%} busy")
 
