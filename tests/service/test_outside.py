@@ -24,12 +24,13 @@ SOURCE = """
 import time
 def f(a, b):
     time.sleep({})
-    return -0.5 * ((a - 1) ** 2 + (b[0] - a) ** 2)
+    return -0.5 * ((a - 1) * (a - 1) + (b[0] - a) * (b[0] - a))
 """
 
 
 def likelihood(a, b):
-    return -0.5 * ((a - 1) ** 2 + (b[0] - a) ** 2)
+    """With products, since a float's power and an array's can differ in the last bit."""
+    return -0.5 * ((a - 1) * (a - 1) + (b[0] - a) * (b[0] - a))
 
 
 @pytest.fixture
