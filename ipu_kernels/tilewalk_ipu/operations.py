@@ -7,7 +7,7 @@ of each ensemble), and the walkers of a group. Either has length 1 where the val
 from __future__ import annotations
 
 import math
-from typing import Any, Callable
+from typing import Callable
 
 import torch
 from torch import Tensor
@@ -178,11 +178,3 @@ STRUCTURAL: dict[str, Callable[..., Tensor]] = {
     "solve": matrices.solve,
     "logdet": matrices.logdet,
 }
-
-
-def compute(operation: str, detail: Any, operands: list[Tensor], dtype: torch.dtype) -> Tensor:
-    if operation == "number":
-        return operands[0].to(dtype)
-    if operation in ELEMENTWISE:
-        return ELEMENTWISE[operation](*operands)
-    return STRUCTURAL[operation](detail, *operands)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping, Sequence
+from typing import Any, Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from tilewalk_ipu.control import Control
-from tilewalk_ipu.operations import ELEMENTWISE, STRUCTURAL, compute
+from tilewalk_ipu.operations import ELEMENTWISE, STRUCTURAL
 
-_OWN = {"input", "constant", "indices", "number", "leaf", "scan", "result"}
+_GIVEN = {"input", "constant", "indices"}
+_OWN = {*_GIVEN, "number", "leaf", "scan", "result"}
 
 
 class UnknownOperation(Exception):
@@ -35,22 +36,20 @@ class Reader:
     def __init__(self, graph: Mapping[str, Any], dtype: torch.dtype, control: Control) -> None:
         if unknown := operations_of(graph) - {*_OWN, *ELEMENTWISE, *STRUCTURAL}:
             raise UnknownOperation(min(unknown))
-        self._nodes, self._outputs, self._dtype = graph["nodes"], graph["outputs"], dtype
-        self.constants = list(constant_shapes(graph))
-        self._scans = {
-            place: _Scan(node["detail"], dtype, control)
-            for place, node in enumerate(self._nodes)
-            if node["operation"] == "scan"
-        }
-        last_users = {
-            argument: place
-            for place, node in enumerate(self._nodes)
-            for argument in node["arguments"]
-        }
-        self._finished: list[list[int]] = [[] for _ in self._nodes]  # what each node frees
+        self._outputs, self.constants = graph["outputs"], list(constant_shapes(graph))
+        nodes = graph["nodes"]
+        last_users = {each: place for place, node in enumerate(nodes) for each in node["arguments"]}
+        finished: list[list[int]] = [[] for _ in nodes]  # what each node frees
         for argument, place in last_users.items():
             if argument not in self._outputs:
-                self._finished[place].append(argument)
+                finished[place].append(argument)
+        self._given = [(p, n["detail"]) for p, n in enumerate(nodes) if n["operation"] in _GIVEN]
+        # Worked out once: most arrays are so small that choosing their operation takes as long.
+        self._steps = [
+            (place, function, node["arguments"] or [place], finished[place])
+            for place, node in enumerate(nodes)
+            if (function := _function(node, dtype, control))
+        ]
 
     def run(self, given: Mapping[str, Tensor], leaves: Sequence[Tensor] = ()) -> list[Tensor]:
         """`given` holds the inputs and the constants by name, all as floats.
@@ -58,30 +57,37 @@ class Reader:
         PopTorch would bake an integer or boolean buffer into the executable. The body of a scan
         has `leaves` in their place, as its first nodes.
         """
-        values: dict[int, Any] = {}
-        for place, node in enumerate(self._nodes):
-            operation, detail = node["operation"], node["detail"]
-            value: Any
-            if operation == "leaf":
-                value = leaves[place]
-            elif operation == "scan":
-                value = self._scans[place].run([values[each] for each in node["arguments"]])
-            elif operation == "result":
-                value = values[node["arguments"][0]][detail]
-                value = value > 0.5 if node["boolean"] else value
-            elif operation == "indices":
-                value = given[detail].to(torch.int32)
-            elif operation in ("input", "constant"):
-                value = given[detail] > 0.5 if node["boolean"] else given[detail]
-            else:
-                operands = [values[argument] for argument in node["arguments"]]
-                value = compute(operation, detail, operands, self._dtype)
-                if operation in STRUCTURAL:
-                    value = value.reshape(*node["shape"], *value.shape[-2:])
-            values[place] = value
-            for argument in self._finished[place]:
+        values: dict[int, Any] = dict(enumerate(leaves))
+        for place, name in self._given:
+            values[place] = given[name]
+        for place, function, arguments, finished in self._steps:
+            values[place] = function(*[values[each] for each in arguments])
+            for argument in finished:
                 del values[argument]
         return [values[output] for output in self._outputs]
+
+
+def _function(
+    node: Mapping[str, Any], dtype: torch.dtype, control: Control
+) -> Callable[..., Any] | None:
+    """Of the node's arguments, or of what is given for it. None leaves that as it is."""
+    operation, detail, shape = node["operation"], node["detail"], node["shape"]
+
+    def shaped(*operands: Tensor) -> Tensor:
+        value = STRUCTURAL[operation](detail, *operands)
+        return value.reshape(*shape, *value.shape[-2:])
+
+    if operation == "indices":
+        return lambda x: x.to(torch.int32)
+    if operation in _GIVEN:
+        return (lambda x: x > 0.5) if node["boolean"] else None
+    if operation == "number":
+        return lambda flags: flags.to(dtype)
+    if operation == "scan":
+        return _Scan(detail, dtype, control).run
+    if operation == "result":
+        return lambda results: results[detail] > 0.5 if node["boolean"] else results[detail]
+    return shaped if operation in STRUCTURAL else ELEMENTWISE.get(operation)
 
 
 class _Scan:
@@ -94,7 +100,7 @@ class _Scan:
         self._shapes = [node["shape"] for node in outputs]  # of the states, and then the records
         self._flags = [node["boolean"] for node in outputs[: len(detail["firsts"])]]
 
-    def run(self, operands: list[Tensor]) -> list[Tensor]:
+    def run(self, *operands: Tensor) -> list[Tensor]:
         """Return each state's last value, and then each record's table, all as floats."""
         count, states = self._detail["iterations"], len(self._flags)
         batch = [max([each.shape[axis] for each in operands]) for axis in (-2, -1)]

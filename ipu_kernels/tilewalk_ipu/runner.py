@@ -57,8 +57,9 @@ class Runner:
 
     def follow(self, program: sequence.Sequence, order: list[int]) -> Mapping[str, Tensor]:
         """Take these blocks of the prepared program, and return what it shows."""
-        for number in order:
-            self.take(program, number)
+        with torch.inference_mode():  # which spares each small operation some bookkeeping
+            for number in order:
+                self.take(program, number)
         return {name: getattr(program, name) for name in program.shown}
 
     def take(self, program: sequence.Sequence, number: int) -> None:

@@ -127,7 +127,7 @@ class Sequence(Program):
 
     def _call(self, call: Mapping[str, Any], changed: Mapping[str, Tensor]) -> list[Tensor]:
         reader: Reader = call["reader"]
-        given = {name: getattr(self, name) for name in reader.constants}
+        given: dict[str, Any] = {name: self._buffers[name] for name in reader.constants}
         for name, (shape, cells) in call["inputs"].items():
             given[name] = self._joined(cells, changed).reshape(*shape, *self._batch)
         return reader.run(given)

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 from tilewalk_engine.backends.accelerator.accuracy import START_TOLERANCE
-from tilewalk_engine.backends.accelerator.centring import centred
+from tilewalk_engine.backends.accelerator.centring import centred, splits_of
 from tilewalk_engine.common.limits import Limits
 from tilewalk_engine.graph import numpy_reader
+from tilewalk_engine.graph.gradient.reverse import value_and_gradient
 from tilewalk_engine.graph.node import as_number, building, in_order
 
 from tests.accelerators.expressions import EXPRESSIONS, model_of_all, positions
@@ -105,6 +106,22 @@ def test_float32_is_fine_enough(case):
     ours, theirs = both_ways(model.density, *arguments, in_float32)
     tolerance = START_TOLERANCE if case in CANCELLING else 2e-4
     assert np.all(np.abs(ours.sum(axis=0) - theirs.sum(axis=0)) < tolerance)
+
+
+@pytest.mark.parametrize("case", HARD_FOR_FLOAT32)
+def test_float32_is_fine_enough_for_a_gradient(case):
+    """Its error over one posterior width is what a leap adds to the energy's."""
+    text, data, centre, widths = HARD_FOR_FLOAT32[case]
+    model, centre, widths = build(text, **data), np.array(centre, float), np.array(widths)[:, None]
+    offsets = (widths * np.random.default_rng(0).uniform(-3, 1, (len(centre), 8))).astype(
+        np.float32
+    )
+    with building(Limits()):
+        density, (gradient,) = value_and_gradient(model.density, [model.position])
+        graph = splits_of([gradient, density], model.position, centre, gradients=1)[0].whole
+    (given,) = (node for node in in_order([graph]) if node.operation == "input")
+    (theirs,) = numpy_reader.evaluate([gradient], {model.position: centre[:, None] + offsets})
+    assert np.abs((in_float32([graph], {given: offsets})[0] - theirs) * widths).max() < 1e-3
 
 
 @pytest.mark.parametrize("both", ["logaddexp({}, {})", "logsumexp([{}, {}])", "maximum({}, {})"])

@@ -143,11 +143,10 @@ def test_too_coarse_a_density_warms_up_on_the_cpu_and_is_refused_before_any_draw
 def test_a_wrong_gradient_is_caught_though_every_density_is_right(link, monkeypatch):
     sound = Blocks._outputs
 
-    def spoilt(self, stage, shared, origins, walkers):
-        outputs = sound(self, stage, shared, origins, walkers)
-        is_gradient = bool(origins) and outputs[0].shape == (5,)
+    def spoilt(self, stage, forward, *rest):
+        outputs = sound(self, stage, forward, *rest)
         with room.building_for(link.kind, Limits()):
-            return [1.3 * outputs[0]] if is_gradient else outputs
+            return [1.3 * outputs[0]] if forward else outputs
 
     monkeypatch.setattr(Blocks, "_outputs", spoilt)
     with pytest.raises(Unsuitable, match="energy after one leap is off"):

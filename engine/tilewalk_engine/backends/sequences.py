@@ -4,7 +4,7 @@ Each walker has a column of registers, and a register is a slice of its rows. A 
 instructions that it needs, and gives the order in which to run them.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -102,7 +102,7 @@ class Listing:
     # In float32, each row is held as its offset from its origin. The `centred` stages, which have
     # one input, are rewritten for that. The others must be right on offsets as they stand.
     origins: Array | None
-    centred: Collection[Stage]
+    centred: Mapping[Stage, Sequence[Node]]  # each with what it is the gradient of, if it is one
 
 
 @dataclass(frozen=True)

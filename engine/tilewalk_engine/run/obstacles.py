@@ -26,7 +26,7 @@ def hmc_obstacle(kind: Kind, model: Model, settings: SamplerSettings, limits: Li
         )
     try:
         with building(limits.for_passes()):
-            gradient = walkers_gradient(Noncentring(model), model.position, density, False)
+            _, gradient = walkers_gradient(Noncentring(model), model.position, density, False)
     except Fault as fault:
         return fault.message.rstrip(".")
     reason = obstacle_in(kind, gradient)

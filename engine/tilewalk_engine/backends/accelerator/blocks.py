@@ -1,6 +1,6 @@
 """The plain data from which `tilewalk_ipu.sequence.Sequence` is built and filled."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -115,13 +115,18 @@ class Blocks:
         numbers = [*shared.values(), *origins]
         known = self._described.get(place)
         if not (known and known.stage is stage and all(map(_same, known.numbers, numbers))):
-            outputs = self._outputs(stage, shared, origins, walkers)
+            outputs = self._outputs(stage, listing.centred.get(stage, ()), shared, origins, walkers)
             numbers = [np.array(each) for each in numbers]
             self._described[place] = _Described(stage, numbers, *describe(outputs, f"call_{place}"))
         return self._described[place]
 
     def _outputs(
-        self, stage: Stage, shared: Mapping[Node, Array], origins: list[Array], walkers: int
+        self,
+        stage: Stage,
+        forward: Sequence[Node],
+        shared: Mapping[Node, Array],
+        origins: list[Array],
+        walkers: int,
     ) -> list[Node]:
         """The tuning joins the constants, so that the host works on it in float64."""
         with building_for(self._kind, self._limits):
@@ -129,13 +134,16 @@ class Blocks:
                 node: constant(np.reshape(each, node.shape), key=node.detail)
                 for node, each in shared.items()
             }
-            outputs = with_device_loops(self._kind, rewrite(stage.outputs, given=given))
+            outputs = with_device_loops(
+                self._kind, rewrite([*stage.outputs, *forward], given=given)
+            )
+            count = len(stage.outputs)
             if origins:
                 (position,) = stage.inputs
-                splits = splits_of(outputs, position, origins[0])
+                splits = splits_of(outputs, position, origins[0], gradients=count if forward else 0)
                 outputs = list(map(Split.from_origin, splits, origins[1:]))
             check_memory(self._kind, self._limits, outputs, GRADIENT_OVER_MOVE * walkers)
-        return outputs
+        return outputs[:count]
 
 
 def _same(a: AnyArray, b: AnyArray) -> bool:

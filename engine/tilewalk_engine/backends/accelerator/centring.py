@@ -42,12 +42,19 @@ def centred(density: Node, position: Node, centre: Array, scale: Array) -> tuple
 
 
 def splits_of(
-    outputs: Sequence[Node], position: Node, centre: Array, scale: Array | None = None
+    outputs: Sequence[Node],
+    position: Node,
+    centre: Array,
+    scale: Array | None = None,
+    *,
+    gradients: int = 0,
 ) -> list[Split]:
+    """So many of the first outputs are `gradients`, of the others."""
     middle, offset = constant(centre), input_node("position", position.shape)
     offset = offset if scale is None else offset * constant(scale)
     splits = {position: Split(middle, offset, middle + offset, middle)}
     order = in_order(outputs := lowered(outputs, WHOLE), splits)
+    forward = set(in_order(outputs[gradients:]))
     for node in order:
         if node.operation == "window":
             places = node.detail[1] + np.arange(node.size).reshape(node.shape)
@@ -57,8 +64,20 @@ def splits_of(
             results = [each for each in order if each.arguments == (node,)]
             splits |= _looped(results, {argument: splits[argument] for argument in node.arguments})
         elif node not in splits:
-            splits[node] = _split(node, [splits[argument] for argument in node.arguments])
+            parts = [splits[argument] for argument in node.arguments]
+            splits[node] = _split(node, parts, plainly=_adds_cotangents(node, forward))
     return [splits[output] for output in outputs]
+
+
+def _adds_cotangents(node: Node, forward: set[Node]) -> bool:
+    """A sum of N cotangents has an sd near the root of N, so float32 holds it as it stands.
+
+    Offsets for those would double a gradient's operations. One with a constant, such as a count
+    less its expectation, may cancel far more.
+    """
+    if node.operation not in ("add", "subtract") or node in forward:
+        return False
+    return all(a.value is None for a in node.arguments) and not forward.issuperset(node.arguments)
 
 
 def _looped(results: list[Node], parts: dict[Node, Split]) -> dict[Node, Split]:
@@ -78,7 +97,7 @@ def _finite_part(node: Node) -> Node:
     return node if finite.all() else constant(np.where(finite, node.value, 0.0))
 
 
-def _split(node: Node, parts: list[Split]) -> Split:
+def _split(node: Node, parts: list[Split], *, plainly: bool = False) -> Split:
     if node.value is not None:
         centre = _finite_part(node)
         return Split(centre, None if centre is node else node - centre, node, node)
@@ -101,7 +120,7 @@ def _split(node: Node, parts: list[Split]) -> Split:
     offset = rule(result, *parts) if rule and holds else None
     if offset is None:
         return Split(result.centre, plain - result.centre, plain, actual)
-    whole = _whole(result, offset, parts)
+    whole = plain if plainly else _whole(result, offset, parts)
     return Split(result.centre, offset, whole, actual, node.operation, tuple(parts))
 
 

@@ -84,7 +84,7 @@ class DeviceProgram(Program):
             own.state,
             shown,
             None if centre is None else self._origins(posterior, tuning, centre),
-            stages.all(),
+            dict.fromkeys(stages.all(), ()) | {stages.gradient: (stages.differentiated,)},
         )
 
     def _origins(self, posterior: Posterior, tuning: RungTuning, centre: Array) -> Array:

@@ -34,11 +34,11 @@ _SWAP_STREAMS, _JUMP_STREAM = 1 << 10, 1 << 11
 
 def walkers_gradient(
     noncentring: Noncentring, position: Node, density: Node, is_tempered: bool
-) -> list[Node]:
-    """In the coordinates that walkers move in."""
+) -> tuple[Node, list[Node]]:
+    """The log density and its gradient, in the coordinates that walkers move in."""
     mapped, (parts,) = noncentring.to_model(density)
     total = dynamics.tempered(parts) if is_tempered else arrays.reduce("add", parts)
-    return value_and_gradient(total + mapped.log_jacobian, [position])[1]
+    return value_and_gradient(total + mapped.log_jacobian, [position])
 
 
 class ModelStages:
@@ -50,7 +50,9 @@ class ModelStages:
         self.density = Stage([position], [posterior.density])
         self.to_model = self.from_model = None
         with building(posterior.limits.for_passes()):
-            gradient = walkers_gradient(self.noncentring, position, posterior.density, is_tempered)
+            self.differentiated, gradient = walkers_gradient(
+                self.noncentring, position, posterior.density, is_tempered
+            )
             if posterior.has_solves:
                 # A trajectory coasts where a solve fails, so one that ends there is counted for
                 # what it is, and not as a divergence. Any field of force keeps the chain exact.
