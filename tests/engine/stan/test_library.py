@@ -165,6 +165,14 @@ def test_tuples_as_data_parameters_and_results():
         compiled(text, {"d": [{"1": 1, "2": 3}, {"1": 1}]})
 
 
+def test_a_jacobian_within_a_bound_counts_once():
+    model = compiled(
+        "parameters { real a; real b; } transformed parameters { real x = "
+        "lower_bound_jacobian(a, lower_bound_jacobian(b, 0)); } model { x ~ exponential(1); }"
+    )
+    assert evaluate([model.totals[2]], {model.position: np.array([[1.0], [2]])})[0] == 3
+
+
 def test_target_is_the_sum_so_far():
     model = compiled(
         "parameters { real<lower=0> s; } model { target += -s; for (i in 1:9) if (i % 4 == 0) "

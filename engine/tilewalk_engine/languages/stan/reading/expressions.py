@@ -291,9 +291,9 @@ class Expressions:
 def _with_jacobian(call: Apply) -> Expression:
     """The library's row for a `_jacobian` function gives only what it adds."""
     span, name = call.span, call.function.name
-    before, free = forms.held(call.arguments[0])
+    before, copy = forms.held(forms.tuple_of(span, call.arguments))  # which may add to it too
     added, value = (
-        applied(span, each, free, *call.arguments[1:])
+        applied(span, each, *forms.apart(copy)[1])
         for each in (name, name.replace("_jacobian", "_constrain"))
     )
     return forms.after((*before, Increment(span, added, is_jacobian=True)), value)
