@@ -73,6 +73,7 @@ bench-emcee: $(VENV)/.extra-bench
 bench-service: $(VENV)/.extra-test
 	$(BIN)/python -m benchmarks.service
 	$(BIN)/python -m benchmarks.service_heavy
+	$(BIN)/python -m benchmarks.service_scale
 	$(BIN)/python -m benchmarks.large_chain
 
 lint: $(VENV)/.extra-test

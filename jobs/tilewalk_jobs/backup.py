@@ -45,6 +45,7 @@ _BATCH = 200
 _ACCOUNTS = (User, Token, DeviceDay, Share)
 _JOB_PARTS = (SegmentRow, SummaryRow, BatchRow)
 _NO_LEASE = dict.fromkeys(("lease_token", "lease_holder", "lease_ends_at"))
+_UNDIVIDED = {"division": None, "awaits_shards": False}
 
 Row = dict[str, Any]
 Parts = dict[type[Base], list[Row]]  # the rows of other tables that belong to a job
@@ -115,7 +116,7 @@ class _Copier:
                 return None
             if table is not Job:
                 return rows[0], {}
-            return rows[0] | _NO_LEASE, {
+            return rows[0] | _NO_LEASE | _UNDIVIDED, {
                 part: _rows(session, part, part.job_id == row_id) for part in _JOB_PARTS
             }
 

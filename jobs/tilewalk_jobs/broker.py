@@ -59,10 +59,11 @@ class Dispatcher:
     """Wakes idle devices that have work waiting: when told to, and every second regardless.
 
     The regular sweep makes up for lost messages and expired leases. A busy device needs no
-    message, since it claims jobs until there are none.
+    message, since it claims jobs until there are none. A worker's own has no need of `sweeps`.
     """
 
-    def __init__(self, settings: Settings, database: Database) -> None:
+    def __init__(self, settings: Settings, database: Database, sweeps: bool = True) -> None:
+        self._sweep_seconds = _SWEEP_SECONDS if sweeps else None
         self._celery = make_celery(settings)
         self._database = database
         self._due = threading.Event()
@@ -91,7 +92,7 @@ class Dispatcher:
                     self._celery.send_task(WAKE_TASK, queue=queue_name(name))
             except Exception as error:  # the thread must outlive any outage
                 logger.warning("Could not wake the workers, and will try again: %s", cause(error))
-            self._due.wait(_SWEEP_SECONDS)
+            self._due.wait(self._sweep_seconds)
 
     def _devices_to_wake(self) -> list[str]:
         with self._database.reading() as session:
@@ -100,5 +101,6 @@ class Dispatcher:
                 query = select(Job.id).where(claimable(kind, now(session))).limit(1)
                 return session.scalar(query) is not None
 
-            free = (each for each in list_devices(session) if each.state in ("idle", "starting"))
-            return [device.name for device in free if has_work(device.kind)]
+            free = [each for each in list_devices(session) if each.state in ("idle", "starting")]
+            wanted = set(filter(has_work, {device.kind for device in free}))
+            return [device.name for device in free if device.kind in wanted]

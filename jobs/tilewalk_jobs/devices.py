@@ -10,7 +10,7 @@ from tilewalk_jobs.accounts import ANYONE, Caller
 from tilewalk_jobs.database import Database, now
 from tilewalk_jobs.errors import NotFound
 from tilewalk_jobs.installation import VERSION
-from tilewalk_jobs.tables import Device, Job
+from tilewalk_jobs.tables import Device, Job, ShardRow
 
 _FORGET_AFTER_SECONDS = 3600
 DRAINED = "An admin has drained it."
@@ -79,7 +79,9 @@ def _state(device: Device, is_busy: bool, moment: float) -> tuple[State, str | N
 
 
 def list_devices(session: Session, caller: Caller = ANYONE) -> list[DeviceStatus]:
-    leases = select(Job.lease_holder, Job.id, Job.owner).where(Job.lease_ends_at >= now(session))
+    jobs = select(Job.lease_holder, Job.id, Job.owner).where(Job.lease_ends_at >= now(session))
+    shards = select(ShardRow.lease_holder, Job.id, Job.owner).join_from(ShardRow, Job)
+    leases = jobs.union_all(shards.where(ShardRow.lease_ends_at >= now(session)))
     held = {row.lease_holder: row for row in session.execute(leases)}
 
     def status(device: Device) -> DeviceStatus:

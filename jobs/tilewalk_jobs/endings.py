@@ -6,6 +6,7 @@ from dataclasses import asdict
 from sqlalchemy.orm import Session
 from tilewalk_engine.common.faults import Notice
 
+from tilewalk_jobs import divisions
 from tilewalk_jobs.database import now
 from tilewalk_jobs.extensions import shown_progress, withdraw
 from tilewalk_jobs.tables import Job, Status
@@ -17,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 def end(session: Session, job: Job, status: Status, error: Notice | None = None) -> None:
+    divisions.drop(session, job)  # housekeeping removes its files
     job.error = asdict(error) if error else None
     job.end(status, now(session))
     details = {"job": job.id, "user": job.owner, "status": status, "error": job.error}

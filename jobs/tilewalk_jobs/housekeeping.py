@@ -9,6 +9,7 @@ from itertools import groupby
 
 from sqlalchemy import select
 
+from tilewalk_jobs import divisions
 from tilewalk_jobs.database import OUTAGES, Database, cause, now
 from tilewalk_jobs.disk import DiskStore
 from tilewalk_jobs.installation import check_store, installation_id
@@ -97,9 +98,10 @@ class Housekeeper:
                 return
             if table is not Job:
                 return
-            # What the lease's holder wrote may yet be committed, however long it was frozen.
+            # What a lease's holder wrote may yet be committed, however long it was frozen.
             token = session.scalar(select(Job.lease_token).where(Job.id == row_id))
+            tokens = tuple(filter(None, [token, *divisions.tokens(session, row_id)]))
             unnamed = set(filter(is_slice_file, old)) - (named_files(session, row_id) or set())
-        if orphans := [name for name in unnamed if not (token and name.startswith(token))]:
+        if orphans := [name for name in unnamed if not name.startswith(tokens)]:
             folder.remove_files(*orphans)
             logger.info("Orphaned files are removed", extra={"job": row_id, "files": len(orphans)})

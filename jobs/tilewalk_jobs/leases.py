@@ -1,37 +1,56 @@
 """What workers do with jobs: claim one under a lease, and commit a slice of it exactly once."""
 
+import math
 import re
 import secrets
 import time
-from collections.abc import Collection
-from dataclasses import asdict, fields
+from collections.abc import Callable, Collection
+from dataclasses import asdict, fields, replace
 
-from sqlalchemy import ColumnElement, and_, delete, or_, select, true
+from sqlalchemy import ColumnElement, and_, bindparam, delete, or_, select, true
 from sqlalchemy.orm import Session
 from tilewalk_engine.common.faults import Notice
+from tilewalk_engine.run.division import Offer
 
-from tilewalk_jobs import batches, quotas, shares
+from tilewalk_jobs import batches, divisions, quotas, shares
 from tilewalk_jobs.database import Database, now
+from tilewalk_jobs.devices import list_devices
 from tilewalk_jobs.endings import cut_off, end, too_slow
 from tilewalk_jobs.errors import OverQuota
 from tilewalk_jobs.installation import VERSION, version_problem
 from tilewalk_jobs.settings import Settings
-from tilewalk_jobs.slices import Lease, Overrun, Segment, Slice
-from tilewalk_jobs.tables import Device, Job, SegmentRow, Status, SummaryRow
+from tilewalk_jobs.slices import Lease, Overrun, Piece, Segment, Shard, Slice
+from tilewalk_jobs.tables import Device, Job, Leased, SegmentRow, ShardRow, Status, SummaryRow
 
 # A lost worker is seldom the job's doing, so a job may lose more of them than device processes.
 _WORKERS_PER_CRASH = 4
 _FAILURES_PER_CLAIM = 20  # so that failing a long queue does not hold up other writers
+
+# Each busy worker asks these ten times a second.
+_CANCELLING = select(Job.cancelling).where(Job.id == bindparam("job"))
+_IS_CANCELLING = _CANCELLING.where(Job.lease_token == bindparam("token"))
+_SHARD_IS_CANCELLING = _CANCELLING.join(ShardRow).where(ShardRow.lease_token == bindparam("token"))
+_CANCELLATION_WAITS = (
+    select(Job.id)
+    .where(Job.cancelling, Job.device == bindparam("kind"), Job.lease_token.is_(None))
+    .limit(1)
+)
 
 
 class LeaseLost(Exception):
     """The job was ended, deleted or given to another worker."""
 
 
-def claimable(kind: str, moment: float) -> ColumnElement[bool]:
-    unheld = or_(Job.lease_ends_at.is_(None), Job.lease_ends_at < moment)
-    has_work = or_(~Job.waiting, Job.cancelling)
-    return and_(Job.turn.is_not(None), Job.device == kind, unheld, has_work)
+def _needs_a_slice(moment: float) -> ColumnElement[bool]:
+    """The job itself, and not one of its shards."""
+    return and_(Job.is_unheld(moment), or_(~Job.waiting & ~Job.awaits_shards, Job.cancelling))
+
+
+def claimable(kind: str, moment: float, with_shards: bool = True) -> ColumnElement[bool]:
+    has_work = _needs_a_slice(moment)
+    if with_shards:
+        has_work |= ~Job.cancelling & Job.id.in_(divisions.jobs_with_free_shards(moment))
+    return and_(Job.turn.is_not(None), Job.device == kind, has_work)
 
 
 def committed_segments(session: Session, job_id: str) -> list[Segment]:
@@ -46,18 +65,23 @@ def is_slice_file(name: str) -> bool:
 
 
 def named_files(session: Session, job_id: str) -> set[str] | None:
-    """The checkpoint and segments that count, or None if there is no such job."""
-    job = session.execute(select(Job.checkpoint).where(Job.id == job_id)).first()
+    """The checkpoints, segments and pieces that count, or None if there is no such job."""
+    job = session.scalar(select(Job).where(Job.id == job_id))
     if job is None:
         return None
     names = {segment.name for segment in committed_segments(session, job_id)}
+    names |= divisions.named_files(session, job)
     return names | {job.checkpoint} if job.checkpoint else names
 
 
-def _held(session: Session, lease: Lease) -> Job:
-    query = select(Job).where(Job.id == lease.job_id, Job.lease_token == lease.token)
-    if job := session.scalar(query):
-        return job
+def _held(session: Session, lease: Lease) -> tuple[Job, Leased]:
+    """The job, and the row that the lease is on."""
+    if lease.shard:
+        own = ShardRow.number == lease.shard.number, ShardRow.lease_token == lease.token
+        if both := session.execute(select(Job, ShardRow).join(ShardRow).where(*own)).first():
+            return both[0], both[1]
+    elif job := session.scalar(select(Job).filter_by(id=lease.job_id, lease_token=lease.token)):
+        return job, job
     raise LeaseLost
 
 
@@ -86,23 +110,35 @@ def _note_upgrade(job: Job) -> None:
 class Leases:
     """One device's hold on the queue."""
 
-    def __init__(self, settings: Settings, database: Database, kind: str, holder: str) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        kind: str,
+        holder: str,
+        on_division: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._on_division = on_division
         self._settings = settings
         self._database = database
         self._kind = kind
         self._holder = holder
         self._lenient_until = 0.0
+        self._renewed: dict[str, float] = {}  # by token; one that is missing is renewed at once
 
     def note_outage(self) -> None:
         """Nobody could renew a lease, so others get one more period to do it."""
         self._lenient_until = time.monotonic() + self._settings.lease_seconds
 
-    def _eligible(self, session: Session) -> ColumnElement[bool]:
-        is_lenient = time.monotonic() < self._lenient_until
-        return claimable(self._kind, 0.0 if is_lenient else now(session))
+    def _moment(self, session: Session) -> float:
+        """Leases that end before it have run out."""
+        return 0.0 if time.monotonic() < self._lenient_until else now(session)
+
+    def _eligible(self, session: Session, with_shards: bool = False) -> ColumnElement[bool]:
+        return claimable(self._kind, self._moment(session), with_shards)
 
     def claim(self) -> Lease | None:
-        return self._claim(true())
+        return self._claim(true(), with_shards=True)
 
     def claim_again(self, lease: Lease) -> Lease | None:
         return self._claim(Job.id == lease.job_id)
@@ -112,9 +148,11 @@ class Leases:
         return self._claim(~Job.overruns & (Job.owner != beside.owner), ~Job.overruns)
 
     def spare_has_work(self, except_owners: Collection[str] = ()) -> bool:
-        return self._waits(~Job.overruns, Job.owner.not_in(except_owners))
+        with self._database.reading() as session:
+            wanted = ~Job.overruns, Job.owner.not_in(except_owners), self._eligible(session)
+            return session.scalar(select(Job.id).where(*wanted).limit(1)) is not None
 
-    def _claim(self, *preferences: ColumnElement[bool]) -> Lease | None:
+    def _claim(self, *preferences: ColumnElement[bool], with_shards: bool = False) -> Lease | None:
         """By fair share, among the jobs that meet the first of these conditions that any does."""
         while True:
             # If a crash undoes the claim, its token is gone too, and the slice is not committed.
@@ -122,7 +160,7 @@ class Leases:
                 device = session.get(Device, self._holder)
                 if (device and device.drained) or version_problem(session):
                     return None
-                choices = [self._eligible(session) & each for each in preferences]
+                choices = [self._eligible(session, with_shards) & each for each in preferences]
                 for _ in range(_FAILURES_PER_CLAIM):
                     urgent = session.scalar(select(Job).where(Job.cancelling, choices[-1]).limit(1))
                     fair = (shares.next_job(session, eligible) for eligible in choices)
@@ -156,26 +194,43 @@ class Leases:
             job.add_time(queue=moment - job.timed_until)
         if job.version != VERSION:
             _note_upgrade(job)
-        job.attempts += 1
-        job.lease_token, job.lease_holder = secrets.token_hex(8), self._holder
-        job.lease_ends_at = moment + self._settings.lease_seconds
-        limit = job.sampler["max_seconds"]
-        return Lease(
-            token=job.lease_token,
+        shard = self._shard_to_take(session, job)
+        row: Leased = shard or job
+        row.attempts += 1
+        row.lease_token, row.lease_holder = secrets.token_hex(8), self._holder
+        row.lease_ends_at = moment + self._settings.lease_seconds
+        self._note_renewal(row.lease_token, time.monotonic())
+        limit, division = job.sampler["max_seconds"], divisions.division_of(job)
+        lease = Lease(
+            token=row.lease_token,
             job_id=job.id,
             amendments=job.amendments,
             extension=job.extension,
             checkpoint=job.checkpoint,
-            attempt=job.attempts,
+            attempt=row.attempts,
             cancelling=job.cancelling,
             walkers=job.walkers,
             owner=job.owner,
             seconds_left=limit and limit - job.used_seconds,
             values=batches.values_of(session, job),
+            division=division,
         )
+        if not (shard and division):
+            return replace(lease, pieces=divisions.pieces_of(session, job)) if division else lease
+        if shard.attempts >= self._settings.max_attempts:  # then the job's own slices will tell
+            divisions.close(session, job)
+        taken = Shard(shard.number, shard.first, shard.count, shard.piece)
+        return replace(lease, checkpoint=division.checkpoint, shard=taken)
+
+    def _shard_to_take(self, session: Session, job: Job) -> ShardRow | None:
+        """None, if the job itself needs a slice."""
+        moment = self._moment(session)
+        own = select(Job.id).where(Job.id == job.id, _needs_a_slice(moment))
+        is_own = not job.division or session.scalar(own)
+        return None if is_own else divisions.next_shard(session, job, moment)
 
     def segments(self, lease: Lease) -> list[Segment]:
-        if lease.checkpoint is None:
+        if lease.checkpoint is None or lease.shard:
             return []
         with self._database.reading() as session:
             return committed_segments(session, lease.job_id)
@@ -186,38 +241,39 @@ class Leases:
 
     def keep(self, lease: Lease) -> bool:
         """Renew the lease if that is due, and return whether the job is to be cancelled."""
-        period = self._settings.lease_seconds
-        with self._database.reading() as session:
-            job = _held(session, lease)
-            is_due = (job.lease_ends_at or 0) < now(session) + period * 2 / 3
-        if is_due:
+        query = _SHARD_IS_CANCELLING if lease.shard else _IS_CANCELLING
+        if not (rows := self._database.query(query, job=lease.job_id, token=lease.token)):
+            raise LeaseLost
+        period, asked_at = self._settings.lease_seconds, time.monotonic()
+        if asked_at > self._renewed.get(lease.token, -math.inf) + period / 3:
             with self._database.writing(durable=False) as session:
-                _held(session, lease).lease_ends_at = now(session) + period
-        return job.cancelling
+                _held(session, lease)[1].lease_ends_at = now(session) + period
+            self._note_renewal(lease.token, asked_at)
+        return bool(rows[0].cancelling)
+
+    def _note_renewal(self, token: str, moment: float) -> None:
+        recent = moment - self._settings.lease_seconds
+        self._renewed = {k: at for k, at in self._renewed.items() if at > recent} | {token: moment}
 
     def cancellation_waits(self) -> bool:
         """Whether a cancelled job needs a device for a moment, to write its last summary."""
-        return self._waits(Job.cancelling == true())
-
-    def _waits(self, *conditions: ColumnElement[bool]) -> bool:
-        with self._database.reading() as session:
-            query = select(Job.id).where(*conditions, self._eligible(session)).limit(1)
-            return session.scalar(query) is not None
+        return bool(self._database.query(_CANCELLATION_WAITS, kind=self._kind))
 
     def _settle(self, session: Session, lease: Lease, seconds: float) -> Job:
         """Charge the turn, and let go of the job."""
-        job = _held(session, lease)
+        job, row = _held(session, lease)
         shares.end_turn(session, job, self._settings.slice_seconds, seconds)
         quotas.count_device_time(session, job.owner, seconds)
         job.used_seconds += seconds
-        job.release()
+        row.release()
         return job
 
     def commit(self, lease: Lease, done: Slice, seconds: float) -> list[str]:
-        """Return the names of the segments that no longer count."""
+        """Return the names of the files that no longer count."""
         report = done.report
         with self._database.writing() as session, session.no_autoflush:  # one UPDATE of the job
             job = self._settle(session, lease, seconds)
+            has_advanced = report.progress["steps"] > job.progress["steps"]
             replaced = _add_segments(session, job.id, done.segments)
             growth = sum(new.size for new in done.segments) - sum(old.size for old in replaced)
             quotas.count_bytes(session, job, growth + done.checkpoint_bytes - job.checkpoint_bytes)
@@ -237,6 +293,13 @@ class Leases:
             is_current = job.extension == lease.extension
             if is_current:
                 job.sampler, job.converged = report.sampler, report.converged
+            spent = {lease.checkpoint, *(row.name for row in replaced)}
+            if division := lease.division:
+                is_stuck = bool(lease.pieces) and not has_advanced  # they do not fit its goal
+                is_over = report.finished or done.closing or is_stuck
+                spent = spent - {division.checkpoint} | self._after_merge(session, job, is_over)
+            may_divide = has_advanced and is_current and not (job.division or job.cancelling)
+            is_divided = may_divide and done.offer and self._divide(session, job, done.offer)
             if done.cancelled:
                 end(session, job, Status.CANCELLED)
             elif report.finished and is_current:
@@ -246,7 +309,46 @@ class Leases:
                 if done.next_device:
                     job.device = done.next_device
                     shares.move(session, job)
-        return [row.name for row in replaced]
+        if is_divided:
+            self._on_division()
+        return list(filter(None, spent))
+
+    def _after_merge(self, session: Session, job: Job, is_over: bool) -> set[str]:
+        session.flush()
+        spent = divisions.after_merge(session, job, is_over)
+        if seconds := job.progress["eta_seconds"]:  # of one device
+            devices = 1 + len(divisions.tokens(session, job.id))
+            job.progress = job.progress | {"eta_seconds": seconds / devices}
+        return set(spent)
+
+    def _divide(self, session: Session, job: Job, offer: Offer) -> bool:
+        """Only if a device has nothing else to do."""
+        devices = list_devices(session)
+        others = [d.state for d in devices if d.kind == self._kind and d.name != self._holder]
+        if idle := others.count("idle"):
+            count = 1 + idle + others.count("busy")
+            divisions.divide(session, job, offer, count, self._settings.slice_seconds)
+        return bool(idle)
+
+    def settle_shard(
+        self, lease: Lease, piece: Piece | None, seconds: float, is_unfit: bool
+    ) -> None:
+        """A job `is_unfit` for shards if this one met what its own slices must judge and report."""
+        assert lease.shard is not None
+        with self._database.writing() as session:
+            if shard := session.get(ShardRow, lease.shard.number):
+                job = self._settle(session, lease, seconds)
+                if piece:
+                    divisions.add_piece(session, job, shard, piece)
+                    job.add_time(load=piece.load_seconds)
+                if is_unfit or job.used_seconds >= (job.sampler["max_seconds"] or math.inf):
+                    divisions.close(session, job)
+                return
+            # The division has ended under it. A worker that froze must not be paid for that.
+            quotas.count_device_time(
+                session, lease.owner, min(seconds, self._settings.lease_seconds)
+            )
+        raise LeaseLost
 
     def fail(self, lease: Lease, error: Notice, seconds: float) -> None:
         with self._database.writing() as session:

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, update
 
 from tilewalk_jobs.database import Database
 from tilewalk_jobs.errors import SetupError
 from tilewalk_jobs.settings import Settings
-from tilewalk_jobs.tables import Device, Job
+from tilewalk_jobs.tables import Device, Job, ShardRow
 
 _LOCKED_BYTES = 2**31 - 1
 
@@ -51,5 +51,6 @@ def _forget_dead_workers(database: Database) -> None:
     """No other process is alive, so its jobs need not wait for their leases to run out."""
     with database.writing() as session:
         session.execute(delete(Device))
-        for job in session.scalars(select(Job).where(Job.lease_ends_at.is_not(None))):
-            job.release()
+        for table in (Job, ShardRow):
+            free = {"lease_token": None, "lease_holder": None, "lease_ends_at": None}
+            session.execute(update(table).where(table.lease_ends_at.is_not(None)).values(free))

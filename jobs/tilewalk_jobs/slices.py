@@ -1,11 +1,12 @@
 """The unit of work: a lease on a job, and the slice that a device runs under it."""
 
 import base64
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 from tilewalk_engine.common.array_types import Array
+from tilewalk_engine.run.division import Offer
 from tilewalk_engine.run.report import Report
 
 WHOLE_FORMAT = 1
@@ -46,6 +47,30 @@ class Numbers:
 
 
 @dataclass(frozen=True)
+class Division:
+    offer: Offer
+    checkpoint: str  # from which the shards set out
+    until: int  # the step at which they stop, or 0 once it is closed
+
+
+@dataclass(frozen=True)
+class Shard:
+    number: int  # of its row
+    first: int  # ensemble
+    count: int
+    piece: str | None  # its latest
+
+
+@dataclass(frozen=True)
+class Piece:
+    """What a device has done and written under a lease on a shard."""
+
+    name: str
+    steps: int  # at its end
+    load_seconds: float
+
+
+@dataclass(frozen=True)
 class Lease:
     token: str
     job_id: str
@@ -58,6 +83,9 @@ class Lease:
     owner: str
     seconds_left: float | None  # of its `max_seconds`
     values: Numbers | None = None  # that the checkpoint waits for
+    division: Division | None = None
+    shard: Shard | None = None  # if the lease is on that, and not on the job itself
+    pieces: list[list[str]] = field(default_factory=list)  # to merge, for each shard
 
 
 @dataclass(frozen=True)
@@ -74,3 +102,4 @@ class Slice:
     next_device: str | None = None  # the kind that takes the job over
     points: Numbers | None = None  # whose values it needs next
     closing: bool = False  # it has only saved its draws, and its final checks are to follow at once
+    offer: Offer | None = None

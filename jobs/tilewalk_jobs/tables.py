@@ -3,7 +3,19 @@
 from enum import StrEnum
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, Integer, Text, false, text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    ColumnElement,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    Text,
+    false,
+    or_,
+    text,
+)
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 
@@ -53,7 +65,23 @@ def owned_tables() -> list[type[Owned]]:
     return Owned.__subclasses__()
 
 
-class Job(Owned):
+class Leased:
+    """A row that one device at a time may hold."""
+
+    attempts: Mapped[int] = mapped_column(default=0)  # claims since the last committed slice
+    lease_token: Mapped[str | None]
+    lease_holder: Mapped[str | None]
+    lease_ends_at: Mapped[float | None] = mapped_column(index=True)
+
+    @classmethod
+    def is_unheld(cls, moment: float) -> ColumnElement[bool]:
+        return or_(cls.lease_ends_at.is_(None), cls.lease_ends_at < moment)
+
+    def release(self) -> None:
+        self.lease_token = self.lease_holder = self.lease_ends_at = None
+
+
+class Job(Owned, Leased):
     """Times are seconds since the Unix epoch."""
 
     __tablename__ = "jobs"
@@ -91,15 +119,15 @@ class Job(Owned):
     amendments: Mapped[dict[str, Any]]  # sampler fields that replace the posted ones
 
     turn: Mapped[float | None]  # its tag in `shares`; none once the job has ended
-    attempts: Mapped[int] = mapped_column(default=0)  # claims since the last committed slice
-    crashes: Mapped[int] = mapped_column(default=0)  # those of them in which the device died
+    crashes: Mapped[int] = mapped_column(
+        default=0
+    )  # those of its attempts in which the device died
     # Of devices, since its start or its last extension.
     used_seconds: Mapped[float] = mapped_column(default=0.0, server_default="0")
     # A slice of it had to be killed to let others through, and none has been punctual since.
     overruns: Mapped[bool] = mapped_column(default=False, server_default=false())
-    lease_token: Mapped[str | None]
-    lease_holder: Mapped[str | None]
-    lease_ends_at: Mapped[float | None] = mapped_column(index=True)
+    division: Mapped[dict[str, Any] | None]  # see `divisions`
+    awaits_shards: Mapped[bool] = mapped_column(default=False, server_default=false())
     checkpoint: Mapped[str | None]
     checkpoint_bytes: Mapped[int] = mapped_column(BigInteger, default=0)
 
@@ -124,9 +152,6 @@ class Job(Owned):
     def count_time(self, now: float) -> None:
         self.add_time(total=now - self.timed_until)
         self.timed_until = now
-
-    def release(self) -> None:
-        self.lease_token = self.lease_holder = self.lease_ends_at = None
 
     def end(self, status: Status, now: float) -> None:
         self.release()
@@ -161,6 +186,32 @@ class SegmentRow(Base):
     format: Mapped[int]
     stride: Mapped[int] = mapped_column(BigInteger, server_default="0")
     size: Mapped[int] = mapped_column(BigInteger, server_default="0")
+
+
+class ShardRow(Base, Leased):
+    """Some of a divided job's ensembles."""
+
+    __tablename__ = "shards"
+    __table_args__ = ({"sqlite_autoincrement": True},)  # a later division's rows are others
+
+    number: Mapped[int] = mapped_column(Serial, primary_key=True)
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), index=True)
+    first: Mapped[int]  # ensemble
+    count: Mapped[int]
+    steps: Mapped[int] = mapped_column(BigInteger)
+    piece: Mapped[str | None]  # its latest
+    is_open: Mapped[bool] = mapped_column(default=True)  # it has steps to take
+
+
+class PieceRow(Base):
+    """The file that a shard's slice has left."""
+
+    __tablename__ = "pieces"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), index=True)
+    first: Mapped[int]  # its shard's
+    steps: Mapped[int] = mapped_column(BigInteger)  # at its end
 
 
 class SummaryRow(Base):

@@ -100,8 +100,9 @@ class Postgres(_Daemon):
     refusals = (psycopg.OperationalError,)
     user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
 
-    def __init__(self):
+    def __init__(self, connections=100):
         initdb, self._program = program("initdb"), program("postgres")
+        self._connections = connections
         super().__init__()
         if self.user:
             shutil.chown(self._folder, self.user)
@@ -113,6 +114,7 @@ class Postgres(_Daemon):
         settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", f"port={self.port}"]
         # These keep its memory where a `kill -9` leaves none behind, and its recovery short.
         settings += ["dynamic_shared_memory_type=mmap", "shared_buffers=64MB"]
+        settings += [f"max_connections={self._connections}"]
         return [self._program, "-D", "data", *(f"--{setting}" for setting in settings)]
 
     def _url(self, name):

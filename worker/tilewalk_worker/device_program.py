@@ -1,4 +1,4 @@
-"""The program of a device process: it runs slices with the engine, and writes their files.
+"""The program of a device process: it takes its worker's orders, one slice at a time.
 
 Accelerators are held by processes of its own, which take the sampling steps.
 """
@@ -9,29 +9,21 @@ import os
 import signal
 import sys
 import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from queue import SimpleQueue
 
-import orjson
 from tilewalk_engine.backends.accelerator.link import Link
-from tilewalk_engine.backends.accelerator.trouble import DeviceTrouble, Unsuitable
+from tilewalk_engine.backends.accelerator.trouble import DeviceTrouble
 from tilewalk_engine.backends.cpu.kernel import warm_up
 from tilewalk_engine.common.faults import Notice, Refusal, RunFailure
 from tilewalk_engine.common.processes import Connection, lower_priority
-from tilewalk_engine.run.outside import OutsideRun
-from tilewalk_engine.run.plan import make_plan
-from tilewalk_engine.run.run import Run
-from tilewalk_jobs.chains import JobDraws
 from tilewalk_jobs.errors import Conflict
 from tilewalk_jobs.logs import configure_logging
 from tilewalk_jobs.settings import Settings
-from tilewalk_jobs.slices import Lease, Numbers, Segment, Slice
-from tilewalk_jobs.store import JobFolder
+from tilewalk_jobs.slices import Piece, Slice
 
 from tilewalk_worker.accelerators import make_link
 from tilewalk_worker.device_name import DeviceName
+from tilewalk_worker.loaded_job import LoadedJob
 from tilewalk_worker.messages import (
     FROM_DEVICE,
     STORE_IS_DOWN,
@@ -43,112 +35,11 @@ from tilewalk_worker.messages import (
 )
 from tilewalk_worker.rehearsal import rehearse
 
-# Jobs that take turns are loaded again for each, so a turn must be worth its loading.
-_SLICE_OVER_LOAD = 4
-_LONGEST_TURN_SECONDS = 60
-# Likewise its closing, which takes seconds for a large model.
-_SLICE_OVER_CLOSING, _LONGEST_CLOSING_SECONDS = 8, 4
-_CLOSED_BYTES_A_SECOND = 3 * 2**20  # of one draw
-
 logger = logging.getLogger(__name__)
 
 _sending = threading.Lock()
 
 _Assignment = tuple[Order, set[str]]  # with the interruptions that have come since
-
-
-class _LoadedJob:
-    def __init__(
-        self, settings: Settings, lease: Lease, segments: list[Segment], link: Link | None
-    ) -> None:
-        begun = time.perf_counter()
-        self._folder = JobFolder(settings, lease.job_id)
-        spec = self._folder.read_spec(lease.amendments)
-        self._link, self._may_move, self._resumed = link, spec.device == "auto", bool(segments)
-        model = spec.compile(settings)
-        plan = make_plan(model, spec.sampler, settings, device=spec.device, walkers=lease.walkers)
-        self._chain = JobDraws(self._folder, plan.storage, segments)
-        # What the last slice spent on its summary and checkpoint, or at first a guess.
-        self._closing_seconds = plan.storage.draw_bytes / _CLOSED_BYTES_A_SECOND
-        saved = self._folder.read(lease.checkpoint) if lease.checkpoint else None
-        self._load_seconds = time.perf_counter() - begun
-        self._run = (OutsideRun if plan.is_outside else Run)(
-            model,
-            plan,
-            self._chain,
-            checkpoint=saved,
-            extension=lease.extension,
-            threads=settings.threads,
-            cache=settings.compile_cache,
-            link=link,
-        )
-
-    def _advance(self, seconds: float, interruptions: set[str]) -> str | None:
-        """Return the kind of device that must take the job over, if this one cannot go on."""
-        link = self._link
-        before = link.loading_seconds if link else 0.0
-        try:
-            self._run.advance(seconds, lambda: bool(interruptions))
-            loading = link.loading_seconds - before if link else 0.0
-            if loading and self._resumed and not interruptions:
-                seconds = min(_SLICE_OVER_LOAD * loading, _LONGEST_TURN_SECONDS)
-                self._run.advance(seconds, lambda: bool(interruptions))
-        except Unsuitable as why:
-            if not self._may_move:
-                raise
-            self._run.leave_device(why)
-            return "cpu"
-        return None
-
-    def close(self) -> None:
-        self._run.close()
-
-    def run_slice(self, order: Order, interruptions: set[str]) -> Slice:
-        load_seconds, self._load_seconds = self._load_seconds, 0.0
-        lease, next_device = order.lease, None
-        if lease.values and isinstance(self._run, OutsideRun):
-            self._run.supply(lease.values.first, lease.values.flat)
-        # The token keeps a stale worker off another's files.
-        checkpoint_name = f"{lease.token}.checkpoint"
-        with ThreadPoolExecutor(1) as writer:
-            self._chain.begin_slice(lease.token, writer)
-            was_finished = self._run.finished
-            if not lease.cancelling:
-                if lease.seconds_left is not None:
-                    self._run.limit_time(lease.seconds_left - load_seconds, self._closing_seconds)
-                closing = _SLICE_OVER_CLOSING * min(self._closing_seconds, _LONGEST_CLOSING_SECONDS)
-                seconds = max(order.seconds, _SLICE_OVER_LOAD * load_seconds, closing)
-                next_device = self._advance(seconds, interruptions)
-            if cancelled := lease.cancelling and not self._run.finished:
-                self._run.stop()
-            # The final checks may be killed for want of time, so the draws are committed first.
-            is_closing = ("cancel" in interruptions and not self._run.finished) or (
-                self._run.ran_out_of_time and not was_finished
-            )
-            self._chain.write_rest()
-            closing_from = time.thread_time()  # a slow disk must not lengthen the turns
-            report = self._run.interim_report() if is_closing else self._run.report()
-            begun = time.perf_counter()
-            summary = orjson.dumps(report.summary).decode() if report.summary else None
-            checkpoint = self._run.checkpoint()
-            self._folder.write(checkpoint_name, checkpoint)
-            self._closing_seconds = time.thread_time() - closing_from
-            written = self._chain.end_slice()
-        segments = [replace(each, size=self._folder.size(each.name)) for each in written]
-        batch = self._run.batch if isinstance(self._run, OutsideRun) else None
-        timings = {"load": load_seconds, "store": time.perf_counter() - begun}
-        return Slice(
-            replace(report, summary=None),
-            checkpoint_name,
-            segments,
-            cancelled,
-            timings,
-            len(checkpoint),
-            summary,
-            next_device,
-            Numbers.of(batch.first, batch.values) if batch else None,
-            is_closing,
-        )
 
 
 def _explain(error: Exception, job_id: str) -> Notice | Setback:
@@ -233,7 +124,7 @@ def _start(link: Link | None) -> str:
 def _serve(
     pipe: Connection, settings: Settings, assignments: SimpleQueue[_Assignment], link: Link | None
 ) -> None:
-    job: _LoadedJob | None = None
+    job: LoadedJob | None = None
     rehearsal = rehearse(settings)
     while True:
         while job is None and assignments.empty() and next(rehearsal, False):
@@ -241,16 +132,21 @@ def _serve(
         order, interruptions = assignments.get()
         outcome: Outcome
         try:
-            if job is None or order.segments is not None:
+            if job and order.segments is not None and job.can_follow(order.lease):
+                job.follow(order.lease, order.segments)
+            elif job is None or order.segments is not None:
                 if job:
                     job.close()
                 job = None  # frees the last job's memory first
-                job = _LoadedJob(settings, order.lease, order.segments or [], link)
-            outcome = job.run_slice(order, interruptions)
+                job = LoadedJob(settings, order.lease, order.segments or [], link)
+            outcome = (job.run_shard if order.lease.shard else job.run_slice)(order, interruptions)
         except Exception as error:
             outcome = _explain(error, order.lease.job_id)
         _send(pipe, outcome)
-        if not isinstance(outcome, Slice) or outcome.report.finished or outcome.next_device:
+        goes_on = isinstance(outcome, Slice) and not (
+            outcome.report.finished or outcome.next_device
+        )
+        if not goes_on and not isinstance(outcome, Piece):
             if job:
                 job.close()
             job = None

@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import BaseModel, TypeAdapter
 from tilewalk_engine.common.faults import Notice
-from tilewalk_jobs.slices import Lease, Segment, Slice
+from tilewalk_jobs.slices import Lease, Piece, Segment, Slice
 
 
 class Order(BaseModel):
@@ -30,7 +30,7 @@ class Setback(BaseModel):
 Interruption = Literal["pause", "cancel"]
 RollCall = Literal["roll_call"]  # it is sent back at once, unless the process is frozen
 Request = Order | Interruption | RollCall
-Outcome = Slice | Notice | Setback  # a notice is the error that fails the job
+Outcome = Slice | Piece | Notice | Setback  # a notice is the error that fails the job
 STORE_IS_DOWN = "store_is_down"  # the code of the one notice after which the job waits instead
 
 TO_DEVICE: TypeAdapter[Request] = TypeAdapter(Request)

@@ -16,7 +16,7 @@ from tilewalk_engine.common.faults import Notice
 from tilewalk_jobs.database import OUTAGES, cause
 from tilewalk_jobs.leases import LeaseLost, Leases
 from tilewalk_jobs.settings import Settings
-from tilewalk_jobs.slices import Lease, Overrun, Slice
+from tilewalk_jobs.slices import Lease, Overrun, Piece, Slice
 from tilewalk_jobs.store import JobFolder
 
 from tilewalk_worker.device_clock import DeviceClock
@@ -202,16 +202,18 @@ class SliceLoop:
             self._tidy_after_loss(lease, folder)
             return None
         if isinstance(outcome, Slice):
-            folder.remove_files(lease.checkpoint, *replaced)
+            folder.remove_files(*replaced)
             if not outcome.report.finished and not outcome.next_device:
                 self._loaded = (lease.job_id, lease.extension, outcome.checkpoint)
-        else:
+        elif not isinstance(outcome, Piece):
             folder.remove_files(*folder.names_from(lease.token))
         return outcome
 
     def _record(self, lease: Lease, outcome: Outcome | Overrun | None, seconds: float) -> list[str]:
-        """Return the names of the segments that no longer count."""
-        if outcome is None:
+        """Return the names of the files that no longer count."""
+        if lease.shard or isinstance(outcome, Piece):
+            self._record_shard(lease, outcome, seconds)
+        elif outcome is None:
             self._leases.give_up(lease, seconds)
         elif isinstance(outcome, str):
             logger.info("The slice has overrun (%s)", outcome, extra={"job": lease.job_id})
@@ -227,6 +229,13 @@ class SliceLoop:
         else:
             self._leases.fail(lease, outcome, seconds)
         return []
+
+    def _record_shard(
+        self, lease: Lease, outcome: Outcome | Overrun | None, seconds: float
+    ) -> None:
+        piece = outcome if isinstance(outcome, Piece) else None
+        is_unfit = not piece and outcome not in (None, "yield")
+        self._leases.settle_shard(lease, piece, seconds, is_unfit)
 
     def _set_back(self, lease: Lease, setback: Setback, seconds: float) -> None:
         reason = setback.reason.rstrip(".")
@@ -255,7 +264,8 @@ class SliceLoop:
     def _outcome(self, turn: Turn) -> Outcome | Overrun | None:
         """Run one slice. None means that the device died or froze."""
         lease = turn.lease
-        is_loaded = self._loaded == (lease.job_id, lease.extension, lease.checkpoint)
+        wanted = lease.job_id, lease.extension, lease.checkpoint
+        is_loaded = self._loaded == wanted and not lease.shard
         self._loaded = None
         seconds = self._settings.slice_seconds
         if lease.attempt > 1:

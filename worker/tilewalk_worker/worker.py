@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from redis import RedisError
-from tilewalk_jobs.broker import WAKE_TASK, make_celery, queue_name
+from tilewalk_jobs.broker import WAKE_TASK, Dispatcher, make_celery, queue_name
 from tilewalk_jobs.database import OUTAGES, Database, cause
 from tilewalk_jobs.devices import Heartbeat, forget_device, record_heartbeat
 from tilewalk_jobs.errors import SetupError
@@ -42,7 +42,8 @@ class Worker:
         self._settings = settings
         self._database = database
         self._device = device
-        self._leases = Leases(settings, database, device.kind, self.name)
+        self._dispatcher = Dispatcher(settings, database, sweeps=False)  # to call others to a job
+        self._leases = Leases(settings, database, device.kind, self.name, self._dispatcher.wake)
         self._loop = SliceLoop(settings, self._leases, device, on_change)
         self._spare = Spare(settings, self._leases, self._loop, on_change)
         self._redis = open_redis(url, _PING_SECONDS) if (url := settings.broker_url) else None
@@ -56,6 +57,7 @@ class Worker:
 
     def __enter__(self) -> "Worker":
         self._beat()
+        self._dispatcher.start()
         for thread in (self._consumer, self._heart, self._tender):
             thread.start()
         if self._device.kind == "cpu":  # an accelerator serves one process at a time
@@ -66,6 +68,7 @@ class Worker:
         self._loop.stopping = True  # so that both slices end at once
         self._spare.stop()
         self._loop.stop()
+        self._dispatcher.stop()
         self._stopped.set()
         self._heart.join()
         with suppress(*OUTAGES):  # it then shows as offline

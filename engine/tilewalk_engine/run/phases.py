@@ -1,5 +1,6 @@
 """The phases of a run. Each call takes a short stride, whose length the clock cannot change."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -51,7 +52,7 @@ class Phases:
         watch: Stopwatch,
     ) -> None:
         self.posterior, self._sampler = posterior, sampler
-        self._plan, self._state, self._chain, self._watch = plan, state, chain, watch
+        self._plan, self._state, self.chain, self._watch = plan, state, chain, watch
         self._fitter = sampler if isinstance(sampler, FitsModes) else None
 
     @cached_property
@@ -100,8 +101,12 @@ class Phases:
             if self._hmc_is_cheaper(phase):
                 self._switch_to_hmc(phase)
         else:
-            left = range(phase.steps, window.end)
-            phase.steps += self._walk(phase, streams.Purpose.WARMUP, left, window.gap)[0]
+            most = self._recordable(phase, range(phase.steps, window.end), window.gap)
+            steps, walks = self._sampler.step(
+                phase.sampler, phase.ensembles, streams.Purpose.WARMUP, most, window.gap
+            )
+            self._count(walks)
+            phase.steps += steps
 
     def _add_late_arms(self, phase: WarmingUp) -> None:
         """Trajectories miss thin arms too, so a model that ensembles suit keeps that search."""
@@ -168,21 +173,34 @@ class Phases:
             overthinned=bool(plan.thin) or not mixing.independent_walkers,
         )
 
-    def sample(self, phase: Sampling, until: int) -> None:
-        record, modes = phase.record, self._state.search.modes.real
-        if (gap := record.gap(self._plan.ensembles)) < record.thin:
-            until = min(until, record.unthinned_steps(self._plan.ensembles))
-        steps, walks = self._walk(phase, streams.Purpose.SAMPLING, range(record.steps, until), gap)
-        record.add(self.posterior, self._watch, modes, steps, walks, self._chain, self._plan.seed)
+    def step_work(self, phase: Sampling) -> int:
+        return self._sampler.step_work(phase.sampler, phase.ensembles)
 
-    def _walk(
-        self, phase: WarmingUp | Sampling, purpose: streams.Purpose, left: range, gap: int
-    ) -> tuple[int, list[Walk]]:
-        state, ensembles = self._state, phase.ensembles
+    def upcoming(self, phase: Sampling, left: range) -> tuple[range, int]:
+        """The most of these steps that one stride may take, and the gap between its records."""
+        record, ensembles = replace(phase.record, steps=left.start), self._plan.ensembles
+        if (gap := record.gap(ensembles)) < record.thin:
+            left = left[: record.unthinned_steps(ensembles) - left.start]
+        return self._recordable(phase, left, gap), gap
+
+    def sample(self, phase: Sampling, until: int) -> None:
+        most, gap = self.upcoming(phase, range(phase.record.steps, until))
+        purpose = streams.Purpose.SAMPLING
+        self.add(phase, *self._sampler.step(phase.sampler, phase.ensembles, purpose, most, gap))
+
+    def add(self, phase: Sampling, steps: int, walks: list[Walk]) -> None:
+        self._count(walks)
+        modes, seed = self._state.search.modes.real, self._plan.seed
+        phase.record.add(self.posterior, self._watch, modes, steps, walks, self.chain, seed)
+
+    def _recordable(self, phase: WarmingUp | Sampling, left: range, gap: int) -> range:
+        ensembles = phase.ensembles
         numbers = len(ensembles) * ensembles[0].state.size + self._plan.storage.draw_bytes // 8
         records = max(_STRIDE_NUMBERS // numbers, min(_FEW_RECORDS, _MOST_NUMBERS // numbers), 1)
-        most = left[: gap * records]
-        steps, walks = self._sampler.step(phase.sampler, ensembles, purpose, most, gap)
+        return left[: gap * records]
+
+    def _count(self, walks: list[Walk]) -> None:
+        state = self._state
         for walk in walks:
             if walk.infinite_point is not None:
                 raise infinite_density(self.posterior.model, walk.infinite_point)
@@ -191,4 +209,3 @@ class Phases:
             state.nan_proposals += walk.nan_proposals
             if state.nan_point is None:
                 state.nan_point = walk.nan_point
-        return steps, walks

@@ -49,7 +49,7 @@ from tilewalk_engine.search.rounds import Search
 _SLICE_BYTES, _SLICE_DRAWS = 32 * 2**20, 256  # a slice ends once it holds both
 _MOST_SLICE_BYTES = 256 * 2**20
 # Of the memory that the walkers leave: for compiled code, a slice's draws, and the checks.
-_SCRATCH_SHARE, _DRAWS_SHARE, _CHECKS_SHARE = 0.5, 0.25, 0.25
+_SCRATCH_SHARE, DRAWS_SHARE, _CHECKS_SHARE = 0.5, 0.25, 0.25
 _CHECKING_BYTES = 32 * 2**20  # for each thread that sorts draws
 
 
@@ -92,7 +92,10 @@ class Run:
         self._saving_seconds = 0.0
         self._verdict: Verdict | None = None  # on the draws so far
         self._room = plan.storage.draws_within(plan.limits.max_stored_bytes)
-        if extension > state.extension:
+        self._reopen(extension)
+
+    def _reopen(self, extension: int) -> None:
+        if extension > (state := self._state).extension:
             state.extension, state.ending = extension, None
             state.stopping = Stopping(self._watch.total(), self._draws)
 
@@ -105,10 +108,13 @@ class Run:
             while not self._state.ending and not self.is_waiting:
                 with suppress(_Abandoned):
                     self._stride()
-                if not self._state.ending and self._out_of_time(self._closing_reserve()):
-                    self._state.ending = "time"
+                self._end_if_late()
                 if time.monotonic() >= deadline or self._draws >= most_draws or interrupted():
                     break
+
+    def _end_if_late(self) -> None:
+        if not self._state.ending and self._out_of_time(self._closing_reserve()):
+            self._state.ending = "time"
 
     def limit_time(self, seconds_left: float, saving_seconds: float) -> None:
         """For a caller that spends some of `max_seconds` itself, as on saving each slice."""
@@ -125,7 +131,7 @@ class Run:
         """Each slice ends with a summary and a checkpoint, which cost as much as several draws."""
         within = self._plan.storage.draws_within
         wanted = max(within(_SLICE_BYTES), min(_SLICE_DRAWS, within(_MOST_SLICE_BYTES)))
-        return max(1, min(wanted, within(int(_DRAWS_SHARE * self._plan.spare_bytes))))
+        return max(1, min(wanted, within(int(DRAWS_SHARE * self._plan.spare_bytes))))
 
     @property
     def finished(self) -> bool:
@@ -260,8 +266,7 @@ class Run:
 
     def _sample(self, phase: Sampling) -> None:
         state, plan, record = self._state, self._plan, phase.record
-        goal = plan.settings.steps or self._next_check(phase) * record.thin
-        room = self._room * record.thin
+        goal, room = self._goal(phase), self._room * record.thin
         if record.steps < min(goal, room):
             self._verdict, before = None, self._watch.of("sampling")
             self._take_steps(phase, min(goal, room))
@@ -278,6 +283,10 @@ class Run:
 
     def _take_steps(self, phase: Sampling, until: int) -> None:
         self._phases.sample(phase, until)
+
+    def _goal(self, phase: Sampling) -> int:
+        """The step at which the run ends, or is next checked."""
+        return self._plan.settings.steps or self._next_check(phase) * phase.record.thin
 
     def _next_check(self, phase: Sampling) -> int:
         """Where ensembles may have missed an arm, each further look is a chance to pass wrongly."""

@@ -5,8 +5,8 @@ settle. Every decision falls at a fixed step, so the clock cannot change a chain
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
 
 import numpy as np
 
@@ -45,6 +45,13 @@ class EnsembleState:
             name: float(np.mean([tuning.shares[name] for tuning in self.tunings]))
             for name in self.tunings[0].shares
         }
+
+    @property
+    def carried(self) -> Array:
+        return np.empty((len(self.tunings), 0))
+
+    def part(self, ensembles: slice) -> Self:
+        return replace(self, tunings=self.tunings[ensembles])
 
 
 class EnsembleSampler:

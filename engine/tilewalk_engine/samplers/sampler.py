@@ -6,7 +6,7 @@ it knows is in its own state, a dataclass of numbers and arrays that the checkpo
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar, runtime_checkable
+from typing import Protocol, Self, TypeVar, runtime_checkable
 
 from tilewalk_engine.backends.ensemble import Ensemble, Walk
 from tilewalk_engine.common.array_types import Array
@@ -57,6 +57,18 @@ class SamplerState(Protocol):
     @property
     def moves(self) -> dict[str, float]:
         """Each move's share of the steps, for the report."""
+
+
+@runtime_checkable
+class Divisible(Protocol):
+    """A sampler's state from which, after warm-up, some ensembles can go on apart."""
+
+    @property
+    def carried(self) -> Array:
+        """All that a sampling step changes in it, with a row for each ensemble."""
+
+    def part(self, ensembles: slice) -> Self:
+        """For those alone, with its own copy of what is `carried`."""
 
 
 State = TypeVar("State", bound=SamplerState)

@@ -1,7 +1,7 @@
 """What a checkpoint keeps of the gradient sampler."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
 
 from tilewalk_engine.common.array_types import Array
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
@@ -50,3 +50,10 @@ class HmcState:
     @property
     def moves(self) -> dict[str, float]:
         return {"hmc": 1.0}
+
+    @property
+    def carried(self) -> Array:
+        return self.energies
+
+    def part(self, ensembles: slice) -> Self:
+        return replace(self, energies=self.energies[ensembles].copy())
