@@ -116,6 +116,26 @@ def test_upload_fault_fix_run_and_run_again(tab, server):
     assert server.npz(second) == server.npz(first)
 
 
+@pytest.mark.slow
+def test_a_stan_program_is_pasted_mended_and_run(tab):
+    program = """data { int N; vector[N] x; vector[N] y; }
+parameters { real m; real b; }
+model { y ~ normal(m * xx + b, 0.5); }"""
+    page = tab.open("new")
+    page.get_by_label("Model text").fill(program)
+    drop(page, "line.json", json.dumps(LINE_DATA | {"N": len(LINE_DATA["x"])}))
+    expect(page.locator(".line.faulty")).to_contain_text("model {")
+    expect(page.locator(".line mark")).to_have_text("xx")
+    tab.press("Line 3")
+    page.keyboard.press("Delete")
+    expect(page.get_by_text("No faults")).to_be_visible()
+    tab.press("Run")
+    job_on(page)
+    expect(tab.part("Verdict").get_by_role("heading")).to_have_text("Converged")
+    for name, (mean, sd) in LINE_POSTERIOR.items():
+        assert summary_row(tab, name) == pytest.approx([mean, sd], abs=0.1 * sd)
+
+
 def test_a_file_with_no_header_is_read_once_its_columns_are_named(tab):
     page = tab.open("new")
     tab.choose("bare.dat", "1 2\n3 4\n5 6\n")
