@@ -72,6 +72,7 @@ def test_warm_up_tunes_as_on_the_cpu(exact_link):
     assert (device_share(cpu), device_share(device) > 0.9) == (0, True)
 
 
+@pytest.mark.slow
 def test_one_executable_serves_all_of_warm_up(ipu_link, double_folder):
     """The centre, the coordinates, the step and the metric's rank all change on the way."""
     if len(ipu_link.numbers) < 2:

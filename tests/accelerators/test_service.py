@@ -39,6 +39,7 @@ def ipu_server(folder):
     return Server(folder / "data", "--device", "ipu:1", ipu_python=KERNEL_PYTHON, **settings)
 
 
+@pytest.mark.slow
 def test_jobs_on_torch_cpu(tmp_path):
     with Server(tmp_path, "--device", "torch-cpu", threads=1) as server:
         spec = reference(fold=False) | {"device": "torch-cpu"}
@@ -167,6 +168,7 @@ def test_an_ipu_number_that_the_host_lacks_stops_the_server(double):
     assert (ended.returncode, "ipu:7" in last_line, "gc-info" in last_line) == (1, True, True)
 
 
+@pytest.mark.slow
 def test_doctor_on_the_cpu(tmp_path):
     ended = command(tmp_path, "doctor")
     assert (ended.returncode, ended.stdout.count("sd off by")) == (0, 2), ended.stdout

@@ -115,6 +115,7 @@ def test_a_sheet_is_chosen_and_any_file_can_be_read_again(tab):
     tab.excuse("status of 422")
 
 
+@pytest.mark.slow
 def test_a_blank_cell_is_named_and_the_corrected_file_replaces_the_first(tab):
     page = drafted(tab, f=TABLE.replace("2.9", ""))
     check = page.get_by_label("Model check")

@@ -126,6 +126,7 @@ OTHER_ROUTES = ["session", "usage", "examples", "examples/line", "comparison?job
 
 
 @pytest.mark.parametrize("route", JOB_ROUTES + [f"/ui/{route}" for route in OTHER_ROUTES])
+@pytest.mark.slow
 def test_the_dashboards_routes_need_a_token(lab, route):
     assert lab.public.http.get(route.format(lab.job_id)).status_code == 401
     assert lab.admin.http.get(route.format(lab.job_id)).status_code == 200

@@ -94,6 +94,7 @@ def test_the_order_does_not_depend_on_how_much_is_held(held, monkeypatch):
     assert np.array_equal(np.concatenate(list(chosen.blocks([2, 0]))), expected)
 
 
+@pytest.mark.slow
 def test_the_further_groups(client):
     result = client.submit(MODEL, DATA, seed=1).wait()
     groups = {"log_likelihood": True, "log_prior": True, "posterior_predictive": True}

@@ -94,7 +94,7 @@ def test_a_large_array_goes_in_binary(client, server):
         (np.ones(3), "has no names"),
         ({"y": np.array([1j])}, "complex"),
         ({"y": [np.ones(2), np.ones(3)]}, "ragged"),
-        ({"y": {"a": 1}}, "only numbers and text"),
+        ({"y": {"a": 1}}, "only numbers, text"),
         ([{"y": 1}, {"y": 2}], "twice"),
     ],
 )

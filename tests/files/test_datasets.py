@@ -123,6 +123,7 @@ def test_a_form_is_not_taken_for_a_table(server):
     assert "--data-binary" in problem(reply)["msg"]
 
 
+@pytest.mark.slow
 def test_limits_and_housekeeping(tmp_path):
     limits = {"max_upload_bytes": 50_000, "max_dataset_bytes": 100_000, "max_body_bytes": 100_000}
     with Server(tmp_path, "--no-worker", orphan_seconds=0.3, **limits) as server:

@@ -110,6 +110,7 @@ def test_offsets_and_powers_go_into_the_label():
 
 
 @pytest.mark.parametrize("kind", ["corner", "trace", "fit"])
+@pytest.mark.slow
 def test_each_figure_in_each_format(server, line_result, kind):
     path = f"/v1/jobs/{line_result.info['id']}/plots/{kind}"
     picture = Image.open(io.BytesIO(server.get(f"{path}.png").content)).convert("L")

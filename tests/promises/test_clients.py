@@ -41,6 +41,7 @@ def run(user, folder, release, *command, status=0):
 
 
 @pytest.mark.parametrize("release", [*releases(), None], ids=lambda each: str(each or "today"))
+@pytest.mark.slow
 def test_a_python_program(user, release, tmp_path):
     found = json.loads(run(user, tmp_path, release, *PROGRAM))
     assert Path(found["client"]).is_relative_to(tmp_path) == bool(release)

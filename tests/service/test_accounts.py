@@ -39,6 +39,7 @@ def usage(user):
         ({"X-Forwarded-For": "192.0.2.1"}, "no_users"),
     ],
 )
+@pytest.mark.slow
 def test_with_no_users_a_web_page_cannot_drive_the_server(server, headers, cause):
     for method, path in (("GET", "/v1/jobs"), ("POST", "/v1/jobs"), ("GET", "/metrics")):
         reply = server.http.request(method, path, headers=headers, json=line())
@@ -125,6 +126,7 @@ def test_jobs_are_private_and_an_admin_sees_all(shared_lab, new_user):
     assert admin.act(job_id, "cancel").json()["status"] == "cancelled"
 
 
+@pytest.mark.slow
 def test_an_admin_drains_a_device_and_queued_jobs_show_their_places(shared_lab, new_user):
     lab, busy, other = shared_lab, new_user("busy", queued_jobs=3), new_user("other")
     name, as_admin = devices(busy)[0]["name"], {"server": busy.url, "token": lab.admin.token}
@@ -188,6 +190,7 @@ def test_the_rate_limit_holds_one_user_alone(new_user):
     other.get("/v1/jobs")
 
 
+@pytest.mark.slow
 def test_large_specs_are_read_apart_and_behave_the_same(shared_lab, new_user):
     user, small = new_user("user"), line(steps=20)
     large = small | {"model": small["model"] + "# a long comment\n" * 1000}

@@ -39,6 +39,7 @@ def run(server, tmp_path, monkeypatch):
     return lambda *flags: CliRunner().invoke(main, [*start, *flags], catch_exceptions=False)
 
 
+@pytest.mark.slow
 def test_the_example_runs_on_a_private_server_that_leaves_nothing(tmp_path):
     (tmp_path / "random.py").write_text("raise SystemExit('a user file was imported')")
     (scratch := tmp_path / "scratch").mkdir()
@@ -165,6 +166,7 @@ def test_ctrl_c_cancels_the_job_and_keeps_its_draws(run, server):
         ("worker", {}, "TILEWALK_BROKER_URL"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_set_up_is_named(arguments, settings, cause, tmp_path):
     command, env = [*TILEWALK, *arguments.split()], environment(data_dir=tmp_path, **settings)
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)

@@ -49,7 +49,8 @@ def test_a_running_job_can_only_be_sent_further(server, running_job):
 
 
 def test_a_job_cut_short_gets_more_time_once(server):
-    job_id = server.run(slow(steps=1_000_000, max_seconds=0.3))
+    server.run(slow(steps=2))  # or compiling could take all of its time
+    job_id = server.run(slow(steps=1_000_000, max_seconds=1))
     first = server.arrays(job_id)["chain"]
     server.act(job_id, "extend", steps=1_000_000).raise_for_status()
     job = server.finished(job_id)

@@ -85,6 +85,7 @@ def test_each_format_gives_what_is_kept_and_says_why_not_the_rest(server, kept, 
     assert "again with it in `keep`" in message
 
 
+@pytest.mark.slow
 def test_the_log_likelihood_needs_every_parameter(server, kept):
     reply = server.http.get(f"/v1/jobs/{kept}/chain?format=netcdf&log_likelihood=true")
     assert "`keep`" in problem(reply)["msg"]
@@ -155,6 +156,7 @@ def test_a_crash_a_cancel_and_a_backup_change_nothing(server, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_the_sample_is_the_same_however_it_is_sliced(catalogue, monkeypatch, seed):
     monkeypatch.setattr(Storage, "sample_draws", 6)
     monkeypatch.setattr("tilewalk_jobs.chains._SEGMENT_BYTES", 400)  # over three draws

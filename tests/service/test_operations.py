@@ -196,6 +196,7 @@ def test_no_work_is_lost_while_the_shared_folder_is_not_mounted(tmp_path, undist
         assert server.npz(server.finished(job_id)["id"]) == undisturbed
 
 
+@pytest.mark.slow
 def test_metrics_follow_the_work(shared_lab):
     def read():
         families = text_string_to_metric_families(shared_lab.admin.get("/metrics").text)

@@ -87,6 +87,7 @@ def test_a_waiting_job_holds_no_device_and_hands_out_again_only_what_was_lost(se
     problem(exchange(server, server.run(line(steps=10))), 409)
 
 
+@pytest.mark.slow
 def test_a_job_outlives_an_exception_and_refuses_another_function(server, client, reference):
     def fragile(a, b):
         calls.append(a)

@@ -30,6 +30,7 @@ def test_threads_slices_and_neighbours_change_no_byte(server, undisturbed, tmp_p
     assert len(list((tmp_path / "jobs" / ids[-1]).glob("*.checkpoint"))) == 1
 
 
+@pytest.mark.slow
 def test_a_job_survives_its_device_process_and_its_whole_server(undisturbed, tmp_path):
     # The lease outlasts the test, so the job goes on only if the restart frees it.
     settings = {"threads": 1, "slice_seconds": 0.01, "lease_seconds": 1000}
@@ -83,6 +84,7 @@ def test_a_job_that_keeps_losing_its_device_fails_and_can_be_extended(undisturbe
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="needs prlimit")
+@pytest.mark.slow
 def test_a_job_that_cannot_write_keeps_its_draws_and_can_be_extended(server):
     job_id, device = server.run(line(steps=100)), server.device_process()
     limits = device.rlimit(psutil.RLIMIT_FSIZE)
@@ -99,6 +101,7 @@ def test_a_job_that_cannot_write_keeps_its_draws_and_can_be_extended(server):
     assert server.npz(job_id) == server.npz(server.run(line(steps=3000)))
 
 
+@pytest.mark.slow
 def test_a_data_folder_has_one_server(server):
     command = [*TILEWALK, "serve", "--port", "0", "--no-worker"]
     settings = environment(data_dir=server.data_dir)

@@ -133,6 +133,7 @@ def test_ten_terabytes_of_steps_are_accepted_with_a_time_limit(server):
     assert len(server.arrays(job["id"], names="x[0]")["chain"]) == job["progress"]["steps"] < 1e9
 
 
+@pytest.mark.slow
 def test_the_operators_limits_and_a_server_without_a_worker(tmp_path):
     with Server(tmp_path, "--no-worker", max_body_bytes=1000, max_dimensions=5) as server:
         for content in (b" " * 1001, iter([b" " * 600] * 2)):  # with and without a length

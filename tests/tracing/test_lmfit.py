@@ -29,6 +29,7 @@ def residuals(parameters, y):
 
 
 @pytest.mark.parametrize("nan_policy", ["raise", pytest.param("omit", marks=pytest.mark.long)])
+@pytest.mark.slow
 def test_a_minimizer_is_traced(parameters, client, nan_policy):
     def with_gap(parameters):
         return np.append(residuals(parameters, Y), [np.nan] * (nan_policy == "omit"))

@@ -139,6 +139,7 @@ SHAPES |= dict.fromkeys(["bernoulli", "geom"], "t[0]")
 
 
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.slow
 def test_a_distribution_is_scipys(name):
     distribution, family = getattr(stats, name), FAMILIES[name]
     shapes = SHAPES.get(name, ", ".join(["1 + t[0]", "2.5"][: distribution.numargs]))

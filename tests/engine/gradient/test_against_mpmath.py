@@ -267,6 +267,7 @@ LONG_PROGRAMS = [f"target += sin(1 + {text})" for text in OUTCOMES]
 @pytest.mark.parametrize(
     "program", [*PROGRAMS, *(pytest.param(p, marks=pytest.mark.long) for p in LONG_PROGRAMS)]
 )
+@pytest.mark.slow
 def test_arrays_loops_and_combined_distributions(program):
     points = [np.random.default_rng(0).uniform(-1, 1, 17), np.zeros(17)]
     assert check(program, SHAPES, points, DATA) >= 17

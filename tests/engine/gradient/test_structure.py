@@ -50,6 +50,7 @@ def test_nothing_as_long_as_the_data_is_stored(statement):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("statement", OVER_ROWS)
+@pytest.mark.slow
 def test_fused_loops_agree_with_numpy_on_any_number_of_rows(statement, target):
     for rows in (4, 32, 33, 101):
         model = model_of(statement, rows)

@@ -248,6 +248,7 @@ def test_faults_name_their_line(text, line, words):
     assert found.line == line
 
 
+@pytest.mark.slow
 def test_runaway_expansion_is_refused():
     body = "".join(f"def f{k + 1}(v):\n  return f{k}(v) + f{k}(v)\n" for k in range(40))
     found = fault(f"param a\ndef f0(v):\n  return {'v + ' * 50}v\n{body}target += f40(a)")

@@ -195,6 +195,7 @@ def test_faults_name_their_line(text, line, words):
     assert found.line == line
 
 
+@pytest.mark.slow
 def test_a_body_that_would_take_too_long_to_compile_is_refused():
     body = "  v = v[::-1] * a\n  target += v[0]\n" * 1000
     assert fault(f"{START}v = b\nfor t in range(3):\n{body}").code == "limit"

@@ -63,6 +63,7 @@ def test_a_whole_prior_is_drawn(name):
 
 @pytest.mark.parametrize("name", CONTINUOUS)
 @pytest.mark.parametrize("shares", [(0.2, 0.7), (1e-5, 1e-3), (0.999, 1), (0.5, 0.501)])
+@pytest.mark.slow
 def test_a_cut_prior_is_drawn(name, shares):
     written, reference = example(name)
     low, high = reference.ppf(shares)

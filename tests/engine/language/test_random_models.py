@@ -59,6 +59,7 @@ def generate(seed):
 
 
 @pytest.mark.parametrize("seed", range(20))
+@pytest.mark.slow
 def test_a_random_model_agrees_with_numpy(seed, read):
     lines, data, walkers = generate(seed)
     names = [line[:2] for line in lines[3:]]

@@ -178,6 +178,7 @@ def test_without_a_search_the_answer_stands_and_says_so():
         (lambda: targets.skewed(24), "hmc"),
     ],
 )
+@pytest.mark.slow
 def test_auto_keeps_ensemble_moves_only_where_they_are_cheap(target, moves):
     text, data, exact = target()
     result = fit(text, data)

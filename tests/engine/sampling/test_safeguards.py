@@ -1,5 +1,7 @@
 """Each of these goes wrong without one safeguard of the ensemble sampler."""
 
+import pytest
+
 from tests.engine import targets
 from tests.engine.fitting import assert_right, fit
 
@@ -17,6 +19,7 @@ target += logaddexp(log(0.996) + logpdf(normal(0, 1), x), log(0.004) + logpdf(no
         assert_right(fit(text, seed=seed), {"x": (0.004 * 30, (1 + 0.004 * 0.996 * 30**2) ** 0.5)})
 
 
+@pytest.mark.slow
 def test_whole_differences_cross_between_like_modes():
     """In fewer than nine dimensions, the usual step can be as long by chance."""
     text = """param x[12] ~ uniform(-30, 30)

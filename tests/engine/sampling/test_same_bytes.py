@@ -40,6 +40,7 @@ def restarted_at_every_stride(model, plan):
 
 
 @pytest.mark.parametrize("name", JOBS)
+@pytest.mark.slow
 def test_threads_and_restarts(name):
     text, data, sampler = JOBS[name]
     model, plan = prepare(text, data, **sampler)

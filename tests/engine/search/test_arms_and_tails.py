@@ -32,6 +32,7 @@ def test_a_gaussian_has_no_arms():
 
 @pytest.mark.parametrize(("tail", "long"), [("normal(0, 1)", False), ("student_t(3, 0, 1)", True)])
 @pytest.mark.parametrize("others", [1, 2000])
+@pytest.mark.slow
 def test_a_long_tail_is_seen_among_any_number_of_others(tail, long, others):
     posterior = posterior_of(f"param x[{others}] ~ normal(0, 1)\nparam t ~ {tail}")
     assert has_long_tail(posterior, modes_of(posterior).found[0]) == long

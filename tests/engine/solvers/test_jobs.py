@@ -126,8 +126,8 @@ def test_a_solve_of_data_alone_is_done_once_if_it_is_bounded():
 
 
 def test_an_accelerator_refuses_a_solver_in_the_density_alone():
-    assert "`root` on line 4" in obstacle(*prepare(ROOT.format(low=-3), {"y": 0}))
-    assert not obstacle(*prepare(ROOT.format(low=-3).replace("(found", "(m"), {"y": 0}))
+    assert "`root` on line 4" in obstacle(*prepare(ROOT.format(low=-3), {"y": 0}), "cuda")
+    assert not obstacle(*prepare(ROOT.format(low=-3).replace("(found", "(m"), {"y": 0}), "cuda")
 
 
 def test_the_counted_work_grows_with_the_solves():
