@@ -41,7 +41,7 @@ def postgres():
         yield started
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # a second server must not start with this one's keys set
 def s3():
     with (
         (MinIO if shutil.which("minio") else S3)() as started,
