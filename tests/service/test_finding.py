@@ -5,7 +5,7 @@ import pytest
 from tests.service.harness import line
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")  # as the server is, or a return to this file would add them again
 def named(server):
     names = {"Kepler orbit 7": {}, "kepler_transit 100%": {"steps": 5}, "Flare": {"steps": 5}}
     return {
