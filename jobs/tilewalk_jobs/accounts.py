@@ -2,9 +2,10 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, bindparam, select, true
+from sqlalchemy import ColumnElement, Select, bindparam, select, true
 from sqlalchemy.orm import Session
 
 from tilewalk_jobs.database import Database
@@ -38,10 +39,17 @@ class Caller:
 ANYONE = Caller(NOBODY, admin=True)  # whoever calls a server that has no users
 
 
+@cache
+def _by_id(table: type[Owned]) -> Select[Any]:
+    return select(table).where(table.id == bindparam("id"))
+
+
 def find(session: Session, table: type[Row], row_id: str, caller: Caller = ANYONE) -> Row:
     """Raise `NotFound` unless the row exists and the caller may see it."""
     # Not every database can be asked about a NUL.
-    row = session.scalar(select(table).where(table.id == row_id)) if row_id.isprintable() else None
+    row: Row | None = (
+        session.scalar(_by_id(table), {"id": row_id}) if row_id.isprintable() else None
+    )
     if row is None or not caller.sees(row.owner):
         raise NotFound(table.noun)
     return row

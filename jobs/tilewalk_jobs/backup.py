@@ -21,7 +21,7 @@ from tilewalk_jobs.accounts import has_users
 from tilewalk_jobs.database import OUTAGES, Database, cause, require_database
 from tilewalk_jobs.errors import SetupError
 from tilewalk_jobs.installation import VERSION, join
-from tilewalk_jobs.leases import is_slice_file
+from tilewalk_jobs.job_files import is_slice_file
 from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.store import open_store
 from tilewalk_jobs.tables import (

@@ -1,20 +1,17 @@
 """Celery's part. The database holds the truth, and a message only wakes a worker."""
 
 import logging
-import os
 import threading
 from typing import Any
 
 from celery import Celery
-from sqlalchemy import select
 
 from tilewalk_jobs import memory_transport
 from tilewalk_jobs.database import Database, cause, now
 from tilewalk_jobs.devices import list_devices
-from tilewalk_jobs.leases import claimable
+from tilewalk_jobs.lease_queries import ANY_WORK
 from tilewalk_jobs.redis_access import verified_url
 from tilewalk_jobs.settings import Settings
-from tilewalk_jobs.tables import Job
 
 WAKE_TASK = "tilewalk.wake"
 _SWEEP_SECONDS = 1.0
@@ -28,19 +25,19 @@ def queue_name(device_name: str) -> str:
 
 
 def make_celery(settings: Settings) -> Any:
-    """Each user needs an app of its own, since the choice of queues belongs to the app."""
+    """Each user needs an app of its own, since the choice of queues belongs to the app.
+
+    Celery lets `CELERY_*` variables overrule all of this, so Tilewalk's commands drop them.
+    """
     redis_options = {
         "ack_emulation": False,  # with it, an ack that fails leaves the worker deaf
         "socket_timeout": 5,
         "socket_connect_timeout": 2,
         "socket_keepalive": True,
     }
-    # These would be another project's, and Celery lets them overrule whatever it is told.
-    for name in [name for name in os.environ if name.startswith("CELERY_")]:
-        os.environ.pop(name, None)
     # kombu warns of a URL with no host.
     url = verified_url(settings.broker_url) if settings.broker_url else "memory://localhost"
-    app = Celery("tilewalk", broker=url, set_as_current=False, fixups=[])  # Django's, likewise
+    app = Celery("tilewalk", broker=url, set_as_current=False, fixups=[])  # not Django's
     app.conf.update(
         broker_transport=None if settings.broker_url else f"{memory_transport.__name__}:Transport",
         broker_transport_options=redis_options if settings.broker_url else {},
@@ -98,8 +95,7 @@ class Dispatcher:
         with self._database.reading() as session:
 
             def has_work(kind: str) -> bool:
-                query = select(Job.id).where(claimable(kind, now(session))).limit(1)
-                return session.scalar(query) is not None
+                return bool(session.scalar(ANY_WORK, {"kind": kind, "moment": now(session)}))
 
             free = [each for each in list_devices(session) if each.state in ("idle", "starting")]
             wanted = set(filter(has_work, {device.kind for device in free}))

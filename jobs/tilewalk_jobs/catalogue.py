@@ -27,7 +27,7 @@ from tilewalk_jobs.errors import Conflict
 from tilewalk_jobs.extensions import amendments_for, reopen, withdraw
 from tilewalk_jobs.housekeeping import removed_on_failure
 from tilewalk_jobs.installation import VERSION
-from tilewalk_jobs.leases import committed_segments
+from tilewalk_jobs.job_files import committed_segments
 from tilewalk_jobs.library import Library
 from tilewalk_jobs.placement import choose_kind, stranded
 from tilewalk_jobs.search import matches

@@ -1,12 +1,16 @@
-"""Connections, transactions and migrations, for SQLite and PostgreSQL."""
+"""Connections, transactions and migrations, for SQLite and PostgreSQL.
+
+Building a statement costs more than running it. So those that every slice needs are built once,
+with `bindparam`, beside the code that runs them.
+"""
 
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jiter
 from alembic import command
@@ -36,6 +40,7 @@ from tilewalk_jobs.settings import Settings
 OUTAGES = (exc.OperationalError, exc.InternalError, exc.InterfaceError, exc.TimeoutError)
 
 _CLOCK = "date_part('epoch', clock_timestamp())"
+_NOW = text(f"SELECT {_CLOCK}")
 # The timeout takes the lock from a process that froze while it held it. The key spells "tilewalk".
 _LOCK = text(
     f"SELECT {_CLOCK}, set_config('idle_in_transaction_session_timeout', :patience, true), "
@@ -51,18 +56,18 @@ _POSTGRESQL_OPTIONS = {
 }
 _ENGINE_OPTIONS: dict[str, Any] = {
     "hide_parameters": True,
+    "pool_use_lifo": True,  # the last one used has its statements prepared, and its pages cached
     "json_serializer": lambda value: to_json(value, inf_nan_mode="null").decode(),
     "json_deserializer": lambda text: jiter.from_json(
         text.encode() if isinstance(text, str) else bytes(text)
     ),
 }
 
+Result = TypeVar("Result")
+
 
 def now(session: Session) -> float:
     """The transaction's time by the database's clock, so that machines need not agree on theirs."""
-    if "now" not in session.info:
-        is_local = session.get_bind().dialect.name == "sqlite"
-        session.info["now"] = time.time() if is_local else session.scalar(text(f"SELECT {_CLOCK}"))
     return float(session.info["now"])
 
 
@@ -72,16 +77,19 @@ def cause(error: Exception) -> str:
 
 
 def _configure(connection: sqlite3.Connection, _record: object) -> None:
-    connection.isolation_level = None  # `_begin` starts transactions, not the driver
+    connection.isolation_level = None  # `Database._begin` starts transactions, not the driver
     for pragma in ("busy_timeout=30000", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
         connection.execute(f"PRAGMA {pragma}")
 
 
-def _begin(connection: Connection) -> None:
-    # SQLite fails a reader that turns writer after another's commit, so writers lock up front.
-    if care := connection.get_execution_options().get("writes"):
-        connection.exec_driver_sql(f"PRAGMA synchronous={care}")
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if care else "BEGIN")
+def _reconnecting(attempt: Callable[[], Result]) -> Result:
+    """A pooled connection may have died. Finding that out by its first use saves a ping."""
+    try:
+        return attempt()
+    except exc.DBAPIError as error:
+        if not error.connection_invalidated:
+            raise
+    return attempt()
 
 
 def _engines(url: URL) -> tuple[Engine, Engine, Engine]:
@@ -89,14 +97,12 @@ def _engines(url: URL) -> tuple[Engine, Engine, Engine]:
     if url.get_backend_name() == "sqlite":
         engine = create_engine(url, max_overflow=-1, **_ENGINE_OPTIONS)
         event.listen(engine, "connect", _configure)
-        event.listen(engine, "begin", _begin)
         return engine, engine, engine
     engine = create_engine(
         url.set(drivername="postgresql+psycopg", query=_POSTGRESQL_OPTIONS | dict(url.query)),
         isolation_level="REPEATABLE READ",
         pool_size=10,
         max_overflow=0,
-        pool_pre_ping=True,
         **_ENGINE_OPTIONS,
     )
     # A writer must see what was committed while it waited for the lock.
@@ -142,12 +148,16 @@ class Database:
 
     def reading(self) -> AbstractContextManager[Session]:
         """A transaction that sees the database at one moment."""
-        return self._readers.begin()
+        return self._transaction(self._readers, writes=False)
 
     def query(self, statement: Executable, **values: Any) -> Sequence[Row[Any]]:
         """Run one query without a session, for those that are asked many times a second."""
-        with self._for_queries.connect() as connection:
-            return connection.execute(statement, values).all()
+
+        def attempt() -> Sequence[Row[Any]]:
+            with self._for_queries.connect() as connection:
+                return connection.execute(statement, values).all()
+
+        return _reconnecting(attempt)
 
     @contextmanager
     def writing(self, *, durable: bool = True) -> Iterator[Session]:
@@ -155,14 +165,32 @@ class Database:
 
         One that is not `durable` does not wait for the disk, and a crash may undo it.
         """
-        with self._writer_lock, self._writers.begin() as session:
-            if self._engine.dialect.name == "postgresql":
-                session.info["now"] = session.scalar(
-                    _LOCK, {"patience": self._patience, "hasty": not durable}
-                )
-            else:
-                session.connection(execution_options={"writes": "FULL" if durable else "NORMAL"})
+        with self._writer_lock, self._transaction(self._writers, True, durable) as session:
             yield session
+
+    @contextmanager
+    def _transaction(
+        self, sessions: sessionmaker[Session], writes: bool, durable: bool = False
+    ) -> Iterator[Session]:
+        def attempt() -> float:
+            session.rollback()  # of an attempt that failed
+            return self._begin(session.connection(), writes, durable)
+
+        with sessions() as session:
+            session.info["now"] = _reconnecting(attempt)
+            yield session
+            session.commit()
+
+    def _begin(self, connection: Connection, writes: bool, durable: bool) -> float:
+        """Return the time."""
+        if connection.dialect.name == "postgresql":
+            terms = {"patience": self._patience, "hasty": not durable}
+            return float(connection.execute(_LOCK if writes else _NOW, terms).scalar_one())
+        if writes:
+            connection.exec_driver_sql(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
+        # SQLite fails a reader that turns writer after another's commit, so writers lock up front.
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+        return time.time()
 
     def close(self) -> None:
         self._engine.dispose()

@@ -1,9 +1,9 @@
 """The devices that workers hold, as their heartbeats tell it."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from sqlalchemy import delete, select
+from sqlalchemy import Row, bindparam, delete, select, update
 from sqlalchemy.orm import Session
 
 from tilewalk_jobs.accounts import ANYONE, Caller
@@ -19,6 +19,24 @@ State = Literal[
     "starting", "idle", "busy", "disconnected", "draining", "drained", "out_of_service", "offline"
 ]
 _TAKING_WORK = ("starting", "idle", "busy", "disconnected")
+
+_LEASES = (
+    select(Job.lease_holder, Job.id, Job.owner)
+    .where(Job.lease_ends_at >= bindparam("now"))
+    .union_all(
+        select(ShardRow.lease_holder, Job.id, Job.owner)
+        .join_from(ShardRow, Job)
+        .where(ShardRow.lease_ends_at >= bindparam("now"))
+    )
+    .subquery()
+)
+_WITH_JOBS = (
+    select(Device.__table__, _LEASES.c.id.label("job"), _LEASES.c.owner)
+    .outerjoin(_LEASES, _LEASES.c.lease_holder == Device.name)
+    .order_by(Device.name)
+)
+_FORGET = delete(Device).where(Device.alive_until < bindparam("before"))
+_BEAT = update(Device).where(Device.name == bindparam("device"))
 
 
 @dataclass(frozen=True)
@@ -43,10 +61,11 @@ class Heartbeat:
 
 def record_heartbeat(database: Database, beat: Heartbeat, valid_seconds: float) -> None:
     with database.writing(durable=False) as session:
-        forgotten = Device.alive_until < now(session) - _FORGET_AFTER_SECONDS
-        session.execute(delete(Device).where(forgotten, Device.name != beat.name))
-        until = now(session) + valid_seconds
-        session.merge(Device(**vars(beat), version=VERSION, alive_until=until))
+        connection = session.connection()
+        values = vars(beat) | {"version": VERSION, "alive_until": now(session) + valid_seconds}
+        if not connection.execute(_BEAT, values | {"device": beat.name}).rowcount:
+            session.add(Device(**values))
+        connection.execute(_FORGET, {"before": now(session) - _FORGET_AFTER_SECONDS})
 
 
 def forget_device(database: Database, name: str) -> None:
@@ -62,7 +81,8 @@ def set_drained(database: Database, name: str, drained: bool) -> DeviceStatus:
         return next(status for status in list_devices(session) if status.name == name)
 
 
-def _state(device: Device, is_busy: bool, moment: float) -> tuple[State, str | None]:
+def _state(device: Row[Any], moment: float) -> tuple[State, str | None]:
+    is_busy = device.job is not None
     if device.alive_until < moment:
         return "offline", "Its worker has stopped sending heartbeats."
     if device.stopping:
@@ -79,18 +99,16 @@ def _state(device: Device, is_busy: bool, moment: float) -> tuple[State, str | N
 
 
 def list_devices(session: Session, caller: Caller = ANYONE) -> list[DeviceStatus]:
-    jobs = select(Job.lease_holder, Job.id, Job.owner).where(Job.lease_ends_at >= now(session))
-    shards = select(ShardRow.lease_holder, Job.id, Job.owner).join_from(ShardRow, Job)
-    leases = jobs.union_all(shards.where(ShardRow.lease_ends_at >= now(session)))
-    held = {row.lease_holder: row for row in session.execute(leases)}
+    moment = now(session)
 
-    def status(device: Device) -> DeviceStatus:
-        job = held.get(device.name)
-        state, reason = _state(device, job is not None, now(session))
-        shown = job.id if job and caller.sees(job.owner) else None
+    def status(device: Row[Any]) -> DeviceStatus:
+        state, reason = _state(device, moment)
+        shown = device.job if caller.sees(device.owner) else None
         return DeviceStatus(device.kind, device.name, state, shown, reason, device.version)
 
-    return [status(device) for device in session.scalars(select(Device).order_by(Device.name))]
+    # A device with a spare may hold two jobs.
+    devices = {row.name: row for row in session.execute(_WITH_JOBS, {"now": moment})}
+    return list(map(status, devices.values()))
 
 
 def offered_kinds(session: Session) -> set[str]:

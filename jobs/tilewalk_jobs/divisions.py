@@ -10,10 +10,9 @@ Call these inside a transaction.
 import math
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, Select, and_, delete, func, select, update
+from sqlalchemy import ColumnElement, and_, bindparam, delete, func, select, update
 from sqlalchemy.orm import Session
 from tilewalk_engine.run.division import Offer
 
@@ -24,6 +23,19 @@ _SHARDS_FOR_A_DEVICE = 2  # so that a faster device can take more of the work
 _LONGEST_SLICES = 60  # for each shard, after which the job is divided anew among today's devices
 
 _DIVISION = TypeAdapter(Division)
+
+_IS_FREE = and_(ShardRow.is_open, ShardRow.is_unheld())
+JOBS_WITH_FREE_SHARDS = select(ShardRow.job_id).where(_IS_FREE)
+_SHARDS = select(ShardRow).where(ShardRow.job_id == bindparam("job"))
+_NEXT_SHARD = _SHARDS.where(_IS_FREE).order_by(ShardRow.steps, ShardRow.first).limit(1)
+# The step to which all shards have come.
+_REACHED = _SHARDS.with_only_columns(func.min(ShardRow.steps))
+_READY = select(func.count()).where(
+    PieceRow.job_id == bindparam("job"),
+    PieceRow.steps > bindparam("merged"),
+    PieceRow.steps <= _REACHED.correlate(None).scalar_subquery(),
+)
+_STANDING = _REACHED.add_columns(func.count(), _READY.scalar_subquery())
 
 
 def division_of(job: Job) -> Division | None:
@@ -40,18 +52,9 @@ def divide(session: Session, job: Job, offer: Offer, devices: int, slice_seconds
     session.add_all(ShardRow(job_id=job.id, first=a, count=b - a, steps=steps) for a, b in edges)
 
 
-def _is_free(moment: float) -> ColumnElement[bool]:
-    return and_(ShardRow.is_open, ShardRow.is_unheld(moment))
-
-
-def jobs_with_free_shards(moment: float) -> Select[Any]:
-    return select(ShardRow.job_id).where(_is_free(moment))
-
-
 def next_shard(session: Session, job: Job, moment: float) -> ShardRow:
     """The one that is furthest behind, since nothing can be merged beyond it."""
-    query = select(ShardRow).where(ShardRow.job_id == job.id, _is_free(moment))
-    return session.scalars(query.order_by(ShardRow.steps, ShardRow.first).limit(1)).one()
+    return session.scalars(_NEXT_SHARD, {"job": job.id, "moment": moment}).one()
 
 
 def tokens(session: Session, job_id: str) -> list[str]:
@@ -62,7 +65,8 @@ def tokens(session: Session, job_id: str) -> list[str]:
 
 def pieces_of(session: Session, job: Job) -> list[list[str]]:
     """For each shard in turn, its pieces that can be merged now. Empty, if there are none."""
-    if (reached := _reached(session, job)) <= job.progress["steps"]:
+    reached = session.scalar(_REACHED, {"job": job.id}) or 0
+    if reached <= job.progress["steps"]:
         return []
     query = select(PieceRow).where(PieceRow.job_id == job.id)
     query = query.where(PieceRow.steps > job.progress["steps"])
@@ -76,11 +80,6 @@ def pieces_of(session: Session, job: Job) -> list[list[str]]:
     return list(names.values())
 
 
-def _reached(session: Session, job: Job) -> int:
-    """The step to which all shards have come."""
-    return session.scalar(select(func.min(ShardRow.steps)).where(ShardRow.job_id == job.id)) or 0
-
-
 def add_piece(session: Session, job: Job, shard: ShardRow, piece: Piece) -> None:
     division = division_of(job)
     assert division is not None
@@ -92,10 +91,8 @@ def add_piece(session: Session, job: Job, shard: ShardRow, piece: Piece) -> None
 
 def _review(session: Session, job: Job, division: Division) -> None:
     """A merge costs as much as a slice's closing, so it waits for about a piece from each shard."""
-    reached = _reached(session, job)
-    is_ready = PieceRow.steps.between(job.progress["steps"] + 1, reached)
-    ready = session.scalar(select(func.count()).where(PieceRow.job_id == job.id, is_ready)) or 0
-    shards = session.scalar(select(func.count()).where(ShardRow.job_id == job.id)) or 0
+    values = {"job": job.id, "merged": job.progress["steps"]}
+    reached, shards, ready = session.execute(_STANDING, values).one()
     job.awaits_shards = reached < division.until and ready < shards
 
 

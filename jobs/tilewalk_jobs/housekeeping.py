@@ -13,7 +13,7 @@ from tilewalk_jobs import divisions
 from tilewalk_jobs.database import OUTAGES, Database, cause, now
 from tilewalk_jobs.disk import DiskStore
 from tilewalk_jobs.installation import check_store, installation_id
-from tilewalk_jobs.leases import is_slice_file, named_files
+from tilewalk_jobs.job_files import is_slice_file, named_files
 from tilewalk_jobs.quotas import delete_owned
 from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.store import Folder, JobFolder, open_store

@@ -14,6 +14,7 @@ from tilewalk_jobs.store import open_store
 from tilewalk_jobs.tables import Installation
 
 VERSION = version("tilewalk")
+_ID, _VERSION = select(Installation.id), select(Installation.version)
 
 
 def join(settings: Settings, database: Database, *, as_server: bool) -> None:
@@ -43,7 +44,7 @@ def _read_marker(settings: Settings) -> str | None:
 
 
 def installation_id(session: Session) -> str:
-    return session.scalars(select(Installation.id)).one()
+    return session.scalars(_ID).one()
 
 
 def check_store(settings: Settings, expected: str) -> None:
@@ -62,7 +63,7 @@ def check_store(settings: Settings, expected: str) -> None:
 
 
 def version_problem(session: Session) -> str | None:
-    current = session.scalar(select(Installation.version))
+    current = session.scalar(_VERSION)
     if current == VERSION:
         return None
     return (

@@ -1,100 +1,56 @@
 """What workers do with jobs: claim one under a lease, and commit a slice of it exactly once."""
 
 import math
-import re
 import secrets
 import time
 from collections.abc import Callable, Collection
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, and_, bindparam, delete, or_, select, true
+from sqlalchemy import Row, Select, bindparam, update
 from sqlalchemy.orm import Session
 from tilewalk_engine.common.faults import Notice
 from tilewalk_engine.run.division import Offer
 
-from tilewalk_jobs import batches, divisions, quotas, shares
+from tilewalk_jobs import batches, divisions, job_files, lease_queries, quotas, shares
 from tilewalk_jobs.database import Database, now
 from tilewalk_jobs.devices import list_devices
 from tilewalk_jobs.endings import cut_off, end, too_slow
 from tilewalk_jobs.errors import OverQuota
-from tilewalk_jobs.installation import VERSION, version_problem
+from tilewalk_jobs.installation import VERSION
 from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.slices import Lease, Overrun, Piece, Segment, Shard, Slice
-from tilewalk_jobs.tables import Device, Job, Leased, SegmentRow, ShardRow, Status, SummaryRow
+from tilewalk_jobs.tables import Job, Leased, ShardRow, Status, SummaryRow
 
 # A lost worker is seldom the job's doing, so a job may lose more of them than device processes.
 _WORKERS_PER_CRASH = 4
-_FAILURES_PER_CLAIM = 20  # so that failing a long queue does not hold up other writers
 
-# Each busy worker asks these ten times a second.
-_CANCELLING = select(Job.cancelling).where(Job.id == bindparam("job"))
-_IS_CANCELLING = _CANCELLING.where(Job.lease_token == bindparam("token"))
-_SHARD_IS_CANCELLING = _CANCELLING.join(ShardRow).where(ShardRow.lease_token == bindparam("token"))
-_CANCELLATION_WAITS = (
-    select(Job.id)
-    .where(Job.cancelling, Job.device == bindparam("kind"), Job.lease_token.is_(None))
-    .limit(1)
-)
+_NEW_SUMMARY = update(SummaryRow).where(SummaryRow.job_id == bindparam("job"))
 
 
 class LeaseLost(Exception):
     """The job was ended, deleted or given to another worker."""
 
 
-def _needs_a_slice(moment: float) -> ColumnElement[bool]:
-    """The job itself, and not one of its shards."""
-    return and_(Job.is_unheld(moment), or_(~Job.waiting & ~Job.awaits_shards, Job.cancelling))
+class Look(NamedTuple):
+    """What a device must know while it runs a slice."""
+
+    is_cancelling: bool
+    cancellation_waits: bool  # another job needs a device for a moment, to write its last summary
 
 
-def claimable(kind: str, moment: float, with_shards: bool = True) -> ColumnElement[bool]:
-    has_work = _needs_a_slice(moment)
-    if with_shards:
-        has_work |= ~Job.cancelling & Job.id.in_(divisions.jobs_with_free_shards(moment))
-    return and_(Job.turn.is_not(None), Job.device == kind, has_work)
+def _held(session: Session, lease: Lease) -> tuple[Row[Any], Leased]:
+    """The job with the rows that its slice changes, and the one that the lease is on."""
+    query = lease_queries.HELD_SHARD if lease.shard else lease_queries.HELD_JOB
+    values = {"job": lease.job_id, "token": lease.token, "day": quotas.today(session)}
+    if not (rows := session.execute(query, values).first()):
+        raise LeaseLost
+    return rows, rows.ShardRow if lease.shard else rows.Job
 
 
-def committed_segments(session: Session, job_id: str) -> list[Segment]:
-    columns = select(*(getattr(SegmentRow, field.name) for field in fields(Segment)))
-    query = columns.where(SegmentRow.job_id == job_id).order_by(SegmentRow.number)
-    return [Segment(*row) for row in session.execute(query)]
-
-
-def is_slice_file(name: str) -> bool:
-    """A slice's files are named by its lease's token. A job's others come with its row."""
-    return re.match(r"[0-9a-f]{16}\.", name) is not None
-
-
-def named_files(session: Session, job_id: str) -> set[str] | None:
-    """The checkpoints, segments and pieces that count, or None if there is no such job."""
-    job = session.scalar(select(Job).where(Job.id == job_id))
-    if job is None:
-        return None
-    names = {segment.name for segment in committed_segments(session, job_id)}
-    names |= divisions.named_files(session, job)
-    return names | {job.checkpoint} if job.checkpoint else names
-
-
-def _held(session: Session, lease: Lease) -> tuple[Job, Leased]:
-    """The job, and the row that the lease is on."""
-    if lease.shard:
-        own = ShardRow.number == lease.shard.number, ShardRow.lease_token == lease.token
-        if both := session.execute(select(Job, ShardRow).join(ShardRow).where(*own)).first():
-            return both[0], both[1]
-    elif job := session.scalar(select(Job).filter_by(id=lease.job_id, lease_token=lease.token)):
-        return job, job
-    raise LeaseLost
-
-
-def _add_segments(session: Session, job_id: str, segments: list[Segment]) -> list[SegmentRow]:
-    """Return those that they replace."""
-    replaced: list[SegmentRow] = []
-    if stride := max((segment.stride for segment in segments), default=0):
-        denser = SegmentRow.stride.between(1, stride - 1)
-        replaced += session.scalars(select(SegmentRow).where(SegmentRow.job_id == job_id, denser))
-    for row in replaced:
-        session.delete(row)
-    session.add_all(SegmentRow(job_id=job_id, **asdict(segment)) for segment in segments)
-    return replaced
+def _set_summary(session: Session, job: Job, text: str) -> None:
+    if not session.connection().execute(_NEW_SUMMARY, {"job": job.id, "text": text}).rowcount:
+        session.add(SummaryRow(job_id=job.id, text=text))
 
 
 def _note_upgrade(job: Job) -> None:
@@ -117,8 +73,10 @@ class Leases:
         kind: str,
         holder: str,
         on_division: Callable[[], None] = lambda: None,
+        on_failure: Callable[[], None] = lambda: None,
     ) -> None:
-        self._on_division = on_division
+        """`on_failure` is called when a claim has failed a job that could not go on."""
+        self._on_division, self._on_failure = on_division, on_failure
         self._settings = settings
         self._database = database
         self._kind = kind
@@ -134,41 +92,34 @@ class Leases:
         """Leases that end before it have run out."""
         return 0.0 if time.monotonic() < self._lenient_until else now(session)
 
-    def _eligible(self, session: Session, with_shards: bool = False) -> ColumnElement[bool]:
-        return claimable(self._kind, self._moment(session), with_shards)
+    def _terms(self, session: Session) -> dict[str, Any]:
+        return {"kind": self._kind, "holder": self._holder, "moment": self._moment(session)}
 
     def claim(self) -> Lease | None:
-        return self._claim(true(), with_shards=True)
+        return self._claim(lease_queries.NEXT)
 
     def claim_again(self, lease: Lease) -> Lease | None:
-        return self._claim(Job.id == lease.job_id)
+        return self._claim(lease_queries.NEXT_OF_JOB, job=lease.job_id)
 
     def claim_for_spare(self, beside: Lease) -> Lease | None:
         """The overdue slice is not yet charged to its owner, who therefore comes last."""
-        return self._claim(~Job.overruns & (Job.owner != beside.owner), ~Job.overruns)
+        return self._claim(lease_queries.NEXT_FOR_SPARE, last_owner=beside.owner)
 
     def spare_has_work(self, except_owners: Collection[str] = ()) -> bool:
         with self._database.reading() as session:
-            wanted = ~Job.overruns, Job.owner.not_in(except_owners), self._eligible(session)
-            return session.scalar(select(Job.id).where(*wanted).limit(1)) is not None
+            values = self._terms(session) | {"owners": list(except_owners)}
+            return bool(session.scalar(lease_queries.ANY_WORK_FOR_SPARE, values))
 
-    def _claim(self, *preferences: ColumnElement[bool], with_shards: bool = False) -> Lease | None:
-        """By fair share, among the jobs that meet the first of these conditions that any does."""
+    def _claim(self, query: Select[Any], **values: str) -> Lease | None:
         while True:
             # If a crash undoes the claim, its token is gone too, and the slice is not committed.
             with self._database.writing(durable=False) as session:
-                device = session.get(Device, self._holder)
-                if (device and device.drained) or version_problem(session):
+                if not (rows := session.execute(query, self._terms(session) | values).first()):
                     return None
-                choices = [self._eligible(session, with_shards) & each for each in preferences]
-                for _ in range(_FAILURES_PER_CLAIM):
-                    urgent = session.scalar(select(Job).where(Job.cancelling, choices[-1]).limit(1))
-                    fair = (shares.next_job(session, eligible) for eligible in choices)
-                    if not (job := urgent or next(filter(None, fair), None)):
-                        return None
-                    if not (error := self._obstacle(session, job)):
-                        return self._take(session, job)
-                    end(session, job, Status.FAILED, error)
+                if not (error := self._obstacle(session, rows.Job)):
+                    return self._take(session, rows)
+                end(session, rows.Job, Status.FAILED, error)
+            self._on_failure()
 
     def _obstacle(self, session: Session, job: Job) -> Notice | None:
         most = self._settings.max_attempts
@@ -185,16 +136,17 @@ class Leases:
             return Notice("quota", f"{over} Then extend the job to go on from its draws so far.")
         return None
 
-    def _take(self, session: Session, job: Job) -> Lease:
-        moment = now(session)
-        shares.start_turn(session, job, self._settings.slice_seconds)
+    def _take(self, session: Session, rows: Row[Any]) -> Lease:
+        job, moment, shard = rows.Job, now(session), None
+        if not rows.needs_a_slice:
+            shard = divisions.next_shard(session, job, self._moment(session))
+        shares.start_turn(session, job, self._settings.slice_seconds, rows.leading_tag or 0.0)
         if job.status == Status.QUEUED:
             job.status, job.started_at = Status.RUNNING, job.started_at or moment
             job.progress = job.progress | {"phase": "start"}
             job.add_time(queue=moment - job.timed_until)
         if job.version != VERSION:
             _note_upgrade(job)
-        shard = self._shard_to_take(session, job)
         row: Leased = shard or job
         row.attempts += 1
         row.lease_token, row.lease_holder = secrets.token_hex(8), self._holder
@@ -212,7 +164,7 @@ class Leases:
             walkers=job.walkers,
             owner=job.owner,
             seconds_left=limit and limit - job.used_seconds,
-            values=batches.values_of(session, job),
+            values=rows.BatchRow and batches.values_of(session, job),
             division=division,
         )
         if not (shard and division):
@@ -222,26 +174,19 @@ class Leases:
         taken = Shard(shard.number, shard.first, shard.count, shard.piece)
         return replace(lease, checkpoint=division.checkpoint, shard=taken)
 
-    def _shard_to_take(self, session: Session, job: Job) -> ShardRow | None:
-        """None, if the job itself needs a slice."""
-        moment = self._moment(session)
-        own = select(Job.id).where(Job.id == job.id, _needs_a_slice(moment))
-        is_own = not job.division or session.scalar(own)
-        return None if is_own else divisions.next_shard(session, job, moment)
-
     def segments(self, lease: Lease) -> list[Segment]:
         if lease.checkpoint is None or lease.shard:
             return []
         with self._database.reading() as session:
-            return committed_segments(session, lease.job_id)
+            return job_files.committed_segments(session, lease.job_id)
 
     def named_files(self, lease: Lease) -> set[str] | None:
         with self._database.reading() as session:
-            return named_files(session, lease.job_id)
+            return job_files.named_files(session, lease.job_id)
 
-    def keep(self, lease: Lease) -> bool:
-        """Renew the lease if that is due, and return whether the job is to be cancelled."""
-        query = _SHARD_IS_CANCELLING if lease.shard else _IS_CANCELLING
+    def keep(self, lease: Lease) -> Look:
+        """Renew the lease if that is due."""
+        query = lease_queries.LOOK_AT_SHARD if lease.shard else lease_queries.LOOK_AT_JOB
         if not (rows := self._database.query(query, job=lease.job_id, token=lease.token)):
             raise LeaseLost
         period, asked_at = self._settings.lease_seconds, time.monotonic()
@@ -249,38 +194,34 @@ class Leases:
             with self._database.writing(durable=False) as session:
                 _held(session, lease)[1].lease_ends_at = now(session) + period
             self._note_renewal(lease.token, asked_at)
-        return bool(rows[0].cancelling)
+        return Look._make(rows[0])
 
     def _note_renewal(self, token: str, moment: float) -> None:
         recent = moment - self._settings.lease_seconds
         self._renewed = {k: at for k, at in self._renewed.items() if at > recent} | {token: moment}
 
-    def cancellation_waits(self) -> bool:
-        """Whether a cancelled job needs a device for a moment, to write its last summary."""
-        return bool(self._database.query(_CANCELLATION_WAITS, kind=self._kind))
-
-    def _settle(self, session: Session, lease: Lease, seconds: float) -> Job:
-        """Charge the turn, and let go of the job."""
-        job, row = _held(session, lease)
+    def _settle(self, session: Session, lease: Lease, seconds: float) -> Row[Any]:
+        """Charge the turn, and let go of the job. Return the rows of `_held`."""
+        rows, row = _held(session, lease)
+        job = rows.Job
         shares.end_turn(session, job, self._settings.slice_seconds, seconds)
         quotas.count_device_time(session, job.owner, seconds)
         job.used_seconds += seconds
         row.release()
-        return job
+        return rows
 
     def commit(self, lease: Lease, done: Slice, seconds: float) -> list[str]:
         """Return the names of the files that no longer count."""
         report = done.report
         with self._database.writing() as session, session.no_autoflush:  # one UPDATE of the job
-            job = self._settle(session, lease, seconds)
+            rows = self._settle(session, lease, seconds)
+            job: Job = rows.Job
             has_advanced = report.progress["steps"] > job.progress["steps"]
-            replaced = _add_segments(session, job.id, done.segments)
+            replaced = job_files.add_segments(session, job.id, done.segments)
             growth = sum(new.size for new in done.segments) - sum(old.size for old in replaced)
             quotas.count_bytes(session, job, growth + done.checkpoint_bytes - job.checkpoint_bytes)
             if done.summary is not None:
-                if lease.checkpoint:
-                    session.execute(delete(SummaryRow).where(SummaryRow.job_id == job.id))
-                session.add(SummaryRow(job_id=job.id, text=done.summary))
+                _set_summary(session, job, done.summary)
             job.checkpoint, job.checkpoint_bytes = done.checkpoint, done.checkpoint_bytes
             job.attempts = job.crashes = 0
             job.overruns &= seconds > 2 * self._settings.slice_seconds
@@ -288,7 +229,8 @@ class Leases:
             job.warnings = [asdict(warning) for warning in report.warnings]
             job.run_timings = report.timings
             job.add_time(**done.timings)
-            batches.commit(session, job, done.points)
+            if rows.BatchRow:
+                batches.commit(session, job, done.points)
             # A report from before an extension says nothing of the new goal.
             is_current = job.extension == lease.extension
             if is_current:
@@ -336,11 +278,16 @@ class Leases:
         """A job `is_unfit` for shards if this one met what its own slices must judge and report."""
         assert lease.shard is not None
         with self._database.writing() as session:
-            if shard := session.get(ShardRow, lease.shard.number):
-                job = self._settle(session, lease, seconds)
+            try:
+                rows = self._settle(session, lease, seconds)
+            except LeaseLost:
+                if session.get(ShardRow, lease.shard.number):
+                    raise
+            else:
+                job = rows.Job
                 if piece:
-                    divisions.add_piece(session, job, shard, piece)
                     job.add_time(load=piece.load_seconds)
+                    divisions.add_piece(session, job, rows.ShardRow, piece)
                 if is_unfit or job.used_seconds >= (job.sampler["max_seconds"] or math.inf):
                     divisions.close(session, job)
                 return
@@ -352,12 +299,12 @@ class Leases:
 
     def fail(self, lease: Lease, error: Notice, seconds: float) -> None:
         with self._database.writing() as session:
-            end(session, self._settle(session, lease, seconds), Status.FAILED, error)
+            end(session, self._settle(session, lease, seconds).Job, Status.FAILED, error)
 
     def overrun(self, lease: Lease, why: Overrun, seconds: float) -> None:
         """The slice has been killed. Trying it again would end the same way, unless it made way."""
         with self._database.writing() as session:
-            job = self._settle(session, lease, seconds)
+            job = self._settle(session, lease, seconds).Job
             job.attempts -= 1
             if job.cancelling:
                 cut_off(session, job, Status.CANCELLED)
@@ -372,7 +319,7 @@ class Leases:
         """Hand the job back after its device died. The attempt stays counted."""
         with self._database.writing() as session:
             # The device is also lost for as long as it takes to start again.
-            job = self._settle(session, lease, seconds + self._settings.slice_seconds)
+            job = self._settle(session, lease, seconds + self._settings.slice_seconds).Job
             job.crashes += 1
             if job.cancelling:
                 cut_off(session, job, Status.CANCELLED)
@@ -380,7 +327,7 @@ class Leases:
     def hand_back(self, lease: Lease, reason: Notice) -> None:
         """Hand back a job that was not at fault. It shows the reason until its next slice."""
         with self._database.writing() as session:
-            job = self._settle(session, lease, 0.0)
+            job = self._settle(session, lease, 0.0).Job
             job.attempts -= 1
             others = [warning for warning in job.warnings if warning["code"] != reason.code]
             job.warnings = [*others, asdict(reason)]

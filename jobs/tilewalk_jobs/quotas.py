@@ -60,12 +60,12 @@ def _queued_jobs(session: Session, owner: str) -> int:
     return session.scalar(query) or 0
 
 
-def _today(session: Session) -> int:
+def today(session: Session) -> int:
     return int(now(session) // _DAY_SECONDS)
 
 
 def _device_seconds(session: Session, settings: Settings, owner: str) -> float:
-    is_recent = DeviceDay.day > _today(session) - settings.quota_days
+    is_recent = DeviceDay.day > today(session) - settings.quota_days
     query = select(func.sum(DeviceDay.seconds)).where(DeviceDay.owner == owner, is_recent)
     return session.scalar(query) or 0.0
 
@@ -144,8 +144,8 @@ def count_bytes(session: Session, row: Owned, change: int) -> None:
 
 
 def count_device_time(session: Session, owner: str, seconds: float) -> None:
-    if not (day := session.get(DeviceDay, (owner, _today(session)))):
-        session.add(day := DeviceDay(owner=owner, day=_today(session), seconds=0.0))
+    if not (day := session.get(DeviceDay, (owner, today(session)))):
+        session.add(day := DeviceDay(owner=owner, day=today(session), seconds=0.0))
     day.seconds += seconds
 
 

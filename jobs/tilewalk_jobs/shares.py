@@ -9,11 +9,19 @@ away, and no one is shut out for having used a device that nobody else wanted.
 from collections import defaultdict
 from collections.abc import Iterable
 
-from sqlalchemy import ColumnElement, exists, func, select, tuple_
+from sqlalchemy import ColumnElement, ScalarSelect, bindparam, func, select, tuple_
 from sqlalchemy.orm import Session
 
 from tilewalk_jobs.database import now
 from tilewalk_jobs.tables import Job, Share, Status
+
+# The furthest tag at which a turn has begun, on the statement's `kind` of device.
+LEADING_TAG = (
+    select(func.max(Share.picked_tag))
+    .where(Share.kind == bindparam("kind"))
+    .correlate(None)
+    .scalar_subquery()
+)
 
 
 def _share(session: Session, job: Job) -> Share:
@@ -34,22 +42,19 @@ def move(session: Session, job: Job) -> None:
     job.turn = _share(session, job).job_tag
 
 
-def next_job(session: Session, eligible: ColumnElement[bool]) -> Job | None:
-    has_work = exists().where(Job.owner == Share.owner, Job.device == Share.kind, eligible)
-    share = session.scalar(select(Share).where(has_work).order_by(Share.tag, Share.owner).limit(1))
-    session.info["share"] = share  # keeps it loaded for `start_turn`
-    if share is None:
-        return None
-    query = select(Job).where(Job.owner == share.owner, Job.device == share.kind, eligible)
-    return session.scalar(query.order_by(Job.turn, Job.number).limit(1))
+def next_job(eligible: ColumnElement[bool]) -> ScalarSelect[int]:
+    """Its number, as a subquery."""
+    own = select(Job.number).where(Job.owner == Share.owner, Job.device == Share.kind, eligible)
+    first = own.order_by(Job.turn, Job.number).limit(1).correlate(Share).scalar_subquery()
+    waiting = select(first).select_from(Share).where(first.is_not(None))
+    return waiting.order_by(Share.tag, Share.owner).limit(1).correlate(None).scalar_subquery()
 
 
-def start_turn(session: Session, job: Job, slice_seconds: float) -> None:
+def start_turn(session: Session, job: Job, slice_seconds: float, leading_tag: float) -> None:
     """Charge a whole slice at once, so that devices that claim together pick different users."""
     share = _share(session, job)
-    front = session.scalar(select(func.max(Share.picked_tag)).where(Share.kind == job.device)) or 0
-    # A slice behind the front, a newcomer's small job can compile and finish in one go.
-    share.picked_tag = max(share.tag, front - slice_seconds)
+    # A slice behind the leader, a newcomer's small job can compile and finish in one go.
+    share.picked_tag = max(share.tag, leading_tag - slice_seconds)
     share.tag = share.picked_tag + slice_seconds
 
 

@@ -12,6 +12,7 @@ from sqlalchemy import (
     Index,
     Integer,
     Text,
+    bindparam,
     false,
     or_,
     text,
@@ -74,8 +75,9 @@ class Leased:
     lease_ends_at: Mapped[float | None] = mapped_column(index=True)
 
     @classmethod
-    def is_unheld(cls, moment: float) -> ColumnElement[bool]:
-        return or_(cls.lease_ends_at.is_(None), cls.lease_ends_at < moment)
+    def is_unheld(cls) -> ColumnElement[bool]:
+        """At the statement's `moment`."""
+        return or_(cls.lease_ends_at.is_(None), cls.lease_ends_at < bindparam("moment"))
 
     def release(self) -> None:
         self.lease_token = self.lease_holder = self.lease_ends_at = None

@@ -21,12 +21,7 @@ from tilewalk_jobs.store import JobFolder
 
 from tilewalk_worker.device_clock import DeviceClock
 from tilewalk_worker.device_process import DeviceDied, DeviceProcess
-from tilewalk_worker.messages import (
-    STORE_IS_DOWN,
-    Order,
-    Outcome,
-    Setback,
-)
+from tilewalk_worker.messages import STORE_IS_DOWN, Order, Outcome, Setback
 
 _LOOK_SECONDS = 0.1  # between looks at the job's row; a slice's outcome is heard at once
 _STOPPING_SECONDS = 10.0  # for a slice to end when its worker stops
@@ -105,7 +100,6 @@ class SliceLoop:
                 finally:
                     self.turn = None
                 self._on_change()
-            self._on_change()  # a claim may have failed a job that had no attempts left
 
     def _claim(self) -> Lease | None:
         if not self._beside:
@@ -299,16 +293,16 @@ class SliceLoop:
             turn.allow("yield", _STOPPING_SECONDS)
             return
         try:
-            is_unwanted = self._leases.keep(turn.lease)
+            is_unwanted, cancellation_waits = self._leases.keep(turn.lease)
         except LeaseLost:
-            is_unwanted = True
+            is_unwanted, cancellation_waits = True, False
         if is_unwanted:
             self._device.send("cancel")
             turn.allow("cancel", self._settings.grace_seconds)
         elif self._is_in_the_way(turn):
             self._device.send("pause")
             turn.allow("yield", _YIELDING_SECONDS)
-        elif not self._has_relief(turn) and self._leases.cancellation_waits():
+        elif cancellation_waits and not self._has_relief(turn):
             self._device.send("pause")  # with no deadline: this job has done no wrong
 
     def _is_in_the_way(self, turn: Turn) -> bool:

@@ -43,7 +43,9 @@ class Worker:
         self._database = database
         self._device = device
         self._dispatcher = Dispatcher(settings, database, sweeps=False)  # to call others to a job
-        self._leases = Leases(settings, database, device.kind, self.name, self._dispatcher.wake)
+        self._leases = Leases(
+            settings, database, device.kind, self.name, self._dispatcher.wake, on_change
+        )
         self._loop = SliceLoop(settings, self._leases, device, on_change)
         self._spare = Spare(settings, self._leases, self._loop, on_change)
         self._redis = open_redis(url, _PING_SECONDS) if (url := settings.broker_url) else None

@@ -1,5 +1,6 @@
 """What the commands that run the server's code share."""
 
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -41,7 +42,10 @@ def reporting_set_up() -> Iterator[None]:
 
 @contextmanager
 def hosting() -> Iterator[ExitStack]:
-    """Unwind the stack on Ctrl-C and SIGTERM."""
+    """Make this process the server's own, and unwind the stack on Ctrl-C and SIGTERM."""
+    # These would be another project's, and Celery lets them overrule whatever it is told.
+    for name in [name for name in os.environ if name.startswith("CELERY_")]:
+        del os.environ[name]
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with reporting_set_up(), suppress(KeyboardInterrupt), ExitStack() as stack:
         yield stack
