@@ -37,7 +37,7 @@ class Session:
         self._runner = runner
         self._key: str | None = None  # of the program that is compiled
         self._next_key: str | None = None
-        self._rungs = 1
+        self._rungs, self._moves = 1, 0
         self._shown: Mapping[str, torch.Tensor] = {}  # by the last `follow`
 
     def describe(self) -> Message:
@@ -63,6 +63,7 @@ class Session:
     def prepare(self, program: dict[str, Any], **arrays: Any) -> Message:
         """Take a job's program and buffers, and say whether `compile` will have little to do."""
         self._next_key, self._rungs = program_key(program), program.get("rungs", 1)
+        self._moves = len(program.get("moves", ()))
         cached, runner = self._next_key == self._key, self._runner
         if not cached:
             try:
@@ -98,25 +99,30 @@ class Session:
         return {}, {}
 
     def walk(self, first_record: int, gap: int, **arrays: Any) -> Message:
-        """Take a step for each row of the inputs. A last, short call is filled with idle steps."""
-        runner, size = self._runner, self._runner.iterations
-        inputs = [torch.from_numpy(arrays[name]) for name in INPUTS]
-        steps = len(inputs[0])
+        """Take a step for each row of the inputs. A last, short call is filled with idle steps.
+
+        Other arrays are buffers to begin from, which must then include the state.
+        """
+        runner, size, choices = self._runner, self._runner.iterations, arrays["choices"]
+        inputs, steps = [torch.from_numpy(arrays.pop(name)) for name in INPUTS], len(choices)
+        if arrays:
+            runner.step.fill(arrays)
+            runner.upload()
         if steps % size:
             idle = runner.step.idle_inputs(-steps % size)
             inputs = [torch.cat(parts) for parts in zip(inputs, idle)]
-        records, acceptances, cycles = [], [], []
+        records, tallies, cycles = [], [], []
         faults = _Faults(self._rungs)
         for first in range(0, steps, size):
             outputs = runner.call([tensor[first : first + size] for tensor in inputs])
-            states, tried, accepted = (output.numpy()[: steps - first] for output in outputs)
+            states, tried, sums = (output.numpy()[: steps - first] for output in outputs)
             records.append(states[(first_record - first) % gap :: gap].copy())
-            acceptances.append(accepted)
+            tallies.append(sums)
             cycles.append(runner.cycles())
             faults.add(tried)
         return {"cycles": None if None in cycles else sum(filter(None, cycles))}, {
             "trace": np.concatenate(records),
-            "accepted": np.concatenate(acceptances),
+            "tallies": _by_move(np.concatenate(tallies), choices[..., 0], self._moves),
             "state": states[-1],
             "tried": tried[-1],
             **faults.arrays,
@@ -139,6 +145,13 @@ class Session:
     def release(self) -> Message:
         self._runner.release()
         return {}, {}
+
+
+def _by_move(tallies: Any, choices: Any, moves: int) -> Any:
+    """Add up the steps' tallies, to the shape (groups, moves, dimensions + 1)."""
+    by_group = tallies.swapaxes(1, 2).astype(np.float64)
+    chosen = [np.where(choices[..., None] == move, by_group, 0) for move in range(moves)]
+    return np.stack([each.sum(axis=0) for each in chosen], axis=1)
 
 
 def _copied(tensor: torch.Tensor) -> Any:

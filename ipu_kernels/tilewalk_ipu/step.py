@@ -56,8 +56,9 @@ class Step(Program):
     def forward(
         self, choices: Tensor, uniforms: Tensor, partners: Tensor, thresholds: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the state, the proposals with their densities, and each group's acceptances.
+        """Return the state, the proposals with their densities, and each group's tallies.
 
+        Those are (dimensions + 1, groups): the squared jumps, and then the proposals accepted.
         All have a first axis of length 1, along which PopTorch cuts and joins the steps. After it:
         `choices` (groups, 1) is the move's number, or -1 to propose the walkers' own positions;
         `uniforms` (halves, count, groups, half) are the move's;
@@ -66,7 +67,7 @@ class Step(Program):
         """
         shared = {name: getattr(self, name) for name in self._shared}
         halves = [self.state[:, :, : self._half], self.state[:, :, self._half :]]
-        tried, counts = [], []
+        tried, tallies = [], []
         for side in (0, 1):
             own, others = halves[side], halves[1 - side]
             position, log_factor = self._propose(
@@ -74,13 +75,14 @@ class Step(Program):
             )
             (density,) = self._density.run({**shared, "position": position})
             density = density.expand(3, self._groups, self._half)
-            own, accepted = self._accept(own, position, density, log_factor, thresholds[0, side, 0])
-            halves[side] = self._swap(own, thresholds[0, side, 1]) if self._rungs > 1 else own
+            new, accepted = self._accept(own, position, density, log_factor, thresholds[0, side, 0])
+            halves[side] = self._swap(new, thresholds[0, side, 1]) if self._rungs > 1 else new
             tried.append(torch.cat([position, density]))
-            counts.append(accepted.to(self.dtype).sum(-1))
+            jump = new[: self._dimensions] - own[: self._dimensions]
+            tallies.append(torch.cat([jump * jump, accepted.to(self.dtype)[None]]).sum(-1))
         state = torch.cat(halves, 2)
         self.state.copy_(state)
-        return state[None], torch.cat(tried, 2)[None], (counts[0] + counts[1])[None]
+        return state[None], torch.cat(tried, 2)[None], (tallies[0] + tallies[1])[None]
 
     def _propose(
         self,

@@ -48,7 +48,8 @@ def divide(session: Session, job: Job, offer: Offer, devices: int, slice_seconds
     longest = math.ceil(_LONGEST_SLICES * slice_seconds * count / offer.step_seconds)
     division = Division(offer, job.checkpoint, steps + min(offer.steps, longest))
     job.division, job.awaits_shards = _DIVISION.dump_python(division), True
-    edges = pairwise(job.ensembles * number // count for number in range(count + 1))
+    batches = job.ensembles // offer.batch
+    edges = pairwise(offer.batch * (batches * number // count) for number in range(count + 1))
     session.add_all(ShardRow(job_id=job.id, first=a, count=b - a, steps=steps) for a, b in edges)
 
 

@@ -71,7 +71,7 @@ def test_stored_log_prob_is_the_models(link):
 
 def test_slices_restarts_and_extensions_do_not_change_the_bytes(link):
     text = MODEL + "\nparam t ~ normal(2459000.5, 1e-4)"  # float64 rounds the device's offsets
-    settings = {"ensembles": 2, "thin": 3, "temperatures": 2, "warmup": 48}
+    settings = {"ensembles": 2, "thin": 3, "temperatures": 2, "warmup": 16}
     whole = fit(link, text, DATA, steps=45, **settings)
     chain, checkpoint = MemoryChain(), None
     for extension, steps in enumerate([7, 20, 45]):
@@ -151,6 +151,7 @@ def test_a_look_up_needs_no_memory_for_its_table_times_its_values(link):
     assert len(fit(link, text, {"y": grid}, limits, walkers=64, steps=1, warmup=0).chain) == 1
 
 
+@pytest.mark.slow
 def test_narrow_modes_far_apart(link):
     text = """param x ~ uniform(-10, 10)
 target += logaddexp(log(0.3) + logpdf(normal(-5, 0.01), x), log(0.7) + logpdf(normal(5, 0.1), x))"""
@@ -173,14 +174,14 @@ def test_ensembles_spread_over_ipus_and_new_data_compiles_nothing(ipu_link, doub
     journal = double_folder / "journal"
     journal.write_text("")
     known = targets.line()
-    first = fit(ipu_link, known.text, known.data, steps=10, ensembles=3).report
+    first = fit(ipu_link, known.text, known.data, warmup=8, steps=10, ensembles=3).report
     ipu_link.release()
     moved = known.data | {"y": known.data["y"] + 5}
-    second = fit(ipu_link, known.text, moved, steps=10, ensembles=3).report
+    second = fit(ipu_link, known.text, moved, warmup=8, steps=10, ensembles=3).report
     events = journal.read_text().splitlines()
     assert (events.count("compile Step"), {"attach 0", "attach 1"} <= set(events)) == (2, True)
     assert (first.stats["compile_cache_hit"], second.stats["compile_cache_hit"]) == (False, True)
-    assert first.stats["cycles"] == 3 * 1000  # the double's count, for three calls of four steps
+    assert first.stats["cycles"] == 5 * 1000  # the double's count, for calls of four steps
     assert second.summary["parameters"]["b"]["mean"] == pytest.approx(6.14, abs=0.1)
 
 

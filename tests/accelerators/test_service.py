@@ -118,13 +118,27 @@ def test_an_ipu_worker_through_its_failures(double):
         assert problem(server.http.post("/v1/jobs", json=ON_IPU))["type"] == "no_device"
 
 
-@pytest.mark.long
-def test_a_new_worker_takes_over_and_releases_its_ipu_when_stopped(double):
+@pytest.mark.parametrize(
+    "reset",
+    [
+        pytest.param("LINK_RESET", marks=pytest.mark.slow),
+        pytest.param("PARTITION_RESET", marks=pytest.mark.long),
+        pytest.param("FULL_RESET", marks=pytest.mark.long),
+    ],
+)
+def test_an_ipu_waits_for_its_reset_and_a_new_worker_takes_over_and_releases_it(double, reset):
     with ipu_server(double) as server:
         undisturbed = server.run(ON_IPU)
-        (double / "fail-call").write_text("FULL_RESET")
-        stranded = server.submit(ON_IPU)
+        stranded = server.run(ON_IPU | {"sampler": ON_IPU["sampler"] | {"steps": 50}})
+        (double / "fail-call").write_text(reset)
+        server.act(stranded, "extend", steps=128)
         eventually(lambda: device(server, "ipu")["state"] == "out_of_service")
+        assert reset in device(server, "ipu")["reason"]
+        assert reset in warnings(server.job(stranded))["device_failed"]
+    assert "attach in vain" not in (double / "journal").read_text()
+    ended = command(double, "serve", "--port=0", "--device", "ipu:1", ipu_python=KERNEL_PYTHON)
+    assert (ended.returncode, reset in ended.stderr.splitlines()[-1]) == (1, True)
+    (double / "needs-reset").unlink()
     with ipu_server(double) as server:
         server.finished(stranded)
         assert server.npz(stranded) == server.npz(undisturbed)

@@ -30,9 +30,9 @@ class Lab(ExitStack):
         data_dir = changes.pop("data_dir", self.data_dir)
         return self.enter_context(Server(data_dir, *arguments, **self._given | changes))
 
-    def worker(self, **changes):
+    def worker(self, device="cpu", **changes):
         settings = {"data_dir": self.data_dir} | self._given | changes
-        return self.enter_context(Program("worker", "--device", "cpu", **settings))
+        return self.enter_context(Program("worker", "--device", device, **settings))
 
     def command(self, *arguments, **changes):
         settings = environment(**{"data_dir": self.data_dir} | self._given | changes)

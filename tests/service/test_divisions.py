@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from contextlib import closing
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 from tilewalk_engine.run.division import Offer
@@ -18,6 +19,8 @@ from tilewalk_jobs.quotas import usage_of
 from tilewalk_jobs.settings import Settings
 from tilewalk_jobs.slices import Piece, Slice
 from tilewalk_jobs.store import JobFolder
+from tilewalk_worker.messages import Setback
+from tilewalk_worker.slice_loop import SliceLoop
 
 from tests.service.harness import eventually, slow
 from tests.service.lab import Lab, await_states, devices
@@ -136,6 +139,23 @@ def test_the_job_itself_goes_next_after(cause, played, catalogue):
     assert played.b.claim() is None
 
 
+def test_a_shard_holds_whole_batches(played):
+    played.divided(replace(OFFER, batch=2), ensembles=6)
+    shards = [device.claim().shard for device in (played.a, played.b)]
+    assert [(shard.first, shard.count) for shard in shards] == [(0, 2), (2, 4)]
+
+
+@pytest.mark.parametrize("trouble", ["unrecoverable", "busy"])
+def test_a_device_that_fails_under_a_shard_leaves_it_to_another(trouble, played, catalogue):
+    played.divided()
+    device = Mock(receive=lambda _: Setback(trouble=trouble, reason="LINK_RESET"))
+    loop = SliceLoop(catalogue.settings, played.a, device, lambda: None)
+    loop.run()
+    assert device.send.call_count == 1
+    assert ("LINK_RESET" in (loop.fault or "")) == (trouble == "unrecoverable")
+    assert played.b.claim().shard == device.send.call_args.args[0].lease.shard
+
+
 def test_housekeeping_keeps_a_divisions_files_and_a_backup_needs_none(played, catalogue, tmp_path):
     job = played.divided()
     names = [played.walk(played.a.claim(), 15) for _ in range(2)]
@@ -184,3 +204,33 @@ def test_workers_share_a_job_and_either_may_die_and_no_byte_changes(postgres, br
         workers[1].kill()
         assert api.npz(job_id) == api.npz(api.run(slow(steps=steps, ensembles=3, thin=20)))
         assert not list((tmp_path / "jobs" / job_id).glob("*.piece"))
+
+
+@pytest.mark.slow
+def test_two_accelerators_share_a_job_and_no_death_changes_a_byte(postgres, broker, tmp_path):
+    def job(steps):
+        """Each ensemble fills a device."""
+        spec = slow(steps=steps, max_seconds=600, ensembles=2, walkers=210, warmup=8)
+        return spec | {"device": "torch-cpu"}
+
+    places = {"broker_url": broker.url, "database_url": postgres.new_database()}
+    with Lab(tmp_path, slice_seconds=0.1, lease_seconds=3, **places) as lab:
+        api, workers = lab.server("--no-worker"), [lab.worker("torch-cpu") for _ in range(2)]
+        await_states(api, "idle", "idle")
+        job_id = api.submit(job(10**6))
+
+        def await_both_at_work():
+            eventually(lambda: [device["job"] for device in devices(api)].count(job_id) == 2)
+            goes_on(api, job_id)
+
+        await_both_at_work()
+        workers[1].device_process().kill()
+        await_both_at_work()
+        workers[0].kill()
+        eventually(lambda: "offline" in [device["state"] for device in devices(api)])
+        goes_on(api, job_id)
+        api.act(job_id, "cancel")
+        steps = api.job(job_id, wait=60)["progress"]["steps"] + 10
+        api.act(job_id, "extend", steps=steps).raise_for_status()
+        assert api.finished(job_id)["device"] == "torch-cpu"
+        assert api.npz(job_id) == api.npz(api.run(job(steps)))

@@ -1,6 +1,6 @@
 """The program of a device process: it takes its worker's orders, one slice at a time.
 
-Accelerators are held by processes of its own, which take the sampling steps.
+Accelerators are held by processes of its own, which take the steps.
 """
 
 import gc
@@ -9,7 +9,9 @@ import os
 import signal
 import sys
 import threading
-from queue import SimpleQueue
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
 
 from tilewalk_engine.backends.accelerator.link import Link
 from tilewalk_engine.backends.accelerator.trouble import DeviceTrouble
@@ -23,7 +25,7 @@ from tilewalk_jobs.slices import Piece, Slice
 
 from tilewalk_worker.accelerators import make_link
 from tilewalk_worker.device_name import DeviceName
-from tilewalk_worker.loaded_job import LoadedJob
+from tilewalk_worker.loaded_job import LoadedJob, load_job
 from tilewalk_worker.messages import (
     FROM_DEVICE,
     STORE_IS_DOWN,
@@ -36,6 +38,8 @@ from tilewalk_worker.messages import (
 from tilewalk_worker.rehearsal import rehearse
 
 logger = logging.getLogger(__name__)
+
+_HOLDING_SECONDS = 2.0  # of an idle accelerator, whose job may go on or may have ended elsewhere
 
 _sending = threading.Lock()
 
@@ -121,25 +125,30 @@ def _start(link: Link | None) -> str:
     return ""
 
 
+def _next(assignments: SimpleQueue[_Assignment], link: Link | None) -> _Assignment:
+    if link:
+        with suppress(Empty):
+            return assignments.get(timeout=_HOLDING_SECONDS)
+        link.release()
+    return assignments.get()
+
+
 def _serve(
     pipe: Connection, settings: Settings, assignments: SimpleQueue[_Assignment], link: Link | None
 ) -> None:
-    job: LoadedJob | None = None
+    job: LoadedJob[Any] | None = None
     rehearsal = rehearse(settings)
     while True:
         while job is None and assignments.empty() and next(rehearsal, False):
             pass
-        order, interruptions = assignments.get()
+        order, interruptions = _next(assignments, link)
         outcome: Outcome
         try:
-            if job and order.segments is not None and job.can_follow(order.lease):
-                job.follow(order.lease, order.segments)
-            elif job is None or order.segments is not None:
-                if job:
-                    job.close()
+            if job and order.segments is not None and not job.follow(order.lease, order.segments):
+                job.close()
                 job = None  # frees the last job's memory first
-                job = LoadedJob(settings, order.lease, order.segments or [], link)
-            outcome = (job.run_shard if order.lease.shard else job.run_slice)(order, interruptions)
+            job = job or load_job(settings, order.lease, order.segments or [], link)
+            outcome = job.take_turn(order, interruptions)
         except Exception as error:
             outcome = _explain(error, order.lease.job_id)
         _send(pipe, outcome)

@@ -228,23 +228,31 @@ class SliceLoop:
         self, lease: Lease, outcome: Outcome | Overrun | None, seconds: float
     ) -> None:
         piece = outcome if isinstance(outcome, Piece) else None
-        is_unfit = not piece and outcome not in (None, "yield")
+        if isinstance(outcome, Setback):  # another device can take the shard
+            self._tend_failed_device(lease, outcome)
+        is_unfit = not isinstance(outcome, Piece | Setback) and outcome not in (None, "yield")
         self._leases.settle_shard(lease, piece, seconds, is_unfit)
 
     def _set_back(self, lease: Lease, setback: Setback, seconds: float) -> None:
+        if notice := self._tend_failed_device(lease, setback):
+            self._leases.hand_back(lease, notice)
+        else:
+            self._leases.give_up(lease, seconds)
+
+    def _tend_failed_device(self, lease: Lease, setback: Setback) -> Notice | None:
+        """Return what to tell the job's owner, unless the device can go on at once."""
         reason = setback.reason.rstrip(".")
         logger.warning("The device has failed: %s.", reason, extra={"job": lease.job_id})
         if setback.trouble == "recoverable":  # the walker program starts again with the next slice
-            self._leases.give_up(lease, seconds)
-        elif setback.trouble == "busy":
+            return None
+        if setback.trouble == "busy":
             self._resting_until = time.monotonic() + self._settings.lease_seconds
             message = f"Another program holds the device ({reason}). The job will be tried again."
-            self._leases.hand_back(lease, Notice("device_busy", message))
-        else:
-            self.fault = f"{reason}. Once that is mended, restart its worker."
-            self._device.close()
-            message = f"A device went out of service ({reason}). The job waits for another."
-            self._leases.hand_back(lease, Notice("device_failed", message))
+            return Notice("device_busy", message)
+        self.fault = f"{reason}. Once that is mended, restart its worker."
+        self._device.close()
+        message = f"A device went out of service ({reason}). The job waits for another."
+        return Notice("device_failed", message)
 
     def _tidy_after_loss(self, lease: Lease, folder: JobFolder) -> None:
         logger.info("The lease has ended, so the slice is dropped", extra={"job": lease.job_id})

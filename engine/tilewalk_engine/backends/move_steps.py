@@ -57,8 +57,14 @@ class MoveStepper(Protocol):
     def prepare(self, proposals: Sequence[Proposal]) -> None:
         """Begin to compile."""
 
-    def stride(self, ensembles: Sequence[Ensemble], purpose: Purpose, step_work: int) -> int:
+    def batch(self, ensembles: Sequence[Ensemble]) -> int:
+        """How many ensembles move together, and so cannot be parted."""
+
+    def stride(self, ensembles: Sequence[Ensemble], step_work: int) -> int:
         """How many steps to take at once, where one step of all ensembles costs `step_work`."""
+
+    def end_window(self, ensembles: Sequence[Ensemble]) -> None:
+        """The walkers have settled further, and a rescue may have moved some."""
 
     def walk(
         self,
@@ -68,9 +74,10 @@ class MoveStepper(Protocol):
         steps: range,
         gap: int,
         step_work: int,
-    ) -> list[tuple[Walk, Array]]:
+    ) -> tuple[int, list[tuple[Walk, Array]]]:
         """Move the ensembles, and record their state after each step that completes a `gap`.
 
+        Return how many steps it took, one at least, and each ensemble's walk.
         Each walk comes with its tallies, (rungs, proposals, dimensions + 1): the squared jumps
         along each coordinate, which only warm-up needs, and then the proposals accepted.
         """

@@ -107,8 +107,9 @@ class Listing:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a stride on an accelerator has left, with each point's own density in its last rows."""
+    """What a batch's stride has left, with each point's own density in its last rows."""
 
+    batch: slice
     states: Array  # (ensembles, rows, walkers)
     proposals: Array  # of the last step, likewise
     rejected: Sequence[Array]  # some proposals that had no density
@@ -130,19 +131,27 @@ class DeviceSequencer(Protocol):
     def centre_on(self, ensembles: Sequence[Ensemble]) -> None:
         """The checkpoint keeps the centre. It counts from the next listing."""
 
-    def load(self, listing: Listing, ensembles: int) -> None: ...
+    def batches(self, ensembles: int) -> list[slice]:
+        """Those that move together. They are of one size, and take turns."""
 
-    def stride(self, work: int, operations: int) -> int:
+    def load(self, listing: Listing, ensembles: int) -> None:
+        """For batches of so many ensembles."""
+
+    def stride(self, work: int, operations: int, ensembles: int, recorded_rows: int) -> int:
         """How many steps to take at once, where each has so many operations in a row."""
 
     def run(
         self,
         order: AnyArray,
         given: Sequence[tuple[slice, Array]],
+        batch: slice,
         streams: Sequence[int],
         steps: range,
     ) -> Array:
-        """Return each ensemble's records. Registers that are not given start at their origins."""
+        """Return the records of each ensemble in the batch, to which `given` and `streams` belong.
+
+        Registers that are not given start at their origins.
+        """
 
     def read(self, register: slice, *, summed: bool = False) -> Array:
         """As the last run left it, or `summed` over the walkers."""
@@ -150,7 +159,7 @@ class DeviceSequencer(Protocol):
     def check_chances(self, states: Array, found: Array, expected: Array) -> RunFailure | None:
         """Why the device will not do, if its chances of acceptance are too far from the CPU's."""
 
-    def settle(self, outcome: Outcome) -> RunFailure | None:
+    def settle(self, outcomes: Sequence[Outcome]) -> RunFailure | None:
         """Likewise for a stride's densities. If they pass, that stride counts as the device's."""
 
     def give_way(self) -> None:

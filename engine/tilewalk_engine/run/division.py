@@ -16,6 +16,7 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import ConfigDict, TypeAdapter
 
+from tilewalk_engine.backends.accelerator.device_state import DeviceWork
 from tilewalk_engine.backends.ensemble import Walk
 from tilewalk_engine.common.array_types import Array
 
@@ -31,6 +32,7 @@ class Offer:
     steps: int  # from now, at most
     step_seconds: float  # of all ensembles, on one device
     most_shards: int
+    batch: int = 1  # ensembles that cannot be parted
 
 
 @dataclass
@@ -45,6 +47,7 @@ class Stride:
     walks: list[Walk]
     states: list[Array]
     carried: Array  # see `Divisible`
+    device: DeviceWork | None = None
 
 
 def encode_piece(strides: Sequence[Stride]) -> bytes:

@@ -173,8 +173,9 @@ class Phases:
             overthinned=bool(plan.thin) or not mixing.independent_walkers,
         )
 
-    def step_work(self, phase: Sampling) -> int:
-        return self._sampler.step_work(phase.sampler, phase.ensembles)
+    @property
+    def sampler(self) -> Sampler[Any]:
+        return self._sampler
 
     def upcoming(self, phase: Sampling, left: range) -> tuple[range, int]:
         """The most of these steps that one stride may take, and the gap between its records."""

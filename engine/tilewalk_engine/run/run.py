@@ -18,7 +18,6 @@ from tilewalk_engine.backends.cpu.backend import CpuBackend
 from tilewalk_engine.backends.cpu.machine import Machine
 from tilewalk_engine.backends.cpu.scratch import Scratch
 from tilewalk_engine.backends.cpu.target import Target, host
-from tilewalk_engine.backends.state_rows import DENSITY, POSITION
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.chain import Chain
 from tilewalk_engine.common.estimate import Estimate
@@ -53,8 +52,8 @@ _SCRATCH_SHARE, DRAWS_SHARE, _CHECKS_SHARE = 0.5, 0.25, 0.25
 _CHECKING_BYTES = 32 * 2**20  # for each thread that sorts draws
 
 
-class _Abandoned(Exception):
-    """Leaves a stride of the search, which has changed nothing yet and can be taken again."""
+class Abandoned(Exception):
+    """Leaves a stride, which has changed nothing yet and can be taken again."""
 
 
 class Run:
@@ -73,7 +72,7 @@ class Run:
     ) -> None:
         """`chain` holds the draws up to `checkpoint`. A higher `extension` reopens the run.
 
-        With a `link`, its accelerators take the steps: all of `hmc`, or those after warm-up.
+        With a `link`, its accelerators take the steps, from the first of warm-up.
         """
         use_one_thread()
         self._link = link
@@ -106,7 +105,7 @@ class Run:
         self._interrupted = interrupted
         with np.errstate(all="ignore"):  # NaN and infinity are handled where they matter
             while not self._state.ending and not self.is_waiting:
-                with suppress(_Abandoned):
+                with suppress(Abandoned):
                     self._stride()
                 self._end_if_late()
                 if time.monotonic() >= deadline or self._draws >= most_draws or interrupted():
@@ -155,13 +154,10 @@ class Run:
 
     def leave_device(self, why: Unsuitable) -> None:
         """Ready the checkpoint for the CPU, after `advance` has raised `why`."""
-        phase, device, steps = self._state.phase, self._state.device, 0
-        if isinstance(phase, Sampling):
-            steps = phase.record.steps
-            if device.walkers is not None:  # their densities are the device's
-                for rung in (rung for ensemble in phase.ensembles for rung in ensemble.state):
-                    rung[DENSITY] = self._phases.posterior.density_kernel(rung[POSITION])[0]
-        device.leave(why, steps)
+        phase, device = self._state.phase, self._state.device
+        if not isinstance(phase, Searching):
+            device.take_back(phase.ensembles, self._phases.posterior.density_kernel)
+        device.leave(why, phase.record.steps if isinstance(phase, Sampling) else 0)
 
     def checkpoint(self) -> bytes:
         return encode(self._state)
@@ -223,14 +219,17 @@ class Run:
         if not self._link:
             return cpu
         waiting = partial(self._before_work, 0)
-        attachment = Attachment(self._link, self._state.device, self._plan.limits, waiting)
+        plan = self._plan
+        attachment = Attachment(
+            self._link, self._state.device, plan.limits, plan.ensembles, waiting
+        )
         return AcceleratorBackend(cpu, attachment)
 
     def _before_work(self, evaluations: int) -> None:
         if self.finished:  # the report's own work, which no checkpoint holds
             return
         if self._interrupted() or self._out_of_time():
-            raise _Abandoned
+            raise Abandoned
         self._state.evaluations += evaluations
 
     def _seconds_used(self) -> float:

@@ -88,6 +88,12 @@ class EnsembleSampler:
         each = self._posterior.work + _STEP_WORK + _COORDINATE_WORK * self._dimensions + dearest
         return len(ensembles) * ensembles[0].rungs * self._stepper.width * each
 
+    def stride(self, state: EnsembleState, ensembles: Sequence[Ensemble]) -> int:
+        return self._stepper.stride(ensembles, self.step_work(state, ensembles))
+
+    def batch(self, ensembles: Sequence[Ensemble]) -> int:
+        return self._stepper.batch(ensembles)
+
     def step(
         self,
         state: EnsembleState,
@@ -97,20 +103,20 @@ class EnsembleSampler:
         gap: int,
     ) -> tuple[int, list[Walk]]:
         work, seed = self.step_work(state, ensembles), self._options.seed
-        steps = steps[: max(1, self._stepper.stride(ensembles, purpose, work))]
+        steps = steps[: self._stepper.stride(ensembles, work)]
         assignments = [
             Assignment(ensemble, own.arrays(), own.schedule(seed, purpose, ensemble.number, steps))
             for ensemble, own in zip(ensembles, state.tunings, strict=True)
         ]
         proposals = self._proposals(state.tunings[0], assignments[0])
-        results = self._stepper.walk(proposals, assignments, purpose, steps, gap, work)
+        taken, results = self._stepper.walk(proposals, assignments, purpose, steps, gap, work)
         walks = [walk for walk, _ in results]
         if purpose == Purpose.WARMUP:
             for own, given, (_, tallies) in zip(state.tunings, assignments, results, strict=True):
-                own.count(given.schedule, tallies)
+                own.count(given.schedule[:taken], tallies)
             if len(walks[0].trace):
                 state.traces.append([w.trace[..., : policy.TRACED_WALKERS].copy() for w in walks])
-        return len(steps), walks
+        return taken, walks
 
     def _proposals(self, tuning: Tuning, assignment: Assignment) -> list[Proposal]:
         """Ensembles and rungs differ in their tuned numbers, but never in their graphs."""
@@ -122,6 +128,7 @@ class EnsembleSampler:
     def adapt(self, state: EnsembleState, ensembles: Sequence[Ensemble], disturbed: bool) -> None:
         window = state.window
         assert window is not None
+        self._stepper.end_window(ensembles)
         traces = [np.concatenate(strides) for strides in zip(*state.traces, strict=True)]
         settled, memories = not disturbed, []
         if not disturbed and len(traces[0]) > 1:

@@ -106,6 +106,17 @@ class Sampler(Protocol[State]):
 
 
 @runtime_checkable
+class TakesShards(Protocol[Fitted]):
+    """A sampler whose state is `Divisible`. It can `step` any of a job's batches alone."""
+
+    def stride(self, state: Fitted, ensembles: Sequence[Ensemble]) -> int:
+        """The most steps that it takes at once. For fewer ensembles it is no less."""
+
+    def batch(self, ensembles: Sequence[Ensemble]) -> int:
+        """How many ensembles move together, and so cannot be parted."""
+
+
+@runtime_checkable
 class TakesArms(Protocol[Fitted]):
     """A sampler that can propose jumps into thin arms, and back."""
 

@@ -47,13 +47,19 @@ def walked(helper, ensembles, offer, until):
 )
 def test_shards_change_no_draw_statistic_or_warning(name, at_any_cost):
     text, data, sampler = JOBS[name]
-    model, plan = prepare(text, data, ensembles=4, **sampler)
-    alone, (run, chain) = finish(model, plan), offering(model, plan)
-    helper, merges = DivisibleRun(model, plan, MemoryChain(), checkpoint=run.checkpoint()), 0
+    assert_same_in_shards(*prepare(text, data, ensembles=4, **sampler))
+
+
+def assert_same_in_shards(model, plan, **options):
+    """The first shard is one batch, and the second all the others."""
+    alone, (run, chain) = finish(model, plan, **options), offering(model, plan, **options)
+    helper = DivisibleRun(model, plan, MemoryChain(), checkpoint=run.checkpoint(), **options)
+    merges = 0
     while offer := run.offer(0):
         helper.restore(run.checkpoint(), MemoryChain())
         until = run.report().progress["steps"] + offer.steps
-        shards = [walked(helper, part, offer, until) for part in (slice(0, 1), slice(1, 4))]
+        parts = slice(offer.batch), slice(offer.batch, None)
+        shards = [walked(helper, part, offer, until) for part in parts]
         run.merge([shards[0], shards[1][: len(shards[1]) // 2]])  # one lags behind
         run.merge(shards)
         merges += 1
@@ -62,6 +68,7 @@ def test_shards_change_no_draw_statistic_or_warning(name, at_any_cost):
     report, cached = run.report(), {"compile_cache_hit": None}
     assert report.stats | cached == alone.report.stats | cached
     assert replace(report, timings={}, stats={}) == replace(alone.report, timings={}, stats={})
+    return report
 
 
 def test_strides_that_do_not_fit_are_not_merged(at_any_cost):

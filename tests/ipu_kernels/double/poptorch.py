@@ -7,6 +7,8 @@ It shows that the runner keeps these rules, and nothing of how a real IPU behave
 
 POPTORCH_DOUBLE names a folder. In it `journal` lists the calls, `ipuN` is locked while IPU N is
 attached, and a file `fail-compile` or `fail-call` holds the one error to raise there next.
+An error that asks for more than `IPU_RESET` moves to `needs-reset`. Every attach then raises it
+again, in any process, until that file is removed.
 """
 
 import copy
@@ -67,6 +69,8 @@ def _fail_if_told(moment):
         if text.startswith("torch"):  # the tracer lets torch's own errors through
             raise RuntimeError(text)
         if text.endswith("_RESET"):
+            if text != "IPU_RESET":
+                (_folder() / "needs-reset").write_text(text)
             _raise(RecoverableError, "a parity error", recovery_action=text)
         _raise(UnrecoverableError if text == "unrecoverable" else Error, text)
 
@@ -209,6 +213,9 @@ class _Executor:
     def _acquire(self):
         simulated, number = self._options.get("simulated"), self._options.get("id", 0)
         _require(simulated or number < IPUS, f"Invalid device id {number}")
+        if (fault := _folder() / "needs-reset").exists():
+            _note("attach in vain")
+            _raise(RecoverableError, "a link is down", recovery_action=fault.read_text())
         lock = (_folder() / f"ipu{number}").open("w")
         try:
             if not simulated:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilewalk_engine.backends.accelerator.kinds import Kind
-from tilewalk_engine.backends.accelerator.trouble import Unsuitable
+from tilewalk_engine.backends.accelerator.trouble import Inaccurate
 from tilewalk_engine.backends.backend import CompiledGraph, Density
 from tilewalk_engine.backends.state_rows import DENSITY, POSITION
 from tilewalk_engine.common.array_types import AnyArray, Array
@@ -25,7 +25,7 @@ Faults = tuple[int, Array | None, Array | None]  # the last three fields of a `W
 
 
 class Comparison:
-    """Raises `Unsuitable` at an error past the tolerance, and keeps the largest one within it."""
+    """Raises `Inaccurate` at an error past the tolerance, and keeps the largest one within it."""
 
     def __init__(
         self,
@@ -117,7 +117,7 @@ class Comparison:
                 f"and may be off by {tolerance} at most"
             )
             code = "float32_too_coarse" if kind.precision == "float32" else "device_mismatch"
-            raise Unsuitable(code, kind.name, reason)
+            raise Inaccurate(code, kind.name, reason)
         self.largest_error = max(self.largest_error, float(errors[worst]))
 
 

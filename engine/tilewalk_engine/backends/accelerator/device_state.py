@@ -1,12 +1,15 @@
 """The coordinates that a device's walkers live in, and what a checkpoint keeps of the device."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
 from tilewalk_engine.backends.accelerator.trouble import Unsuitable
+from tilewalk_engine.backends.backend import CompiledGraph
 from tilewalk_engine.backends.ensemble import Ensemble
+from tilewalk_engine.backends.state_rows import DENSITY, POSITION
 from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.common.faults import Notice
 
@@ -32,12 +35,25 @@ class Standardisation:
         centre = points[np.square(distances / scale).sum(axis=1).argmin()]
         return Standardisation(np.append(centre, np.zeros(3)), np.append(scale, np.ones(3)))
 
+    def equals(self, other: "Standardisation") -> bool:
+        return np.array_equal([self.origin, self.scale], [other.origin, other.scale])
+
     def to_device(self, states: Array) -> Array:
         """For arrays whose last axes are rows and walkers."""
         return (states - self.origin[:, None]) / self.scale[:, None]
 
     def to_host(self, states: AnyArray) -> Array:
         return np.ascontiguousarray(self.origin[:, None] + self.scale[:, None] * states)
+
+
+@dataclass
+class DeviceWork:
+    """What one stride of some ensembles adds to a `DeviceState`, and their walkers after it."""
+
+    walkers: Array
+    cycles: int | None
+    gradients: int
+    density_error: float | None
 
 
 @dataclass
@@ -51,7 +67,45 @@ class DeviceState:
     was_cached: bool = True  # the program, when it was first loaded
     left: Notice | None = None  # why the job went on without the device
 
+    def count(self, cycles: int | None, density_error: float | None) -> None:
+        if cycles is not None:
+            self.cycles = (self.cycles or 0) + cycles
+        if density_error is not None:
+            self.density_error = max(self.density_error or 0.0, density_error)
+
+    @contextmanager
+    def apart(self, walkers: AnyArray | None) -> Iterator[None]:
+        """Within this it holds only a shard's `walkers`, and counts from nothing."""
+        whole = dict(vars(self))
+        self.walkers, self.cycles, self.gradients, self.density_error = walkers, None, 0, None
+        try:
+            yield
+        finally:
+            vars(self).update(whole)
+
+    def take_work(self) -> DeviceWork | None:
+        """Then it counts from nothing again."""
+        if self.walkers is None:
+            return None
+        walkers = self.walkers.astype(np.float64)  # which holds any float32 exactly
+        work = DeviceWork(walkers, self.cycles, self.gradients, self.density_error)
+        self.cycles, self.gradients, self.density_error = None, 0, None
+        return work
+
+    def merge(self, shards: Sequence[DeviceWork]) -> None:
+        self.walkers = np.concatenate([each.walkers for each in shards])
+        for each in shards:
+            self.count(each.cycles, each.density_error)
+            self.gradients += each.gradients
+
+    def take_back(self, ensembles: Sequence[Ensemble], density: CompiledGraph) -> None:
+        """Give the walkers the CPU's densities in place of the device's, and forget the centre."""
+        if self.walkers is not None:
+            for rung in (rung for ensemble in ensembles for rung in ensemble.state):
+                (parts,) = density(rung[POSITION])
+                rung[DENSITY] = np.where(parts < np.inf, parts, -np.inf)  # as a step has them
+        self.standardisation = self.walkers = None
+
     def leave(self, why: Unsuitable, steps: int) -> None:
         sequel = f"It went on from step {steps:,} on the CPU." if steps else "It ran on the CPU."
-        self.standardisation = self.walkers = None
         self.left = Notice(why.code, f"{why.reason} {sequel}")

@@ -32,11 +32,12 @@ class Program:
         standardisation: Standardisation,
         limits: Limits,
     ) -> None:
-        """`walkers` counts all ensembles and rungs.
+        """`walkers` counts all ensembles and rungs of a batch.
 
         In float32, this sets the constants that `standardisation` drops from the density.
         """
-        self._kind, self._proposals, self._standardisation = kind, proposals, standardisation
+        self._kind, self.proposals, self.standardisation = kind, proposals, standardisation
+        self.walkers = walkers
         self._dimensions = dimensions = given.position.size
         with building_for(kind, limits):
             density = self._density(given)
@@ -62,42 +63,48 @@ class Program:
         (density,) = with_device_loops(self._kind, [given.parts])
         if self._kind.precision == "float64":
             return density
-        origin, scale = self._standardisation.origin, self._standardisation.scale
+        origin, scale = self.standardisation.origin, self.standardisation.scale
         density, origin[DENSITY] = centred(
             density, given.position, origin[POSITION], scale[POSITION]
         )
         return density
 
     def _tuned(self, rung: Sequence[Tuned]) -> dict[str, Array]:
-        origin, scale = self._standardisation.origin, self._standardisation.scale
+        origin, scale = self.standardisation.origin, self.standardisation.scale
         named: dict[str, Array] = {}
-        for proposal, tuned in zip(self._proposals, rung, strict=True):
+        for proposal, tuned in zip(self.proposals, rung, strict=True):
             named |= proposal.named(proposal.standardised(tuned, origin[POSITION], scale[POSITION]))
         return {name: array for name, array in named.items() if name in self._read}
 
-    def message(self, assignments: Sequence[Assignment], walkers: AnyArray) -> dict[str, Any]:
-        """For the device that takes these ensembles, whose standardised state is `walkers`."""
-        count, rungs, rows, width = walkers.shape
-        groups = [self._tuned(rung) for assignment in assignments for rung in assignment.tuned]
-        ladders = [assignment.ensemble.inverse_temperatures for assignment in assignments]
-        arrays = self._constants | {
-            "state": walkers.reshape(-1, rows, width).swapaxes(0, 1),
-            "inverse_temperatures": np.concatenate(ladders),
-            **{name: np.stack([group[name] for group in groups], axis=-1) for name in groups[0]},
-        }
-        program = {
+    def description(self, assignments: Sequence[Assignment]) -> dict[str, Any]:
+        """For the device that takes so many ensembles. Equal ones need the same executable."""
+        rungs, _, width = assignments[0].ensemble.state.shape
+        tuned = self._tuned(assignments[0].tuned[0])
+        return {
             "precision": self._kind.precision,
             "iterations": self.iterations,
             "dimensions": self._dimensions,
-            "ensembles": count,
+            "ensembles": len(assignments),
             "rungs": rungs,
             "half": width // 2,
             "density": self._graph,
             "moves": self._moves,
-            "tuned": {name: array.shape for name, array in groups[0].items()},
+            "tuned": {name: array.shape for name, array in tuned.items()},
         }
+
+    def constants(self) -> dict[str, AnyArray]:
+        return self._cast(self._constants)
+
+    def buffers(self, assignments: Sequence[Assignment], walkers: AnyArray) -> dict[str, AnyArray]:
+        """Those of these ensembles, whose standardised state is `walkers`."""
+        groups = [self._tuned(rung) for assignment in assignments for rung in assignment.tuned]
+        ladders = [assignment.ensemble.inverse_temperatures for assignment in assignments]
+        arrays = {name: np.stack([group[name] for group in groups], axis=-1) for name in groups[0]}
+        arrays["state"] = walkers.reshape(-1, *walkers.shape[2:]).swapaxes(0, 1)
+        return self._cast(arrays | {"inverse_temperatures": np.concatenate(ladders)})
+
+    def _cast(self, arrays: dict[str, AnyArray]) -> dict[str, AnyArray]:
         with np.errstate(over="ignore"):  # the check of the densities tells whether it matters
-            cast = {
+            return {
                 name: np.array(a, self._kind.precision, order="C") for name, a in arrays.items()
             }
-        return {"program": program, **cast}

@@ -21,6 +21,7 @@ from tilewalk_engine.backends.ensemble import Ensemble
 from tilewalk_engine.backends.move_steps import MOST_PARTNERS, OWN_UNIFORMS, Assignment, Proposal
 from tilewalk_engine.common import streams
 from tilewalk_engine.common.array_types import AnyArray, Array
+from tilewalk_engine.common.streams import Purpose
 
 
 @cache
@@ -64,15 +65,17 @@ class Randoms:
         self._seed, self._proposals, self._precision = seed, proposals, np.dtype(precision)
         self._machine = machine
 
-    def _uniforms(self, ensemble: Ensemble, steps: range, count: int) -> Array:
+    def _uniforms(self, ensemble: Ensemble, purpose: Purpose, steps: range, count: int) -> Array:
         """Of shape (steps, halves, count, rungs, half)."""
         rungs, _, walkers = ensemble.state.shape
-        stream = streams.stream(streams.Purpose.SAMPLING, ensemble.number)
+        stream = streams.stream(purpose, ensemble.number)
         keys = range(stream, stream + rungs)
         table = draw_uniforms(self._seed, keys, steps, count, walkers, self._machine)
         return table.reshape(rungs, len(steps), count, 2, -1).transpose(1, 3, 2, 0, 4)
 
-    def inputs(self, assignments: Sequence[Assignment], steps: range) -> dict[str, AnyArray]:
+    def inputs(
+        self, assignments: Sequence[Assignment], purpose: Purpose, steps: range
+    ) -> dict[str, AnyArray]:
         """The arguments of `tilewalk_ipu.step.Step.forward`, for each of `steps`."""
         rungs, _, walkers = assignments[0].ensemble.state.shape
         count, half = max(proposal.uniforms for proposal in self._proposals), walkers // 2
@@ -84,7 +87,8 @@ class Randoms:
         resting = np.add.outer(steps, np.arange(rungs)) % 2 == 1  # pairs take turns to swap
         for place, assignment in enumerate(assignments):
             groups = slice(place * rungs, (place + 1) * rungs)
-            drawn = self._uniforms(assignment.ensemble, steps, OWN_UNIFORMS + MOST_PARTNERS + count)
+            rows = OWN_UNIFORMS + MOST_PARTNERS + count
+            drawn = self._uniforms(assignment.ensemble, purpose, steps, rows)
             schedule = assignment.schedule[: len(steps)]
             choices[:, groups] = schedule[:, None, None]
             for number, proposal in enumerate(self._proposals):
@@ -106,7 +110,7 @@ class Randoms:
 
     def standing_inputs(self, assignments: Sequence[Assignment]) -> dict[str, AnyArray]:
         """One step in which no walker moves, and each takes the device's own density."""
-        inputs = self.inputs(assignments, range(1))
+        inputs = self.inputs(assignments, Purpose.SAMPLING, range(1))
         inputs["choices"][:] = -1
         inputs["thresholds"][:, :, 0], inputs["thresholds"][:, :, 1] = -np.inf, np.inf
         return inputs

@@ -10,7 +10,8 @@ from tilewalk_engine.backends.accelerator.blocks import Blocks, Cells
 from tilewalk_engine.backends.accelerator.device_state import Standardisation
 from tilewalk_engine.backends.accelerator.link import Message
 from tilewalk_engine.backends.accelerator.randoms import below_one, draw_uniforms
-from tilewalk_engine.backends.accelerator.trouble import Unsuitable
+from tilewalk_engine.backends.accelerator.room import largest_array
+from tilewalk_engine.backends.accelerator.trouble import Inaccurate
 from tilewalk_engine.backends.backend import Density
 from tilewalk_engine.backends.cpu.backend import CpuBackend
 from tilewalk_engine.backends.ensemble import Ensemble
@@ -29,6 +30,7 @@ class AcceleratorSequencer:
     """Until `settle`, it changes nothing of the run's but the centre."""
 
     _listing: Listing
+    _batch: slice  # of the last run
 
     def __init__(
         self, host: CpuBackend, attachment: Attachment, density: Density, walkers: int, seed: int
@@ -37,8 +39,9 @@ class AcceleratorSequencer:
         self._host, self._density, self._walkers, self._seed = host, density, walkers, seed
         self._kind, self._blocks = self._link.kind, Blocks(self._link.kind, attachment.limits)
         self._on_host = host.compile([density.position], [density.parts])
-        self._held: tuple[Message, dict[str, AnyArray]] | None = None  # by the devices
-        self._bits: AnyArray | None = None  # of the states that were read last
+        self._elements = largest_array([density.parts]) * walkers  # of one ensemble
+        self._held: tuple[list[Message], dict[str, AnyArray]] | None = None  # by the devices
+        self._bits: dict[int, AnyArray] = {}  # of the states read last, by their first ensemble
         self._cycles: int | None = None
 
     @property
@@ -56,10 +59,16 @@ class AcceleratorSequencer:
             origin[DENSITY] = self._on_host(origin[POSITION, None])[0][:, 0]
             self._device.standardisation = Standardisation(origin, np.ones_like(origin))
 
-    def stride(self, work: int, operations: int) -> int:
-        kind = self._kind
+    def batches(self, ensembles: int) -> list[slice]:
+        return self._attachment.batches(ensembles, self._elements)
+
+    def _most_steps(self, ensembles: int, recorded_rows: int) -> int:
+        return min(_MOST_STEPS, _STRIDE_NUMBERS // (ensembles * self._walkers * recorded_rows) or 1)
+
+    def stride(self, work: int, operations: int, ensembles: int, recorded_rows: int) -> int:
+        kind, most = self._kind, self._most_steps(ensembles, recorded_rows)
         seconds = work / (PER_SECOND * kind.speed) + operations * kind.operation_seconds
-        return max(1, min(int(_STRIDE_SECONDS / seconds), self._most_steps))
+        return max(1, min(int(_STRIDE_SECONDS / seconds), most))
 
     def load(self, listing: Listing, ensembles: int) -> None:
         held, self._held, watch = self._held, None, self._host.watch
@@ -68,7 +77,6 @@ class AcceleratorSequencer:
         self._origins = np.zeros(listing.rows) if listing.origins is None else listing.origins
         records = [each.register for each in listing.instructions if isinstance(each, Record)]
         self._recorded = np.concatenate([self._origins[register] for register in records])
-        self._most_steps = min(_MOST_STEPS, _STRIDE_NUMBERS // (walkers * len(self._recorded)) or 1)
         self._block_at = np.full(len(listing.instructions), -1)
         self._block_at[[block[0] for block in listing.blocks]] = range(len(listing.blocks))
         with watch.timing("load"):
@@ -78,19 +86,19 @@ class AcceleratorSequencer:
                 "iterations": self._kind.most_iterations,
                 "draws_itself": self._kind.draws_itself,
                 "walkers": self._walkers,
-                "most_steps": self._most_steps,
+                "most_steps": self._most_steps(ensembles, len(self._recorded)),
                 "recorded_rows": len(self._recorded),
                 "cells": self._cells.rows,
                 "shown": [name for each in listing.shown for name in self._cells.of(each)],
                 "blocks": blocks,
             }
-            if not held or held[0] != program:
-                programs = [program | {"ensembles": s.stop - s.start} for s in self._shares]
+            programs = [program | {"ensembles": s.stop - s.start} for s in self._shares]
+            if not held or held[0] != programs:
                 packed = self._packed(constants)
                 self._attachment.install([{"program": p, **packed} for p in programs], watch)
             elif new := {k: v for k, v in constants.items() if v is not held[1][k]}:
                 self._link.ask("fill", [self._packed(new)] * len(self._shares))
-        self._held, self._plain_blocks = (program, constants), blocks
+        self._held, self._plain_blocks = (programs, constants), blocks
 
     def _packed(self, constants: dict[str, AnyArray]) -> Message:
         packed = np.concatenate([self._rounded(each).ravel() for each in constants.values()])
@@ -111,10 +119,11 @@ class AcceleratorSequencer:
         self,
         order: AnyArray,
         given: Sequence[tuple[slice, Array]],
+        batch: slice,
         streams: Sequence[int],
         steps: range,
     ) -> Array:
-        order = self._block_at[order]
+        self._batch, order = batch, self._block_at[order]
         order, blocks = order[order >= 0], self._plain_blocks
         records = int(np.array([block[-1]["kind"] == "record" for block in blocks])[order].sum())
         cells: Message = {}
@@ -135,9 +144,10 @@ class AcceleratorSequencer:
     def _offsets(self, register: slice, values: Array) -> AnyArray:
         """Float64 may have rounded the device's own bits, and a stride's end must not show."""
         origins, bits = self._origins[register, None], self._device.walkers
-        is_state = register == self._listing.states
-        if is_state and bits is not None and np.array_equal(origins + bits[:, 0], values):
-            return bits[:, 0]
+        if register == self._listing.states and bits is not None:
+            own = bits[self._batch].reshape(values.shape)
+            if np.array_equal(origins + own, values):
+                return self._rounded(own)
         return self._rounded(values - origins)
 
     def _randoms(self, streams: Sequence[int], steps: range) -> dict[str, AnyArray]:
@@ -157,7 +167,7 @@ class AcceleratorSequencer:
         replies = self._ask("read", [message] * len(self._shares))
         offsets = np.concatenate([reply["rows"] for reply in replies], axis=1).swapaxes(0, 1)
         if register == self._listing.states:
-            self._bits = offsets[:, None]
+            self._bits[self._batch.start] = offsets[:, None]
         return np.asarray(self._origins[register, None] + offsets)
 
     def _comparison(self, states: Array) -> Comparison:
@@ -167,23 +177,24 @@ class AcceleratorSequencer:
     def check_chances(self, states: Array, found: Array, expected: Array) -> RunFailure | None:
         try:
             self._comparison(states).check_chances(found, expected)
-        except Unsuitable as why:
+        except Inaccurate as why:
             return why
         return None
 
-    def settle(self, outcome: Outcome) -> RunFailure | None:
-        device, comparison = self._device, self._comparison(outcome.states)
+    def settle(self, outcomes: Sequence[Outcome]) -> RunFailure | None:
+        device, comparisons = self._device, [self._comparison(each.states) for each in outcomes]
         try:
             with self._host.watch.timing("diagnose"):
-                comparison.check_sample(outcome.proposals[:, None], outcome.step)
-                comparison.check_rejected(outcome.rejected)
-        except Unsuitable as why:
+                for comparison, outcome in zip(comparisons, outcomes, strict=True):
+                    comparison.check_sample(outcome.proposals[:, None], outcome.step)
+                    comparison.check_rejected(outcome.rejected)
+        except Inaccurate as why:
             return why
-        device.walkers, device.gradients = self._bits, device.gradients + outcome.gradients
-        if outcome.is_stored:
-            device.density_error = max(device.density_error or 0.0, comparison.largest_error)
-        if self._cycles is not None:
-            device.cycles, self._cycles = (device.cycles or 0) + self._cycles, None
+        device.walkers = np.concatenate([self._bits[each.batch.start] for each in outcomes])
+        device.gradients += sum(each.gradients for each in outcomes)
+        error = max(each.largest_error for each in comparisons) if outcomes[0].is_stored else None
+        device.count(self._cycles, error)
+        self._cycles = None
         return None
 
     def count_gradients(self, gradients: int) -> None:

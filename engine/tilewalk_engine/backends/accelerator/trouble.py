@@ -15,6 +15,10 @@ class Unsuitable(RunFailure):
         super().__init__(code, f"{self.reason} {advice} the device `cpu` or `auto`.")
 
 
+class Inaccurate(Unsuitable):
+    """Its numbers are too far from the CPU's, at least where the walkers are now."""
+
+
 @dataclass
 class DeviceTrouble(Exception):
     """The device is at fault, and the job can go on later or elsewhere."""

@@ -62,10 +62,14 @@ class CpuStepper:
         for proposal in proposals:
             _kernel(proposal, self._machine)
 
-    def stride(
-        self, ensembles: Sequence[Ensemble], purpose: streams.Purpose, step_work: int
-    ) -> int:
-        return int(policy.STRIDE_SECONDS * PER_SECOND) // step_work
+    def batch(self, ensembles: Sequence[Ensemble]) -> int:
+        return 1
+
+    def stride(self, ensembles: Sequence[Ensemble], step_work: int) -> int:
+        return max(1, int(policy.STRIDE_SECONDS * PER_SECOND) // step_work)
+
+    def end_window(self, ensembles: Sequence[Ensemble]) -> None:
+        """It keeps nothing of the walkers."""
 
     def walk(
         self,
@@ -75,7 +79,7 @@ class CpuStepper:
         steps: range,
         gap: int,
         step_work: int,
-    ) -> list[tuple[Walk, Array]]:
+    ) -> tuple[int, list[tuple[Walk, Array]]]:
         with self._watch.timing("compile"):
             moves = [(proposal, _kernel(proposal, self._machine)) for proposal in proposals]
             for _, kernel in moves:
@@ -86,7 +90,7 @@ class CpuStepper:
         shared = self._work * self.lanes > _WORTH_SHARING
         crew = min(threads, self.width // (2 * self.lanes)) if shared else 1
         run_all([partial(self._work_on, call) for call in calls * crew], threads)
-        return [call.finish() for call in calls]
+        return len(steps), [call.finish() for call in calls]
 
     def unpadded(self, array: Array) -> Array:
         halves = array.reshape(*array.shape[:-1], 2, self.width // 2)[..., : self.half]

@@ -6,7 +6,7 @@ in sampling. In warm-up, where walkers may be far from the device's centre, the 
 
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -40,13 +40,24 @@ def hmc_sampler(posterior: Posterior, options: Options) -> HmcSampler:
     )
 
 
+@dataclass(frozen=True)
+class _Taken:
+    """A batch's stride, which is yet to be checked."""
+
+    outcome: Outcome
+    traces: Array
+    registers: list[tuple[slice, Array]]  # for the host's
+    sums: dict[int, Array]  # over its walkers, by their register's first row
+
+
 class DeviceHmcSampler(HmcSampler):
     def __init__(self, posterior: Posterior, options: Options, device: DeviceSequencer) -> None:
         super().__init__(posterior, options)
         self._device, self._tried = device, min(options.walkers, policy.TRIAL_WALKERS)
         self._examiner = posterior.backend.sequencer(self._tried, options.seed)
         self._operations = serial_steps(*self._stages.gradient.outputs)
-        self._scales: Array | None = None  # of the last stride's jumps, if the device took it
+        self._sums: dict[int, Array] = {}  # as in `_Taken`, if the device took the last stride
+        self._loaded_batch = 0
 
     def init(
         self, ensembles: Sequence[Ensemble], modes: list[Ellipsoid], long_tailed: bool
@@ -67,14 +78,16 @@ class DeviceHmcSampler(HmcSampler):
     def _fit_gradients(self, state: HmcState, columns: Array) -> Array | None:
         if not self._device.took_last_stride:
             return None
-        (ensembles, walkers), count = state.energies.shape, columns.shape[1]
+        ensembles, walkers = self._batch(len(state.energies)), self._options.walkers
+        count = columns.shape[1]
         program, layout = self._load_device(state), self._new_layout(state)
         position = layout.position if self._stages.to_model else layout.proposal
         position, found = slice(position.start, position.start + self._dimensions), []
         for first in range(0, count, ensembles * walkers):
             batch = columns.take(range(first, first + ensembles * walkers), 1, mode="wrap")
             given = [(position, batch.reshape(-1, ensembles, walkers).swapaxes(0, 1))]
-            self._device.run(program.gradient_order(), given, [0] * ensembles, range(0))
+            order, streams = program.gradient_order(), [0] * ensembles
+            self._device.run(order, given, slice(0, ensembles), streams, range(0))
             found += list(self._device.read(layout.gradient)[:, : self._dimensions])
         self._device.count_gradients(count)
         return np.hstack(found)[:, :count]
@@ -82,17 +95,26 @@ class DeviceHmcSampler(HmcSampler):
     def _load_device(self, state: HmcState) -> DeviceProgram:
         parts = self._stages, self._new_layout(state), state.rungs[0], self._jump(state)
         program = DeviceProgram(self._posterior, *parts, self._device.centre)
-        self._device.load(program.listing, len(state.energies))
+        self._device.load(program.listing, self._batch(len(state.energies)))
         return program
 
     def _load(self, state: HmcState, ensembles: Sequence[Ensemble]) -> Program:
         self._on_device, program = self._load_device(state), super()._load(state, ensembles)
         self._examiner.load(program.instructions)
+        self._loaded_batch = self.batch(ensembles)
         return program
 
-    def _stride(self, state: HmcState, work: int) -> int:
+    def _batch(self, ensembles: int) -> int:
+        return self._device.batches(ensembles)[0].stop
+
+    def batch(self, ensembles: Sequence[Ensemble]) -> int:
+        return self._batch(len(ensembles))
+
+    def stride(self, state: HmcState, ensembles: Sequence[Ensemble]) -> int:
         gradients = GRADIENTS_PER_LEAP * state.rungs[0].mean_leaps + 1
-        return self._device.stride(work, int(gradients * self._operations))
+        work, operations = self.step_work(state, ensembles), int(gradients * self._operations)
+        rows = self._new_layout(state).recorded_rows
+        return self._device.stride(work, operations, self.batch(ensembles), rows)
 
     def _energy_origin(self, ensemble: Ensemble) -> float:
         return self._on_device.typical_energy or super()._energy_origin(ensemble)
@@ -106,6 +128,8 @@ class DeviceHmcSampler(HmcSampler):
         gap: int,
     ) -> tuple[int, list[Walk]]:
         self._trial_gradients = 0
+        if self.batch(ensembles) != self._loaded_batch:
+            self._program = None
         try:
             count, (first, *rest) = super().step(state, ensembles, purpose, steps, gap)
         except BaseException:
@@ -114,53 +138,55 @@ class DeviceHmcSampler(HmcSampler):
         return count, [replace(first, gradients=first.gradients + self._trial_gradients), *rest]
 
     def _run(self, state: HmcState, program: Program, stride: Stride) -> Sequence[Array]:
-        own = self._layout.rungs[0]
-        given = [
-            (r, np.array([each[r] for each in self._registers])) for r in (own.state, own.tallies)
-        ]
+        taken, why, self._sums = list[_Taken](), None, {}
         is_due = any(step % policy.TRIAL_STEPS == 0 for step in stride.steps)
-        why = None
-        if is_due or not self._device.took_last_stride:
-            why = self._try_a_leap(program, stride, given)
-        if not why:
-            order = self._on_device.order(stride.steps, stride.leaps, stride.gap, stride.warming)
-            traces = self._device.run(order, given, stride.streams, stride.steps)
-            if not (why := self._take_results(stride)):
-                self._scales = state.rungs[0].metric.scales
-                return list(traces)
-        if not stride.warming:
-            raise why
-        self._device.give_way()
-        self._scales = None
-        return super()._run(state, program, stride)
+        for batch in self._device.batches(len(stride.streams)):
+            if (is_due or not self._device.took_last_stride) and (
+                why := self._try_a_leap(program, stride, batch)
+            ):
+                break
+            taken.append(self._take(state, stride, batch))
+        if why := why or self._device.settle([each.outcome for each in taken]):
+            if not stride.warming:
+                raise why
+            self._device.give_way()
+            return super()._run(state, program, stride)
+        for each in taken:  # as if the CPU had taken the stride
+            for register, values in each.registers:
+                for registers, own in zip(self._registers[each.outcome.batch], values, strict=True):
+                    registers[register] = own
+        self._sums = {row: np.sum([each.sums[row] for each in taken], 0) for row in taken[0].sums}
+        return [trace for each in taken for trace in each.traces]
 
-    def _try_a_leap(
-        self, program: Program, stride: Stride, given: list[tuple[slice, Array]]
-    ) -> RunFailure | None:
+    def _given(self, batch: slice) -> list[tuple[slice, Array]]:
+        own, registers = self._layout.rungs[0], self._registers[batch]
+        return [(r, np.array([each[r] for each in registers])) for r in (own.state, own.tallies)]
+
+    def _try_a_leap(self, program: Program, stride: Stride, batch: slice) -> RunFailure | None:
         """The same leap on both, whose Metropolis test tries the gradient and all else at once.
 
         A longer trajectory could be chaotic, and the two would part with no fault in either.
         """
         first, chance = stride.steps[:1], self._layout.chance
-        self._device.run(self._on_device.trial_order(), given, stride.streams, first)
-        number = first.start // policy.TRIAL_STEPS % len(stride.streams)
+        given, streams = self._given(batch), stride.streams[batch]
+        self._device.run(self._on_device.trial_order(), given, batch, streams, first)
+        number = first.start // policy.TRIAL_STEPS % len(streams)
         registers = self._examiner.registers(self._layout.rows)
         for register, values in given:
             registers[register] = values[number, :, : self._tried]
-        self._examiner.run(
-            program.trial_order(), [(registers, stride.streams[number])], first.start, 0
-        )
+        self._examiner.run(program.trial_order(), [(registers, streams[number])], first.start, 0)
         found = self._device.read(chance)
         self._device.count_gradients(GRADIENTS_PER_LEAP * found.size)
-        self._trial_gradients = GRADIENTS_PER_LEAP * (found.size + self._tried)
+        self._trial_gradients += GRADIENTS_PER_LEAP * (found.size + self._tried)
         states = given[0][1][number, None, :, : self._tried]
         return self._device.check_chances(
             states, found[number, 0, : self._tried], registers[chance][0]
         )
 
-    def _take_results(self, stride: Stride) -> RunFailure | None:
-        """If they pass, they go to the host's registers, as if the CPU had taken the stride."""
-        layout, read = self._layout, self._device.read
+    def _take(self, state: HmcState, stride: Stride, batch: slice) -> _Taken:
+        layout, read, steps = self._layout, self._device.read, stride.steps
+        order = self._on_device.order(steps, stride.leaps, stride.gap, stride.warming)
+        traces = self._device.run(order, self._given(batch), batch, stride.streams[batch], steps)
         states, tallies = read(layout.states), read(layout.rungs[0].tallies)
         results, rejected = [(layout.states, states), (layout.rungs[0].tallies, tallies)], []
         if tallies[:, _DIVERGENCES].any():
@@ -171,28 +197,19 @@ class DeviceHmcSampler(HmcSampler):
             results.append((layout.fault, faults := read(layout.fault)))
             rejected += list(points := faults.swapaxes(1, 2)[faulty])
             # Far out, float32 overflows where the model is sound.
-            density = self._posterior.parts(points[:, POSITION]).sum(axis=0)
+            density = self._posterior.density_kernel(points[:, POSITION].T)[0].sum(axis=0)
             tallies[:, _NANS][faulty] *= ~(density < np.inf)
             tallies[:, _INFINITIES][faulty] *= density == np.inf
         gradients = GRADIENTS_PER_LEAP * int(stride.leaps.sum()) * states[:, 0].size
-        outcome = Outcome(
-            states,
-            read(layout.proposal),
-            rejected,
-            stride.steps.stop,
-            gradients,
-            not stride.warming,
-        )
-        if why := self._device.settle(outcome):
-            return why
-        for register, values in results:
-            for registers, own in zip(self._registers, values, strict=True):
-                registers[register] = own
-        return None
+        proposals, is_stored = read(layout.proposal), not stride.warming
+        outcome = Outcome(batch, states, proposals, rejected, steps.stop, gradients, is_stored)
+        sums = {
+            register.start: read(register, summed=True).sum(axis=(0, 2)) * tuning.metric.scales**2
+            for own, tuning in zip(layout.rungs, state.rungs, strict=True)
+            for register in (own.jumps, own.growths)
+            if stride.warming
+        }
+        return _Taken(outcome, traces, results, sums)
 
     def _total(self, register: slice) -> Array:
-        if self._scales is None:
-            return super()._total(register)
-        return np.asarray(
-            self._device.read(register, summed=True).sum(axis=(0, 2)) * self._scales**2
-        )
+        return self._sums[register.start] if self._sums else super()._total(register)

@@ -84,6 +84,7 @@ class Layout:
         self.dimensions, self.rows = dimensions, 0
         state, pairs = dimensions + DENSITY_ROWS, (dimensions + 1) // 2
         self.states = self._take(rungs * state)
+        self.recorded_rows = rungs * state + 1  # and the divergences so far
         self.rungs = [
             RungRegisters(
                 slice(rung * state, (rung + 1) * state),

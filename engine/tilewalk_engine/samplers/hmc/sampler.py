@@ -47,7 +47,7 @@ class HmcSampler:
         self._stages = ModelStages(posterior, options.is_tempered)
         self._sequencer = posterior.backend.sequencer(options.walkers, options.seed)
         self._warmup = Warmup(posterior, options, self._stages, self._fit_gradients)
-        self._registers: list[Registers] = []
+        self._registers: list[Registers] = []  # of the ensembles that it stepped last
         self._program: Program | None = None  # until the tuning changes
 
     def prepare(self) -> None:
@@ -98,8 +98,6 @@ class HmcSampler:
 
     def _load(self, state: HmcState, ensembles: Sequence[Ensemble]) -> Program:
         self._layout = self._new_layout(state)
-        if not self._registers:
-            self._registers = [self._sequencer.registers(self._layout.rows) for _ in ensembles]
         ladder = ensembles[0].inverse_temperatures  # which all share
         program = Program(self._stages, self._layout, state.rungs, ladder, self._jump(state))
         self._sequencer.load(program.instructions)
@@ -115,7 +113,9 @@ class HmcSampler:
     ) -> tuple[int, list[Walk]]:
         self._program = program = self._program or self._load(state, ensembles)
         work, warming = self.step_work(state, ensembles), purpose == Purpose.WARMUP
-        steps = steps[: self._stride(state, work)]
+        if len(self._registers) != len(ensembles):
+            self._registers = [self._sequencer.registers(self._layout.rows) for _ in ensembles]
+        steps = steps[: self.stride(state, ensembles)]
         leaps = np.column_stack([tuning.leaps(steps) for tuning in state.rungs])
         for number, ensemble in enumerate(ensembles):
             self._fill(self._registers[number], ensemble, state.energies[number], warming)
@@ -132,8 +132,11 @@ class HmcSampler:
             self._warmup.take(state, self._measurements(len(steps)), walks)
         return len(steps), walks
 
-    def _stride(self, state: HmcState, work: int) -> int:
-        return max(1, int(policy.STRIDE_SECONDS * PER_SECOND) // work)
+    def stride(self, state: HmcState, ensembles: Sequence[Ensemble]) -> int:
+        return max(1, int(policy.STRIDE_SECONDS * PER_SECOND) // self.step_work(state, ensembles))
+
+    def batch(self, ensembles: Sequence[Ensemble]) -> int:
+        return 1
 
     def _run(self, state: HmcState, program: Program, stride: Stride) -> Sequence[Array]:
         order = program.order(stride.steps, stride.leaps, stride.gap, stride.warming)
@@ -179,7 +182,7 @@ class HmcSampler:
         def points(register: slice, name: str) -> Array:
             return registers[register][POSITION].T[tallies[name] > 0]
 
-        records = trace.reshape(-1, layout.states.stop + 1, walkers)  # and the divergences so far
+        records = trace.reshape(-1, layout.recorded_rows, walkers)
         return Walk(
             records[:, :-1].reshape(-1, *ensemble.state.shape),
             evaluations=walkers * (gradients + steps * ensemble.rungs),
