@@ -29,6 +29,7 @@ def at_any_cost(monkeypatch):
     monkeypatch.setattr("tilewalk_engine.backends.accelerator.sequencer._MOST_STEPS", 3)
 
 
+@pytest.mark.slow
 def test_shards_of_ensemble_moves(link, at_any_cost):
     link.kind = replace(link.kind, elements=1)
     report = assert_same_in_shards(*prepare(MODEL + AWKWARD, DATA, ensembles=3, **MOVES), link=link)
@@ -53,7 +54,7 @@ def test_all_shards_run_on_the_jobs_one_executable(
         pytest.skip("it reads the double's journal")
     monkeypatch.setattr(ipu_link, "kind", replace(ipu_link.kind, elements=1))
     (journal := double_folder / "journal").write_text("")
-    job = prepare("param x[3] ~ logistic(0, 1)", ensembles=6, **sampler)
+    job = prepare("param x[3] ~ normal(0, 1)", ensembles=6, **sampler)
     assert assert_same_in_shards(*job, link=ipu_link).stats["cycles"] > 0
     built = [e for e in journal.read_text().splitlines() if e.startswith(("compile S", "read S"))]
     assert len(built) == len(ipu_link.numbers)

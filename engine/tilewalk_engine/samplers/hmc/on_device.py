@@ -105,7 +105,7 @@ class DeviceHmcSampler(HmcSampler):
         return program
 
     def _batch(self, ensembles: int) -> int:
-        return self._device.batches(ensembles)[0].stop
+        return ensembles // len(self._device.batches(ensembles))
 
     def batch(self, ensembles: Sequence[Ensemble]) -> int:
         return self._batch(len(ensembles))
