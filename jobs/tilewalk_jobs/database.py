@@ -23,11 +23,13 @@ from sqlalchemy import (
     Connection,
     Engine,
     Executable,
+    Integer,
     Row,
     create_engine,
     event,
     exc,
     inspect,
+    literal_column,
     make_url,
     text,
 )
@@ -38,12 +40,15 @@ from tilewalk_jobs.settings import Settings
 
 # What a database that is down, full or overloaded raises. Trying again later may work.
 OUTAGES = (exc.OperationalError, exc.InternalError, exc.InterfaceError, exc.TimeoutError)
+# For `limit`. Were it a parameter, PostgreSQL would plan a prepared statement anew for each use.
+ONE = literal_column("1", Integer)
 
-_CLOCK = "date_part('epoch', clock_timestamp())"
-_NOW = text(f"SELECT {_CLOCK}")
+# Where a table has no statistics yet, PostgreSQL would spend 0.15 s on compiling a claim of 1 ms.
+_OPENING = "SELECT date_part('epoch', clock_timestamp()), set_config('jit', 'off', true)"
+_NOW = text(_OPENING)
 # The timeout takes the lock from a process that froze while it held it. The key spells "tilewalk".
 _LOCK = text(
-    f"SELECT {_CLOCK}, set_config('idle_in_transaction_session_timeout', :patience, true), "
+    f"{_OPENING}, set_config('idle_in_transaction_session_timeout', :patience, true), "
     "CASE WHEN :hasty THEN set_config('synchronous_commit', 'off', true) END "
     "FROM pg_advisory_xact_lock(8388354994069990507)"
 )

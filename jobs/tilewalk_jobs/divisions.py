@@ -12,10 +12,11 @@ from dataclasses import replace
 from itertools import pairwise
 
 from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, and_, bindparam, delete, func, select, update
+from sqlalchemy import ColumnElement, bindparam, delete, func, select, update
 from sqlalchemy.orm import Session
 from tilewalk_engine.run.division import Offer
 
+from tilewalk_jobs.database import ONE
 from tilewalk_jobs.slices import Division, Piece
 from tilewalk_jobs.tables import Job, PieceRow, ShardRow
 
@@ -24,12 +25,17 @@ _LONGEST_SLICES = 60  # for each shard, after which the job is divided anew amon
 
 _DIVISION = TypeAdapter(Division)
 
-_IS_FREE = and_(ShardRow.is_open, ShardRow.is_unheld())
-JOBS_WITH_FREE_SHARDS = select(ShardRow.job_id).where(_IS_FREE)
-_SHARDS = select(ShardRow).where(ShardRow.job_id == bindparam("job"))
-_NEXT_SHARD = _SHARDS.where(_IS_FREE).order_by(ShardRow.steps, ShardRow.first).limit(1)
+# A job's free shard that is furthest behind, since nothing can be merged beyond it.
+NEXT_SHARD = (
+    select(ShardRow.number)
+    .where(ShardRow.job_id == Job.id, ShardRow.is_open, ShardRow.is_unheld())
+    .order_by(ShardRow.steps, ShardRow.first)
+    .limit(ONE)
+    .correlate(Job)
+    .scalar_subquery()
+)
 # The step to which all shards have come.
-_REACHED = _SHARDS.with_only_columns(func.min(ShardRow.steps))
+_REACHED = select(func.min(ShardRow.steps)).where(ShardRow.job_id == bindparam("job"))
 _READY = select(func.count()).where(
     PieceRow.job_id == bindparam("job"),
     PieceRow.steps > bindparam("merged"),
@@ -51,11 +57,6 @@ def divide(session: Session, job: Job, offer: Offer, devices: int, slice_seconds
     batches = job.ensembles // offer.batch
     edges = pairwise(offer.batch * (batches * number // count) for number in range(count + 1))
     session.add_all(ShardRow(job_id=job.id, first=a, count=b - a, steps=steps) for a, b in edges)
-
-
-def next_shard(session: Session, job: Job, moment: float) -> ShardRow:
-    """The one that is furthest behind, since nothing can be merged beyond it."""
-    return session.scalars(_NEXT_SHARD, {"job": job.id, "moment": moment}).one()
 
 
 def tokens(session: Session, job_id: str) -> list[str]:

@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Select, and_, bindparam, exists, func, or_
 from sqlalchemy.orm import aliased
 
 from tilewalk_jobs import divisions, shares
+from tilewalk_jobs.database import ONE
 from tilewalk_jobs.installation import VERSION
 from tilewalk_jobs.tables import (
     BatchRow,
@@ -25,7 +26,7 @@ from tilewalk_jobs.tables import (
 
 # The job itself, and not one of its shards.
 _NEEDS_A_SLICE = and_(Job.is_unheld(), or_(~Job.waiting & ~Job.awaits_shards, Job.cancelling))
-_HAS_A_FREE_SHARD = ~Job.cancelling & Job.id.in_(divisions.JOBS_WITH_FREE_SHARDS)
+_HAS_A_FREE_SHARD = ~Job.cancelling & divisions.NEXT_SHARD.is_not(None)
 _IS_IN_LINE = and_(Job.turn.is_not(None), Job.device == bindparam("kind"))
 _HAS_WORK = _IS_IN_LINE & (_NEEDS_A_SLICE | _HAS_A_FREE_SHARD)
 _HAS_OWN_WORK = _IS_IN_LINE & _NEEDS_A_SLICE
@@ -47,11 +48,14 @@ _JOB = (
 
 def _next(*choices: ColumnElement[bool]) -> Select[Any]:
     """A cancelled job, or else by fair share among those that meet the first condition any does."""
-    urgent = select(Job.number).where(Job.cancelling, choices[-1]).limit(1).correlate(None)
+    urgent = select(Job.number).where(Job.cancelling, choices[-1]).limit(ONE).correlate(None)
     number = func.coalesce(urgent.scalar_subquery(), *map(shares.next_job, choices))
-    more = User, shares.LEADING_TAG.label("leading_tag"), _NEEDS_A_SLICE.label("needs_a_slice")
-    query = _JOB.add_columns(*more).outerjoin(User, User.name == Job.owner)
-    return query.where(Job.number == number, _MAY_CLAIM)
+    return (
+        _JOB.add_columns(ShardRow, User, shares.LEADING_TAG.label("leading_tag"))
+        .outerjoin(ShardRow, and_(~_NEEDS_A_SLICE, ShardRow.number == divisions.NEXT_SHARD))
+        .outerjoin(User, User.name == Job.owner)
+        .where(Job.number == number, _MAY_CLAIM)
+    )
 
 
 NEXT = _next(_HAS_WORK)

@@ -88,12 +88,10 @@ class Leases:
         """Nobody could renew a lease, so others get one more period to do it."""
         self._lenient_until = time.monotonic() + self._settings.lease_seconds
 
-    def _moment(self, session: Session) -> float:
-        """Leases that end before it have run out."""
-        return 0.0 if time.monotonic() < self._lenient_until else now(session)
-
     def _terms(self, session: Session) -> dict[str, Any]:
-        return {"kind": self._kind, "holder": self._holder, "moment": self._moment(session)}
+        """The parameters of `lease_queries`."""
+        moment = 0.0 if time.monotonic() < self._lenient_until else now(session)
+        return {"kind": self._kind, "holder": self._holder, "moment": moment}
 
     def claim(self) -> Lease | None:
         return self._claim(lease_queries.NEXT)
@@ -137,9 +135,7 @@ class Leases:
         return None
 
     def _take(self, session: Session, rows: Row[Any]) -> Lease:
-        job, moment, shard = rows.Job, now(session), None
-        if not rows.needs_a_slice:
-            shard = divisions.next_shard(session, job, self._moment(session))
+        job, shard, moment = rows.Job, rows.ShardRow, now(session)
         shares.start_turn(session, job, self._settings.slice_seconds, rows.leading_tag or 0.0)
         if job.status == Status.QUEUED:
             job.status, job.started_at = Status.RUNNING, job.started_at or moment
@@ -264,7 +260,9 @@ class Leases:
         return set(spent)
 
     def _divide(self, session: Session, job: Job, offer: Offer) -> bool:
-        """Only if a device has nothing else to do."""
+        """Only if a device has nothing else to do. One between two slices looks idle as well."""
+        if session.scalar(lease_queries.ANY_WORK, self._terms(session)):
+            return False
         devices = list_devices(session)
         others = [d.state for d in devices if d.kind == self._kind and d.name != self._holder]
         if idle := others.count("idle"):

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from sqlalchemy import ColumnElement, ScalarSelect, bindparam, func, select, tuple_
 from sqlalchemy.orm import Session
 
-from tilewalk_jobs.database import now
+from tilewalk_jobs.database import ONE, now
 from tilewalk_jobs.tables import Job, Share, Status
 
 # The furthest tag at which a turn has begun, on the statement's `kind` of device.
@@ -45,9 +45,9 @@ def move(session: Session, job: Job) -> None:
 def next_job(eligible: ColumnElement[bool]) -> ScalarSelect[int]:
     """Its number, as a subquery."""
     own = select(Job.number).where(Job.owner == Share.owner, Job.device == Share.kind, eligible)
-    first = own.order_by(Job.turn, Job.number).limit(1).correlate(Share).scalar_subquery()
+    first = own.order_by(Job.turn, Job.number).limit(ONE).correlate(Share).scalar_subquery()
     waiting = select(first).select_from(Share).where(first.is_not(None))
-    return waiting.order_by(Share.tag, Share.owner).limit(1).correlate(None).scalar_subquery()
+    return waiting.order_by(Share.tag, Share.owner).limit(ONE).correlate(None).scalar_subquery()
 
 
 def start_turn(session: Session, job: Job, slice_seconds: float, leading_tag: float) -> None:

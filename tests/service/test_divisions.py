@@ -108,6 +108,13 @@ def test_a_job_is_divided_only_for_an_idle_device_and_then_gives_way(played, cat
     assert 9 <= turns["bob"] <= 11
 
 
+def test_a_device_between_two_slices_is_not_taken_for_idle(played, catalogue):
+    submit(catalogue, "bob", steps=1000)
+    played.commit(played.b.claim(), 1)
+    job = played.divided()
+    assert (job.progress["steps"], job.division) == (10, None)
+
+
 def test_a_shard_is_committed_once_and_is_given_up_if_it_keeps_losing_its_worker(played):
     played.divided()
     frozen = played.device("frozen", lease_seconds=0.001, max_attempts=3)
