@@ -123,7 +123,7 @@ def _processor_seconds(processes):
 
 
 def _measure(what, lab, workers, worked):
-    warm = worked[1] + 3 * WORKERS  # a worker's first slices compile its SQL, under the lock
+    warm = worked[1] + 12 * WORKERS  # until then, statements are still compiled and planned
     eventually(lambda: worked[1] > warm, 300)
     database = psutil.Process(lab.postgres.process.pid).children()
     groups = [database, [psutil.Process(worker.pid) for worker in workers]]
@@ -132,7 +132,7 @@ def _measure(what, lab, workers, worked):
         return [time.monotonic(), *worked, *map(_processor_seconds, groups)]
 
     before = counts()
-    time.sleep(6)
+    time.sleep(10)
     seconds, busy, slices, *used = (b - a for a, b in zip(before, counts(), strict=True))
     cores = f"PostgreSQL {used[0] / seconds:.2f} cores, workers {used[1] / seconds:.2f}"
     what = f"{what}: {slices / seconds:.0f} slices a second, {cores}; devices are busy"

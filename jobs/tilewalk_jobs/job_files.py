@@ -10,7 +10,7 @@ from tilewalk_jobs import divisions
 from tilewalk_jobs.slices import Segment
 from tilewalk_jobs.tables import Job, SegmentRow
 
-_SEGMENTS = (
+SEGMENTS = (
     select(*(getattr(SegmentRow, field.name) for field in fields(Segment)))
     .where(SegmentRow.job_id == bindparam("job"))
     .order_by(SegmentRow.number)
@@ -18,7 +18,7 @@ _SEGMENTS = (
 
 
 def committed_segments(session: Session, job_id: str) -> list[Segment]:
-    return [Segment(*row) for row in session.execute(_SEGMENTS, {"job": job_id})]
+    return [Segment(*row) for row in session.execute(SEGMENTS, {"job": job_id})]
 
 
 def add_segments(session: Session, job_id: str, segments: list[Segment]) -> list[SegmentRow]:

@@ -173,8 +173,8 @@ class Leases:
     def segments(self, lease: Lease) -> list[Segment]:
         if lease.checkpoint is None or lease.shard:
             return []
-        with self._database.reading() as session:
-            return job_files.committed_segments(session, lease.job_id)
+        rows = self._database.query(job_files.SEGMENTS, job=lease.job_id)
+        return [Segment(**row._mapping) for row in rows]
 
     def named_files(self, lease: Lease) -> set[str] | None:
         with self._database.reading() as session:

@@ -14,6 +14,9 @@ class Release:
             record = json.load(archive.extractfile("record.json"))
         self.users, self.revoked_token = record["users"], record["revoked_token"]
         self.datasets, self.jobs = record["datasets"], record["jobs"]
+        for entry in self.jobs.values():
+            if (job := entry["answers"]["job"])["status"] == "running":
+                del job["progress"]["eta_seconds"]  # a job with no worker has no end in sight
 
     def unpack(self, folder):
         """Give the folder `data`, `backup` and `client`."""

@@ -26,8 +26,6 @@ def start(lab, release, *arguments):
 
 def assert_same(answers, entry, name):
     old = entry["answers"]
-    if old.get("job", {}).get("status") == "running":
-        old["job"]["progress"].pop("eta_seconds", None)  # a job with no worker has no end in sight
     assert without_additions(answers, old) == old, name
 
 

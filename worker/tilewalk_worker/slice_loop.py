@@ -1,15 +1,10 @@
-"""Claims jobs and sees their slices through a device process. It knows nothing of Celery.
-
-Every deadline is kept here, from outside, so it holds whatever the engine is in the middle of. The
-process is asked to stop, and killed if it does not. The job then stands as its last slice left it.
-"""
+"""Claims jobs and sees their slices through a device process. It knows nothing of Celery."""
 
 import logging
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tilewalk_engine.common.faults import Notice
@@ -22,11 +17,9 @@ from tilewalk_jobs.store import JobFolder
 from tilewalk_worker.device_clock import DeviceClock
 from tilewalk_worker.device_process import DeviceDied, DeviceProcess
 from tilewalk_worker.messages import STORE_IS_DOWN, Order, Outcome, Setback
+from tilewalk_worker.turn import Turn
 
-_LOOK_SECONDS = 0.1  # between looks at the job's row; a slice's outcome is heard at once
-_STOPPING_SECONDS = 10.0  # for a slice to end when its worker stops
-_YIELDING_SECONDS = 0.3  # and when the spare is wanted by a user who has no other way through
-_OVERDUE = 1.25  # slices, which leaves an ordinary one time to close
+_LOOK_SECONDS = 0.1  # between looks at whether to stop, while the device starts
 _RETRY_SLICE_SECONDS = 0.1  # a short first slice proves that a crash was not the job's doing
 _OUTAGE_SECONDS = 0.5  # between tries while the database or the store is down
 
@@ -39,30 +32,7 @@ class _Abandoned(Exception):
     """The worker is stopping, and the database is down."""
 
 
-@dataclass
-class Turn:
-    """A job's time on the device: a slice, and the final checks if that slice cuts it short."""
-
-    lease: Lease
-    begun: float
-    overdue_at: float
-    deadlines: dict[Overrun, float] = field(default_factory=dict)
-
-    @property
-    def is_overdue(self) -> bool:
-        return time.monotonic() > self.overdue_at
-
-    def allow(self, why: Overrun, seconds: float) -> None:
-        """A deadline is never put off."""
-        self.deadlines.setdefault(why, time.monotonic() + seconds)
-
-    def overrun(self) -> Overrun | None:
-        return next((why for why, due in self.deadlines.items() if due < time.monotonic()), None)
-
-
 class SliceLoop:
-    LEAST_DUE_SECONDS = 0.5  # a shorter wait is not worth a second process
-
     def __init__(
         self,
         settings: Settings,
@@ -163,12 +133,7 @@ class SliceLoop:
         self._device.restart()
 
     def _take_turn(self, lease: Lease) -> None:
-        settings, now = self._settings, time.monotonic()
-        due = max(_OVERDUE * settings.slice_seconds, self.LEAST_DUE_SECONDS)
-        self.turn = turn = Turn(lease, now, now + due)
-        if lease.seconds_left is not None:
-            turn.allow("time", max(lease.seconds_left, 0) + settings.grace_seconds)
-        turn.allow("stall", settings.slice_seconds + settings.stall_seconds)
+        self.turn = turn = Turn(self._settings, self._leases, self._device, lease, self._blocking)
         outcome = self._run_slice(turn)
         is_closing = isinstance(outcome, Slice) and outcome.closing and not self.stopping
         if is_closing and (again := self._despite_outage(lambda: self._leases.claim_again(lease))):
@@ -275,50 +240,8 @@ class SliceLoop:
         segments = None if is_loaded else self._despite_outage(lambda: self._leases.segments(lease))
         self._device.send(Order(lease=lease, seconds=seconds, segments=segments))
         try:
-            return self._supervise(turn)
+            return turn.supervise(lambda: self.stopping)
         except DeviceDied as death:
             logger.warning("The device process is lost: %s.", death, extra={"job": lease.job_id})
             self._restart_device()
             return None
-
-    def _supervise(self, turn: Turn) -> Outcome | Overrun:
-        interval = min(_LOOK_SECONDS, self._settings.lease_seconds / 4)
-        while (outcome := self._device.receive(interval)) is None:
-            if why := turn.overrun():
-                if why == "stall" and not self._device.answers(self._settings.grace_seconds):
-                    raise DeviceDied("it is frozen")
-                return why
-            try:
-                self._look(turn)
-            except OUTAGES:
-                self._leases.note_outage()
-        return outcome
-
-    def _look(self, turn: Turn) -> None:
-        """Keep the lease, and interrupt the slice if it should end."""
-        if self.stopping:
-            self._device.send("pause")
-            turn.allow("yield", _STOPPING_SECONDS)
-            return
-        try:
-            is_unwanted, cancellation_waits = self._leases.keep(turn.lease)
-        except LeaseLost:
-            is_unwanted, cancellation_waits = True, False
-        if is_unwanted:
-            self._device.send("cancel")
-            turn.allow("cancel", self._settings.grace_seconds)
-        elif self._is_in_the_way(turn):
-            self._device.send("pause")
-            turn.allow("yield", _YIELDING_SECONDS)
-        elif cancellation_waits and not self._has_relief(turn):
-            self._device.send("pause")  # with no deadline: this job has done no wrong
-
-    def _is_in_the_way(self, turn: Turn) -> bool:
-        """Whether both processes are overdue, while a user waits who has neither."""
-        if not (turn.is_overdue and (blocking := self._blocking())):
-            return False
-        return self._leases.spare_has_work(except_owners=[blocking.owner, turn.lease.owner])
-
-    def _has_relief(self, turn: Turn) -> bool:
-        """Then a pause is not needed, and it could throw a long round of the search away."""
-        return self._device.kind == "cpu" and turn.is_overdue

@@ -16,6 +16,7 @@ from tilewalk_jobs.settings import Settings
 
 from tilewalk_worker.device_process import DeviceProcess
 from tilewalk_worker.slice_loop import SliceLoop
+from tilewalk_worker.turn import LEAST_DUE_SECONDS
 
 _LOOK_SECONDS = 0.1
 _START_SECONDS = 0.75  # before a slice is overdue, so that the process is nearly ready by then
@@ -59,7 +60,7 @@ class Spare:
     def _is_wanted(self) -> bool:
         turn, now = self._main.turn, time.monotonic()
         lead = 0 if self._loop else _START_SECONDS
-        if turn and now > max(turn.overdue_at - lead, turn.begun + SliceLoop.LEAST_DUE_SECONDS):
+        if turn and now > max(turn.overdue_at - lead, turn.begun + LEAST_DUE_SECONDS):
             with suppress(*OUTAGES):
                 return self._leases.spare_has_work()
         return False
