@@ -131,7 +131,7 @@ class _Copier:
             names = filter(None, [row.get("checkpoint"), *(each["name"] for each in segments)])
             try:
                 for key in [*(f"{prefix}/{name}" for name in names), *fixed]:
-                    with self._source.file(key).open("rb") as old, self._target.writing(key) as new:
+                    with self._source.open(key) as old, self._target.writing(key) as new:
                         shutil.copyfileobj(old, new)
                 if fixed:
                     return found

@@ -104,10 +104,15 @@ class StoredChain:
             source, counted = self._pieces[index]
             inside = counted[rows[done] - start : rows[end - 1] - start + 1 : rows.step]
             if isinstance(source, Segment):
-                mapped: Draws = np.load(self._folder.file(source.name), mmap_mode="r")
-                source = mapped.transpose(2, 0, 1, 3)
+                source = self._mapped(source).transpose(2, 0, 1, 3)
             result[done:end] = source[inside.start : inside.stop : inside.step, ensembles, columns]
             done = end
+
+    def _mapped(self, segment: Segment) -> Draws:
+        with self._folder.open(segment.name) as file:  # `np.load` maps only a path
+            np.lib.format.read_magic(file)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+            return np.memmap(file, dtype, "r", file.tell(), shape)
 
     @property
     def _stored_shape(self) -> tuple[int, int, int]:

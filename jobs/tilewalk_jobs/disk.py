@@ -38,7 +38,7 @@ class DiskStore:
 
     @contextmanager
     def writing(self, key: str) -> Iterator[BinaryIO]:
-        path = self.file(key)
+        path = self._path(key)
         _make_folder(path.parent)
         with path.open("xb") as file:
             try:
@@ -54,11 +54,14 @@ class DiskStore:
                 raise
         _sync_folder(path.parent)
 
-    def file(self, key: str) -> Path:
+    def _path(self, key: str) -> Path:
         return self._root / key
 
+    def open(self, key: str) -> BinaryIO:
+        return self._path(key).open("rb")
+
     def read(self, key: str) -> bytes:
-        return self.file(key).read_bytes()
+        return self._path(key).read_bytes()
 
     def walk(self, prefix: str) -> Iterator[tuple[str, float]]:
         for folder, _, names in os.walk(self._root / prefix):
@@ -71,7 +74,7 @@ class DiskStore:
         return disk.free < min(_RESERVE_BYTES, _RESERVE_FRACTION * disk.total)
 
     def remove(self, key: str) -> None:
-        self.file(key).unlink(missing_ok=True)
+        self._path(key).unlink(missing_ok=True)
 
     def remove_folder(self, prefix: str) -> None:
         shutil.rmtree(self._root / prefix, ignore_errors=True)  # two processes may be at it
@@ -80,7 +83,7 @@ class DiskStore:
 class SharedFolder(DiskStore):
     """Unmounted, it is an empty local folder, and what is written there is lost at the mount."""
 
-    def file(self, key: str) -> Path:
+    def _path(self, key: str) -> Path:
         if key != MARKER and not (self._root / MARKER).exists():
             raise ConnectionError(f"The shared folder lacks `{MARKER}`, and may not be mounted")
-        return super().file(key)
+        return super()._path(key)

@@ -78,7 +78,8 @@ class Library:
 
     def read(self, dataset_id: str, is_wanted: Callable[[str], bool]) -> Contents:
         try:
-            return read_archive(self._folder(dataset_id).file(ARCHIVE_NAME), is_wanted)
+            with self._folder(dataset_id).open(ARCHIVE_NAME) as file:
+                return read_archive(file, is_wanted)
         except FileNotFoundError:  # deleted a moment ago
             raise NotFound(Dataset.noun) from None
 

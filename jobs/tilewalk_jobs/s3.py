@@ -19,7 +19,7 @@ from obstore.exceptions import BaseError, PermissionDeniedError, Unauthenticated
 from tilewalk_jobs.disk import DiskStore
 from tilewalk_jobs.errors import SetupError
 
-_IN_USE_SECONDS = 10  # a copy used since then may be about to be opened
+_IN_USE_SECONDS = 10  # a copy used since then would probably be fetched again at once
 _UNUSED_SECONDS = 3600
 _TRIM_EVERY_SECONDS = 5
 
@@ -60,16 +60,15 @@ class S3Store:
             with _as_os_errors():
                 self._bucket.put(key, path)
 
-    def file(self, key: str) -> Path:
-        path = self._cache / key
-        try:
-            os.utime(path)
-        except FileNotFoundError:
-            with _as_os_errors():
-                chunks = self._bucket.get(key).stream()
-                with self._new_copy(key) as (file, _):
-                    file.writelines(chunks)
-        return path
+    def open(self, key: str) -> BinaryIO:
+        with suppress(FileNotFoundError):
+            os.utime(self._cache / key)
+            return self._copies.open(key)
+        with _as_os_errors():
+            chunks = self._bucket.get(key).stream()
+            with self._new_copy(key) as (file, path):
+                file.writelines(chunks)
+                return path.open("rb")
 
     def read(self, key: str) -> bytes:
         with _as_os_errors():
@@ -103,8 +102,9 @@ class S3Store:
             yield cast(BinaryIO, file), Path(file.name)
             file.flush()
             os.fsync(file.fileno())
-            (self._cache / key).parent.mkdir(parents=True, exist_ok=True)
-            with suppress(FileExistsError):  # another process was quicker
+            # Another process was quicker, or has just trimmed the folder away.
+            with suppress(FileExistsError, FileNotFoundError):
+                (self._cache / key).parent.mkdir(parents=True, exist_ok=True)
                 os.link(file.name, self._cache / key)
 
     def _trim(self) -> None:
@@ -121,4 +121,5 @@ class S3Store:
                 is_spare = room < 0 and path.suffix != ".part"
                 if used_at < now - (_IN_USE_SECONDS if is_spare else _UNUSED_SECONDS):
                     path.unlink()
-                    path.parent.rmdir()
+                    if path.parent != self._cache:
+                        path.parent.rmdir()

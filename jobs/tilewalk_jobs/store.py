@@ -1,5 +1,6 @@
 """Immutable files, in a folder or in S3. Each job and data set has a `Folder` of them."""
 
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from functools import cache
@@ -31,8 +32,8 @@ class Store(Protocol):
     def writing(self, key: str) -> AbstractContextManager[BinaryIO]:
         """Open a new, seekable file, which is safely stored when the block ends."""
 
-    def file(self, key: str) -> Path:
-        """A local file to read or map at once. It may be a copy that does not last."""
+    def open(self, key: str) -> BinaryIO:
+        """A local file to read or map. It is no path, since a copy may be evicted at any moment."""
 
     def read(self, key: str) -> bytes:
         """Read the stored file itself, never a copy."""
@@ -78,14 +79,16 @@ class Folder:
         with self.writing(name) as file:
             file.write(content)
 
-    def file(self, name: str) -> Path:
-        return self._store.file(f"{self._prefix}/{name}")
+    def open(self, name: str) -> BinaryIO:
+        return self._store.open(f"{self._prefix}/{name}")
 
     def read(self, name: str) -> bytes:
-        return self.file(name).read_bytes()
+        with self.open(name) as file:
+            return file.read()
 
     def size(self, name: str) -> int:
-        return self.file(name).stat().st_size
+        with self.open(name) as file:
+            return file.seek(0, os.SEEK_END)
 
     def remove_files(self, *names: str | None) -> None:
         for name in filter(None, names):
@@ -127,5 +130,6 @@ class JobFolder(Folder):
         require_format("spec", stored["format"], SPEC_FORMAT)
         spec = JobSpec.model_validate(stored["spec"]).amended(amendments)
         if spec.datasets:
-            spec.attach(read_archive(self.file(ARCHIVE_NAME)))
+            with self.open(ARCHIVE_NAME) as file:
+                spec.attach(read_archive(file))
         return spec

@@ -171,7 +171,7 @@ def test_housekeeping_keeps_a_divisions_files_and_a_backup_needs_none(played, ca
     folder = JobFolder(catalogue.settings, job.id)
     for name in [*names, f"{'a' * 16}.piece"]:
         folder.write(name, b"")
-        os.utime(folder.file(name), (0, 0))
+        os.utime(catalogue.settings.data_dir / "jobs" / job.id / name, (0, 0))
     Housekeeper(catalogue.settings, catalogue.database).tidy()
     assert folder.names_from("") == {"spec.json", *names}
 

@@ -9,6 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 import pytest
+from tilewalk_jobs.chains import StoredChain
+from tilewalk_jobs.settings import Settings
+from tilewalk_jobs.store import JobFolder
 
 from tests.service.harness import STEPS, endless, eventually, line, problem, slow
 from tests.service.lab import Lab, await_states, devices
@@ -119,6 +122,25 @@ def test_a_job_waits_for_a_store_that_is_down(lab, s3, server, tmp_path):
     goes_on(api, job_id)
     chain, steps = finish(api, job_id)
     assert chain == server.npz(server.run(slow(steps=steps)))
+
+
+@long
+def test_s3_copies_may_be_evicted_at_any_moment(s3, tmp_path, monkeypatch):
+    for name in ("_IN_USE_SECONDS", "_TRIM_EVERY_SECONDS"):
+        monkeypatch.setattr(f"tilewalk_jobs.s3.{name}", -1)
+    settings = Settings(data_dir=tmp_path, store_url=s3.new_store(), store_cache_bytes=1)
+    draws = np.random.default_rng(0).normal(size=(40, 1, 3, 4))
+
+    def write_and_read(job_id):
+        chain = StoredChain(JobFolder(settings, job_id), (1, 3, 4), [])
+        for count, block in enumerate(np.split(draws, 20), 1):
+            chain.append(block)
+            chain.adopt(chain.write_segment(f"{count}.npy", chain.unwritten))
+            read = chain.read(range(2 * count), slice(None))
+            np.testing.assert_array_equal(read, draws[: 2 * count])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write_and_read, "abcd"))
 
 
 @long

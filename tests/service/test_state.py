@@ -112,7 +112,8 @@ def test_a_chain_reads_as_one_array_across_segments_and_appends(catalogue, monke
         for values in (slice(None), slice(1, 2), slice(-1, None), [2, 0]):
             np.testing.assert_array_equal(chain.read(rows, values), draws[rows][:, :, values])
     # Stored jobs must stay readable, so this layout may change only with the format's number.
-    np.testing.assert_array_equal(np.load(folder.file("3.npy")), draws[1:20].transpose(1, 2, 0, 3))
+    with folder.open("3.npy") as file:
+        np.testing.assert_array_equal(np.load(file), draws[1:20].transpose(1, 2, 0, 3))
 
 
 def test_the_migrations_give_the_tables_that_the_code_expects(catalogue):
@@ -125,7 +126,8 @@ def test_what_a_later_release_stored_is_refused_and_not_misread(catalogue):
     folder = JobFolder(catalogue.settings, submit(catalogue).id)
     with pytest.raises(Conflict, match="Upgrade"):
         StoredChain(folder, (1, 3, 4), [Segment("a.npy", 1, format=3)])
-    folder.file("spec.json").write_text('{"format": 2}')
+    folder.remove_files("spec.json")
+    folder.write("spec.json", b'{"format": 2}')
     with pytest.raises(Conflict, match="Upgrade"):
         folder.read_spec({})
     with catalogue.database.writing() as session:

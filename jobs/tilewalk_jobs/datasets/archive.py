@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import IO, Any
 from zipfile import ZipFile
 
@@ -36,9 +35,11 @@ def write_archive(file: IO[bytes], contents: Contents) -> None:
                 np.save(member, variable.values)
 
 
-def read_archive(path: Path, is_wanted: Callable[[str], bool] = lambda _name: True) -> Contents:
+def read_archive(
+    file: IO[bytes], is_wanted: Callable[[str], bool] = lambda _name: True
+) -> Contents:
     """A variable that is not wanted is left empty. Its name can still be suggested."""
-    with ZipFile(path) as archive:
+    with ZipFile(file) as archive:
         index = json.loads(archive.read("index.json"))
         if index["format"] != _FORMAT:
             raise Conflict("This data was stored by a later Tilewalk. Upgrade.")
