@@ -149,7 +149,7 @@ class S3(_Daemon):
     refusals = (httpx.TransportError,)
 
     def __init__(self):
-        self._program = program("weed", required_in_ci=False)
+        self._program = program("weed")
         super().__init__()
         names = [
             f"{part}.port{kind}"
