@@ -82,15 +82,17 @@ class Leases:
         self._kind = kind
         self._holder = holder
         self._lenient_until = 0.0
+        self._clock_lead = 0.0  # of the database's clock over `time.monotonic`, at the last claim
         self._renewed: dict[str, float] = {}  # by token; one that is missing is renewed at once
 
     def note_outage(self) -> None:
         """Nobody could renew a lease, so others get one more period to do it."""
         self._lenient_until = time.monotonic() + self._settings.lease_seconds
 
-    def _terms(self, session: Session) -> dict[str, Any]:
+    def _terms(self, moment: float) -> dict[str, Any]:
         """The parameters of `lease_queries`."""
-        moment = 0.0 if time.monotonic() < self._lenient_until else now(session)
+        if time.monotonic() < self._lenient_until:
+            moment = 0.0
         return {"kind": self._kind, "holder": self._holder, "moment": moment}
 
     def claim(self) -> Lease | None:
@@ -104,15 +106,16 @@ class Leases:
         return self._claim(lease_queries.NEXT_FOR_SPARE, last_owner=beside.owner)
 
     def spare_has_work(self, except_owners: Collection[str] = ()) -> bool:
-        with self._database.reading() as session:
-            values = self._terms(session) | {"owners": list(except_owners)}
-            return bool(session.scalar(lease_queries.ANY_WORK_FOR_SPARE, values))
+        """Only a hint, so it needs no transaction to read the clock."""
+        terms = self._terms(time.monotonic() + self._clock_lead) | {"owners": list(except_owners)}
+        return bool(self._database.query(lease_queries.ANY_WORK_FOR_SPARE, **terms)[0][0])
 
     def _claim(self, query: Select[Any], **values: str) -> Lease | None:
         while True:
             # If a crash undoes the claim, its token is gone too, and the slice is not committed.
             with self._database.writing(durable=False) as session:
-                if not (rows := session.execute(query, self._terms(session) | values).first()):
+                self._clock_lead = now(session) - time.monotonic()
+                if not (rows := session.execute(query, self._terms(now(session)) | values).first()):
                     return None
                 if not (error := self._obstacle(session, rows.Job)):
                     return self._take(session, rows)
@@ -261,7 +264,7 @@ class Leases:
 
     def _divide(self, session: Session, job: Job, offer: Offer) -> bool:
         """Only if a device has nothing else to do. One between two slices looks idle as well."""
-        if session.scalar(lease_queries.ANY_WORK, self._terms(session)):
+        if session.scalar(lease_queries.ANY_WORK, self._terms(now(session))):
             return False
         devices = list_devices(session)
         others = [d.state for d in devices if d.kind == self._kind and d.name != self._holder]

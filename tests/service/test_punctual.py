@@ -140,6 +140,17 @@ def test_the_spare_takes_other_users_first_and_no_job_that_it_had_to_kill(catalo
     assert (leases.claim().job_id, catalogue.get(other).crashes) == (other, 0)
 
 
+def test_the_spare_is_wanted_for_a_job_whose_lease_has_run_out(catalogue):
+    brief = catalogue.settings.model_copy(update={"lease_seconds": 0.001})
+    leases = Leases(catalogue.settings, catalogue.database, "cpu", "device")
+    submit(catalogue)
+    leases.claim()
+    assert not leases.spare_has_work()
+    submit(catalogue)
+    Leases(brief, catalogue.database, "cpu", "dead").claim()
+    eventually(leases.spare_has_work, 5)
+
+
 def test_an_extension_gives_fresh_time_even_to_a_slice_that_is_being_killed(catalogue):
     leases = Leases(catalogue.settings, catalogue.database, "cpu", "device")
     job = submit(catalogue, steps=10, max_seconds=5)

@@ -99,6 +99,35 @@ def test_a_writer_that_freezes_loses_the_databases_lock(postgres, tmp_path):
     assert frozen.query(select(Ledger.owner)) == [("awake",)]
 
 
+def test_a_connection_that_has_died_in_the_pool_is_replaced_unnoticed(postgres, tmp_path):
+    settings = Settings(data_dir=tmp_path, database_url=postgres.new_database())
+    database, other = Database(settings), Database(settings)
+    end_others = text(
+        "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
+        "WHERE datname = current_database() AND pid != pg_backend_pid() AND usename = user"
+    )
+    assert other.query(end_others)
+    with database.writing() as session:
+        session.add(Ledger(owner="ada", stored_bytes=0))
+    assert other.query(end_others)
+    with database.reading() as session:
+        assert session.scalar(select(Ledger.owner)) == "ada"
+    assert other.query(end_others)
+    assert database.query(select(Ledger.owner)) == [("ada",)]
+
+
+def test_a_claim_that_fails_a_job_says_so_and_goes_on(catalogue):
+    doomed, sound, failures = submit(catalogue), submit(catalogue), []
+    with catalogue.database.writing() as session:
+        session.execute(update(Job).filter_by(id=doomed.id).values(crashes=100))
+
+    def on_failure():
+        failures.append(catalogue.get(doomed.id).status)
+
+    worker = Leases(catalogue.settings, catalogue.database, "cpu", "a", on_failure=on_failure)
+    assert (worker.claim().job_id, worker.claim(), failures) == (sound.id, None, ["failed"])
+
+
 def test_a_chain_reads_as_one_array_across_segments_and_appends(catalogue, monkeypatch):
     monkeypatch.setattr("tilewalk_jobs.chains._WRITTEN_NUMBERS", 160)  # two values at a time
     folder = JobFolder(catalogue.settings, submit(catalogue).id)
