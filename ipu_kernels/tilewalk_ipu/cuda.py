@@ -20,6 +20,7 @@ from tilewalk_ipu.runner import Runner, Trouble, one_by_one
 from tilewalk_ipu.step import Step
 
 _CALLS_BEFORE_CAPTURE = 3  # libraries make their handles and workspaces on first use
+_MOST_BLOCKS = 4096  # `hmc` has nine for each rung, and up to 256 rungs
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +30,8 @@ Function = Callable[..., Any]
 
 def fuse(function: Function) -> Function:
     # Each block of a sequence is a compile of one method, and torch would refuse the ninth.
-    torch._dynamo.config.cache_size_limit = 64
+    torch._dynamo.config.cache_size_limit = _MOST_BLOCKS
+    torch._dynamo.config.accumulated_cache_size_limit = _MOST_BLOCKS
     return torch.compile(function, fullgraph=True, dynamic=False)
 
 

@@ -75,8 +75,8 @@ def assert_same_steps(link, tolerance, text=MODEL, steps=2, **sampler):
     return device
 
 
-def assert_same_trajectories(link, tolerance, case):
+def assert_same_trajectories(link, tolerance, case, **changes):
     """Few and short, since a trajectory magnifies any difference."""
-    sampler = {"moves": "hmc", "walkers": 10, "warmup": 40, "steps": 2}
+    sampler = {"moves": "hmc", "walkers": 10, "warmup": 40, "steps": 2} | changes
     device = assert_same_steps(link, tolerance, TRAJECTORY_CASES[case], **sampler)
     assert device.report.stats["device_gradients"] > 0

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.stats import lognorm, norm
 from tilewalk_engine.backends.accelerator import room
 from tilewalk_engine.backends.accelerator.blocks import Blocks
 from tilewalk_engine.backends.accelerator.trouble import Unsuitable
@@ -50,6 +51,18 @@ def test_trajectories_through_poptorch(ipu_link, case):
     assert_same_trajectories(ipu_link, 1e-3, case)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("case", cases("groups"))
+def test_tempered_trajectories(link, case):
+    assert_same_trajectories(link, 1e-3, case, temperatures=3)
+
+
+@long
+def test_tempered_trajectories_in_float64_and_through_poptorch(exact_link, ipu_link):
+    for each, tolerance in ((exact_link, 1e-8), (ipu_link, 1e-3)):
+        assert_same_trajectories(each, tolerance, "groups", temperatures=3)
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize("case", TRAJECTORY_CASES)
 def test_trajectories_on_a_gpu(cuda_link, case):
@@ -65,21 +78,24 @@ def test_trajectories_with_the_devices_own_loops(link, ipu_link, monkeypatch, ca
 
 
 @long
-def test_warm_up_tunes_as_on_the_cpu(exact_link):
-    job = prepare(TRAJECTORY_CASES["groups"], DATA, warmup=28, steps=2, walkers=8)
+@pytest.mark.parametrize("rungs", [1, 3])
+def test_warm_up_tunes_as_on_the_cpu(exact_link, rungs):
+    settings = {"moves": "hmc", "temperatures": rungs, "warmup": 28, "steps": 2, "walkers": 8}
+    job = prepare(TRAJECTORY_CASES["groups"], DATA, **settings)
     cpu, device = (finish(*job, link=way) for way in (None, exact_link))
     np.testing.assert_allclose(device.chain.draws, cpu.chain.draws, atol=1e-4)
     assert (device_share(cpu), device_share(device) > 0.9) == (0, True)
 
 
 @pytest.mark.slow
-def test_one_executable_serves_all_of_warm_up(ipu_link, double_folder):
+@pytest.mark.parametrize("rungs", [1, pytest.param(3, marks=long)])
+def test_one_executable_serves_all_of_warm_up(ipu_link, double_folder, rungs):
     """The centre, the coordinates, the step and the metric's rank all change on the way."""
     if len(ipu_link.numbers) < 2:
         pytest.skip("it reads the double's journal")
     (journal := double_folder / "journal").write_text("")
     text = "param s ~ gamma(9, 9)\nparam x[3] ~ normal(0, s)\ntarget += -20 * sum(x) ** 2"
-    result = fit(ipu_link, text, warmup=24, steps=2, walkers=8, search=False)
+    result = fit(ipu_link, text, warmup=24, steps=2, walkers=8, search=False, temperatures=rungs)
     assert journal.read_text().count("compile Sequence") == 1
     assert (device_share(result) > 0.9, result.report.stats["cycles"] > 0) == (True, True)
 
@@ -98,6 +114,29 @@ def test_a_funnel_is_right_and_nearly_all_its_gradients_are_the_devices(link):
     text, data, exact = targets.centred_schools()
     assert_right(result := fit(link, text, data), exact)
     assert (result.report.sampler["walkers"], device_share(result) > 0.98) == (32, True)
+
+
+@long
+def test_tempering_gives_a_hierarchy_and_its_evidence(link):
+    """Given `s`, each `y` is normal round the Julian date, with the variance 1 + s²."""
+    y, s = np.array([-3.0, 0.5, 2, 4]), np.linspace(0, 40, 400_001)[1:]
+    text = "param s ~ lognormal(0, 0.5)\nparam own[4] ~ normal(2459000, s)\ny ~ normal(own, 1)"
+    result = fit(link, text, {"y": 2459000 + y}, temperatures=4, target_ess=2000)
+    weights = lognorm(0.5).pdf(s) * norm.pdf(y[:, None], 0, np.hypot(1, s)).prod(axis=0)
+    mean, square = (np.average(s**power, weights=weights) for power in (1, 2))
+    assert_right(result, {"s": (mean, np.sqrt(square - mean**2))})
+    evidence = result.report.summary["log_evidence"]
+    assert abs(evidence["value"] - np.log(weights.sum() * s[0])) < 4 * evidence["error"] < 0.3
+    assert device_share(result) > 0.98
+
+
+@long
+def test_tempering_weighs_two_modes(link):
+    text = """param x ~ uniform(-10, 10)
+target += logaddexp(log(0.3) + logpdf(normal(-5, 0.1), x), log(0.7) + logpdf(normal(5, 0.3), x))"""
+    result = fit(link, text, temperatures="auto")
+    assert (result.report.converged, device_share(result) > 0.98) == (True, True)
+    assert np.mean(result.chain.draws[:, :, 0] < 0) == pytest.approx(0.3, abs=0.03)
 
 
 @long
@@ -141,17 +180,20 @@ def test_too_coarse_a_density_warms_up_on_the_cpu_and_is_refused_before_any_draw
 
 
 @long
-def test_a_wrong_gradient_is_caught_though_every_density_is_right(link, monkeypatch):
+@pytest.mark.parametrize("rungs", [1, 2])
+def test_a_wrong_gradient_is_caught_though_every_density_is_right(link, monkeypatch, rungs):
+    """With tempering, only the hot rung's is wrong."""
     sound = Blocks._outputs
 
-    def spoilt(self, stage, forward, *rest):
-        outputs = sound(self, stage, forward, *rest)
+    def spoilt(self, stage, forward, shared, *rest):
+        outputs = sound(self, stage, forward, shared, *rest)
+        is_cold = any(n.detail == "inverse_temperature" and x == 1 for n, x in shared.items())
         with room.building_for(link.kind, Limits()):
-            return [1.3 * outputs[0]] if forward else outputs
+            return [1.3 * outputs[0]] if forward and not is_cold else outputs
 
     monkeypatch.setattr(Blocks, "_outputs", spoilt)
     with pytest.raises(Unsuitable, match="energy after one leap is off"):
-        fit(link, "param x[5] ~ normal(0, 1)", steps=64)
+        fit(link, "param x[5] ~ normal(0, 1)", steps=64, temperatures=rungs)
 
 
 @long
@@ -171,18 +213,23 @@ def test_walls_and_nan_are_rejected_as_on_the_cpu(link):
 
 
 @pytest.mark.parametrize(
-    ("text", "sampler", "words"),
+    ("text", "words"),
     [
-        ("param x ~ normal(0, 1)", {"temperatures": 2}, "can temper ensemble moves"),
-        ("param x ~ normal(0, 1)\ntarget += logsf(student_t(3, x, 1), 2)", {}, "no fixed length"),
-        ("param s in (0, 1)\nparam x[900]\ndiff(x) ~ normal(0, s)", {}, "with `hmc`, its loops"),
+        ("param x ~ normal(0, 1)\ntarget += logsf(student_t(3, x, 1), 2)", "no fixed length"),
+        ("param s in (0, 1)\nparam x[900]\ndiff(x) ~ normal(0, s)", "with `hmc`, its loops"),
     ],
 )
-def test_what_only_ensemble_moves_can_do_is_known_at_submission(text, sampler, words):
+def test_what_only_ensemble_moves_can_do_is_known_at_submission(text, words):
     text += "\nparam scale ~ halfnormal(1)\nparam own ~ normal(0, scale)"
-    assert words in obstacle(*prepare(text, device="cuda", moves="hmc", **sampler), "cuda")
-    model, plan = prepare(text, device="cuda", **sampler)
+    assert words in obstacle(*prepare(text, device="cuda", moves="hmc"), "cuda")
+    model, plan = prepare(text, device="cuda")
     assert (plan.sampler, obstacle(model, plan, "cuda")) == ("ensemble", None)
+
+
+def test_tempered_trajectories_are_taken_if_asked_for():
+    text = "param scale ~ halfnormal(1)\nparam own ~ normal(0, scale)"
+    assert obstacle(*prepare(text, device="ipu", moves="hmc", temperatures=2), "ipu") is None
+    assert prepare(text, device="ipu", temperatures=2)[1].sampler == "ensemble"
 
 
 @pytest.mark.parametrize(("rows", "walkers"), [(100, 512), (30_000, 128), (10**6, 32)])

@@ -61,15 +61,9 @@ def test_jobs_on_torch_cpu(tmp_path):
         too_long = server.http.post("/v1/jobs", json={"model": loop, "device": "torch-cpu"})
         assert problem(too_long)["type"] == "device_unsupported"
 
-        gradients = line(moves="hmc", warmup=8, steps=4) | {"device": "torch-cpu"}
+        gradients = line(moves="hmc", temperatures=2, warmup=8, steps=4) | {"device": "torch-cpu"}
         stats = server.job(server.run(gradients))["stats"]
         assert 0.9 * stats["gradients"] < stats["device_gradients"] < stats["gradients"]
-        gradients["sampler"]["temperatures"] = 2
-        tempered = problem(server.http.post("/v1/jobs", json=gradients))
-        assert (tempered["type"], "each temperature" in tempered["msg"]) == (
-            "device_unsupported",
-            True,
-        )
 
         unoffered = problem(server.http.post("/v1/jobs", json=line() | {"device": "cuda"}))
         assert (unoffered["type"], unoffered["loc"][-1]) == ("no_device", "device")

@@ -37,10 +37,11 @@ def test_shards_of_ensemble_moves(link, at_any_cost):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("precision", ["float32", "float64"])
-def test_shards_of_trajectories(link, at_any_cost, precision):
+@pytest.mark.parametrize(("precision", "rungs"), [("float32", 2), ("float64", 1)])
+def test_shards_of_trajectories(link, at_any_cost, precision, rungs):
     link.kind = replace(link.kind, elements=1, precision=precision)
-    job = prepare(TRAJECTORY_CASES["groups"] + AWKWARD, DATA, ensembles=3, **GRADIENTS)
+    settings = GRADIENTS | {"ensembles": 3, "temperatures": rungs}
+    job = prepare(TRAJECTORY_CASES["groups"] + AWKWARD, DATA, **settings)
     stats = assert_same_in_shards(*job, link=link).stats
     assert stats["device_gradients"] > 0.7 * stats["gradients"]
 

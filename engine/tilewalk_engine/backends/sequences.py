@@ -110,8 +110,9 @@ class Outcome:
     """What a batch's stride has left, with each point's own density in its last rows."""
 
     batch: slice
-    states: Array  # (ensembles, rows, walkers)
-    proposals: Array  # of the last step, likewise
+    inverse_temperatures: Array  # which all ensembles share
+    states: Array  # (ensembles, rungs, rows, walkers)
+    proposals: Array  # (ensembles, rows, walkers): the last, of whichever rung
     rejected: Sequence[Array]  # some proposals that had no density
     step: int
     gradients: int

@@ -42,9 +42,9 @@ def choose(
     is_free = settings.moves == "auto" and settings.warmup != 0
     too_few = walkers is not None and walkers < least
     prefers_hmc = is_free and (too_few or suits_hmc(model))
-    if _asks_for_hmc(settings) or (
-        prefers_hmc and not (kind and hmc_obstacle(kind, model, settings, limits))
-    ):
+    if prefers_hmc and kind:  # whose program for `hmc` has a copy of the model for each rung
+        prefers_hmc = settings.temperatures == 1 and not hmc_obstacle(kind, model, settings, limits)
+    if _asks_for_hmc(settings) or prefers_hmc:
         wanted = _device_walkers(model, settings, kind) if kind else policy.HMC_WALKERS
         return Choice("hmc", ensembles, _independent_walkers(ensembles, walkers, wanted))
     if walkers is None:

@@ -35,10 +35,11 @@ def worthwhile(model: Model, plan: Plan) -> list[str]:
         batches *= policy.GRADIENTS_PER_DRAW
         walkers *= GRADIENT_OVER_MOVE
     seconds = min(batch_seconds * batches, plan.max_seconds or float("inf"))
+    compiles = rungs if is_hmc else 1  # each rung has its own copy of the gradient
     return [
         kind.name
         for kind in kinds
-        if seconds > policy.WORTH_OVER_COMPILE * (kind.compile_seconds or 0)
+        if seconds > policy.WORTH_OVER_COMPILE * compiles * (kind.compile_seconds or 0)
         and working_bytes(kind, [density], walkers) < kind.memory
         and not obstacle(model, plan, kind.name)
     ]

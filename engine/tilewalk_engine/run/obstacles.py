@@ -19,11 +19,6 @@ def hmc_obstacle(kind: Kind, model: Model, settings: SamplerSettings, limits: Li
     density = density_of(model, settings)
     if reason := obstacle_in(kind, [density]):
         return reason
-    if settings.temperatures != 1:
-        return (
-            "with `hmc`, each temperature has trajectories of its own length, and an accelerator's "
-            "walkers all move together. It can temper ensemble moves"
-        )
     try:
         with building(limits.for_passes()):
             _, gradient = walkers_gradient(Noncentring(model), model.position, density, False)

@@ -146,7 +146,7 @@ class AcceleratorSequencer:
         origins, bits = self._origins[register, None], self._device.walkers
         if register == self._listing.states and bits is not None:
             own = bits[self._batch].reshape(values.shape)
-            if np.array_equal(origins + own, values):
+            if np.array_equal(origins + own, values, equal_nan=True):
                 return self._rounded(own)
         return self._rounded(values - origins)
 
@@ -170,23 +170,25 @@ class AcceleratorSequencer:
             self._bits[self._batch.start] = offsets[:, None]
         return np.asarray(self._origins[register, None] + offsets)
 
-    def _comparison(self, states: Array) -> Comparison:
-        cold = np.ones((len(states), 1))
-        return Comparison(self._kind, self._density, self._on_host, cold, states[:, None])
+    def _comparison(self, states: Array, inverse_temperatures: Array) -> Comparison:
+        ladders = np.tile(inverse_temperatures, (len(states), 1))
+        return Comparison(self._kind, self._density, self._on_host, ladders, states)
 
     def check_chances(self, states: Array, found: Array, expected: Array) -> RunFailure | None:
         try:
-            self._comparison(states).check_chances(found, expected)
+            self._comparison(states[:, None], np.ones(1)).check_chances(found, expected)
         except Inaccurate as why:
             return why
         return None
 
     def settle(self, outcomes: Sequence[Outcome]) -> RunFailure | None:
-        device, comparisons = self._device, [self._comparison(each.states) for each in outcomes]
+        device = self._device
+        comparisons = [self._comparison(o.states, o.inverse_temperatures) for o in outcomes]
         try:
             with self._host.watch.timing("diagnose"):
                 for comparison, outcome in zip(comparisons, outcomes, strict=True):
-                    comparison.check_sample(outcome.proposals[:, None], outcome.step)
+                    tried = np.broadcast_to(outcome.proposals[:, None], outcome.states.shape)
+                    comparison.check_sample(tried, outcome.step)
                     comparison.check_rejected(outcome.rejected)
         except Inaccurate as why:
             return why

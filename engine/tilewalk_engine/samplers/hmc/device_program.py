@@ -1,6 +1,7 @@
 """What the gradient sampler's instructions need to run on an accelerator, perhaps in float32."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -57,14 +58,15 @@ def _wall_note(rows: int) -> Stage:
 
 
 class DeviceProgram(Program):
-    """For one rung. Its shapes do not depend on the tuning, since a compile may take minutes."""
+    """Its shapes do not depend on the tuning, since a compile may take minutes."""
 
     def __init__(
         self,
         posterior: Posterior,
         stages: ModelStages,
         layout: Layout,
-        tuning: RungTuning,
+        tunings: Sequence[RungTuning],
+        inverse_temperatures: Array,
         jump: tuple[Proposal, Tuned] | None,
         centre: Array | None,
     ) -> None:
@@ -73,29 +75,33 @@ class DeviceProgram(Program):
         self.walled = slice(layout.rows, layout.rows + dimensions + DENSITY_ROWS)  # a last proposal
         if jump and centre is not None:
             jump = jump[0], jump[0].standardised(jump[1], centre[POSITION], np.ones(dimensions))
-        super().__init__(stages, layout, [tuning], np.ones(1), jump)
-        own = layout.rungs[0]
-        shown = [own.state, own.tallies, own.jumps, own.growths, layout.chance, self.walled]
+        super().__init__(stages, layout, tunings, inverse_temperatures, jump)
+        shown = [each for own in layout.rungs for each in (own.tallies, own.jumps, own.growths)]
+        shown += [layout.states, layout.chance, self.walled]
         shown += [layout.proposal, layout.divergent, layout.fault, layout.gradient]
         self.listing = Listing(
             self.instructions,
             self.blocks,
             self.walled.stop,
-            own.state,
+            layout.states,
             shown,
-            None if centre is None else self._origins(posterior, tuning, centre),
+            None if centre is None else self._origins(posterior, tunings, centre),
             dict.fromkeys(stages.all(), ()) | {stages.gradient: (stages.differentiated,)},
         )
 
-    def _origins(self, posterior: Posterior, tuning: RungTuning, centre: Array) -> Array:
+    def _origins(self, posterior: Posterior, tunings: Sequence[RungTuning], centre: Array) -> Array:
+        """All rungs' states have the one centre, so that a swap can exchange their offsets."""
         r, origins = self._layout, np.zeros(self.walled.stop)
-        for register in (r.states, r.proposal, r.divergent, r.fault, self.walled):
+        for register in (r.proposal, r.divergent, r.fault, self.walled):
             origins[register] = centre
-        own, log_jacobian = posterior.mapped(centre[None, POSITION], tuning.pseudo, to_model=False)
-        origins[r.start] = origins[r.position] = np.nan_to_num(own[0], posinf=0, neginf=0)
-        origins[r.jacobians] = np.nan_to_num(log_jacobian, posinf=0, neginf=0)
-        energy = -(centre[DENSITY].sum() + origins[r.jacobians.start])
-        origins[r.rungs[0].tallies.start + dynamics.TALLIES.index("energy_origin")] = energy
+        for own, tuning in zip(r.rungs, tunings, strict=True):
+            mapped = posterior.mapped(centre[None, POSITION], tuning.pseudo, to_model=False)
+            (position,), log_jacobian = (np.nan_to_num(x, posinf=0, neginf=0) for x in mapped)
+            origins[own.state], origins[own.jacobians] = centre, log_jacobian
+            origins[own.start] = origins[own.position] = position
+        energy = -(centre[DENSITY].sum() + origins[r.rungs[0].jacobians.start])
+        for own in r.rungs:
+            origins[own.tallies.start + dynamics.TALLIES.index("energy_origin")] = energy
         return origins
 
     @property
@@ -122,5 +128,5 @@ class DeviceProgram(Program):
         stage = _wall_note(r.dimensions + DENSITY_ROWS)
         return [*super()._notes(), Call(stage, [r.diverged, r.proposal, self.walled, self.walled])]
 
-    def gradient_order(self) -> AnyArray:
-        return np.array(self._trajectories[0].leap[:1])
+    def gradient_order(self, rung: int) -> AnyArray:
+        return np.array(self._trajectories[rung].leap[:1])

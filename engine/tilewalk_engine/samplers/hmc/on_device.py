@@ -75,31 +75,35 @@ class DeviceHmcSampler(HmcSampler):
         for old, new in zip([state, *ensembles], [new_state, *new_ensembles], strict=True):
             vars(old).update(vars(new))
 
-    def _fit_gradients(self, state: HmcState, columns: Array) -> Array | None:
+    def _fit_gradients(
+        self, state: HmcState, ladder: Array, rung: int, columns: Array
+    ) -> Array | None:
         if not self._device.took_last_stride:
             return None
         ensembles, walkers = self._batch(len(state.energies)), self._options.walkers
         count = columns.shape[1]
-        program, layout = self._load_device(state), self._new_layout(state)
-        position = layout.position if self._stages.to_model else layout.proposal
+        program, layout = self._load_device(state, ladder), self._new_layout(state)
+        position = layout.rungs[rung].position if self._stages.to_model else layout.proposal
         position, found = slice(position.start, position.start + self._dimensions), []
         for first in range(0, count, ensembles * walkers):
             batch = columns.take(range(first, first + ensembles * walkers), 1, mode="wrap")
             given = [(position, batch.reshape(-1, ensembles, walkers).swapaxes(0, 1))]
-            order, streams = program.gradient_order(), [0] * ensembles
+            order, streams = program.gradient_order(rung), [0] * ensembles
             self._device.run(order, given, slice(0, ensembles), streams, range(0))
             found += list(self._device.read(layout.gradient)[:, : self._dimensions])
         self._device.count_gradients(count)
         return np.hstack(found)[:, :count]
 
-    def _load_device(self, state: HmcState) -> DeviceProgram:
-        parts = self._stages, self._new_layout(state), state.rungs[0], self._jump(state)
+    def _load_device(self, state: HmcState, ladder: Array) -> DeviceProgram:
+        parts = self._stages, self._new_layout(state), state.rungs, ladder, self._jump(state)
         program = DeviceProgram(self._posterior, *parts, self._device.centre)
         self._device.load(program.listing, self._batch(len(state.energies)))
         return program
 
     def _load(self, state: HmcState, ensembles: Sequence[Ensemble]) -> Program:
-        self._on_device, program = self._load_device(state), super()._load(state, ensembles)
+        self._ladder = ensembles[0].inverse_temperatures
+        self._on_device = self._load_device(state, self._ladder)
+        program = super()._load(state, ensembles)
         self._examiner.load(program.instructions)
         self._loaded_batch = self.batch(ensembles)
         return program
@@ -111,7 +115,7 @@ class DeviceHmcSampler(HmcSampler):
         return self._batch(len(ensembles))
 
     def stride(self, state: HmcState, ensembles: Sequence[Ensemble]) -> int:
-        gradients = GRADIENTS_PER_LEAP * state.rungs[0].mean_leaps + 1
+        gradients = sum(GRADIENTS_PER_LEAP * each.mean_leaps + 1 for each in state.rungs)
         work, operations = self.step_work(state, ensembles), int(gradients * self._operations)
         rows = self._new_layout(state).recorded_rows
         return self._device.stride(work, operations, self.batch(ensembles), rows)
@@ -141,9 +145,9 @@ class DeviceHmcSampler(HmcSampler):
         taken, why, self._sums = list[_Taken](), None, {}
         is_due = any(step % policy.TRIAL_STEPS == 0 for step in stride.steps)
         for batch in self._device.batches(len(stride.streams)):
-            if (is_due or not self._device.took_last_stride) and (
-                why := self._try_a_leap(program, stride, batch)
-            ):
+            rungs = range(len(state.rungs)) if is_due or not self._device.took_last_stride else ()
+            trials = (self._try_a_leap(program, stride, batch, rung) for rung in rungs)
+            if why := next(filter(None, trials), None):
                 break
             taken.append(self._take(state, stride, batch))
         if why := why or self._device.settle([each.outcome for each in taken]):
@@ -159,26 +163,30 @@ class DeviceHmcSampler(HmcSampler):
         return [trace for each in taken for trace in each.traces]
 
     def _given(self, batch: slice) -> list[tuple[slice, Array]]:
-        own, registers = self._layout.rungs[0], self._registers[batch]
-        return [(r, np.array([each[r] for each in registers])) for r in (own.state, own.tallies)]
+        """The registers that last through a stride, with the states first."""
+        lasting = [self._layout.states, *(own.tallies for own in self._layout.rungs)]
+        return [(r, np.array([each[r] for each in self._registers[batch]])) for r in lasting]
 
-    def _try_a_leap(self, program: Program, stride: Stride, batch: slice) -> RunFailure | None:
+    def _try_a_leap(
+        self, program: Program, stride: Stride, batch: slice, rung: int
+    ) -> RunFailure | None:
         """The same leap on both, whose Metropolis test tries the gradient and all else at once.
 
         A longer trajectory could be chaotic, and the two would part with no fault in either.
         """
         first, chance = stride.steps[:1], self._layout.chance
         given, streams = self._given(batch), stride.streams[batch]
-        self._device.run(self._on_device.trial_order(), given, batch, streams, first)
+        self._device.run(self._on_device.trial_order(rung), given, batch, streams, first)
         number = first.start // policy.TRIAL_STEPS % len(streams)
         registers = self._examiner.registers(self._layout.rows)
         for register, values in given:
             registers[register] = values[number, :, : self._tried]
-        self._examiner.run(program.trial_order(), [(registers, streams[number])], first.start, 0)
+        order = program.trial_order(rung)
+        self._examiner.run(order, [(registers, streams[number])], first.start, 0)
         found = self._device.read(chance)
         self._device.count_gradients(GRADIENTS_PER_LEAP * found.size)
         self._trial_gradients += GRADIENTS_PER_LEAP * (found.size + self._tried)
-        states = given[0][1][number, None, :, : self._tried]
+        states = given[0][1][number, None, self._layout.rungs[rung].state, : self._tried]
         return self._device.check_chances(
             states, found[number, 0, : self._tried], registers[chance][0]
         )
@@ -186,9 +194,10 @@ class DeviceHmcSampler(HmcSampler):
     def _take(self, state: HmcState, stride: Stride, batch: slice) -> _Taken:
         layout, read, steps = self._layout, self._device.read, stride.steps
         order = self._on_device.order(steps, stride.leaps, stride.gap, stride.warming)
-        traces = self._device.run(order, self._given(batch), batch, stride.streams[batch], steps)
-        states, tallies = read(layout.states), read(layout.rungs[0].tallies)
-        results, rejected = [(layout.states, states), (layout.rungs[0].tallies, tallies)], []
+        given = self._given(batch)
+        traces = self._device.run(order, given, batch, stride.streams[batch], steps)
+        results, rejected = [(register, read(register)) for register, _ in given], []
+        (_, states), (_, tallies), *_ = results
         if tallies[:, _DIVERGENCES].any():
             results.append((layout.divergent, read(layout.divergent)))
         if (walled := tallies[:, _WALLS] > 0).any():
@@ -202,7 +211,10 @@ class DeviceHmcSampler(HmcSampler):
             tallies[:, _INFINITIES][faulty] *= density == np.inf
         gradients = GRADIENTS_PER_LEAP * int(stride.leaps.sum()) * states[:, 0].size
         proposals, is_stored = read(layout.proposal), not stride.warming
-        outcome = Outcome(batch, states, proposals, rejected, steps.stop, gradients, is_stored)
+        by_rung = states.reshape(len(states), -1, *proposals.shape[1:])
+        outcome = Outcome(
+            batch, self._ladder, by_rung, proposals, rejected, steps.stop, gradients, is_stored
+        )
         sums = {
             register.start: read(register, summed=True).sum(axis=(0, 2)) * tuning.metric.scales**2
             for own, tuning in zip(layout.rungs, state.rungs, strict=True)

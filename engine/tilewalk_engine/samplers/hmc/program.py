@@ -75,10 +75,14 @@ class RungRegisters:
     tallies: slice
     jumps: slice
     growths: slice
+    # In its own non-centred coordinates, for which an accelerator has other origins on each rung:
+    start: slice
+    position: slice
+    jacobians: slice
 
 
 class Layout:
-    """Rungs take turns, so they share the registers that a trajectory works in."""
+    """Rungs take turns, so they share most registers that a trajectory works in."""
 
     def __init__(self, dimensions: int, rungs: int, jump_uniforms: int) -> None:
         self.dimensions, self.rows = dimensions, 0
@@ -88,17 +92,16 @@ class Layout:
         self.rungs = [
             RungRegisters(
                 slice(rung * state, (rung + 1) * state),
-                *map(self._take, (len(dynamics.TALLIES), dimensions, dimensions)),
+                *map(self._take, (len(dynamics.TALLIES), *[dimensions] * 4, 2)),
             )
             for rung in range(rungs)
         ]
         self.proposal, self.divergent, self.fault = (self._take(state) for _ in range(3))
-        self.start, self.position, self.velocity = (self._take(dimensions) for _ in range(3))
+        self.velocity = self._take(dimensions)
         self.gradient = self._take(2 * pairs)  # and before it is needed, the normal draws
         self.uniforms = self._take(
             dynamics.CHOICE_UNIFORMS + 2 * max(pairs, jump_uniforms // 2 + 1)
         )
-        self.jacobians = self._take(2)
         self.step, self.time, self.kinetic, self.chance = (self._take(1) for _ in range(4))
         self.accepted, self.diverged, self.is_fault = (self._take(1) for _ in range(3))
 
@@ -184,11 +187,11 @@ class Program:
             return Call(stage, registers, shared | {k: np.array(x) for k, x in numbers.items()})
 
         # With no hierarchy, walkers move in the model's own coordinates.
-        start, position = (r.start, r.position) if stages.to_model else (own.state, r.proposal)
+        start, position = (own.start, own.position) if stages.to_model else (own.state, r.proposal)
         entering, leaving = [], []
         if stages.from_model and stages.to_model:
-            entering = [call(stages.from_model, own.state, start, r.jacobians)]
-            leaving = [call(stages.to_model, position, r.proposal, _from(r.jacobians, 1))]
+            entering = [call(stages.from_model, own.state, start, own.jacobians)]
+            leaving = [call(stages.to_model, position, r.proposal, _from(own.jacobians, 1))]
         radii = _from(r.uniforms, dynamics.CHOICE_UNIFORMS)
         drawn = slice(r.uniforms.start, radii.start + 2 * motion.pairs)
         halves = [
@@ -217,7 +220,7 @@ class Program:
                 r.velocity,
                 r.kinetic,
                 *parts,
-                r.jacobians,
+                own.jacobians,
                 r.uniforms,
                 own.tallies,
                 *verdict,
@@ -260,9 +263,9 @@ class Program:
             self._choice(r.accepted, r.proposal, state, state),
         )
 
-    def trial_order(self) -> AnyArray:
-        """One leap on the cold rung, up to its chance of acceptance."""
-        return np.array(self._trajectories[0].opening + self._trajectories[0].last_leap)
+    def trial_order(self, rung: int) -> AnyArray:
+        """One leap, up to its chance of acceptance."""
+        return np.array(self._trajectories[rung].opening + self._trajectories[rung].last_leap)
 
     def order(self, steps: range, leaps: AnyArray, gap: int, measured: bool) -> AnyArray:
         """`leaps` has the shape (steps, rungs)."""

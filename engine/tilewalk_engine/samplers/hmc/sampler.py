@@ -84,7 +84,9 @@ class HmcSampler:
         each = sum(self._fixed_work + t.mean_leaps * self._leap_work(t.rank) for t in state.rungs)
         return int(len(ensembles) * self._sequencer.width * each)
 
-    def _fit_gradients(self, state: HmcState, columns: Array) -> Array | None:
+    def _fit_gradients(
+        self, state: HmcState, ladder: Array, rung: int, columns: Array
+    ) -> Array | None:
         return None
 
     def _jump(self, state: HmcState) -> tuple[Proposal, Tuned] | None:

@@ -40,9 +40,9 @@ class Warmup:
         posterior: Posterior,
         options: Options,
         stages: ModelStages,
-        on_device: Callable[[HmcState, Array], Array | None],
+        on_device: Callable[[HmcState, Array, int, Array], Array | None],
     ) -> None:
-        """`on_device` gives the gradients at some columns, if an accelerator can take them."""
+        """`on_device` gives the gradients at some columns, on a ladder's rung, if it can."""
         self._on_device = on_device
         self._posterior, self._options, self._stages = posterior, options, stages
         self._dimensions = posterior.model.dimensions
@@ -154,10 +154,10 @@ class Warmup:
         kept = state.sample[-max(1, min(len(state.sample), steps // 2)) :]
         sample, ladder = np.stack(kept, axis=-1), ensembles[0].inverse_temperatures
         generator = streams.generator(self._options.seed, streams.Purpose.METRIC, steps)
-        for tuning, rung, power in zip(state.rungs, sample, ladder, strict=True):
+        for rung, states in enumerate(sample):
             # Walker by walker, so that the two halves of the rows are independent.
-            points = rung[POSITION].reshape(self._dimensions, -1)
-            self._fit_rung(state, tuning, points, power, generator, steps >= policy.LOW_RANK_STEP)
+            points = states[POSITION].reshape(self._dimensions, -1)
+            self._fit_rung(state, ladder, rung, points, generator, steps >= policy.LOW_RANK_STEP)
         if len(ladder) > 2 and steps:
             ladder = tempering.respaced(
                 ladder, np.array([each[:, LOG_LIKELIHOOD] for each in kept])
@@ -169,22 +169,22 @@ class Warmup:
     def _fit_rung(
         self,
         state: HmcState,
-        tuning: RungTuning,
+        ladder: Array,
+        rung: int,
         points: Array,
-        inverse_temperature: float,
         generator: np.random.Generator,
         may_stretch: bool,
     ) -> None:
         """`points` are columns."""
-        stages, homes = self._stages, self._homes(state.modes, points.T)
+        stages, tuning, homes = self._stages, state.rungs[rung], self._homes(state.modes, points.T)
 
         def evaluate(stage: Stage, columns: Array) -> Array:
             if stage is stages.gradient:
                 state.fit_gradients += columns.shape[1]
-                if (found := self._on_device(state, columns)) is not None:
+                if (found := self._on_device(state, ladder, rung, columns)) is not None:
                     return found
             shared = stages.noncentring.shared(tuning.pseudo)
-            shared["inverse_temperature"] = np.array(inverse_temperature)
+            shared["inverse_temperature"] = np.array(ladder[rung])
             kernel = self._posterior.backend.compile(stage.inputs, stage.outputs)
             return kernel(columns, shared=shared)[0]
 
