@@ -84,6 +84,33 @@ def test_the_cpu_takes_the_strides_that_float32_cannot_and_restarts_change_nothi
     assert chain.draws.tobytes() == whole.chain.draws.tobytes()
 
 
+def test_walkers_that_a_rescue_has_moved_reach_the_device(link, cpu_strides):
+    text = "param x[5]\ntarget += logaddexp(-sum(x**2) / 2, -8 - sum((x - 50)**2) / 0.02)"
+    walkers = np.random.default_rng(0).normal(size=(32, 5))
+    walkers[:2] = 50 + 0.1 * walkers[:2]
+    job = prepare(text, init_walkers={"x": walkers.tolist()}, warmup=48, steps=2)
+    result = finish(*job, link=link)
+    assert "moved 2 stuck walkers" in result.warnings["moved_walkers"]
+    assert (np.abs(result.samples).max() < 6, cpu_strides) == (True, [])
+
+
+@pytest.mark.long
+def test_thin_arms_join_the_devices_proposal(link, cpu_strides):
+    text, data, exact = targets.banana()
+    assert_right(result := finish(*prepare(text, data), link=link), exact)
+    tunings = decode(result.run.checkpoint()).phase.sampler.tunings
+    assert (tunings[0].fitted.arms > 0, cpu_strides) == (True, [])
+
+
+@pytest.mark.long
+def test_warm_up_changes_to_hmc_on_the_device(link, cpu_strides):
+    text, data, exact = targets.skewed(30)
+    model, plan = prepare(text, data, device="auto")
+    assert_right(result := finish(model, plan, link=link), exact)
+    assert (plan.sampler, result.report.sampler["moves"], cpu_strides) == ("ensemble", "hmc", [])
+    assert result.report.stats["device_gradients"] > 0.9 * result.report.stats["gradients"]
+
+
 def test_a_job_that_leaves_the_device_in_warm_up_has_the_cpus_densities(link):
     known = targets.gaussian(1000)
     settings = {"fold": False, "walkers": 512, "warmup": 16, "steps": 1}
