@@ -2,6 +2,8 @@
 
 from contextlib import closing
 from dataclasses import replace
+from queue import SimpleQueue
+from threading import Timer
 
 import numpy as np
 import pytest
@@ -9,10 +11,11 @@ from tilewalk_engine.backends.accelerator.kinds import KINDS
 from tilewalk_engine.backends.accelerator.link import Link
 from tilewalk_engine.common import policy
 from tilewalk_engine.run import divisible
+from tilewalk_worker import device_program
 
 from tests.accelerators.comparing import DATA, MODEL, TRAJECTORY_CASES
 from tests.accelerators.pythons import KERNEL_PYTHON
-from tests.engine.fitting import MemoryChain, prepare
+from tests.engine.fitting import MemoryChain, finish, prepare
 from tests.engine.sampling.test_division import assert_same_in_shards, offering
 
 # Float64 rounds this one's offsets, and NaN proposals must be counted alike.
@@ -59,6 +62,26 @@ def test_all_shards_run_on_the_jobs_one_executable(
     assert assert_same_in_shards(*job, link=ipu_link).stats["cycles"] > 0
     built = [e for e in journal.read_text().splitlines() if e.startswith(("compile S", "read S"))]
     assert len(built) == len(ipu_link.numbers)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sampler", [MOVES, GRADIENTS | {"warmup": 2, "steps": 5}])
+def test_an_idle_worker_lets_go_of_its_ipu_and_its_job_can_go_on(
+    ipu_link, double_folder, at_any_cost, monkeypatch, sampler
+):
+    """Its job may have ended on another worker, and it would never hear of that."""
+    if len(ipu_link.numbers) < 2:
+        pytest.skip("it reads the double's journal")
+    job = prepare("param x[3] ~ normal(0, 1)", ensembles=2, **sampler)
+    undisturbed, (run, chain) = finish(*job, link=ipu_link), offering(*job, link=ipu_link)
+    (journal := double_folder / "journal").write_text("")
+    monkeypatch.setattr(device_program, "_HOLDING_SECONDS", 0)
+    orders = SimpleQueue()
+    Timer(0.1, orders.put, ["an order"]).start()
+    assert device_program._next(orders, ipu_link) == "an order"
+    assert (journal.read_text(), run.finished) == ("detach\n" * 2, False)
+    run.advance(60)
+    assert chain.draws.tobytes() == undisturbed.chain.draws.tobytes()
 
 
 def test_an_offer_needs_two_full_batches_and_more_work_than_compiling(link, monkeypatch):

@@ -182,6 +182,11 @@ def test_housekeeping_keeps_a_divisions_files_and_a_backup_needs_none(played, ca
     assert (lease.division, lease.checkpoint) == (None, names[3])
 
 
+def await_both_at_work(api, job_id):
+    eventually(lambda: [device["job"] for device in devices(api)].count(job_id) == 2)
+    goes_on(api, job_id)
+
+
 @pytest.mark.long
 def test_workers_share_a_job_and_either_may_die_and_no_byte_changes(postgres, broker, tmp_path):
     places = {"broker_url": broker.url, "database_url": postgres.new_database()}
@@ -190,18 +195,14 @@ def test_workers_share_a_job_and_either_may_die_and_no_byte_changes(postgres, br
         await_states(api, "idle", "idle")
         job_id = api.submit(slow(steps=10**6, max_seconds=600, ensembles=3, thin=20))
 
-        def await_both_at_work():
-            eventually(lambda: [device["job"] for device in devices(api)].count(job_id) == 2)
-            goes_on(api, job_id)
-
-        await_both_at_work()
+        await_both_at_work(api, job_id)
         workers[1].device_process().kill()
-        await_both_at_work()
+        await_both_at_work(api, job_id)
         workers[0].kill()
         await_states(api, "offline", "busy")
         goes_on(api, job_id)
         workers[0] = lab.worker()
-        await_both_at_work()
+        await_both_at_work(api, job_id)
         job = api.act(job_id, "cancel").json()
         assert (job["status"], job["converged"] is None) == ("cancelled", False)
 
@@ -226,13 +227,9 @@ def test_two_accelerators_share_a_job_and_no_death_changes_a_byte(postgres, brok
         await_states(api, "idle", "idle")
         job_id = api.submit(job(10**6))
 
-        def await_both_at_work():
-            eventually(lambda: [device["job"] for device in devices(api)].count(job_id) == 2)
-            goes_on(api, job_id)
-
-        await_both_at_work()
+        await_both_at_work(api, job_id)
         workers[1].device_process().kill()
-        await_both_at_work()
+        await_both_at_work(api, job_id)
         workers[0].kill()
         eventually(lambda: "offline" in [device["state"] for device in devices(api)])
         goes_on(api, job_id)

@@ -6,7 +6,6 @@ walkers may be far from the device's centre, the CPU takes it.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -111,9 +110,13 @@ class DeviceStepper:
                 device.walkers = np.concatenate([walkers for walkers, _ in starts])
                 device.standardisation = standardisation
                 device.count(None, max(error for _, error in starts) if is_stored else None)
-        inputs = partial(randoms.inputs, purpose=purpose, steps=steps)
+        record = {"first_record": (-1 - steps.start) % gap, "gap": gap}
+
+        def inputs(share: Sequence[Assignment]) -> Message:
+            return randoms.inputs(share, purpose, steps) | record
+
         taken = [
-            self._take(program, assignments[batch], device.walkers[batch], inputs, steps, gap)
+            self._take(program, assignments[batch], device.walkers[batch], inputs, steps)
             for batch in batches
         ]
         device.walkers = np.concatenate([each.walkers for each in taken])
@@ -157,7 +160,8 @@ class DeviceStepper:
         """The walkers with the device's own densities, if those match the CPU's, and the error."""
         states = np.array([assignment.ensemble.state for assignment in batch])
         walkers = program.standardisation.to_device(states)
-        found = self._ask(program, batch, walkers, randoms.standing_inputs, range(1), 1)
+        record = {"first_record": 0, "gap": 1}
+        found = self._ask(program, batch, walkers, lambda s: randoms.standing_inputs(s) | record)
         comparison = self._comparison(batch, states)
         comparison.check_start(program.standardisation.to_host(found["tried"]))
         return found["state"], comparison.largest_error
@@ -169,10 +173,9 @@ class DeviceStepper:
         walkers: AnyArray,
         inputs: Callable[[Sequence[Assignment]], Message],
         steps: range,
-        gap: int,
     ) -> _Taken:
         to_host, scale = program.standardisation.to_host, program.standardisation.scale
-        found = self._ask(program, batch, walkers, inputs, steps, gap)
+        found = self._ask(program, batch, walkers, inputs)
         with self._watch.timing("diagnose"):
             comparison = self._comparison(batch, to_host(found["state"]))
             comparison.check_sample(to_host(found["tried"]), steps.stop)
@@ -189,13 +192,10 @@ class DeviceStepper:
         batch: Sequence[Assignment],
         walkers: AnyArray,
         inputs: Callable[[Sequence[Assignment]], Message],
-        steps: range,
-        gap: int,
     ) -> Message:
         """Walk on every device, and join the replies, with states laid out as an ensemble's."""
-        record = {"first_record": (-1 - steps.start) % gap, "gap": gap}
         messages = [
-            record | inputs(batch[share]) | program.buffers(batch[share], walkers[share])
+            inputs(batch[share]) | program.buffers(batch[share], walkers[share])
             for share in self._attachment.shares(len(batch))
         ]
         held, self._held = self._held, None  # after a failure the devices hold nothing
