@@ -349,7 +349,7 @@ THRIFTY_ROUNDS, TEMPERED_ROUNDS = (1, 5), (4, 12)  # the least and most
 ROUNDS_TO_TELL_MODES = 4  # of warm-up, by when the peaks along one ridge have been joined
 MOST_EMPTY_POOLS = 8  # with no finite density, each a decade wider than the last
 FIRST_AXES = 0.02  # of the candidates' spread, since a posterior is narrower than its prior
-STENCIL_SDS = 0.7  # sees past a ripple of 0.1 in log density, as from a solver's tolerance
+STENCIL_SDS = 1.4  # a fall of 1 in log density, which stands out from a solver's ripple. Off: 0.7
 TRIED_LENGTHS = (0.1, 0.4, 1.0, 2.5)  # of Newton's step
 GOOD_STEP = 0.5  # of the best length's gain, from which the full step is taken
 CHEAP_STENCIL_DIMENSIONS = 4  # up to here, a wasted stencil costs less than a round trip
@@ -363,6 +363,9 @@ STALLED_ITERATIONS, HOPEFUL = 3, 10  # a climb ends that so many times their gai
 THRIFTY_ITERATIONS, LEADER_PATIENCE = 20, 4  # and two for each dimension; times that for the best
 SAME_PEAK = 4.0  # a fall in log density, within which warm-up's proposals reach any other
 EXPLAINED_FALL = 0.03  # a climber this close to a known peak's parabola is on its way there
+OWN_ITERATIONS = 2  # by when a climber is well inside its own basin, and may join another
+PATH_SHARES = (0.15, 0.4, 0.7)  # of the way to a higher one; a narrow mode's valley is near it
+SHALLOW_VALLEY = 1.0  # in log density: a ripple, or a dip that any proposal crosses
 
 # Warm-up.
 MOST_REGIONS = 16  # each needs its own points; with more heavy modes the search is incomplete

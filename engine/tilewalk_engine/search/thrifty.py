@@ -102,12 +102,35 @@ class ThriftySearch:
         self._launch(points, log_densities, far[odd[excess[odd] < -policy.ODD_FALL]].tolist())
 
     def ask(self) -> Array:
-        return np.concatenate([climber.ask() for climber in self.climbing])
+        shares = np.array(policy.PATH_SHARES)[:, None]
+        paths = [low.point + shares * (high.point - low.point) for low, high in self._paths()]
+        return np.concatenate([climber.ask() for climber in self.climbing] + paths)
+
+    def _paths(self) -> list[tuple[Climber, Climber]]:
+        """From each climber that has found its slope to the nearest top above it, lowest first."""
+        least, paths = self.climbers[0].log_density - policy.LIGHT_REGION, []
+        tops = [c for c in self.climbers if c.is_near_top and c.log_density > least]
+        for low in reversed(self.climbing):
+            higher = [top for top in tops if top.log_density > low.log_density]
+            if higher and low.is_trying and len(low.gains) >= policy.OWN_ITERATIONS:
+                paths.append((low, min(higher, key=lambda top: top.squared_distance(low.point))))
+        return paths
+
+    def _join(self, along: Array) -> None:
+        """Two climbers with no valley between them are on one hill (Ursem 1999)."""
+        rows = along.reshape(-1, len(policy.PATH_SHARES))
+        for (low, high), between in zip(self._paths(), rows, strict=True):
+            heights = np.array([low.log_density, *between, high.log_density])
+            if (heights > np.maximum.accumulate(heights) - policy.SHALLOW_VALLEY).all():
+                high.finds += low.finds
+                self.climbers = [climber for climber in self.climbers if climber is not low]
 
     def tell(self, model: Model, log_densities: Array) -> None:
         bounded, climbing = ~unbounded(model), self.climbing
         ends = np.cumsum([len(climber.ask()) for climber in climbing])
-        for climber, own in zip(climbing, np.split(log_densities, ends[:-1]), strict=True):
+        *each, along = np.split(log_densities, ends)
+        self._join(along)
+        for climber, own in zip(climbing, each, strict=True):
             climber.tell(own, bounded)
             climber.point = model.angles.in_window(climber.point)
         self.climbers.sort(key=lambda climber: -climber.log_density)

@@ -16,6 +16,15 @@ from tilewalk_engine.common.array_types import AnyArray, Array
 _FULL = policy.TRIED_LENGTHS.index(1)
 
 
+def _damped(step: Array, rows: Array) -> Array:
+    """Shortened until no row of it is too long, along flat directions first (Levenberg 1944)."""
+    squares, directions = np.linalg.eigh(rows.T @ rows)
+    along, damping = step @ directions, 0.25 * np.maximum(squares, 0) / max(squares[-1], 1e-300)
+    while np.abs(rows @ step).max(initial=0) > policy.LONGEST_BOUNDED_STEP:
+        step, damping = directions @ (along / (1 + damping)), 2 * damping + 1e-9
+    return step
+
+
 @dataclass
 class Climber:
     point: Array
@@ -37,6 +46,10 @@ class Climber:
     @property
     def looks_ahead(self) -> bool:
         return len(self.point) <= policy.CHEAP_STENCIL_DIMENSIONS
+
+    @property
+    def is_near_top(self) -> bool:
+        return self.has_ended or (self.is_scaled and len(self.gains) >= policy.OWN_ITERATIONS)
 
     @property
     def log_mass(self) -> float:
@@ -64,9 +77,7 @@ class Climber:
                 self.is_trying = False
                 return
         self._turn(*self._measure(log_densities.reshape(2, -1) - self.log_density))
-        self.step, self.is_trying = self.reach * self.slopes, True
-        longest = np.abs(self.axes @ self.step)[bounded].max(initial=0)
-        self.step /= max(1, longest / policy.LONGEST_BOUNDED_STEP)
+        self.step, self.is_trying = _damped(self.reach * self.slopes, self.axes[bounded]), True
         if self.is_scaled and self.slopes @ self.slopes < 2 * policy.THRIFTY_GAIN:
             self.has_ended = True
 
