@@ -385,6 +385,10 @@ MOST_EMPHASIS = 20.0  # in a fit, on a point that the last one left short of pro
 SURPRISE = 3.0  # in log density above a region's fit, from which a peak is news
 LEAD_STAKE = 0.01  # of a variance, from which a point of the search is followed up. Off: inf
 MOST_LEADS, LEAD_SHARE, LEAD_LENGTH = 4, 0.2, 0.25  # in a round; of its proposals; of the way out
+TAIL_SHARES = (0.001, 0.03)  # of a variance, that lie beyond a tail's end and beyond its start
+ABRUPT_TAIL = 0.85  # of the way to its end, where it starts to thin out; a Gaussian has 0.7. Off: 1
+STILL_ROUNDS = 2  # of probes, in which an abrupt end must stay where it is
+PROBE_SHARE, PROBE_SHAPE = 0.25, (0.7, 3.0)  # of a round; in a component's sds, along and across
 SHARED_MASS = 0.02  # of the lighter of two regions, from which they are one mode
 # The share of a variance that one point may hold, with distances cut at ten sds. Off: 10.
 MOST_LEVERAGE, FARTHEST_LEVERAGE = 0.05, 100

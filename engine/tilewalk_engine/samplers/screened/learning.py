@@ -18,6 +18,7 @@ from tilewalk_engine.common.array_types import AnyArray, Array
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
 from tilewalk_engine.samplers.metric import Dense
 from tilewalk_engine.samplers.mode import REAL_SHARE, Mode, Modes
+from tilewalk_engine.samplers.screened.edges import Edges
 from tilewalk_engine.samplers.screened.mixture import Mixture, effective_size, log_sum, normalised
 from tilewalk_engine.samplers.screened.proposal import Proposal, flattened
 from tilewalk_engine.samplers.screened.surrogate import Piece, fit_pieces, terms_of
@@ -33,6 +34,7 @@ class Region:
     log_mass: float
     is_covered: bool = False  # its weights needed no tempering
     is_rising: bool = True  # the last round added much to its mass, or to its peak
+    edges: Edges = field(default_factory=Edges)
 
     def holds(self, peak: Mode) -> bool:
         """Whether its proposals reach the place, about as often as its density asks."""
@@ -59,10 +61,27 @@ class Region:
 class Round:
     proposal: Proposal
     tries: int
+    probes: Mixture | None = None  # whose draws no surrogate screens
+    probe_calls: int = 0
+
+    def draw(self, generator: Generator) -> Array:
+        points = self.proposal.draw(generator, self.tries)[0]
+        if not self.probes:
+            return points
+        probed = self.probes.draw(generator, self.probe_calls, policy.EXPLORING_FREEDOM)
+        return np.vstack([points, probed])
+
+    def log_coverage(self, points: Array) -> Array:
+        """Of its calls in a unit of volume round each point."""
+        screened = self.proposal.log_density(points) + math.log(self.tries)
+        if not self.probes:
+            return screened
+        probed = self.probes.log_density(self.probes.distances(points), policy.EXPLORING_FREEDOM)
+        return np.asarray(np.logaddexp(screened, probed + math.log(self.probe_calls)))
 
     def log_share(self, points: Array) -> Array:
-        """Of a candidate's calls that go to a unit of volume round each point."""
-        return self.proposal.log_density(points) + math.log(self.tries / policy.PILOT_TRIES)
+        """The same, for each call of a candidate."""
+        return self.log_coverage(points) - math.log(policy.PILOT_TRIES)
 
 
 def _tempered(log_weights: Array, least: float) -> tuple[Array, bool]:
@@ -151,8 +170,12 @@ class Learning:
 
     def ask(self, generator: Generator) -> Array:
         proposal, passing = self._proposal(generator, self._flattening, policy.LEARNING_EVEN_WEIGHT)
-        self.rounds.append(Round(proposal, math.ceil(self.round_size / passing)))
-        return proposal.draw(generator, self.rounds[-1].tries)[0]
+        each = [probe for region in self.regions for probe in region.edges.probes]
+        probes = Mixture.joined(each, np.full(len(each), 1 / len(each))) if each else None
+        probe_calls = round(policy.PROBE_SHARE * self.round_size) if each else 0
+        tries = math.ceil((self.round_size - probe_calls) / passing)
+        self.rounds.append(Round(proposal, tries, probes, probe_calls))
+        return self.rounds[-1].draw(generator)
 
     def tell(self, generator: Generator, points: Array, log_densities: Array) -> None:
         self.calls += len(points)
@@ -167,11 +190,8 @@ class Learning:
         self.candidate = Round(proposal, round(policy.PILOT_TRIES / passing))
 
     def _add(self, points: Array, log_densities: Array) -> None:
-        def coverage(one: Round, rows: Array) -> Array:
-            return math.log(one.tries) + one.proposal.log_density(rows)
-
-        old = np.logaddexp(self.log_coverage, coverage(self.rounds[-1], self.points))
-        new = log_sum(np.array([coverage(one, points) for one in self.rounds]))
+        old = np.logaddexp(self.log_coverage, self.rounds[-1].log_coverage(self.points))
+        new = log_sum(np.array([one.log_coverage(points) for one in self.rounds]))
         self.log_coverage = np.concatenate([old, new])
         self.points = np.concatenate([self.points, points])
         self.log_densities = np.concatenate([self.log_densities, log_densities])
@@ -250,6 +270,16 @@ class Learning:
         used = weights > 1e-3 * weights.mean()
         region.mixture = region.mixture.refitted(points[used], weights[used], components)
         region.pieces = fit_pieces(region.mixture, points, log_densities)
+        # Where one component is enough, nothing bends, and its own tails reach far enough.
+        if region.is_covered and len(region.mixture) > 1 and log_mass > self._negligible_log_mass:
+            weights = normalised(log_densities - self.log_coverage[own])
+            region.edges = region.edges.after_round(region.mixture, points, weights)
+        else:
+            region.edges = Edges()
+
+    @property
+    def _negligible_log_mass(self) -> float:
+        return max(region.log_mass for region in self.regions) + math.log(policy.NEGLIGIBLE_SHARE)
 
     def _proposal(
         self, generator: Generator, flattening: float, even: float
@@ -290,8 +320,12 @@ class Learning:
         squares = (self.points - weights @ self.points) ** 2
         squares = np.minimum(squares / (weights @ squares), policy.FARTHEST_LEVERAGE)
         leverage = np.max(weights[:, None] * (1 + squares))
-        least = max(region.log_mass for region in self.regions) + math.log(policy.NEGLIGIBLE_SHARE)
-        is_open = (not r.is_covered if r.log_mass > least else r.is_rising for r in self.regions)
+        is_open = (
+            r.edges.is_advancing or not r.is_covered
+            if r.log_mass > self._negligible_log_mass
+            else r.is_rising
+            for r in self.regions
+        )
         if leverage > policy.MOST_LEVERAGE or any(is_open):
             return False
         calls = policy.PLANNED_ESS / np.maximum([0, 0, *self.efficiencies][-3:], 1e-12)
