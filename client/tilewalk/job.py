@@ -3,12 +3,14 @@
 import math
 import time
 import weakref
+from functools import partial
 from typing import Any, Self
 
 from tilewalk.connection import ACTIVE, Connection, job_path
 from tilewalk.errors import Error, Json, refusal, warn
 from tilewalk.evaluation.evaluator import Evaluator
 from tilewalk.evaluation.function import Likelihood, Pool
+from tilewalk.evaluation.pools import workers_for
 from tilewalk.progress import REFRESH_SECONDS, progress_bar
 from tilewalk.result import Array, Result, download_chain
 from tilewalk.tracing.traced import Traced
@@ -78,8 +80,8 @@ class Job:
             raise refusal("This job has no function here. Call `evaluate(function, ...)` instead.")
         try:
             if self._likelihood is not None:
-                evaluator = Evaluator(self._connection, self.id, self._likelihood, vectorize)
-                evaluator.run(processes, pool, deadline, progress)
+                hire = partial(workers_for, self._likelihood, vectorize, processes, pool)
+                Evaluator(self._connection, self.id, hire).run(deadline, progress)
             self._follow(deadline, progress)
         except KeyboardInterrupt as interruption:
             interruption.add_note(f"Job {self.id} goes on. Call its `wait` or `cancel` method.")

@@ -10,7 +10,7 @@ from tilewalk.backends import Backend, HDFBackend
 
 from tests.tracing.lines import BALL, Y, hidden_line, line
 
-pytestmark = pytest.mark.filterwarnings("ignore:The steps are taken in Python")
+pytestmark = pytest.mark.filterwarnings("ignore:.* in Python")
 
 
 def with_blobs(theta, y=Y, function=line):

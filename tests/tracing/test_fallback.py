@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 import tilewalk
 from tilewalk import moves
-from tilewalk.ensemble import walking
+from tilewalk.ensemble import server_walk
 from tilewalk.job import Job
 
 from tests.tracing.lines import BALL, Y, assert_line, hidden_line, line
 
-pytestmark = pytest.mark.filterwarnings("ignore:The steps are taken in Python")
+pytestmark = pytest.mark.filterwarnings("ignore:.* in Python")
 
 
 def run_with_one_warning(sampler, words, start=BALL, steps=5):
@@ -26,7 +26,7 @@ def run_with_one_warning(sampler, words, start=BALL, steps=5):
 
 
 def test_what_cannot_be_traced_gives_the_same_posterior(make):
-    sampler = make(hidden_line)
+    sampler = make(hidden_line, moves="stretch")
     run_with_one_warning(sampler, "cannot be traced.*tobytes", steps=3000)
     assert_line(sampler)
     np.testing.assert_array_equal(sampler.get_log_prob()[-1], [*map(line, sampler.get_chain()[-1])])
@@ -55,7 +55,7 @@ def test_other_reasons(make, options, start, words):
 
 def test_with_no_server_at_all(monkeypatch):
     monkeypatch.delenv("TILEWALK_SERVER", raising=False)
-    monkeypatch.setattr(walking, "has_server", lambda: False)
+    monkeypatch.setattr(server_walk, "has_server", lambda: False)
     run_with_one_warning(tilewalk.EnsembleSampler(16, 2, line), "No server")
 
 
@@ -76,7 +76,7 @@ def test_the_server_takes_over_once_all_walkers_are_inside_the_bounds(make, clie
 
 
 def test_parts_thinning_pools_and_vectors_give_one_chain(make):
-    whole, parts, thinned, old = (make(hidden_line) for _ in range(4))
+    whole, parts, thinned, old = (make(hidden_line, moves="stretch") for _ in range(4))
     whole.run_mcmc(BALL, 12)
     parts.run_mcmc(parts.run_mcmc(BALL, 3), 2)
     parts = pickle.loads(pickle.dumps(parts))

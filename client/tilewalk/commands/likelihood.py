@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ from tilewalk.connection import Connection
 from tilewalk.errors import Error, refusal
 from tilewalk.evaluation.evaluator import Evaluator
 from tilewalk.evaluation.function import Likelihood
+from tilewalk.evaluation.pools import workers_for
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -70,7 +72,8 @@ class Evaluation:
 
     def run(self, connection: Connection, job_id: str) -> None:
         try:
-            Evaluator(connection, job_id, self.likelihood, self.vectorize).run(self.processes)
+            hire = partial(workers_for, self.likelihood, self.vectorize, self.processes, None)
+            Evaluator(connection, job_id, hire).run()
         except Error:
             raise
         except Exception:

@@ -47,10 +47,12 @@ def count(value: Any, name: str, least: int) -> int:
 class Mixture:
     moves: list[Any]
     weights: list[float]
+    is_default: bool  # the user has not asked for these
 
     @classmethod
     def read(cls, given: Any, a: float | None) -> "Mixture":
         """From a move or its name, a list of them, or pairs of them and their weights."""
+        is_default = given is None and a is None
         if isinstance(given, Mapping):
             given = given.items()
         elif isinstance(given, str) or not isinstance(given, Iterable):
@@ -59,7 +61,7 @@ class Mixture:
         weights = [float(weight) for _, weight in pairs]
         if not (0 < sum(weights) < math.inf and min(weights) >= 0):
             raise invalid("`moves` needs weights of 0 or more, with at least one above 0.")
-        return cls([_move(move, a) for move, _ in pairs], weights)
+        return cls([_move(move, a) for move, _ in pairs], weights, is_default)
 
     def choose(self, random: np.random.RandomState) -> Any:
         if len(self.moves) == 1:

@@ -30,29 +30,52 @@ class BoundFunction:
             raise
 
 
+@dataclass(frozen=True)
+class _Forgiving:
+    function: BoundFunction
+    vectorized: bool
+
+    def __call__(self, point: Any) -> Any:
+        try:
+            return self.function(point)
+        except Exception:
+            return np.full(len(point), np.nan) if self.vectorized else np.nan
+
+
 class Density:
     def __init__(self, original: Original, blobs_dtype: DTypeLike | None) -> None:
         self.original, self._blobs_dtype = original, blobs_dtype
         self.function = BoundFunction(original.function, original.args, original.kwargs)
 
     def compute(self, coords: ArrayLike, pool: Any = None) -> tuple[Array, Array | None]:
-        points = np.array(coords)  # a copy, since the function may write into its argument
-        if not np.isfinite(points).all():
-            raise invalid("A walker's position is infinite or NaN. Is the posterior proper?")
-        if self.original.vectorized:
-            results = self.function(points)
-        else:
-            keys = self.original.keys
-            given: Any = [{k: p[at] for k, at in keys.items()} for p in points] if keys else points
-            results = list((map if pool is None else pool.map)(self.function, given))
-        if not hasattr(results, "__len__") or len(results) != len(points):
-            raise invalid("The function must give one result for each row that it is given.")
-        log_prob, rows = _separated(results)
+        log_prob, blobs = self._call(self.function, coords, pool)
         if (undefined := np.isnan(log_prob)).any():
             raise invalid(
                 f"Probability function returned NaN, at {np.asarray(coords)[undefined][0]}. "
                 "For parameters that are not allowed, return -np.inf."
             )
+        return log_prob, blobs
+
+    def attempt(self, coords: ArrayLike, pool: Any) -> tuple[Array, Array | None]:
+        """For points further out than a walker would go. Where the function raises, it is NaN."""
+        with np.errstate(all="ignore"):
+            return self._call(_Forgiving(self.function, self.original.vectorized), coords, pool)
+
+    def _call(
+        self, function: Callable[[Any], Any], coords: ArrayLike, pool: Any
+    ) -> tuple[Array, Array | None]:
+        points = np.array(coords)  # a copy, since the function may write into its argument
+        if not np.isfinite(points).all():
+            raise invalid("A walker's position is infinite or NaN. Is the posterior proper?")
+        if self.original.vectorized:
+            results = function(points)
+        else:
+            keys = self.original.keys
+            given: Any = [{k: p[at] for k, at in keys.items()} for p in points] if keys else points
+            results = list((map if pool is None else pool.map)(function, given))
+        if not hasattr(results, "__len__") or len(results) != len(points):
+            raise invalid("The function must give one result for each row that it is given.")
+        log_prob, rows = _separated(results)
         return log_prob, self._blobs(rows, log_prob > -np.inf) if any(rows) else None
 
     def along(self, chain: Array, before: State | None = None) -> tuple[Array, Array]:

@@ -39,7 +39,7 @@ def _old_name(old: str, new: str, read: Callable[[Any], Any]) -> property:
 class EnsembleSampler(Readable):
     """emcee 3's sampler. `log_prob_fn` is traced on this machine, and compiled on a server.
 
-    Where that cannot be done, the steps are taken here, and a `TilewalkWarning` says why.
+    Where that cannot be done, the function is called here, and a `TilewalkWarning` says why.
     `server` is an address or a `Client`. Without it, TILEWALK_SERVER or a private server is used.
     """
 
@@ -71,7 +71,7 @@ class EnsembleSampler(Readable):
         original = Original(log_prob_fn, given, dict(kwargs or {}), bool(vectorize), keys)
         density = Density(original, blobs_dtype)
         self.backend = History(density) if backend is None else backend
-        self._stepper = Stepper(density, Mixture.read(moves, a), server)
+        self._stepper = Stepper(density, Mixture.read(moves, a), server, self.ndim)
         self.pool = pool
         self.random_state = np.random.get_state()  # so np.random.seed repeats a run
         self._previous: State | None = None
@@ -231,6 +231,7 @@ class EnsembleSampler(Readable):
                 steps, interruption = self._stepper.take(
                     state,
                     int(min(ahead, goal - done)),
+                    goal - done,
                     thin_by,
                     tune=tune,
                     progress=bool(progress) and at_once and bar is None,

@@ -10,8 +10,7 @@ import numpy as np
 
 from tilewalk.connection import ACTIVE, Connection, job_path
 from tilewalk.errors import Error, Json, printable, warn
-from tilewalk.evaluation.function import Function, Likelihood, Pool
-from tilewalk.evaluation.pools import Workers, workers_for
+from tilewalk.evaluation.pools import Hire, Workers
 from tilewalk.progress import Bar, calls_text, progress_bar
 
 # Of work in one handout. A crash loses that much, and a round trip should be a small part of it.
@@ -26,35 +25,30 @@ _DEAR_SECONDS = 600.0  # of calls, which are worth a server that outlives a cras
 
 class Evaluator:
     def __init__(
-        self, connection: Connection, job_id: str, likelihood: Likelihood, vectorize: bool = False
+        self, connection: Connection, job_id: str, hire: Hire, is_resumable: bool = True
     ) -> None:
+        """A job `is_resumable` if the user knows of it, and so could evaluate it again."""
         self._connection, self._job_id = connection, job_id
-        self._likelihood, self._vectorize = likelihood, vectorize
+        self._hire, self._is_resumable = hire, is_resumable
         self._name = secrets.token_hex(8)
         self._seconds: float | None = None  # for each point, with all workers at it
         self._values: Json = {"ids": [], "values": []}  # that the server has not had yet
-        self._is_at_risk = bool(connection.private)  # and has not said so
+        self._is_at_risk = is_resumable and bool(connection.private)  # and has not said so
 
-    def run(
-        self,
-        processes: int | None = None,
-        pool: Pool | None = None,
-        deadline: float = math.inf,
-        progress: bool = True,
-    ) -> None:
+    def run(self, deadline: float = math.inf, progress: bool = True) -> None:
         """Until the job ends, or the monotonic clock passes `deadline`."""
         probes = self._exchange(probes=True)
-        function = Function(self._likelihood, probes["parameters"], self._vectorize)
-        if probes["status"] not in ACTIVE:
-            return
-        with workers_for(function, processes, pool) as workers:
-            self._compute(workers, probes)
-            self._exchange(count=0)  # a function that differs is refused here
+        with self._hire(probes["parameters"]) as workers:
+            if probes["status"] not in ACTIVE:
+                return
+            if probes["ids"]:
+                self._compute(workers, probes)
+                self._exchange(count=0)  # a function that differs is refused here
             try:
                 with progress_bar(progress) as bar:
                     self._work(workers, deadline, bar, probes)
             except BaseException as error:
-                if not isinstance(error, Error):
+                if self._is_resumable and not isinstance(error, Error):
                     life = ", while its private server lasts" if self._connection.private else ""
                     error.add_note(f"Job {self._job_id} waits{life}. `evaluate` goes on with it.")
                 self._leave()
@@ -112,8 +106,8 @@ class Evaluator:
         if not (ids := handout["ids"]):
             return
         rows, begun = np.array(handout["points"], float), time.monotonic()
-        tasks = min(len(ids), workers.count)
-        if not self._vectorize:
+        tasks = min(len(ids), workers.tasks or workers.count)
+        if not workers.tasks:
             affordable = len(ids) * workers.count * (self._seconds or math.inf) / _TASK_SECONDS
             tasks = int(min(len(ids), max(tasks, affordable)))
         shares = np.array_split(np.array(ids), tasks)

@@ -202,7 +202,10 @@ class OutsideRun(Run):
         return values[:, : self._model.parameter_values]
 
     def _probe_tails(self, points: Array) -> None:
-        """Only where the prior leaves room for a heavy tail, since such points are absurd."""
+        """Only where the prior leaves room for a heavy tail, since such points are absurd.
+
+        With no search, the user's code is kept near where it was started.
+        """
         far = far_points(self._posterior.model, points)
         parts = self._posterior.parts(far)
         own = self._posterior.parts(points[:1])[LOG_PRIOR]
@@ -210,6 +213,7 @@ class OutsideRun(Run):
         is_open = (parts[LOG_PRIOR, :, 1] > own - policy.PROBED_FALL) & (
             values[:, 1] > 100 * values[:, 0]
         )
+        is_open &= self._plan.settings.search
         parts = np.where(is_open[:, None], parts, -np.inf)
         self._hand_out(far.reshape(-1, far.shape[-1]), parts.reshape(len(parts), -1))
 
