@@ -81,7 +81,7 @@ class OutsideWarmup:
         outside = self._outside
         outside.learning = outside.learning or Learning.empty(self._model.dimensions)
         outside.is_incomplete |= not outside.learning.add_peaks(self._search.peaks(self._model))
-        self._search.climbers = []
+        self._search.end_round()
         self._choose_stage(outside.learning)
 
     def learn(self, points: Array, log_densities: Array) -> None:

@@ -1,6 +1,6 @@
 """The search for modes where the density is costly: rounds of candidates, and climbs from them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.random import Generator
@@ -152,6 +152,11 @@ class ThriftySearch:
             else:
                 kept.append(climber)
         self.climbers = kept
+
+    def end_round(self) -> None:
+        """The peaks stay, so that later climbs join them early, and scouts look elsewhere."""
+        least = self.climbers[0].log_density - policy.LIGHT_REGION
+        self.climbers = [replace(c, finds=0) for c in self.climbers if c.log_density > least]
 
     def peaks(self, model: Model) -> list[Mode]:
         """Those that may matter, the heaviest first."""
