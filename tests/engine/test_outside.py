@@ -92,15 +92,35 @@ def test_a_narrow_mode_with_a_small_basin_is_found(seed):
 
 
 @pytest.mark.long
-def test_a_solvers_ripple_seldom_hides_a_mode():
-    """The search misses this mode about once in 30, and half the time with a short stencil."""
-
+def test_a_solvers_ripple_hides_no_mode():
     def rippled(x):
-        return problem.log_likelihood(x) + 0.05 * np.sin(1e7 * (x @ [1, 1.3, 1.7, 2.1, 2.3]) ** 2)
+        return problem.log_likelihood(x) + 0.15 * np.sin(1e7 * (x @ [1, 1.3, 1.7, 2.1, 2.3]) ** 2)
 
     problem = outside_problems.two_modes()
-    fits = [fit_outside(problem.model, rippled, seed=seed) for seed in range(1, 11)]
-    assert sum(max(errors(fit, exact(problem))) > 0.15 for fit in fits) <= 1
+    for seed in range(1, 21):
+        fit = fit_outside(problem.model, rippled, seed=seed, target_ess=4000)
+        assert_right(fit, exact(problem))
+
+
+@pytest.mark.long
+def test_the_modes_in_hand_do_not_hide_those_with_smaller_basins():
+    generator = np.random.default_rng(4)
+    peaks, shares = generator.uniform(-7, 7, (5, 5)), generator.dirichlet(np.full(5, 8))
+    widths = generator.uniform(0.25, 0.5, 5)
+
+    def likelihood(x):
+        each = np.log(shares / widths**5) - 0.5 * ((x - peaks) ** 2).sum(axis=1) / widths**2
+        return np.logaddexp.reduce(each)
+
+    for seed in range(1, 11):
+        fit = fit_outside("param x[5] ~ uniform(-10, 10)", likelihood, seed=seed, steps=50)
+        assert len(fit.run._state.search.modes.real) == 5
+
+
+def test_climbs_that_share_a_hill_are_not_each_taken_to_its_top():
+    problem = outside_problems.logistic()
+    fit = fit_outside(problem.model, problem.log_likelihood, steps=1)
+    assert fit.run._outside.calls_before_sampling < 8000  # over 10,000 if they are
 
 
 @pytest.mark.parametrize("seed", [1, pytest.param(3, marks=pytest.mark.long)])
@@ -141,14 +161,27 @@ def test_an_arm_with_little_mass_and_much_variance_is_sampled_or_named():
 
 
 @pytest.mark.long
-def test_a_thin_bent_ridge_is_nearly_always_followed_to_its_ends():
+@pytest.mark.parametrize("width", [0.05, 0.015])
+def test_a_thin_bent_ridge_is_followed_to_its_ends(width):
     def product(x):
-        return -0.5 * ((x[0] * x[1] - 2) / 0.05) ** 2
+        return -0.5 * ((x[0] * x[1] - 2) / width) ** 2
 
-    truth = on_grid(product, 10, 10)
-    fits = [fit_outside("param x[2] ~ uniform(0, 10)", product, seed=n) for n in range(1, 11)]
-    assert all(fit.report.converged for fit in fits)
-    assert sum(errors(fit, truth)[1] > 0.1 for fit in fits) <= 1
+    along = stats.loguniform(0.2, 10)
+    for seed in range(1, 17):
+        fit = fit_outside("param x[2] ~ uniform(0, 10)", product, seed=seed, target_ess=4000)
+        assert_right(fit, dict.fromkeys(["x[0]", "x[1]"], (along.mean(), along.std())))
+
+
+def test_with_no_search_the_function_is_not_called_at_absurd_points():
+    asked = []
+    fit_outside(
+        "param a\nparam b",
+        lambda x: asked.append(x) or tilted(x),
+        init={"a": 1, "b": 1},
+        search=False,
+        steps=10,
+    )
+    assert np.abs(asked).max() < 1e4
 
 
 def test_a_proposal_of_vast_weight_keeps_the_job_from_converging():
