@@ -7,13 +7,13 @@ from numpy.random import Generator
 
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.array_types import Array
-from tilewalk_engine.graph.numpy_reader import evaluate
 from tilewalk_engine.model.coordinates import unbounded
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.prior import draw_positions
 from tilewalk_engine.samplers.ellipsoid import Ellipsoid
 from tilewalk_engine.samplers.metric import Dense
 from tilewalk_engine.samplers.mode import Mode
+from tilewalk_engine.search.oddness import oddest
 from tilewalk_engine.search.thrifty_climb import Climber
 
 
@@ -89,17 +89,10 @@ class ThriftySearch:
         pool = np.vstack([self.pool, np.column_stack([points, log_densities])])
         pool, self.pool = pool[pool[:, -1] > -np.inf], None
         points, log_densities, best = pool[:, :-1], pool[:, -1], self.climbers[0].log_density
-        peaks = [
-            c for c in self.climbers if c.has_ended and c.log_density > best - policy.LIGHT_REGION
-        ]
-        falls = np.min([_expected_falls(model, peak, points) for peak in peaks], axis=0)
-        far = np.flatnonzero((falls > policy.LIGHT_REGION / 2) & (falls < np.inf))
-        if len(far) < 2 * policy.SCOUTS:
-            return
-        expected, found = np.log(falls[far]), np.log(np.maximum(best - log_densities[far], 1))
-        excess = found - np.polynomial.Polynomial.fit(expected, found, 1)(expected)
-        odd = np.argsort(excess, kind="stable")[: policy.SCOUTS]
-        self._launch(points, log_densities, far[odd[excess[odd] < -policy.ODD_FALL]].tolist())
+        least = best - policy.LIGHT_REGION
+        peaks = [c for c in self.climbers if c.has_ended and c.log_density > least]
+        odd = oddest(model, peaks, points, best - log_densities)
+        self._launch(points, log_densities, odd.tolist())
 
     def ask(self) -> Array:
         shares = np.array(policy.PATH_SHARES)[:, None]
@@ -185,18 +178,3 @@ def _explains(leader: Climber, other: Climber) -> bool:
     if fall < policy.SAME_PEAK * (1 if leader.has_ended else 0.25):
         return True
     return leader.has_ended and abs(found - fall) < policy.EXPLAINED_FALL * fall
-
-
-def _expected_falls(model: Model, peak: Climber, points: Array) -> Array:
-    """By the peak's parabola: in coordinates or on the user's scale, whichever gives less."""
-    steps = policy.FIRST_AXES * peak.axes.T
-    rows = np.vstack([peak.point, peak.point + steps, points])
-    arrays = evaluate([p.value for p in model.parameters], {model.position: rows.T})
-    values = np.vstack([array.reshape(-1, len(rows)) for array in arrays])[model.columns].T
-    falls = []
-    for each in (rows, np.nan_to_num(values)):
-        axes, offsets = np.split(each[1:] - each[0], [len(steps)])
-        scales = np.abs(axes).max(axis=0) + 1e-300
-        whitened = (offsets / scales) @ np.linalg.pinv(axes / scales) * policy.FIRST_AXES
-        falls.append(0.5 * np.sum(whitened**2, axis=1))
-    return np.asarray(np.fmin(*falls))
