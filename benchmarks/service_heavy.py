@@ -54,7 +54,7 @@ def started(user, spec):
     return job_id
 
 
-def heavy(make, seconds, folder):
+def heavy(make, limits, folder):
     print(make.__doc__)
     with Lab(folder, threads=psutil.cpu_count(), log_level="warning") as lab:
         server = lab.server()
@@ -68,11 +68,12 @@ def heavy(make, seconds, folder):
         report("the slower of two more", max(waits[1:]), "s", most=3)
         report("a cancel", timed(ada.act, job_id, "cancel"), "s", most=2)
         assert ada.job(job_id)["status"] == "cancelled"
-        await_states(ada, "idle")
-        job = ada.finished(ada.submit(with_limit(make(), seconds)))
-        used = job["timings"]["total"] - job["timings"]["queue"]
-        codes = ", ".join(warning["code"] for warning in job["warnings"])
-        report(f"past `max_seconds: {seconds}`, with {codes}", used - seconds, "s", most=2)
+        for seconds in limits:
+            await_states(ada, "idle")
+            job = ada.finished(ada.submit(with_limit(make(), seconds)))
+            used = job["timings"]["total"] - job["timings"]["queue"]
+            codes = ", ".join(warning["code"] for warning in job["warnings"])
+            report(f"past `max_seconds: {seconds}`, with {codes}", used - seconds, "s", most=2)
 
 
 def memory(folder):
@@ -96,10 +97,11 @@ def memory(folder):
 
 
 def main(names):
-    for make, seconds in ((gaussian_process, 2), (search, 2), (checks, 15)):
+    # In 15 s there are enough draws for the final checks to be slow.
+    for make, limits in ((gaussian_process, [2]), (search, [2]), (checks, [2, 15])):
         if not names or make.__name__ in names:
             with tempfile.TemporaryDirectory() as folder:
-                heavy(make, seconds, Path(folder))
+                heavy(make, limits, Path(folder))
     if not names or "memory" in names:
         with tempfile.TemporaryDirectory() as folder:
             memory(Path(folder))
