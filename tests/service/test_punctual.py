@@ -162,6 +162,18 @@ def test_an_extension_gives_fresh_time_even_to_a_slice_that_is_being_killed(cata
     assert leases.claim().seconds_left == 4
 
 
+def test_a_look_tells_of_the_jobs_own_cancel_and_of_one_that_waits_for_a_device(catalogue):
+    record_heartbeat(catalogue.database, Heartbeat("device", "cpu"), 100)
+    leases = Leases(catalogue.settings, catalogue.database, "cpu", "device")
+    submit(catalogue), submit(catalogue)
+    held, other = leases.claim(), leases.claim()
+    leases.give_up(other, 1.0)
+    assert leases.keep(held) == (False, False)
+    catalogue.cancel(other.job_id)
+    assert leases.keep(held) == (False, True)
+    assert (leases.keep(leases.claim()), leases.keep(held)) == ((True, False), (False, False))
+
+
 def test_a_cancel_is_enforced_without_the_jobs_worker(catalogue):
     record_heartbeat(catalogue.database, Heartbeat("device", "cpu"), 100)
     leases, job = Leases(catalogue.settings, catalogue.database, "cpu", "device"), submit(catalogue)
