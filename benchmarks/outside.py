@@ -21,6 +21,7 @@ from scipy.stats import gmean, uniform
 from benchmarks.outside_problems import PROBLEMS, Array, Problem, line
 
 ESS, WALKERS, EMCEE_STEPS = 1000, 32, 10_000
+DROP_IN_STEPS = 300  # the shortest run of the line that is an outside job
 
 Found = tuple[float, Array, Array | None]  # calls, draws, and their weights
 
@@ -137,10 +138,12 @@ def take_timings(client: tilewalk.Client) -> None:
     steps = round(by_emcee(plain)[0] / WALKERS)
     print(f"20 microseconds a call: a job takes {ours} s")
     drop_in = partial(tilewalk.EnsembleSampler, server=client)
-    for name, make in [("emcee", emcee.EnsembleSampler), ("the drop-in", drop_in)] * 3:
+    runs = [("emcee", emcee.EnsembleSampler, steps), ("the drop-in", drop_in, DROP_IN_STEPS)]
+    for name, make, length in runs * 5:
         begun = time.perf_counter()
-        _emcee_sampler(cheap, steps, make)
-        print(f"  {name} takes {time.perf_counter() - begun:.2f} s")
+        sampler = _emcee_sampler(cheap, length, make)
+        seconds, tau = time.perf_counter() - begun, sampler.get_autocorr_time(tol=0).max()
+        print(f"  {name} takes {seconds:.2f} s, for an ESS of {WALKERS * length / tau:,.0f}")
     seconds, calls = timed(0.01, 1, processes=2)
     print(f"10 ms a call: two processes are {0.01 * calls / (2 * seconds):.1%} busy")
 

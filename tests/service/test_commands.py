@@ -12,6 +12,7 @@ import pytest
 from click.testing import CliRunner
 from tilewalk.commands import main
 from tilewalk.commands.run import run as run_command
+from tilewalk.commands.serve import _listen
 from tilewalk.digits import rounded
 from tilewalk_engine.run.settings import SamplerSettings
 
@@ -197,3 +198,12 @@ def test_the_command_line_loads_none_of_the_server():
 )
 def test_digits_suit_the_sd(mean, sd, expected):
     assert rounded([mean, sd], sd) == expected
+
+
+def test_a_connection_made_while_the_server_loads_does_not_delay_its_replies():
+    with (
+        _listen("127.0.0.1", 0) as listener,
+        socket.create_connection(listener.getsockname()),
+        listener.accept()[0] as accepted,
+    ):
+        assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)

@@ -51,10 +51,14 @@ def _listen(host: str, port: int) -> socket.socket:
         raise click.BadParameter(message, param_hint="--host") from None
     family = socket.AF_INET6 if address.version == 6 else socket.AF_INET
     try:
-        return socket.create_server((str(address), port), family=family)
+        listener = socket.create_server((str(address), port), family=family)
     except OSError as error:
         message = f"Cannot use port {port} of {address}: {os.strerror(error.errno or 0)}."
         raise click.ClickException(f"{message} Try another --port or --host.") from None
+    # Without it, each reply waits 40 ms for a delayed ACK. Connections inherit it as they arrive,
+    # and a private server's first arrives while it loads.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def _meet_parent(listener: socket.socket) -> None:
@@ -121,8 +125,6 @@ def _serve(
         click.echo(
             f"Tilewalk is at {url} and keeps its jobs in {settings.store_url or settings.data_dir}"
         )
-    # Connections inherit this. Without it, each reply waits 40 ms for a delayed ACK.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     server = Server(service)
     sys.setswitchinterval(0.001)  # so that a thread that compiles lets requests through
     gc.freeze()
