@@ -26,7 +26,7 @@ test-slow: SELECTION = -m 'slow and not long'
 test-kernel: $(VENV)/.extra-test $(KERNEL_ENV)/bin/pytest
 	PYTHONPATH=ipu_kernels $(KERNEL_ENV)/bin/pytest tests/ipu_kernels
 	KERNEL_PYTHON=$(abspath $(KERNEL_ENV))/bin/python $(BIN)/pytest -m 'not long' \
-		$(addprefix tests/accelerators/test_,steps.py runs.py gradients.py)
+		$(addprefix tests/accelerators/test_,steps.py runs.py gradients.py warm_up.py shards.py)
 
 test-long: $(VENV)/.extra-test $(S3_ENV)/bin/weed
 	PATH="$$PATH:$(abspath $(S3_ENV))/bin" $(BIN)/pytest -m long

@@ -15,7 +15,7 @@ from tilewalk.progress import Bar, calls_text, progress_bar
 
 # Of work in one handout. A crash loses that much, and a round trip should be a small part of it.
 _HANDOUT_SECONDS = 2.0
-_TASK_SECONDS = 0.01  # in one message to a worker, whose passing takes a fraction of a millisecond
+_TASK_SECONDS = 0.05  # in one message to a worker, whose passing takes about a millisecond
 _MOST_POINTS = 16_384
 _HOLD_FACTOR, _HOLD_MARGIN_SECONDS = 3, 2.0  # over the expected time; then others get the points
 _FIRST_HOLD_SECONDS = 15.0
@@ -106,10 +106,8 @@ class Evaluator:
         if not (ids := handout["ids"]):
             return
         rows, begun = np.array(handout["points"], float), time.monotonic()
-        tasks = min(len(ids), workers.tasks or workers.count)
-        if not workers.tasks:
-            affordable = len(ids) * workers.count * (self._seconds or math.inf) / _TASK_SECONDS
-            tasks = int(min(len(ids), max(tasks, affordable)))
+        turns = min(len(ids), len(ids) * (self._seconds or math.inf) / _TASK_SECONDS)
+        tasks = min(len(ids), workers.tasks or workers.count * max(1, int(turns)))
         shares = np.array_split(np.array(ids), tasks)
         failure = None
         for share, outcome in zip(shares, workers.map(np.array_split(rows, tasks)), strict=True):

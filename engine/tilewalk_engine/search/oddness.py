@@ -24,7 +24,7 @@ def oddest(model: Model, peaks: list[Climber], points: Array, falls: Array) -> A
         own = homes[far] == home
         excess[own] = _without_shape(offsets[home, far[own]], excess[own])
     odd = np.argsort(excess, kind="stable")[: policy.SCOUTS]
-    return far[odd[excess[odd] < -policy.ODD_FALL]]
+    return np.asarray(far[odd[excess[odd] < -policy.ODD_FALL]])
 
 
 def _without_shape(offsets: Array, excess: Array) -> Array:
@@ -52,5 +52,5 @@ def _whitened(model: Model, peak: Climber, points: Array) -> Array:
         axes, offsets = np.split(each[1:] - each[0], [len(steps)])
         scales = np.abs(axes).max(axis=0) + 1e-300
         both.append((offsets / scales) @ np.linalg.pinv(axes / scales) * policy.FIRST_AXES)
-    lengths = np.nan_to_num(np.linalg.norm(both, axis=2, keepdims=True), nan=np.inf)
+    lengths = np.nan_to_num(np.linalg.norm(np.array(both), axis=2, keepdims=True), nan=np.inf)
     return np.where(lengths[1] < lengths[0], both[1], both[0])
