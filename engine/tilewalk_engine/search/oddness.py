@@ -53,4 +53,4 @@ def _whitened(model: Model, peak: Climber, points: Array) -> Array:
         scales = np.abs(axes).max(axis=0) + 1e-300
         both.append((offsets / scales) @ np.linalg.pinv(axes / scales) * policy.FIRST_AXES)
     lengths = np.nan_to_num(np.linalg.norm(np.array(both), axis=2, keepdims=True), nan=np.inf)
-    return np.where(lengths[1] < lengths[0], both[1], both[0])
+    return np.asarray(np.where(lengths[1] < lengths[0], both[1], both[0]))
