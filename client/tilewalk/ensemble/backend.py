@@ -69,8 +69,9 @@ class Backend(Readable):
     def get_value(self, name: str, flat: bool = False, thin: int = 1, discard: int = 0) -> Any:
         if not (self.initialized and (stored := self.iteration)):
             raise AttributeError("No steps are stored yet. Call `run_mcmc` first.")
-        if thin < 1:
+        if thin < 0:
             raise invalid("`thin` must be 1 or more.")
+        thin = thin or 1  # scripts thin by half the autocorrelation time, which may be under 2
         if name == "blobs" and not self.has_blobs():
             return None
         part = self._read(name, slice(*slice(discard + thin - 1, None, thin).indices(stored)))

@@ -38,8 +38,12 @@ class _Forgiving:
     def __call__(self, point: Any) -> Any:
         try:
             return self.function(point)
-        except Exception:
-            return np.full(len(point), np.nan) if self.vectorized else np.nan
+        except (Exception, SystemExit):
+            if not self.vectorized:
+                return np.nan
+        if len(point) == 1:
+            return [np.nan]
+        return [result for half in np.array_split(point, 2) for result in self(half)]
 
 
 class Density:
@@ -60,6 +64,13 @@ class Density:
         """For points further out than a walker would go. Where the function raises, it is NaN."""
         with np.errstate(all="ignore"):
             return self._call(_Forgiving(self.function, self.original.vectorized), coords, pool)
+
+    def failure_at(self, point: Array) -> str:
+        try:
+            self._call(self.function, point[None], None)
+        except (Exception, SystemExit) as error:
+            return f"raised {error!r}"
+        return "gave NaN"
 
     def _call(
         self, function: Callable[[Any], Any], coords: ArrayLike, pool: Any

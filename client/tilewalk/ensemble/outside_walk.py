@@ -15,6 +15,7 @@ import numpy as np
 from tilewalk.client import Client
 from tilewalk.ensemble.density import Density
 from tilewalk.ensemble.server_walk import ServerWalk, Taken, Unfit
+from tilewalk.ensemble.state import Steps
 from tilewalk.errors import Refused, warn
 from tilewalk.evaluation.evaluator import Evaluator
 from tilewalk.evaluation.function import Outcome
@@ -46,15 +47,26 @@ class OutsideWalk(ServerWalk):
         super().__init__(density.original, server)
         self._density = density
         self._pool: Any = None
-        self._calls, self._failed = 0, list[Array]()
-        self._blobs: dict[bytes, Any] = {}  # of the points that the next steps may hold
+        self._latest: Steps | None = None  # a caller that breaks off has not read them all
         self._step_seconds = 0.0
+        # Of the job:
+        self._calls, self._most_calls = 0, math.inf
+        self._failed: list[Array] = []
+        self._trial: Array | None = None  # its first draws
+        self._blobs: dict[bytes, Any] = {}  # of the points that its next steps may hold
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_pool": None, "_blobs": {}}
+        return super().__getstate__() | {"_pool": None, "_blobs": {}, "_latest": None}
+
+    def _unread(self, start: Array, thin: int) -> Steps | None:
+        """The job's steps after that position, or None if it was never there."""
+        if not (self._latest and self.is_at(self._latest.chain[-1], thin)):
+            return None
+        places = np.flatnonzero((self._latest.chain == start).all(axis=(1, 2)))
+        return self._latest[places[-1] + 1 :] if len(places) else None
 
     def suits(self, start: Array, steps: float, thin: int) -> bool:
-        return self.is_at(start, thin) or steps * thin >= _least_steps(*start.shape)
+        return self._unread(start, thin) is not None or steps * thin >= _least_steps(*start.shape)
 
     def cost(self, start: Array) -> str:
         return (
@@ -67,28 +79,38 @@ class OutsideWalk(ServerWalk):
         self,
         start: Array,
         most: int,
+        left: float,
         thin: int,
         random: np.random.RandomState,
         progress: bool,
         pool: Any,
     ) -> Taken:
-        self._pool, begun, before = pool, time.monotonic(), self._calls
+        if unread := self._unread(start, thin):
+            return unread[:most], None
         if self.is_at(start, thin):
-            wanted = _BATCH_SECONDS / (self._step_seconds * thin)
+            wanted, self._most_calls = _BATCH_SECONDS / (self._step_seconds * thin), math.inf
         else:
-            wanted, self._blobs = _TRIAL_CALLS / (len(start) * thin), {}
-        draws = min(most, math.ceil(wanted))
-        steps, interruption = self._take(start, draws, thin, random, progress)
+            wanted = _TRIAL_CALLS / (len(start) * thin)
+            usual, run = _learning_calls(start.shape[1]), left * thin * len(start)
+            self._most_calls = max(usual * _RUN_OVER_LEARNING, run / _RUN_OVER_LEARNING)
+            self._most_calls += math.ceil(wanted) * thin * len(start)
+            self._calls, self._failed, self._trial, self._blobs = 0, [], None, {}
+        self._pool, begun, before = pool, time.monotonic(), self._calls
+        steps, interruption = self._take(
+            start, min(most, math.ceil(wanted)), thin, random, progress
+        )
         self._step_seconds = len(start) * (time.monotonic() - begun) / max(self._calls - before, 1)
-        if self._blobs and len(steps):
-            rows = steps.chain.reshape(-1, start.shape[1])
-            blobs = np.concatenate([self._blobs[row.tobytes()] for row in rows])
-            steps = replace(steps, blobs=blobs.reshape(*steps.log_prob.shape, *blobs.shape[1:]))
-            self._blobs = {row.tobytes(): self._blobs[row.tobytes()] for row in steps.chain[-1]}
-        return steps, interruption
+        self._latest = self._with_blobs(steps) if self._blobs and len(steps) else steps
+        return self._latest, interruption
+
+    def _with_blobs(self, steps: Steps) -> Steps:
+        rows = steps.chain.reshape(-1, steps.chain.shape[-1])
+        blobs = np.concatenate([self._blobs[row.tobytes()] for row in rows])
+        self._blobs = {row.tobytes(): self._blobs[row.tobytes()] for row in steps.chain[-1]}
+        return replace(steps, blobs=blobs.reshape(*steps.log_prob.shape, *blobs.shape[1:]))
 
     def _submit(self, start: Array, **fields: Any) -> Job:
-        """With no search, the walkers keep to the modes that they start in, as emcee's would."""
+        """With no search, it keeps to the modes among its walkers, as emcee would."""
         return self._client().submit(
             f"param theta[{start.shape[1]}]",
             likelihood="outside",
@@ -113,6 +135,8 @@ class OutsideWalk(ServerWalk):
 
     def _compute(self, tasks: list[Array]) -> Iterator[Outcome]:
         (points,) = tasks
+        if self._calls > self._most_calls:
+            raise Unfit(f"It had not learnt the posterior in {self._calls:,} calls.", lasts=True)
         log_prob, blobs = self._density.attempt(points, self._pool)
         self._calls += len(points)
         self._failed += list(points[np.isnan(log_prob)])
@@ -124,18 +148,23 @@ class OutsideWalk(ServerWalk):
     def _check(self, job: Job, chain: Array, log_prob: Array) -> None:
         if (acceptance := job.info["stats"]["acceptance"] or 0) < _LEAST_ACCEPTANCE:
             raise Unfit(f"Only {acceptance:.1%} of its proposals were accepted.", lasts=True)
-        if not self._failed:
-            return
         draws = chain.reshape(-1, chain.shape[-1])
-        distances = _distances(np.array(self._failed), draws)
-        failure = f"The function raised or gave NaN at {self._failed[distances.argmin()]}"
+        self._trial = draws if self._trial is None else self._trial
+        if self._failed:
+            self._judge_failures(np.array(self._failed), np.vstack([self._trial, draws]))
+
+    def _judge_failures(self, points: Array, draws: Array) -> None:
+        """Stretch moves would meet one that lies among the draws, and then emcee raises."""
+        distances = _distances(points, draws)
+        self._failed = [nearest := points[distances.argmin()]]
         if distances.min() < _distances(draws, draws).max():
-            raise Unfit(f"{failure}, among the walkers.", lasts=True)
+            failure = self._density.failure_at(nearest)
+            raise Unfit(f"The function {failure} at {nearest}, among the walkers.", lasts=True)
         if "failures" not in self._warned:
             self._warned.add("failures")
             warn(
-                f"{failure}, beyond the walkers. Such points are rejected. Return -np.inf where a "
-                "point is impossible."
+                f"The function {self._density.failure_at(nearest)} at {nearest}, beyond the "
+                "walkers. Such points are rejected. Return -np.inf where a point is impossible."
             )
 
 

@@ -116,6 +116,7 @@ class ServerWalk:
             raise JobFailed(message, leg.job)
         accepted = _accepted(leg, chain)
         if not interruption:
+            self._pass_on_warnings(leg.job)
             leg.position, leg.stored, self._leg = chain[-1].copy(), leg.stored + draws, leg
         return Steps(chain, log_prob, accepted), interruption
 
@@ -145,11 +146,13 @@ class ServerWalk:
             return interruption
         if job.info["status"] == "failed":
             raise Unfit(f"Job {job.id} failed: {job.info['error']['message']}", lasts=False)
+        return None
+
+    def _pass_on_warnings(self, job: Job) -> None:
         for warning in job.info["warnings"]:
             if warning["code"] not in self.UNSAID | self._warned:
                 self._warned.add(warning["code"])
                 warn(warning["message"])
-        return None
 
 
 def _accepted(leg: _Leg, chain: Array) -> Array:

@@ -107,7 +107,9 @@ class Stepper:
             self._warn(self._obstacle, outside.cost(state.coords) if outside else _COST)
             if outside and outside.suits(state.coords, left, thin):
                 try:
-                    return outside.take(state.coords, most, thin, self.random, progress, self.pool)
+                    return outside.take(
+                        state.coords, most, left, thin, self.random, progress, self.pool
+                    )
                 except Unfit as unfit:
                     self._outside = None
                     self._warn(f"A server cannot propose them. {unfit}")

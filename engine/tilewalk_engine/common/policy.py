@@ -342,6 +342,7 @@ MOST_OUTSIDE_DIMENSIONS = 100  # the proposal's dense fits need calls in proport
 
 # The search.
 THRIFTY_POOL = (192, 2048)  # candidates in the first round, doubling up to the second number
+MOST_GIVEN = 64  # of the user's walkers, which is all that most scripts have
 THRIFTY_CLIMBERS = 10  # in a round, from the best candidates and from any
 SCOUTS = 6  # more, from odd candidates, which find a basin with 1% of the prior. Off: 0
 ODD_FALL = 0.05  # in the logarithm of a fall in log density; round a Gaussian none is so odd

@@ -145,7 +145,7 @@ def unfound_modes(modes: Modes) -> Notice:
 def several_modes(modes: Modes) -> Notice:
     return Notice(
         "several_modes",
-        f"The posterior has {len(modes.real)} modes, and the draws cover them all. A mean may lie "
+        f"{len(modes.real)} modes were found, and the draws cover them all. A mean may lie "
         "between them, so look at the draws or the quantiles.",
     )
 

@@ -29,14 +29,14 @@ class OutsideWarmup:
 
     def _given(self) -> Array:
         """The user's walkers, or their `init` with draws for what it leaves out, or nothing."""
-        model, start, count = self._model, self._plan.start, policy.THRIFTY_POOL[0] // 4
+        model, start, count = self._model, self._plan.start, policy.MOST_GIVEN
+        generator = streams.generator(self._plan.seed, streams.Purpose.START)
         if start.walkers is not None:
-            return model.angles.in_window(start.walkers[:count])
+            return model.angles.in_window(generator.permutation(start.walkers)[:count])
         if not (missing := np.isnan(start.centre)).any():
             return to_points(model, start.centre[None])
         if missing.all():
             return np.empty((0, model.dimensions))
-        generator = streams.generator(self._plan.seed, streams.Purpose.START)
         fixed = {
             p.name: np.repeat(start.centre[p.rows].reshape(*p.free_shape, 1), count, -1)
             for p in model.parameters
@@ -52,12 +52,14 @@ class OutsideWarmup:
         if search.climbing and not search.wants_scouts:
             return model.angles.in_window(search.ask())
         given, (least, most) = self._given(), policy.THRIFTY_POOL
-        if len(given) and not self._plan.settings.search:
-            return np.ascontiguousarray(given)
-        generator = self.generator()
-        near = np.nan_to_num(given[0]) if len(given) else np.zeros(model.dimensions)
-        decades = (0.5 if len(given) else 2) + search.pools - search.rounds
-        drawn = draw_candidates(model, generator, min(least << search.pools, most), near, decades)
+        generator, count = self.generator(), min(least << search.pools, most)
+        if len(given) and not self._plan.settings.search:  # it keeps to the box that they span
+            shape = (count if search.pools else 0, model.dimensions)
+            drawn = generator.uniform(given.min(axis=0), given.max(axis=0), shape)
+        else:
+            near = np.nan_to_num(given[0]) if len(given) else np.zeros(model.dimensions)
+            decades = (0.5 if len(given) else 2) + search.pools - search.rounds
+            drawn = draw_candidates(model, generator, count, near, decades)
         if search.wants_scouts:
             return search.nearer(generator, drawn)
         return drawn if search.pools else np.concatenate([given, drawn])
@@ -107,13 +109,16 @@ class OutsideWarmup:
         search.is_rugged |= len(learning.regions) > 1
         is_tempered = plan.settings.temperatures != 1
         fewest, most = policy.TEMPERED_ROUNDS if is_tempered else policy.THRIFTY_ROUNDS
-        is_sure = finds >= policy.SURE_FINDS and search.rounds >= fewest + search.is_rugged
-        if plan.settings.search and not is_sure and search.pools < most:
+        # With no search no scouts have left, so even a low hill calls for a second round.
+        has_doubts = search.is_rugged or (search.hills > 1 and not plan.settings.search)
+        is_sure = finds >= policy.SURE_FINDS and search.rounds >= fewest + has_doubts
+        may_search = plan.settings.search or len(self._given()) > 1
+        if may_search and not is_sure and search.pools < most:
             outside.stage, search.learnt = "start", len(learning.rounds)
         elif is_learning:
             outside.stage = "warmup"
         else:
-            outside.is_incomplete |= plan.settings.search and search.is_rugged and finds < 2
+            outside.is_incomplete |= may_search and search.is_rugged and finds < 2
             outside.stage = "tails"
 
     def _start(self, points: Array, log_densities: Array) -> None:
@@ -124,7 +129,7 @@ class OutsideWarmup:
                 f"{describe_point(self._model, points[0])}. Start elsewhere."
             )
             raise RunFailure("bad_start", message)
-        search.start(points, log_densities, given, scouts=self._plan.settings.search)
+        search.start(points, log_densities, given, self._plan.settings.search or search.rounds > 0)
         if not search.rounds and search.pools >= policy.MOST_EMPTY_POOLS:
             message = (
                 "The likelihood was -inf or NaN at every point that was tried, such as "

@@ -39,6 +39,7 @@ class ThriftySearch:
     rounds: int = 0  # the pools that had a start in them
     pool: Array | None = None  # this round's candidates and their log densities, until scouts leave
     learnt: int = 0  # warm-up's rounds before this one began
+    hills: int = 0  # on which the last round's climbs ended, however low
     is_rugged: bool = False  # it has found peaks that are apart, so there may be more
 
     @property
@@ -46,8 +47,11 @@ class ThriftySearch:
         return [climber for climber in self.climbers if not climber.has_ended]
 
     def start(self, points: Array, log_densities: Array, given: int, scouts: bool) -> None:
-        """From the best of the first `given` points, the best of all, and any others."""
-        climbers = policy.THRIFTY_CLIMBERS if scouts else policy.GIVEN_CLIMBERS
+        """From the best of the first `given` points, the best of all, and any others.
+
+        With no `scouts` to look among them, every given point is climbed from.
+        """
+        climbers = policy.THRIFTY_CLIMBERS if scouts else given or policy.GIVEN_CLIMBERS
         self.pools += 1
         if not len(usable := np.flatnonzero(log_densities > -np.inf)):
             return
@@ -55,7 +59,8 @@ class ThriftySearch:
         self.pool = np.column_stack([points, log_densities])[usable] if scouts else None
         ranked = usable[np.argsort(-log_densities[usable], kind="stable")]
         own, drawn = ranked[ranked < given], ranked[ranked >= given]
-        order = [*own[: policy.GIVEN_CLIMBERS], *drawn[: climbers // 2], *usable[usable >= given]]
+        others = usable[usable >= given]
+        order = [*own[: policy.GIVEN_CLIMBERS], *drawn[: climbers // 2], *others, *own]
         self._launch(points, log_densities, list(dict.fromkeys(order))[:climbers])
 
     def _launch(self, points: Array, log_densities: Array, places: list[int]) -> None:
@@ -148,6 +153,7 @@ class ThriftySearch:
 
     def end_round(self) -> None:
         """The peaks stay, so that later climbs join them early, and scouts look elsewhere."""
+        self.hills = len(self.climbers)
         least = self.climbers[0].log_density - policy.LIGHT_REGION
         self.climbers = [replace(c, finds=0) for c in self.climbers if c.log_density > least]
 
