@@ -30,7 +30,8 @@ _HAS_A_FREE_SHARD = ~Job.cancelling & divisions.NEXT_SHARD.is_not(None)
 _IS_IN_LINE = and_(Job.turn.is_not(None), Job.device == bindparam("kind"))
 _HAS_WORK = _IS_IN_LINE & (_NEEDS_A_SLICE | _HAS_A_FREE_SHARD)
 _HAS_OWN_WORK = _IS_IN_LINE & _NEEDS_A_SLICE
-_SUITS_A_SPARE = _HAS_OWN_WORK & ~Job.overruns
+_MAY_BE_SMALL = _HAS_OWN_WORK & ~Job.overruns
+_IS_ANOTHERS = Job.owner != bindparam("last_owner")
 _MAY_CLAIM = and_(
     exists().where(Installation.version == VERSION),
     ~exists().where(Device.name == bindparam("holder"), Device.drained),
@@ -60,10 +61,13 @@ def _next(*choices: ColumnElement[bool]) -> Select[Any]:
 
 NEXT = _next(_HAS_WORK)
 NEXT_OF_JOB = _next(_HAS_OWN_WORK & (Job.id == bindparam("job")))
-NEXT_FOR_SPARE = _next(_SUITS_A_SPARE & (Job.owner != bindparam("last_owner")), _SUITS_A_SPARE)
+NEXT_FOR_SPARE = _next(
+    _MAY_BE_SMALL & _IS_ANOTHERS, _MAY_BE_SMALL, _HAS_OWN_WORK & _IS_ANOTHERS, _HAS_OWN_WORK
+)
 
 ANY_WORK = select(exists().where(_HAS_WORK))
-ANY_WORK_FOR_SPARE = select(exists().where(_SUITS_A_SPARE, Job.owner.not_in(bindparam("owners"))))
+ANY_WORK_FOR_SPARE = select(exists().where(_HAS_OWN_WORK))
+ANY_SMALL_JOB = select(exists().where(_MAY_BE_SMALL, Job.owner.not_in(bindparam("owners"))))
 
 
 def _under_lease(query: Select[Any], on_shard: bool) -> Select[Any]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
-from sqlalchemy import Row, Select, bindparam, update
+from sqlalchemy import Row, Select, bindparam, select, update
 from sqlalchemy.orm import Session
 from tilewalk_engine.common.faults import Notice
 from tilewalk_engine.run.division import Offer
@@ -105,10 +105,17 @@ class Leases:
         """The overdue slice is not yet charged to its owner, who therefore comes last."""
         return self._claim(lease_queries.NEXT_FOR_SPARE, last_owner=beside.owner)
 
-    def spare_has_work(self, except_owners: Collection[str] = ()) -> bool:
-        """Only a hint, so it needs no transaction to read the clock."""
-        terms = self._terms(time.monotonic() + self._clock_lead) | {"owners": list(except_owners)}
-        return bool(self._database.query(lease_queries.ANY_WORK_FOR_SPARE, **terms)[0][0])
+    def spare_has_work(self) -> bool:
+        return self._hint(lease_queries.ANY_WORK_FOR_SPARE)
+
+    def small_job_waits(self, except_owners: Collection[str]) -> bool:
+        """Any job may be small until a slice of it has had to make way."""
+        return self._hint(lease_queries.ANY_SMALL_JOB, owners=list(except_owners))
+
+    def _hint(self, query: Select[Any], **values: Any) -> bool:
+        """It may be wrong, so it needs no transaction to read the clock."""
+        terms = self._terms(time.monotonic() + self._clock_lead) | values
+        return bool(self._database.query(query, **terms)[0][0])
 
     def _claim(self, query: Select[Any], **values: str) -> Lease | None:
         while True:
@@ -277,26 +284,34 @@ class Leases:
         self, lease: Lease, piece: Piece | None, seconds: float, is_unfit: bool
     ) -> None:
         """A job `is_unfit` for shards if this one met what its own slices must judge and report."""
-        assert lease.shard is not None
         with self._database.writing() as session:
-            try:
-                rows = self._settle(session, lease, seconds)
-            except LeaseLost:
-                if session.get(ShardRow, lease.shard.number):
-                    raise
+            rows = self._settle(session, lease, seconds)
+            job = rows.Job
+            if piece:
+                job.add_time(load=piece.load_seconds)
+                divisions.add_piece(session, job, rows.ShardRow, piece)
+            if is_unfit or job.used_seconds >= (job.sampler["max_seconds"] or math.inf):
+                divisions.close(session, job)
+
+    def charge_lost(self, lease: Lease, seconds: float) -> None:
+        """Charge a slice whose job was deleted or cancelled under it, or whose division ended."""
+        period = self._settings.lease_seconds
+        # A worker that froze must not be paid for that.
+        is_kept = time.monotonic() < self._renewed.get(lease.token, -math.inf) + period
+        seconds = seconds if is_kept else min(seconds, period)
+        with self._database.writing() as session:
+            if lease.shard:
+                is_gone = not session.get(ShardRow, lease.shard.number)
+            elif job := session.scalar(select(Job).filter_by(id=lease.job_id)):
+                # A commit whose reply was lost has been charged.
+                is_gone = job.status == Status.CANCELLED and job.checkpoint == lease.checkpoint
             else:
-                job = rows.Job
-                if piece:
-                    job.add_time(load=piece.load_seconds)
-                    divisions.add_piece(session, job, rows.ShardRow, piece)
-                if is_unfit or job.used_seconds >= (job.sampler["max_seconds"] or math.inf):
-                    divisions.close(session, job)
-                return
-            # The division has ended under it. A worker that froze must not be paid for that.
-            quotas.count_device_time(
-                session, lease.owner, min(seconds, self._settings.lease_seconds)
-            )
-        raise LeaseLost
+                is_gone = True
+            if is_gone:
+                quotas.count_device_time(session, lease.owner, seconds)
+                shares.charge(
+                    session, lease.owner, self._kind, seconds - self._settings.slice_seconds
+                )
 
     def fail(self, lease: Lease, error: Notice, seconds: float) -> None:
         with self._database.writing() as session:
@@ -315,6 +330,8 @@ class Leases:
                 end(session, job, Status.FAILED, too_slow(job, self._settings.stall_seconds))
             else:
                 job.overruns = True
+                if why == "yield":  # or it might use up its `max_seconds` in making way
+                    job.used_seconds -= seconds
 
     def give_up(self, lease: Lease, seconds: float) -> None:
         """Hand the job back after its device died. The attempt stays counted."""

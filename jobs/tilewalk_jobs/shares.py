@@ -71,6 +71,12 @@ def end_turn(session: Session, job: Job, slice_seconds: float, seconds: float) -
     job.turn = started + seconds
 
 
+def charge(session: Session, owner: str, kind: str, seconds: float) -> None:
+    """For a turn whose job has gone."""
+    if share := session.get(Share, (owner, kind)):
+        share.tag += seconds
+
+
 def front(session: Session, visible: ColumnElement[bool], count: int) -> list[Job]:
     """The queued jobs that are next, in turn."""
     rank = func.row_number().over(

@@ -132,7 +132,8 @@ def test_a_shard_is_committed_once_and_is_given_up_if_it_keeps_losing_its_worker
     before = played.seconds()
     with pytest.raises(LeaseLost):
         played.walk(last, 15)
-    assert played.seconds() == before + 1
+    played.a.charge_lost(last, 10**6)  # by a worker that has not renewed it
+    assert played.seconds() == before + played.catalogue.settings.lease_seconds
 
 
 @pytest.mark.parametrize("cause", ["an error", "time", "a cancel"])

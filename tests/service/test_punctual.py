@@ -14,6 +14,7 @@ from tilewalk_engine.run.run import Run
 from tilewalk_jobs.accounts import Caller
 from tilewalk_jobs.devices import Heartbeat, record_heartbeat
 from tilewalk_jobs.leases import LeaseLost, Leases
+from tilewalk_jobs.quotas import usage_of
 from tilewalk_jobs.spec import Extension, JobSpec
 from tilewalk_worker.device_clock import DeviceClock
 
@@ -80,6 +81,7 @@ def test_small_jobs_get_past_any_number_of_stuck_ones_and_no_byte_changes(sticky
         stuck += [ada.submit(line(steps=50) | IN_SEARCH) for _ in range(2)]
         await_stuck(sticky, 2)
         assert bob.npz(bob.run(line(steps=50))) == expected
+        assert ada.npz(ada.run(line(steps=50))) == expected
         assert sum(map(is_device, psutil.Process(server.process.pid).children())) == 2
         (sticky / "stick").unlink()
         assert [ada.npz(ada.finished(job)["id"]) for job in stuck] == [expected] * 3
@@ -128,16 +130,30 @@ def submit(catalogue, owner="ada", **sampler):
     return catalogue.submit(JobSpec(**spec), json.dumps(spec).encode(), None, Caller(owner, False))
 
 
-def test_the_spare_takes_other_users_first_and_no_job_that_it_had_to_kill(catalogue):
+def test_the_spare_takes_other_users_first_and_a_job_that_it_had_to_kill_last(catalogue):
     leases = Leases(catalogue.settings, catalogue.database, "cpu", "device")
     _, second, other = (submit(catalogue, owner).id for owner in ("ada", "ada", "bob"))
     overdue = leases.claim()
     leases.overrun(leases.claim_for_spare(overdue), "yield", 100.0)
-    assert not leases.spare_has_work(except_owners=["ada"])
+    assert not leases.small_job_waits(except_owners=["ada"])
     later = submit(catalogue, "bob").id
     assert [leases.claim_for_spare(overdue).job_id for _ in range(2)] == [later, second]
-    assert leases.claim_for_spare(overdue) is None
-    assert (leases.claim().job_id, catalogue.get(other).crashes) == (other, 0)
+    assert leases.spare_has_work()
+    assert (leases.claim_for_spare(overdue).job_id, catalogue.get(other).crashes) == (other, 0)
+
+
+def test_a_slice_is_charged_though_its_job_is_deleted_under_it(catalogue):
+    def charged():
+        with catalogue.database.reading() as session:
+            return usage_of(session, catalogue.settings, "ada").device_seconds
+
+    leases = Leases(catalogue.settings, catalogue.database, "cpu", "device")
+    job, lease = submit(catalogue), leases.claim()
+    leases.charge_lost(lease, 100.0)  # another worker has taken it over
+    assert charged() == 0
+    catalogue.delete(job.id)
+    leases.charge_lost(lease, 100.0)
+    assert charged() == 100
 
 
 def test_the_spare_is_wanted_for_a_job_whose_lease_has_run_out(catalogue):
@@ -154,7 +170,8 @@ def test_the_spare_is_wanted_for_a_job_whose_lease_has_run_out(catalogue):
 def test_an_extension_gives_fresh_time_even_to_a_slice_that_is_being_killed(catalogue):
     leases = Leases(catalogue.settings, catalogue.database, "cpu", "device")
     job = submit(catalogue, steps=10, max_seconds=5)
-    leases.overrun(leases.claim(), "yield", 2.0)
+    leases.overrun(leases.claim(), "yield", 2.0)  # which is not the job's doing
+    leases.give_up(leases.claim(), 2.0 - catalogue.settings.slice_seconds)
     lease = leases.claim()
     assert lease.seconds_left == 3
     catalogue.extend(job.id, Extension(steps=20))

@@ -191,7 +191,11 @@ class _DivisibleJob(LoadedJob[DivisibleRun]):
             raise Conflict("Its shards were begun by another version of Tilewalk.")
         ensembles, before = slice(shard.first, shard.first + shard.count), self._device_loading
         strides: list[Stride] = []
-        for span in self._spans(max(order.seconds, _SLICE_OVER_LOAD * load_seconds), interruptions):
+        seconds = max(order.seconds, _SLICE_OVER_LOAD * load_seconds)
+        if (left := order.lease.seconds_left) is not None:
+            # When time runs out, steps beyond the slowest shard are lost. So they close in level.
+            seconds = min(seconds, (left - load_seconds) / (2 * division.offer.most_shards))
+        for span in self._spans(seconds, interruptions):
             latest, offer, until = (strides or earlier)[-1], division.offer, division.until
             strides += self._run.walk_shard(
                 ensembles, latest, offer, until, span, lambda: bool(interruptions)

@@ -153,6 +153,7 @@ class SliceLoop:
         try:
             replaced = self._despite_outage(lambda: self._record(lease, outcome, seconds))
         except LeaseLost:
+            self._despite_outage(lambda: self._leases.charge_lost(lease, seconds))
             replaced = None
         if isinstance(outcome, str):  # only now, since an accelerator takes seconds to let go
             self._on_change()

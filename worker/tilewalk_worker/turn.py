@@ -19,7 +19,7 @@ LEAST_DUE_SECONDS = 0.5  # a shorter wait is not worth a second process
 # Between looks at the job's row. With the grace, it leaves a cancel time to be recorded in 2 s.
 _LOOK_SECONDS = 0.2
 _STOPPING_SECONDS = 10.0  # for a slice to end when its worker stops
-_YIELDING_SECONDS = 0.3  # and when the spare is wanted by a user who has no other way through
+_YIELDING_SECONDS = 0.3  # and when the spare is wanted by a job that has no other way through
 _OVERDUE = 1.25  # slices, which leaves an ordinary one time to close
 
 
@@ -60,7 +60,6 @@ class Turn:
             if is_stopping():
                 self._device.send("pause")
                 self._allow("yield", _STOPPING_SECONDS)
-                continue
             try:
                 self._look()
             except OUTAGES:
@@ -86,10 +85,10 @@ class Turn:
             self._device.send("pause")  # with no deadline: this job has done no wrong
 
     def _is_in_the_way(self) -> bool:
-        """Whether both processes are overdue, while a user waits who has neither."""
+        """Whether both are overdue, and a job waits. The blocker's may oust only their own."""
         if not (self.is_overdue and (blocking := self._blocking())):
             return False
-        return self._leases.spare_has_work(except_owners=[blocking.owner, self.lease.owner])
+        return self._leases.small_job_waits(except_owners={blocking.owner} - {self.lease.owner})
 
     def _has_relief(self) -> bool:
         """Then a pause is not needed, and it could throw a long round of the search away."""

@@ -74,6 +74,8 @@ class DivisibleRun(Run):
         steps = min(ahead, DRAWS_SHARE * plan.spare_bytes / step_bytes)
         if steps * step_seconds < least_seconds or step_bytes > _MOST_BYTES_A_SECOND * step_seconds:
             return None
+        # Each shard's device must load the job, so even the least work is worth only two.
+        most_shards = int(min(most_shards, 2 * steps * step_seconds / max(least_seconds, 1e-9)))
         return Offer(stride, goal, math.ceil(steps), step_seconds, most_shards, batch)
 
     def _ensembles_for_threads(self) -> int:

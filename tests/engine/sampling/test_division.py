@@ -96,5 +96,7 @@ def test_a_run_makes_no_offer_that_would_not_pay(monkeypatch):
     assert run.offer(0) is None  # its draws would take longer to merge than to make
     monkeypatch.setattr(divisible, "_MOST_BYTES_A_SECOND", np.inf)
     assert run.offer(1e6) is None
+    whole = run.offer(0)
+    assert run.offer(0.9 * whole.steps * whole.step_seconds).most_shards == 2 < whole.most_shards
     offers = [offering(*job, threads=threads)[0].offer(0) for threads in (1, 2, 4)]
     assert [offer and offer.most_shards for offer in offers] == [4, 2, None]
