@@ -144,8 +144,9 @@ def take_timings(client: tilewalk.Client) -> None:
         sampler = _emcee_sampler(cheap, length, make)
         seconds, tau = time.perf_counter() - begun, sampler.get_autocorr_time(tol=0).max()
         print(f"  {name} takes {seconds:.2f} s, for an ESS of {WALKERS * length / tau:,.0f}")
-    seconds, calls = timed(0.01, 1, processes=2)
-    print(f"10 ms a call: two processes are {0.01 * calls / (2 * seconds):.1%} busy")
+    for seed in range(1, 4):
+        seconds, calls = timed(0.01, seed, processes=2)
+        print(f"10 ms a call: two processes are {0.01 * calls / (2 * seconds):.1%} busy")
 
 
 def main() -> None:
