@@ -28,6 +28,7 @@ _PROCESSES, _PROCESSES_EACH = 3, 1
 _CHEAP_ELEMENTS, _CHEAP_SECONDS = 2**24, 1.0
 
 current_user: ContextVar[str] = ContextVar("current_user", default=NOBODY)
+_current_request: ContextVar[Request | None] = ContextVar("current_request", default=None)
 
 
 class Service:
@@ -62,6 +63,7 @@ class Service:
 
         So `work` must be a module's function or a `partial` of one, with a result that pickles.
         It may be broken off while it compiles or evaluates a model, and run again.
+        The request's body must have been read.
         """
 
         def if_cheap() -> list[Result]:
@@ -71,11 +73,19 @@ class Service:
 
         if not is_large and (done := await self.run_heavy(if_cheap)):
             return done[0]
-        async with self._own_processes[current_user.get()]:
-            return await run_apart(self.settings, work, self._processes)
+        return await self._run_apart(work, _current_request.get())
+
+    async def prepare_process(self, work: Work[None]) -> None:
+        """Run `work` in another process while the request's body is still arriving."""
+        await self._run_apart(work, None)
+
+    async def _run_apart(self, work: Work[Result], request: Request | None) -> Result:
+        async with self._own_processes[current_user.get()], self._processes:
+            return await run_apart(self.settings, work, request)
 
 
 async def _service(request: Request) -> Service:
+    _current_request.set(request)
     service: Service = request.app.state.service
     return service
 

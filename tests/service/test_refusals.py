@@ -5,10 +5,12 @@ import math
 import sys
 from pathlib import Path
 
+import httpx
 import numpy as np
+import psutil
 import pytest
 
-from tests.service.harness import LINE_DATA, Server, line, problem
+from tests.service.harness import LINE_DATA, Server, eventually, has_ended, line, problem
 
 JSON = {"Content-Type": "application/json"}
 SPREAD = np.random.default_rng(0).uniform(0.3, 0.7, (2, 32))
@@ -166,3 +168,35 @@ def test_a_short_model_that_is_costly_is_compiled_apart(tmp_path):
         server.submit({"model": model})
         assert len(server.get("/v1/jobs").json()["jobs"]) == 2
         assert peak_bytes() - before < 50e6
+
+
+ENDLESS = {
+    "model": "param m\nm ~ normal(sum(logcdf(gamma(1e9, 1), linspace(0.99999e9, 1e9, 2000000))), 1)"
+}
+LONG = line() | {"model": line()["model"] + "\n# " + "x" * 4000}
+
+
+def helpers(server):
+    return [p for p in psutil.Process(server.process.pid).children() if not has_ended(p)]
+
+
+@pytest.mark.slow
+def test_the_helper_process_has_a_deadline(tmp_path):
+    with Server(tmp_path, "--no-worker", stall_seconds=6) as server:
+        refusal = problem(server.http.post("/v1/models/check", json=ENDLESS))
+        assert refusal["type"] == "too_slow"
+        assert "6 s of work (TILEWALK_STALL_SECONDS)" in refusal["msg"]
+        assert not helpers(server)
+        server.submit(LONG)
+
+
+@pytest.mark.slow
+def test_the_helper_process_ends_when_its_client_has_left(tmp_path):
+    with Server(tmp_path, "--no-worker") as server:
+        server.submit(LONG)
+        (helper,) = helpers(server)
+        with pytest.raises(httpx.ReadTimeout):
+            server.http.post("/v1/jobs", json=ENDLESS, timeout=3)
+        eventually(lambda: has_ended(helper), seconds=15)
+        server.submit(LONG)
+        assert len(server.get("/v1/jobs").json()["jobs"]) == 2

@@ -133,7 +133,7 @@ async def upload_dataset(
         size = int(request.headers.get("content-length", 0))
         if is_slow(options.filename, size) and size <= service.settings.max_upload_bytes:
             # The process that will read the file starts while the file arrives.
-            steps.append(service.run_by_size(True, partial(_get_ready, options.filename)))
+            steps.append(service.prepare_process(partial(_get_ready, options.filename)))
         await asyncio.gather(*steps)
         work = partial(_add, Path(file.name), options, idempotency_key, caller)
         dataset = await service.run_by_size(is_slow(options.filename, file.tell()), work)
