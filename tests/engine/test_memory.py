@@ -6,10 +6,13 @@ from contextlib import contextmanager, suppress
 import numpy as np
 import pytest
 from tilewalk_engine.common.allowance import Costly, allowing
+from tilewalk_engine.common.chain import MemoryChain
 from tilewalk_engine.common.faults import Refusal, RunFailure
 from tilewalk_engine.common.limits import Limits
+from tilewalk_engine.graph.operation import ELEMENTWISE, compute
 from tilewalk_engine.languages.stan.compiler import compile_stan
 from tilewalk_engine.languages.tw.compiler import compile_model
+from tilewalk_engine.run.run import Run
 
 from tests.engine.fitting import finish, prepare
 
@@ -77,3 +80,91 @@ def test_a_gradient_that_cannot_fit_fails_its_job_with_the_limits_name():
     job = prepare(text, {}, Limits(max_working_bytes=2**23), moves="hmc", steps=2, search=False)
     with pytest.raises(RunFailure, match="MAX_WORKING_BYTES"):
         finish(*job)
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        pytest.param("logcdf(gamma(3, 1), x)", marks=pytest.mark.slow),
+        pytest.param("kepler(x, 0.9)", marks=pytest.mark.slow),
+        "sort(x)",
+        "convolve(x, ones(5))",
+        "transpose(reshape(x, [1000, 500]))",
+    ],
+)
+def test_the_temporaries_of_constants_stay_within_the_limit(array):
+    text, accepted = f"param m\nx = arange(1, 500001)\nm ~ normal(sum({array}), 1)", []
+    piece = 2**17 * (128 if "kepler" in array else 24)  # its arrays come on top
+    for arrays in (2, 3, 4, 6, 9, 13, 20, 60):
+        limit = arrays * 4_000_000 + 10_000
+        with peak_below(limit + piece), suppress(Refusal):
+            accepted.append(compile_model(text, {}, Limits(max_working_bytes=limit)))
+    assert accepted
+
+
+@pytest.mark.parametrize(
+    "shapes", [[(40_000, 1), (1,)], [(3, 1, 20_000), (2, 1)], [(300, 1), (99,)]]
+)
+def test_pieces_give_the_bytes_of_the_whole(shapes):
+    x, y = (np.random.default_rng(0).uniform(0.1, 0.9, shape) for shape in shapes)
+    for name, operands in [("where", [x > 0.5, x, y]), ("beta_fraction", [y, x / 9, x, 1 - x])]:
+        whole, pieced = ELEMENTWISE[name].meaning(*operands), compute(name, None, operands)
+        assert (pieced.shape, pieced.tobytes()) == (whole.shape, whole.tobytes())
+
+
+def heavy_tailed(dimensions, limit=None, **sampler):
+    limits = Limits(max_working_bytes=limit) if limit else None
+    return prepare(f"param a[{dimensions}] ~ student_t(4, 0, 1)", {}, limits, **sampler)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("dimensions", "sampler"),
+    [
+        (400, {"moves": "stretch"}),
+        (150, {"moves": "stretch", "ensembles": 4}),
+        (60, {"moves": "stretch", "walkers": 20_000}),
+        (60, {"moves": "stretch", "temperatures": 20}),
+        (5000, {"moves": "hmc"}),
+        (100, {"moves": "hmc", "walkers": 4000}),
+        (500, {"moves": "hmc", "temperatures": 20}),
+    ],
+)
+def test_a_job_fits_the_least_limit_that_accepts_it(dimensions, sampler):
+    sampler = sampler | {"warmup": 30, "steps": 1}
+    limits = (plan := heavy_tailed(dimensions, **sampler)[1]).limits
+    limit = int(1.05 * (limits.max_working_bytes - plan.spare_bytes))
+    with pytest.raises(Refusal, match=r"MAX_WORKING_BYTES\)\. To need less"):
+        heavy_tailed(dimensions, int(0.9 * limit), **sampler)
+    run = Run(*heavy_tailed(dimensions, limit, **sampler), MemoryChain(), threads=2)
+    with peak_below(limit):
+        while not run.finished:
+            run.advance(0)
+            run.checkpoint()
+        run.report()
+        assert tracemalloc.get_traced_memory()[1] > limit / 2  # or jobs that fit would be refused
+
+
+def test_many_dimensions_are_refused_with_advice_that_works():
+    with pytest.raises(Refusal, match='set `moves` to "hmc"'):
+        heavy_tailed(1500, 2**28, moves="stretch", steps=50)
+    assert not heavy_tailed(1500, 2**28, moves="hmc", steps=50)[1].warnings
+
+
+def test_a_chosen_ladder_has_only_the_rungs_that_fit():
+    sampler = {"moves": "stretch", "temperatures": "auto", "steps": 1}
+    rungs = heavy_tailed(100, 2**26, **sampler)[1].most_rungs
+    assert rungs < heavy_tailed(100, **sampler)[1].most_rungs == 48
+    heavy_tailed(100, 2**26, **sampler | {"temperatures": rungs})
+    with pytest.raises(Refusal, match="fewer `temperatures`"):
+        heavy_tailed(100, 2**26, **sampler | {"temperatures": rungs + 1})
+
+
+def test_the_default_limit_warns_of_a_job_that_earlier_releases_took():
+    sampler = {"moves": "stretch", "steps": 1}
+    for limit in (2**32, 2**33):
+        (warning,) = heavy_tailed(6000, limit, **sampler)[1].warnings
+        assert warning.code == "large_job"
+    for dimensions, limit in [(6000, 2**32 - 1), (6600, 2**32)]:
+        with pytest.raises(Refusal, match="MAX_WORKING_BYTES"):
+            heavy_tailed(dimensions, limit, **sampler)

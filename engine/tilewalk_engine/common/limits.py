@@ -5,6 +5,8 @@ from pydantic import BaseModel, PositiveInt
 from tilewalk_engine.common.faults import Fault
 
 _NODES_FOR_A_NODE = 40
+_ARRAYS_FOR_A_BATCH = 32  # drawing from a prior holds 15, and compiled code may take as much
+_LEAST_BATCH_NUMBERS = 2**16  # fewer would spoil a search, to save a few megabytes
 
 
 class Limits(BaseModel):
@@ -19,6 +21,11 @@ class Limits(BaseModel):
     max_elements: PositiveInt = 50_000_000  # in any one intermediate array
     max_working_bytes: PositiveInt = 4 * 2**30  # all arrays that a job holds at once
     max_stored_bytes: PositiveInt = 20 * 2**30  # one job's chain
+
+    @property
+    def batch_numbers(self) -> int:
+        """The most in one array of points, for work that can do with fewer."""
+        return max(self.max_working_bytes // (8 * _ARRAYS_FOR_A_BATCH), _LEAST_BATCH_NUMBERS)
 
     def for_passes(self) -> "Limits":
         """With room for the nodes that a pass makes of each, counting those that it discards."""

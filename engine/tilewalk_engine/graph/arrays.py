@@ -17,6 +17,7 @@ from tilewalk_engine.graph.node import (
     constant,
     count_joined,
     make,
+    require_room,
     reserve,
 )
 
@@ -45,6 +46,7 @@ def flatten(x: Node) -> Node:
 
 def take(x: Node, flat_index: AnyArray, key: Hashable = None) -> Node:
     """Pick elements by their places in the flattened array. Takes with one `key` are shared."""
+    require_room(3 * flat_index.size)  # with the caller's places, and the result
     reserve(flat_index.size)
     places = constant(flat_index.astype(np.int64), None if key is None else ("take", x, key))
     return make("take", x, places)

@@ -9,7 +9,17 @@ from tilewalk_engine.common.array_types import AnyArray
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.arrays import Axes
 from tilewalk_engine.graph.maths import equal, exp, floor, isnan, log, stop_gradient, where
-from tilewalk_engine.graph.node import Node, broadcast_shape, check_shape, constant, make, reserve
+from tilewalk_engine.graph.node import (
+    Node,
+    broadcast_shape,
+    check_shape,
+    constant,
+    make,
+    require_room,
+    reserve,
+)
+
+_ARRAYS_TO_SORT = 4  # the places, their order, the two combined, and the result
 
 
 def _shift(x: Node, axes: Axes) -> Node:
@@ -46,6 +56,7 @@ def argmax(x: Node, axis: int) -> Node:
 def sort(x: Node, axis: int) -> Node:
     """With NaN last. All walkers make the same comparisons: those of Batcher's bitonic network."""
     if x.value is not None:
+        require_room(_ARRAYS_TO_SORT * x.size)
         places = np.arange(x.size).reshape(x.shape)
         return arrays.take(x, np.take_along_axis(places, np.argsort(x.value, axis), axis))
     own = np.arange(x.shape[axis])

@@ -4,15 +4,20 @@ A back end adds one row for each primitive. A meaning's operands are NumPy array
 axis than their nodes, the last, which runs over walkers.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
 
+from tilewalk_engine.common.allowance import spend
 from tilewalk_engine.common.array_types import AnyArray, Shape
 
 Rule = Callable[..., Any]  # of nodes, which are defined in terms of these records
+
+_PIECE_ELEMENTS = 2**14
 
 
 def never(*_: Any) -> bool:
@@ -65,6 +70,31 @@ STRUCTURAL: dict[str, Structural] = {}
 def compute(operation: str, detail: Any, operands: list[AnyArray]) -> AnyArray:
     """Apply one operation. NaN and infinity are values here, not errors."""
     with np.errstate(all="ignore"):
-        if operation in ELEMENTWISE:
-            return ELEMENTWISE[operation].meaning(*operands)
-        return STRUCTURAL[operation].meaning(detail, *operands)
+        if operation in STRUCTURAL:
+            return STRUCTURAL[operation].meaning(detail, *operands)
+        meaning = ELEMENTWISE[operation].meaning
+        return meaning(*operands) if isinstance(meaning, np.ufunc) else in_pieces(meaning, operands)
+
+
+def in_pieces(meaning: Callable[..., AnyArray], operands: list[AnyArray]) -> AnyArray:
+    """Apply an element-wise function, which may hold dozens of arrays as large as its result."""
+    whole = np.broadcast(*operands)
+    if whole.size <= _PIECE_ELEMENTS:
+        return meaning(*operands)
+    shape, result = whole.shape, None
+    axis = next(n for n in range(len(shape)) if math.prod(shape[n + 1 :]) <= _PIECE_ELEMENTS)
+    step = _PIECE_ELEMENTS // math.prod(shape[axis + 1 :])
+    operands = [np.expand_dims(x, tuple(range(len(shape) - np.ndim(x)))) for x in operands]
+    for *outer, first in product(*map(range, shape[:axis]), range(0, shape[axis], step)):
+        spend()
+        where = (*(slice(n, n + 1) for n in outer), slice(first, first + step))
+        piece = meaning(*(_part(x, where) for x in operands))
+        result = np.empty(shape, piece.dtype) if result is None else result
+        result[where] = piece
+    assert result is not None
+    return result
+
+
+def _part(x: AnyArray, where: tuple[slice, ...]) -> AnyArray:
+    """An axis that is broadcast stays so, which spares repeating the work along it."""
+    return x[tuple(slice(None) if x.shape[n] == 1 else part for n, part in enumerate(where))]

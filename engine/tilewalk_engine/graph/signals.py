@@ -6,8 +6,9 @@ import numpy as np
 
 from tilewalk_engine.common.faults import Fault
 from tilewalk_engine.graph import arrays, maths
-from tilewalk_engine.graph.node import Node, as_number, check_shape, make
+from tilewalk_engine.graph.node import Node, as_number, check_shape, make, require_room
 
+_ARRAYS_FOR_WINDOWS = 4  # their places, plain and padded, the graph's copy, and the elements
 _LARGEST_WINDOWS = 2**20
 
 
@@ -65,7 +66,8 @@ def convolve(a: Node, v: Node, mode: str) -> Node:
     # Windows of the signal, times the kernel. Where one window for each result would take too
     # much memory, a longer one serves a block of results, with the kernel shifted for each.
     block = 1 if length * m <= _LARGEST_WINDOWS else max(1, min(math.isqrt(length), m // 4))
-    check_shape((-(-length // block), m + block - 1))
+    check_shape(shape := (-(-length // block), m + block - 1))
+    require_room(_ARRAYS_FOR_WINDOWS * math.prod(shape))
     within = np.arange(m + block - 1)
     windows = _padded(signal, np.arange(first, first + length, block)[:, None] + within - (m - 1))
     shifted = _padded(kernel, np.arange(block) + (m - 1) - within[:, None])

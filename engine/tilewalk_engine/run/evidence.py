@@ -34,7 +34,8 @@ def log_evidence(
     if undefined := _undefined(model):
         return undefined
     generator = streams.generator(seed, streams.Purpose.EVIDENCE)
-    count = min(policy.BRIDGE_DRAWS[1], policy.BRIDGE_NUMBERS // model.dimensions)
+    numbers = min(policy.BRIDGE_NUMBERS, posterior.limits.batch_numbers)
+    count = min(policy.BRIDGE_DRAWS[1], max(2, numbers // model.dimensions))
     prior, found = prior_mass(model, generator, count), []
     if prior.logarithm and model.dimensions <= policy.MOST_BRIDGED_DIMENSIONS:
         integral = _Bridge(posterior, phase, modes).integral(chain, count, generator)

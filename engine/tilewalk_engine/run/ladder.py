@@ -24,8 +24,7 @@ def first_ladder(posterior: Posterior, plan: Plan, best: Mode) -> Array:
     proper = not improper_parameters(model) and not model.unclear_line
     span = _span(posterior, plan, best) if proper else -math.log(policy.HOTTEST_WITHOUT_A_PRIOR)
     if asked == "auto":
-        room = plan.limits.max_walkers // (plan.ensembles * plan.walkers)
-        asked = min(room, int(np.clip(span / spacing + 3, *policy.AUTO_RUNGS)))
+        asked = min(plan.most_rungs, int(np.clip(span / spacing + 3, *policy.AUTO_RUNGS)))
     if proper:
         return np.append(np.exp(-np.linspace(0, span, asked - 1)), 0)
     return np.exp(-np.linspace(0, min(span, spacing * (asked - 1)), asked))

@@ -1,6 +1,5 @@
 """Checks a job's sampler settings against its model, and fills in what can be chosen beforehand."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,17 +9,15 @@ from tilewalk_engine.backends.accelerator.kinds import KINDS
 from tilewalk_engine.common import policy
 from tilewalk_engine.common.faults import Fault, Notice, Refusal, listing
 from tilewalk_engine.common.limits import Limits
-from tilewalk_engine.graph.fusion import stored_elements
 from tilewalk_engine.model.model import Model
 from tilewalk_engine.model.prior import improper_parameters, why_unclear
 from tilewalk_engine.run.choice import Choice, choose
 from tilewalk_engine.run.given_start import GivenStart, read_start
+from tilewalk_engine.run.memory import Memory, plan_memory
 from tilewalk_engine.run.settings import SamplerSettings
 from tilewalk_engine.run.storage import Storage, check_storage
 from tilewalk_engine.samplers.sampler import Options
 
-_WIDEST_BLOCK = 32
-_HMC_VECTORS, _HMC_RUNG_VECTORS = 16, 8  # for each walker: its registers, and warm-up's sample
 _ECHOED_NUMBERS = 1000
 MOST_RUNGS = 256
 
@@ -39,6 +36,7 @@ class Plan:
     storage: Storage
     warnings: list[Notice]
     spare_bytes: int  # of `max_working_bytes`, beside the walkers' own
+    most_rungs: int  # that the limits allow a ladder which is chosen
     sampler: str = "ensemble"  # a key of `SAMPLERS`, or `screened` for an `OutsideRun`
     may_switch: bool = False  # to `hmc`, if warm-up shows ensemble moves to cost more
 
@@ -90,7 +88,7 @@ def make_plan(
         choice = choose(model, settings, limits, KINDS.get(device), walkers)
         ensembles, walkers = choice.ensembles, choice.walkers
         _check_prior_only(model, settings)
-        spare_bytes = _check_memory(model, settings, limits, choice)
+        memory = _check_memory(model, settings, limits, choice)
         open_ended = settings.steps is None
         storage = Storage.of(model.value_names, settings.keep, ensembles, walkers)
         plan = Plan(
@@ -104,8 +102,9 @@ def make_plan(
             max_seconds=settings.max_seconds or (policy.DEFAULT_SECONDS if open_ended else None),
             start=read_start(model, settings, ensembles, walkers, choice.sampler == "ensemble"),
             storage=storage,
-            warnings=check_storage(model, settings, limits, storage),
-            spare_bytes=spare_bytes,
+            warnings=check_storage(model, settings, limits, storage) + memory.warnings,
+            spare_bytes=memory.spare_bytes,
+            most_rungs=memory.rungs,
             sampler=choice.sampler,
             may_switch=choice.may_switch,
         )
@@ -134,8 +133,9 @@ def _check_prior_only(model: Model, settings: SamplerSettings) -> None:
         raise _fault("temperatures", message)
 
 
-def _check_memory(model: Model, settings: SamplerSettings, limits: Limits, choice: Choice) -> int:
-    """For one thread. Return the bytes that the walkers leave, which others must share."""
+def _check_memory(
+    model: Model, settings: SamplerSettings, limits: Limits, choice: Choice
+) -> Memory:
     ensembles, walkers = choice.ensembles, choice.walkers
     rungs = 2 if settings.temperatures == "auto" else settings.temperatures
     if rungs > MOST_RUNGS:
@@ -147,17 +147,7 @@ def _check_memory(model: Model, settings: SamplerSettings, limits: Limits, choic
         "Use fewer.",
         ("sampler", "walkers"),
     )
-    block = min(walkers, _WIDEST_BLOCK)
-    scratch = block * max(map(stored_elements, (model.density, model.values)))
-    padded = math.ceil(walkers / block) * block
-    fits = 4 * rungs * model.dimensions**2
-    if choice.sampler == "hmc":
-        fits = padded * model.dimensions * (_HMC_VECTORS + _HMC_RUNG_VECTORS * rungs)
-    own = 8 * ensembles * (fits + 3 * padded * model.values.size)
-    limits.check(
-        "max_working_bytes",
-        8 * scratch + own,
-        "Bytes that the walkers and the model's intermediate arrays need",
-        "Use fewer walkers, ensembles or derived values, or less data.",
-    )
-    return limits.max_working_bytes - own
+    most = rungs
+    if settings.temperatures == "auto":
+        most = min(policy.AUTO_RUNGS[1], limits.max_walkers // (ensembles * walkers))
+    return plan_memory(model, settings, limits, choice, range(most, rungs - 1, -1))

@@ -45,7 +45,7 @@ def _completed(posterior: Posterior, plan: Plan) -> Array:
     model, centre = posterior.model, plan.start.centre
     generator = streams.generator(plan.seed, streams.Purpose.START, plan.ensembles)
     fixed = {p.name: centre[p.rows].reshape(p.free_shape) for p in model.parameters}
-    count = budget.batch_size(model, policy.COMPLETION_CANDIDATES)
+    count = budget.batch_size(posterior, policy.COMPLETION_CANDIDATES)
     pool = candidates.draw(model, generator, count, fixed, policy.VAST_DRAW)
     log_densities = _noncentred_density(posterior, pool)
     climbers = max(1, min(policy.COMPLETION_CLIMBERS, np.isfinite(log_densities).sum()))

@@ -13,10 +13,22 @@ _TRACE_NUMBERS = 2**19
 
 def following(steps: int, asked: int | None, ensemble: Ensemble) -> Window | None:
     """The window after so many steps, in a warm-up that may have an `asked` length."""
+    return _following(steps, asked, ensemble.state[..., : policy.TRACED_WALKERS].size)
+
+
+def most_records(asked: int | None, numbers: int) -> int:
+    """In any window, if each record holds so many numbers."""
+    steps = most = 0
+    while steps < (asked or policy.MOST_WARMUP) and (window := _following(steps, asked, numbers)):
+        most = max(most, window.end // window.gap - window.start // window.gap)
+        steps = window.end
+    return most
+
+
+def _following(steps: int, asked: int | None, numbers: int) -> Window | None:
     length = steps + policy.FIRST_WINDOW
     if asked is not None and steps + 3 * length > asked:  # no room for a longer one
         length = asked - steps
-    numbers = ensemble.state[..., : policy.TRACED_WALKERS].size
     records = int(np.clip(_TRACE_NUMBERS // numbers, *policy.WINDOW_RECORDS))
     return Window(steps, steps + length, max(1, length // records)) if length else None
 

@@ -51,9 +51,10 @@ def affordable_climbs(posterior: Posterior, seconds: float) -> int:
     return int(seconds / (policy.TYPICAL_NEWTON_ITERATIONS * newton_seconds(posterior)))
 
 
-def batch_size(model: Model, wanted: int, points_each: int = 1) -> int:
+def batch_size(posterior: Posterior, wanted: int, points_each: int = 1) -> int:
     """As many of the `wanted` items as fit in one array."""
-    return min(wanted, max(2, policy.SEARCH_BATCH_NUMBERS // (points_each * model.dimensions)))
+    numbers = min(policy.SEARCH_BATCH_NUMBERS, posterior.limits.batch_numbers)
+    return min(wanted, max(2, numbers // (points_each * posterior.model.dimensions)))
 
 
 def pool_size(posterior: Posterior, rough: bool) -> int:
@@ -61,7 +62,7 @@ def pool_size(posterior: Posterior, rough: bool) -> int:
     if rough:
         seconds += _DRAWING_WORK * posterior.model.dimensions / PER_SECOND
         least = policy.LEAST_ROUGH_POOL
-    return batch_size(posterior.model, int(np.clip(policy.POOL_SECONDS / seconds, least, most)))
+    return batch_size(posterior, int(np.clip(policy.POOL_SECONDS / seconds, least, most)))
 
 
 def probed_coordinates(model: Model, points_each: int) -> AnyArray:

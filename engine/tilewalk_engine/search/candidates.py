@@ -59,7 +59,7 @@ def scan(posterior: Posterior, starts: Array, pool: Array, generator: np.random.
     with good values of all the others.
     """
     count, dimensions = starts.shape
-    tries = batch_size(posterior.model, policy.SCAN_TRIES, count)
+    tries = batch_size(posterior, policy.SCAN_TRIES, count)
     for coordinate in np.tile(generator.permutation(dimensions), 2)[: policy.MOST_SCANNED]:
         options = np.repeat(starts[:, None], tries, axis=1)
         options[:, 1:, coordinate] = generator.choice(pool[:, coordinate], (count, tries - 1))

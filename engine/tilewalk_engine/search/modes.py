@@ -104,7 +104,7 @@ def _is_passable(posterior: Posterior, start: Ellipsoid, mode: Mode, floor: floa
     if _way(posterior, start.centre, mode).min() > floor:
         return True
     lags = 2 * np.log(mode.extent.metric.conditional_sds / start.metric.conditional_sds)
-    times = np.linspace(lags.min() - 4, lags.max() + 4, batch_size(posterior.model, 128))
+    times = np.linspace(lags.min() - 4, lags.max() + 4, batch_size(posterior, 128))
     points = start.centre + expit(times[:, None] - lags) * (mode.extent.centre - start.centre)
     if (is_high := posterior.log_density(points).min() > floor) or not levels_of(posterior.model):
         return bool(is_high)
@@ -121,7 +121,7 @@ def add_base(posterior: Posterior, modes: Modes, generator: np.random.Generator)
     """
     top = modes.found[0]
     factors = 2.0 ** np.arange(policy.BASE_DOUBLINGS + 1)
-    count = batch_size(posterior.model, policy.BASE_DRAWS, len(factors))
+    count = batch_size(posterior, policy.BASE_DRAWS, len(factors))
     normals = generator.standard_normal((count, len(top.extent.centre)))
     offsets = top.extent.metric.colour(normals)
     centre = top.extent.centre
@@ -205,7 +205,7 @@ def _widened(posterior: Posterior, extent: Ellipsoid) -> Ellipsoid:
 def _log_weights(posterior: Posterior, extent: Ellipsoid, generator: np.random.Generator) -> Array:
     """Importance weights of Gaussian draws. Their mean estimates the mass near `extent`."""
     normals = generator.standard_normal(
-        (batch_size(posterior.model, policy.MASS_DRAWS), len(extent.centre))
+        (batch_size(posterior, policy.MASS_DRAWS), len(extent.centre))
     )
     log_densities = posterior.log_density(extent.place(normals))
     return np.asarray(log_densities + 0.5 * np.sum(normals**2, axis=1) + extent.log_normaliser)

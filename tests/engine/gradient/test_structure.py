@@ -91,11 +91,11 @@ target += -h**2"""
 
 def test_a_job_runs_even_if_its_gradient_would_not_fit():
     text = """param a ~ normal(0, 1)
-u = a * ones(50)
+u = a * ones(150)
 for t in range(400):
     u = sin(u) * 0 + u
 0.5 ~ normal(mean(u), 1)"""
-    result = fit(text, limits=Limits(max_working_bytes=500_000), target_ess=2000)
+    result = fit(text, limits=Limits(max_working_bytes=3_200_000), target_ess=2000)
     assert result.run._phases.posterior.gradient_graph is None
     assert_right(result, {"a": (0.25, 0.5**0.5)})
 

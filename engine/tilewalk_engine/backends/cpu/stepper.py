@@ -159,11 +159,12 @@ class _Call:
         self.argument = np.array([fields[name] for name in driver.WALK_FIELDS], np.int64)
 
     def finish(self) -> tuple[Walk, Array]:
-        state, trace, by_walker, faults = (
-            self._stepper.unpadded(self._arrays[name])
-            for name in ("state", "trace", "tallies", "faults")
-        )
-        self._ensemble.state, tallies = state, by_walker.sum(axis=-1)
+        def taken(name: str) -> Array:
+            """One at a time, so that each padded array is freed before the next is copied."""
+            return self._stepper.unpadded(self._arrays.pop(name))
+
+        self._ensemble.state = state = taken("state")
+        tallies, faults, trace = taken("tallies").sum(axis=-1), taken("faults"), taken("trace")
         nan_point, infinite_point = (
             kind[:-1, kind[-1].argmax()].copy() if kind[-1].any() else None for kind in faults
         )

@@ -1,5 +1,6 @@
 """The primitives that move elements, or combine them along an axis."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from tilewalk_engine.common.array_types import AnyArray, Shape
 from tilewalk_engine.graph import arrays
 from tilewalk_engine.graph.maths import equal, where
 from tilewalk_engine.graph.node import Node, as_node, constant, make
-from tilewalk_engine.graph.operation import ELEMENTWISE, STRUCTURAL, Structural
+from tilewalk_engine.graph.operation import ELEMENTWISE, STRUCTURAL, Structural, in_pieces
 from tilewalk_engine.graph.operations.backward import Backward
 
 
@@ -131,6 +132,12 @@ def _matmul_adjoint(back: Backward) -> Node:
 
 
 def _search(_: None, vector: AnyArray, x: AnyArray) -> AnyArray:
+    if vector.shape[-1] == 1:  # all walkers share it, so any piece of x can be looked up in it
+        return in_pieces(partial(_bisect, vector), [x])
+    return _bisect(vector, x)
+
+
+def _bisect(vector: AnyArray, x: AnyArray) -> AnyArray:
     base = np.zeros((*x.shape[:-1], max(x.shape[-1], vector.shape[-1])), np.int64)
     span = len(vector)
     while span > 1:

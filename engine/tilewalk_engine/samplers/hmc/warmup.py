@@ -34,6 +34,11 @@ def _joined(states: Sequence[Array]) -> Array:
     return np.concatenate(states, axis=-1)
 
 
+def sample_records(numbers: int, walkers: int) -> int:
+    """How many states are kept for a fit, if each walker's holds so many numbers."""
+    return max(2, min(policy.SAMPLE_DRAWS, policy.SAMPLE_NUMBERS // numbers) // walkers)
+
+
 class Warmup:
     def __init__(
         self,
@@ -113,9 +118,8 @@ class Warmup:
                 state.modes = refit(state.modes, points)[0]
             state.window, state.sample, state.energies = None, [], state.energies * np.nan
             return
-        size = state.sample[0]
-        draws = min(policy.SAMPLE_DRAWS, policy.SAMPLE_NUMBERS // (size.size // size.shape[-1]))
-        records = max(2, draws // size.shape[-1])
+        rungs, rows, walkers = state.sample[0].shape
+        records = sample_records(rungs * rows, walkers)
         state.sample = state.sample[-records:]
         state.window = Window(steps, end, max(1, steps // (2 * records)))
 
