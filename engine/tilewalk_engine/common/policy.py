@@ -366,7 +366,7 @@ SAME_PEAK = 4.0  # a fall in log density, within which warm-up's proposals reach
 EXPLAINED_FALL = 0.03  # a climber this close to a known peak's parabola is on its way there
 OWN_ITERATIONS = 2  # by when a climber is well inside its own basin, and may join another
 PATH_SHARES = (0.15, 0.4, 0.7)  # of the way to a higher one; a narrow mode's valley is near it
-SHALLOW_VALLEY = 1.0  # in log density: a ripple, or a dip that any proposal crosses
+RIPPLE = 1.0  # a dip in log density that parts no two climbs, since any proposal crosses it
 
 # Warm-up.
 MOST_REGIONS = 16  # each needs its own points; with more heavy modes the search is incomplete

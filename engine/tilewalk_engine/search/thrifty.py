@@ -119,7 +119,7 @@ class ThriftySearch:
         rows = along.reshape(-1, len(policy.PATH_SHARES))
         for (low, high), between in zip(self._paths(), rows, strict=True):
             heights = np.array([low.log_density, *between, high.log_density])
-            if (heights > np.maximum.accumulate(heights) - policy.SHALLOW_VALLEY).all():
+            if (heights > np.maximum.accumulate(heights) - policy.RIPPLE).all():
                 high.finds += low.finds
                 self.climbers = [climber for climber in self.climbers if climber is not low]
 
