@@ -14,7 +14,7 @@ import psutil
 
 TILEWALK = [sys.executable, "-m", "tilewalk"]
 
-STEPS = 8000  # of `slow`: many short slices on a fast machine
+STEPS = 20_000  # of `slow`: on a fast machine, long enough for a busy test to catch it under way
 
 LINE_MODEL = "param m\nparam b\ny ~ normal(m * x + b, 0.5)\n"
 LINE_DATA = {"x": list(range(10)), "y": [1 + 2 * x + 0.5 * (-1) ** x for x in range(10)]}
