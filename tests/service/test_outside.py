@@ -229,7 +229,8 @@ def test_kills_and_a_restored_backup_change_no_byte(reference, tmp_path):
             three = [evaluator(server.url) for _ in range(3)]
             assert [each.wait(150) for each in three] == [0, 0, 0]
             assert server.npz(job_id) == reference[0]
-            assert server.job(job_id)["stats"]["evaluations"] <= reference[1] + 4 * 3
+            probes = (3 + 1) * len(started)  # as each joins, and after the search
+            assert server.job(job_id)["stats"]["evaluations"] <= reference[1] + probes
             stored = sum(f.stat().st_size for f in (new.data_dir / "jobs" / job_id).iterdir())
             assert server.get("/v1/usage").json()["stored_bytes"] == stored
     finally:
