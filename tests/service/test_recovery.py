@@ -69,7 +69,9 @@ def test_stopping_the_server_commits_the_slice_in_hand(tmp_path):
 
 @pytest.mark.long
 def test_a_job_that_keeps_losing_its_device_fails_and_can_be_extended(undisturbed, tmp_path):
-    with Server(tmp_path, slice_seconds=0.01, max_attempts=1, stall_seconds=3) as server:
+    # With a grace longer than the lease, the spare would take the job before it had failed.
+    patience = {"max_attempts": 1, "stall_seconds": 3, "grace_seconds": 2}
+    with Server(tmp_path, slice_seconds=0.01, **patience) as server:
         job_id = server.submit(slow(steps=STEPS))
         server.advanced(job_id)
         hung = server.device_process()
