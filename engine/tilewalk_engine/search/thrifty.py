@@ -46,6 +46,12 @@ class ThriftySearch:
     def climbing(self) -> list[Climber]:
         return [climber for climber in self.climbers if not climber.has_ended]
 
+    @property
+    def _high(self) -> list[Climber]:
+        """Those that are near enough to the first, which is the highest, to matter."""
+        least = self.climbers[0].log_density - policy.LIGHT_REGION
+        return [climber for climber in self.climbers if climber.log_density > least]
+
     def start(self, points: Array, log_densities: Array, given: int, scouts: bool) -> None:
         """From the best of the first `given` points, the best of all, and any others.
 
@@ -94,8 +100,7 @@ class ThriftySearch:
         pool = np.vstack([self.pool, np.column_stack([points, log_densities])])
         pool, self.pool = pool[pool[:, -1] > -np.inf], None
         points, log_densities, best = pool[:, :-1], pool[:, -1], self.climbers[0].log_density
-        least = best - policy.LIGHT_REGION
-        peaks = [c for c in self.climbers if c.has_ended and c.log_density > least]
+        peaks = [climber for climber in self._high if climber.has_ended]
         odd = oddest(model, peaks, points, best - log_densities)
         self._launch(points, log_densities, odd.tolist())
 
@@ -106,8 +111,7 @@ class ThriftySearch:
 
     def _paths(self) -> list[tuple[Climber, Climber]]:
         """From each climber that has found its slope to the nearest top above it, lowest first."""
-        least, paths = self.climbers[0].log_density - policy.LIGHT_REGION, []
-        tops = [c for c in self.climbers if c.is_near_top and c.log_density > least]
+        tops, paths = [climber for climber in self._high if climber.is_near_top], []
         for low in reversed(self.climbing):
             higher = [top for top in tops if top.log_density > low.log_density]
             if higher and low.is_trying and len(low.gains) >= policy.OWN_ITERATIONS:
@@ -154,8 +158,7 @@ class ThriftySearch:
     def end_round(self) -> None:
         """The peaks stay, so that later climbs join them early, and scouts look elsewhere."""
         self.hills = len(self.climbers)
-        least = self.climbers[0].log_density - policy.LIGHT_REGION
-        self.climbers = [replace(c, finds=0) for c in self.climbers if c.log_density > least]
+        self.climbers = [replace(climber, finds=0) for climber in self._high]
 
     def peaks(self, model: Model) -> list[Mode]:
         """Those that may matter, the heaviest first."""
